@@ -1,0 +1,1 @@
+"""Aftercast: fit regressions, record every prediction, and score them after the fact."""

@@ -1,0 +1,1 @@
+"""Regression, metrics and drift, on NumPy and SciPy alone."""

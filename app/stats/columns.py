@@ -1,0 +1,124 @@
+"""The typed column that the readers make, the storage keeps and the statistics use."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+ColumnType = Literal["number", "text", "boolean", "datetime"]
+
+
+@dataclass(slots=True)
+class Column:
+    """One column's values.
+
+    A number, a boolean (0 or 1) and a datetime (microseconds since 1970, UTC) are float64, with NaN for missing.
+    Text is int32 codes into `levels`, with -1 for missing. Levels are distinct, in any order, and may go unused.
+    """
+
+    type: ColumnType
+    values: NDArray[Any]
+    levels: Sequence[str] = ()
+
+    @classmethod
+    def of_text(cls, texts: Iterable[str | None]) -> Self:
+        codes: dict[str | None, int] = {None: -1}
+        values = np.array([codes.setdefault(text, len(codes) - 1) for text in texts], dtype=np.int32)
+        return cls("text", values, [level for level in codes if level is not None])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Columns of one type, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        if parts[0].type != "text":
+            return cls(parts[0].type, np.concatenate([part.values for part in parts]))
+        codes: dict[str, int] = {}
+        recoded = [
+            np.array([*(codes.setdefault(level, len(codes)) for level in part.levels), -1], np.int32)[part.values]
+            for part in parts
+        ]
+        return cls("text", np.concatenate(recoded), list(codes))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Ints | Mask) -> "Column":
+        return Column(self.type, self.values[rows], self.levels)
+
+    def missing(self) -> Mask:
+        absent: Mask = self.values < 0 if self.type == "text" else np.isnan(self.values)
+        return absent
+
+    def cells(self) -> list[Any]:
+        """The values as JSON gives them: whole numbers as integers, times in RFC 3339, None for missing."""
+        if self.type == "text":
+            levels = [*self.levels, None]
+            return [levels[code] for code in self.values.tolist()]
+        missing = self.missing()
+        present = np.where(missing, 0, self.values)
+        if self.type == "boolean":
+            cells = (present != 0).astype(object)
+        elif self.type == "datetime":
+            cells = np.array(time_texts(present.astype(np.int64)), dtype=object)
+        else:
+            cells = present.astype(object)
+            whole = (present == np.trunc(present)) & (np.abs(present) <= 2**53)
+            cells[whole] = present[whole].astype(np.int64)
+        cells[missing] = None
+        return list(cells.tolist())
+
+
+Frame = dict[str, Column]
+
+# Rows as they were sent, by column: float64 where all are numbers (NaN for missing), else JSON values.
+Cells = dict[str, Floats | list[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """What a dataset or a model knows of a column.
+
+    `stray` is set on a text column that is mostly numbers: the row and the text of its first cell that is not one.
+    """
+
+    name: str
+    type: ColumnType
+    levels: tuple[str, ...] = ()
+    stray: tuple[int, str] | None = None
+
+
+def take(frame: Frame, rows: slice | Ints | Mask) -> Frame:
+    return {name: column[rows] for name, column in frame.items()}
+
+
+def time_texts(microseconds: Ints) -> list[str]:
+    """RFC 3339 in UTC, with a fraction only where there is one."""
+    texts = np.datetime_as_string(microseconds.astype("datetime64[us]"), unit="us").tolist()
+    return [text.removesuffix(".000000") + "Z" for text in texts]
+
+
+def number_text(value: float) -> str:
+    """A number as an id or a category: 17 and 17.0 are both `17`."""
+    return str(int(value)) if value == int(value) and abs(value) < 1e16 else repr(value)
+
+
+def normal_text(text: str) -> str:
+    """Names and values are compared without the spaces around them, in one Unicode form."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that is meant: the same, else the only one that differs just in letter case."""
+    wanted, known = normal_text(name), list(names)
+    if wanted in known:
+        return wanted
+    alike = [candidate for candidate in known if candidate.casefold() == wanted.casefold()]
+    return alike[0] if len(alike) == 1 else None
