@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     max_design_columns: int = Field(2_000, ge=1)
     max_formula_length: int = Field(50_000, ge=1)
     max_nesting: int = Field(32, ge=4, le=100)
+    max_groups: int = Field(100_000, ge=1)
     max_queue: int = Field(4_096, ge=1)
 
     def limit(self, name: str) -> str:

@@ -105,6 +105,10 @@ def time_texts(microseconds: Ints) -> list[str]:
     return [text.removesuffix(".000000") + "Z" for text in texts]
 
 
+def time_text(microseconds: int) -> str:
+    return time_texts(np.array([microseconds]))[0]
+
+
 def number_text(value: float) -> str:
     """A number as an id or a category: 17 and 17.0 are both `17`."""
     return str(int(value)) if value == int(value) and abs(value) < 1e16 else repr(value)

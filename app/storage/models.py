@@ -1,0 +1,130 @@
+"""Models by name, and the lock that orders every write to a name's versions and ledger."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Delete, Table, Text, delete, insert, select, update
+
+from app.storage import tables
+from app.storage.database import Database
+from app.storage.sql import InsertOrSkip, given, now
+from app.storage.tables import datasets, models, promotions, versions
+from app.storage.transaction import Transaction
+
+
+class Head(NamedTuple):
+    """`revision` counts changes to what a name or a version refers to, and `tick` all writes."""
+
+    id: int
+    name: str
+    revision: int
+    live_version: int | None
+    next_version: int
+    tick: int
+    next_position: int
+    pending: int
+
+
+_THIS = models.c.id == given("model")
+_BY_NAME = select(models).where(models.c.name == given("name", Text))
+_PAGE = select(models).where(models.c.name > given("after", Text)).order_by(models.c.name).limit(given("count"))
+_CREATE = InsertOrSkip(models).values(revision=0, next_version=1, tick=0, next_position=0, pending=0).inline()
+_LOCK = update(models).where(_THIS, models.c.name.is_not(None)).values(tick=models.c.tick + 1).returning(*models.c)
+_CHANGE = update(models).where(_THIS)
+_COUNT_PENDING = _CHANGE.values(pending=models.c.pending + given("change"))
+_PROMOTE = insert(promotions)
+_PROMOTIONS = (
+    select(promotions.c.version, promotions.c.promoted_at)
+    .where(promotions.c.model_id == given("model"))
+    .order_by(promotions.c.revision)
+)
+_DELETED = select(models.c.id).where(models.c.name.is_(None))
+_DROP = delete(models).where(_THIS)
+_DROP_RECORDED = delete(datasets).where(
+    datasets.c.id.in_(select(versions.c.recorded_id).where(versions.c.model_id == given("model")))
+)
+_DROP_VERSIONS = delete(versions).where(versions.c.model_id == given("model"))
+
+
+def _some_of(table: Table, key: str, count: int) -> Delete:
+    mine = table.c.model_id == given("model")
+    return delete(table).where(mine, table.c[key].in_(select(table.c[key]).where(mine).limit(count)))
+
+
+_DROP_SOME = (
+    _some_of(tables.blocks, "first", 64),
+    _some_of(tables.caller_ids, "id", 10_000),
+    _some_of(tables.actuals, "page", 1_000),
+    _some_of(tables.pending_actuals, "id", 10_000),
+)
+
+
+def find(tx: Transaction, name: str) -> Head | None:
+    return next(map(Head._make, tx.rows(_BY_NAME, name=name)), None)
+
+
+def page(tx: Transaction, after: str, count: int) -> list[Head]:
+    return list(map(Head._make, tx.rows(_PAGE, after=after, count=count)))
+
+
+def lock(tx: Transaction, model_id: int) -> Head | None:
+    """Held until the transaction ends. None when the model has been deleted.
+
+    It settles what no unique constraint can: on Postgres a prediction and its early actual could each miss the other.
+    """
+    rows = tx.rows(_LOCK, model=model_id)
+    return Head(*rows[0]) if rows else None
+
+
+def lock_or_create(tx: Transaction, name: str) -> Head:
+    while True:
+        found = find(tx, name)
+        if found and (head := lock(tx, found.id)):
+            return head
+        tx.run(_CREATE, name=name)
+
+
+def take_version_number(tx: Transaction, head: Head) -> int:
+    tx.run(_CHANGE, model=head.id, next_version=head.next_version + 1)
+    return head.next_version
+
+
+def advance(tx: Transaction, head: Head, next_position: int) -> None:
+    tx.run(_CHANGE, model=head.id, next_position=next_position)
+
+
+def count_pending(tx: Transaction, model_id: int, change: int) -> None:
+    tx.run(_COUNT_PENDING, model=model_id, change=change)
+
+
+def revise(tx: Transaction, head: Head) -> None:
+    tx.run(_CHANGE, model=head.id, revision=head.revision + 1)
+
+
+def promote(tx: Transaction, head: Head, version: int) -> None:
+    tx.run(_CHANGE, model=head.id, revision=head.revision + 1, live_version=version)
+    tx.run(_PROMOTE, model_id=head.id, revision=head.revision + 1, version=version, promoted_at=now())
+
+
+def promotions_of(tx: Transaction, model_id: int) -> list[tuple[int, int]]:
+    """Each version that went live, and when, oldest first."""
+    return tx.rows(_PROMOTIONS, model=model_id)
+
+
+def remove(tx: Transaction, head: Head) -> None:
+    """Frees the name at once. The ledger, which may be large, is left to `sweep`."""
+    tx.run(_CHANGE, model=head.id, name=None)
+    tx.run(_DROP_RECORDED, model=head.id)
+    tx.run(_DROP_VERSIONS, model=head.id)
+
+
+def sweep(database: Database) -> None:
+    """Erases the ledgers of deleted models, in transactions short enough to let predictions through."""
+    with database.read() as tx:
+        deleted = tx.rows(_DELETED)
+    for (model_id,) in deleted:
+        for statement in (*_DROP_SOME, _DROP):
+            erased = 1
+            while erased:
+                with database.write() as tx:
+                    erased = tx.run(statement, model=model_id)
+                database.give_way()

@@ -1,0 +1,95 @@
+"""The few expressions that SQLite and Postgres spell differently."""
+
+import time
+from typing import Any
+
+import msgspec
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Insert, Table, Text, bindparam
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def given(name: str, kind: Any = BigInteger) -> ColumnElement[Any]:
+    """A parameter of a statement."""
+    return bindparam(name, type_=kind)
+
+
+class DatabaseTime(FunctionElement[int]):
+    """The database's own clock, which all replicas share."""
+
+    type = BigInteger()
+    inherit_cache = True
+
+
+@compiles(DatabaseTime, "sqlite")
+def _sqlite_time(element: DatabaseTime, compiler: SQLCompiler, **options: Any) -> str:
+    return "CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)"
+
+
+@compiles(DatabaseTime, "postgresql")
+def _postgres_time(element: DatabaseTime, compiler: SQLCompiler, **options: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
+
+
+class Among(FunctionElement[bool]):
+    """The column is in a JSON list: one parameter and one prepared statement, however long the list."""
+
+    type = Boolean()
+    inherit_cache = True
+
+    def __init__(self, column: ColumnElement[Any], parameter: str) -> None:
+        super().__init__(column, given(parameter, Text))
+
+    def self_group(self, against: Any = None) -> "Among":
+        # SQLite's dialect would compare this with 1, and so hide it from the index.
+        return self
+
+
+@compiles(Among, "sqlite")
+def _sqlite_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} IN (SELECT value FROM json_each({values}))"
+
+
+@compiles(Among, "postgresql")
+def _postgres_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    cast = "::BIGINT" if isinstance(next(iter(element.clauses)).type, BigInteger) else ""
+    return f"{column} = ANY(ARRAY(SELECT json_array_elements_text({values}::JSON){cast}))"
+
+
+class InsertOrSkip(Insert):
+    """An insert that does nothing where it would break a unique constraint."""
+
+    inherit_cache = True
+
+
+@compiles(InsertOrSkip)
+def _insert_or_skip(element: InsertOrSkip, compiler: SQLCompiler, **options: Any) -> str:
+    return f"{compiler.visit_insert(element, **options)} ON CONFLICT DO NOTHING"  # type: ignore[no-untyped-call]
+
+
+class Upsert(Insert):
+    """An insert of whole rows that replaces those with the same primary key."""
+
+    inherit_cache = True
+
+
+@compiles(Upsert)
+def _upsert(element: Upsert, compiler: SQLCompiler, **options: Any) -> str:
+    table = element.table
+    assert isinstance(table, Table)
+    quote = compiler.preparer.format_column
+    keys = ", ".join(quote(column) for column in table.primary_key)
+    changes = ", ".join(f"{quote(column)} = excluded.{quote(column)}" for column in table.c if not column.primary_key)
+    insert = compiler.visit_insert(element, **options)  # type: ignore[no-untyped-call]
+    return f"{insert} ON CONFLICT ({keys}) DO UPDATE SET {changes}"

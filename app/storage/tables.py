@@ -1,0 +1,193 @@
+"""The schema, for SQLite and Postgres alike. Times are microseconds since 1970, UTC: SQLite drops offsets."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "uq": "%(table_name)s_%(column_0_name)s_unique",
+        "ix": "%(table_name)s_%(column_0_name)s_index",
+    }
+)
+
+# Names and ids sort by code point on both databases, whatever the locale.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _id() -> Column[int]:
+    """With `sqlite_autoincrement` an id is never used again, so caches and versions may hold on to it."""
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _model_id() -> Column[int]:
+    return Column("model_id", BigInteger, ForeignKey("models.id", ondelete="CASCADE"), primary_key=True)
+
+
+def _required(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+# A dataset with no name holds the ledger rows that a refit learnt from.
+datasets = Table(
+    "datasets",
+    metadata,
+    _id(),
+    Column("name", Name, unique=True),
+    _required("rows"),
+    _required("created_at"),
+    _required("description", Text),
+    sqlite_autoincrement=True,
+)
+
+# The rows of one upload or append. One that belongs to no dataset is swept away once its lease has run out.
+segments = Table(
+    "segments",
+    metadata,
+    _id(),
+    Column("dataset_id", BigInteger, ForeignKey("datasets.id", ondelete="SET NULL"), index=True),
+    _required("first_row"),
+    _required("lease_until"),
+    _required("chunk_rows", Text),
+    sqlite_autoincrement=True,
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("segment_id", BigInteger, ForeignKey("segments.id", ondelete="CASCADE"), primary_key=True),
+    _key("number"),
+    _key("column_number"),
+    _required("data", LargeBinary),
+)
+
+# A model with no name is deleted, and waits to be swept away.
+models = Table(
+    "models",
+    metadata,
+    _id(),
+    Column("name", Name, unique=True),
+    _required("revision"),
+    Column("live_version", BigInteger),
+    _required("next_version"),
+    _required("tick"),
+    _required("next_position"),
+    _required("pending"),
+    sqlite_autoincrement=True,
+)
+
+# `dataset_id` has no foreign key: a version outlives its dataset.
+versions = Table(
+    "versions",
+    metadata,
+    _model_id(),
+    _key("number"),
+    _required("status", Text),
+    _required("progress", Double),
+    Column("lease_until", BigInteger, index=True),
+    _required("created_at"),
+    Column("dataset_id", BigInteger, index=True),
+    Column("recorded_id", BigInteger),
+    _required("recipe", Text),
+    Column("report", Text),
+    Column("data", LargeBinary),
+)
+
+promotions = Table(
+    "promotions",
+    metadata,
+    _model_id(),
+    _key("revision"),
+    _required("version"),
+    _required("promoted_at"),
+)
+
+# The large values come last and in order of use, as SQLite reads a row from its start.
+blocks = Table(
+    "blocks",
+    metadata,
+    _model_id(),
+    _key("first"),
+    _required("last"),
+    _required("rows"),
+    _required("token"),
+    _required("version"),
+    _required("earliest"),
+    _required("latest"),
+    _required("entries", LargeBinary),
+    Column("ids", LargeBinary),
+    _required("inputs", LargeBinary),
+)
+
+caller_ids = Table(
+    "caller_ids", metadata, _model_id(), _key("id", Name), _required("position"), sqlite_with_rowid=False
+)
+
+actuals = Table("actuals", metadata, _model_id(), _key("page"), _required("reports", LargeBinary))
+
+pending_actuals = Table(
+    "pending_actuals",
+    metadata,
+    _model_id(),
+    _key("id", Name),
+    _required("recorded_at"),
+    _required("reports", LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+# The model's tick when a run of its ledger last had an actual reported or an entry pruned.
+runs = Table("runs", metadata, _model_id(), _key("run"), _required("tick"), sqlite_with_rowid=False)
+
+fingerprints = Table(
+    "fingerprints", metadata, _model_id(), _key("version"), _key("subject", Name), _required("data", LargeBinary)
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    _key("owner", Name),
+    _key("key", Name),
+    Column("created_at", BigInteger, nullable=False, index=True),
+    _required("request_hash", Text),
+    Column("reply", LargeBinary),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    _id(),
+    _required("name", Name),
+    _required("hash", Text),
+    _required("scopes", Text),
+    _required("created_at"),
+    Column("revoked_at", BigInteger),
+    Index(
+        "api_keys_name_index",
+        "name",
+        unique=True,
+        sqlite_where=text("revoked_at IS NULL"),
+        postgresql_where=text("revoked_at IS NULL"),
+    ),
+    sqlite_autoincrement=True,
+)
+
+# One row, which the readiness check rewrites to learn whether the database takes writes.
+probes = Table("probes", metadata, _key("id"), _required("probed_at"))

@@ -1,0 +1,21 @@
+"""Alembic's entry point. The service passes its connection; the `alembic` command uses AFTERCAST_DATABASE."""
+
+from alembic import context
+from sqlalchemy import Connection
+
+from app.settings import Settings
+from app.storage.engines import open_engine
+from app.storage.tables import metadata
+
+
+def run(connection: Connection) -> None:
+    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+if given := context.config.attributes.get("connection"):
+    run(given)
+else:
+    with open_engine(Settings().database).begin() as opened:
+        run(opened)
