@@ -1,0 +1,106 @@
+"""What a solver works on: blocks of rows small enough for the processor's cache, mapped and summed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from app.stats.columns import Floats, Ints, Mask
+from app.stats.matrices import Dense, Matrix
+from app.stats.rows import total
+
+T = TypeVar("T")
+
+_DENSE_CELLS = 80_000
+
+
+@dataclass(slots=True)
+class Block:
+    """`y` is on the formula's scale, `actual` in the response column's units. `rows` are the table's row numbers."""
+
+    x: Matrix
+    y: Floats
+    weights: Floats | None
+    actual: Floats
+    rows: Ints
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """One dense block of them all."""
+        x = Dense(np.hstack([block.x.dense() for block in blocks]))
+        y, actual, rows = (
+            np.concatenate([getattr(block, part) for block in blocks]) for part in ("y", "actual", "rows")
+        )
+        weights = [block.weights for block in blocks if block.weights is not None]
+        return Block(x, y, np.concatenate(weights) if weights else None, actual, rows)
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def only(self, rows: Ints | Mask) -> "Block":
+        weights = None if self.weights is None else self.weights[rows]
+        return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows])
+
+
+class Blocks(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def offsets(self) -> Floats:
+        """For each column, what was subtracted to centre it."""
+
+    @property
+    def sparse(self) -> bool: ...
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        """One pass: the `total` of the function over all blocks."""
+
+    def pilot(self) -> "Blocks | None":
+        """A sample for a first estimate, where there are enough rows for that to pay."""
+
+
+@dataclass(frozen=True)
+class ArrayBlocks:
+    """A design matrix in memory, with a row per observation."""
+
+    x: Floats
+    y: Floats
+    weights: Floats | None = None
+    sparse = False
+
+    @property
+    def count(self) -> int:
+        return len(self.y)
+
+    @property
+    def offsets(self) -> Floats:
+        return np.zeros(self.x.shape[1])
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        return total(map(function, self._blocks()))
+
+    def pilot(self) -> "ArrayBlocks | None":
+        if self.count < 100_000:
+            return None
+        return ArrayBlocks(np.asfortranarray(self.x[::23]), self.y[::23].copy())
+
+    def _blocks(self) -> Iterator[Block]:
+        for part in slices(self.count, dense_block_rows(self.x.shape[1])):
+            weights = None if self.weights is None else self.weights[part]
+            yield Block(Dense(self.x[part].T), self.y[part], weights, self.y[part], np.arange(part.start, part.stop))
+
+
+def is_small(blocks: Blocks) -> bool:
+    """Whether the most exact way to fit takes only milliseconds."""
+    return blocks.count * len(blocks.offsets) <= 250_000
+
+
+def dense_block_rows(width: int) -> int:
+    """Rows that fit the cache, but enough that merging a block's factor costs less than making it."""
+    return max(_DENSE_CELLS // (width + 1), min(8 * width, 4096))
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))

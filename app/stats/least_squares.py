@@ -1,0 +1,131 @@
+"""Weighted least squares, min Σwᵢ(yᵢ − xᵢᵀβ)², as a map and reduce over blocks of rows."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from app.errors import Invalid
+from app.stats.blocks import Block, Blocks, is_small
+from app.stats.columns import Floats
+from app.stats.compensated import Compensated, exactly
+from app.stats.factor import DENSE_INFLATION, SPARSE_INFLATION, Factor, Triangle, cholesky, drop_aliased
+
+_HARMLESS_INFLATION = 100
+_SEVERE_INFLATION = 1e8
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """A solution. `triangle` is the factor of [X y], rotated so that its first rows belong to the kept columns."""
+
+    coefficients: Compensated
+    factor: Factor
+    triangle: Floats
+
+    @property
+    def effects(self) -> Floats:
+        """Qᵀy: the square of each is the variation that its column explains beyond the earlier ones."""
+        return self.triangle[: self.factor.rank, -1]
+
+    @property
+    def unexplained(self) -> float:
+        return float(np.sum(self.triangle[self.factor.rank :, -1] ** 2))
+
+    def relations(self) -> Floats:
+        """A column v for each aliased column, such that Xv = 0."""
+        width = len(self.factor.inverse)
+        aliased = np.setdiff1d(np.arange(width), self.factor.kept)
+        relations = -self.factor.inverse @ self.triangle[: self.factor.rank, aliased]
+        relations[aliased, np.arange(len(aliased))] = 1
+        return relations
+
+
+def inflation_limit(blocks: Blocks) -> float:
+    return SPARSE_INFLATION if blocks.sparse else DENSE_INFLATION
+
+
+@np.errstate(all="ignore")
+def least_squares(blocks: Blocks) -> LeastSquares:
+    """The decomposition's solution, refined where rounding may have cost it digits."""
+    solution = decompose(blocks)
+    if is_small(blocks) or solution.factor.inflation > _SEVERE_INFLATION:
+        return _refined_exactly(blocks, solution)
+    if solution.factor.inflation > _HARMLESS_INFLATION:
+        beta = solution.coefficients.high
+        correction = solution.factor.solve(blocks.sum(partial(_gradient, beta)))
+        return replace(solution, coefficients=Compensated(beta, correction))
+    return solution
+
+
+def decompose(blocks: Blocks) -> LeastSquares:
+    """By QR, or from cross products where the table is large and its columns are far from collinear."""
+    if not is_small(blocks):
+        solution = from_cross_products(blocks.sum(cross_products), blocks.offsets, inflation_limit(blocks))
+        if solution is not None:
+            return solution
+    return from_triangle(blocks.sum(triangle_of).square(), blocks.offsets)
+
+
+def triangle_of(block: Block) -> Triangle:
+    """The factor of √W [X y]."""
+    return Triangle.weighted(np.vstack([block.x.dense(), block.y]), block.weights)
+
+
+def cross_products(block: Block) -> tuple[Floats, Floats, float]:
+    """XᵀWX, XᵀWy and yᵀWy."""
+    weighted = block.weighted(block.y)
+    return block.x.cross_product(block.weights), block.x.transposed_times(weighted), float(weighted @ block.y)
+
+
+def from_triangle(triangle: Floats, offsets: Floats) -> LeastSquares:
+    """Solves Rβ = Qᵀy."""
+    if not np.isfinite(np.linalg.norm(triangle)):
+        raise Invalid("overflow", "The formula gives numbers too large to work with. Rescale the largest columns.")
+    kept, rotated = drop_aliased(triangle, offsets)
+    factor = Factor.of(rotated[: len(kept), kept], kept, len(offsets))
+    return LeastSquares(exactly(factor.inverse @ rotated[: len(kept), -1]), factor, rotated)
+
+
+def from_cross_products(sums: tuple[Floats, Floats, float], offsets: Floats, limit: float) -> LeastSquares | None:
+    """The same factor by Cholesky's method, or None if the inflation is past the limit."""
+    xx, xy, yy = sums
+    present = np.flatnonzero(np.diag(xx))  # an empty cell of an interaction is a column of zeros
+    upper = cholesky(xx[np.ix_(present, present)])
+    if upper is None or not np.isfinite(xx).all():
+        return None
+    factor = Factor.of(upper, present, len(xx))
+    if factor.inflation > limit:
+        return None
+    effects = xy @ factor.inverse
+    triangle = np.zeros((len(xx) + 1, len(xx) + 1))
+    triangle[np.ix_(present, present)] = upper
+    triangle[present, -1] = effects
+    triangle[-1, -1] = np.sqrt(max(yy - effects @ effects, 0))
+    return from_triangle(triangle, offsets)
+
+
+def _gradient(beta: Floats, block: Block) -> Floats:
+    """XᵀW(y − Xβ)"""
+    return block.x.transposed_times(block.weighted(block.y - block.x.times(beta)))
+
+
+def _exact_gradient(beta: Floats, block: Block) -> Compensated:
+    """XᵀW(y − Xβ) in twice the precision: near the solution, nearly all of its digits cancel."""
+    x = block.x.dense()
+    residuals = (exactly(block.y) + exactly(-beta).column().times(x).sum()).normalised()
+    if block.weights is not None:
+        residuals = residuals.times(block.weights)
+    return residuals.column().times(x.T).sum()
+
+
+def _refined_exactly(blocks: Blocks, solution: LeastSquares) -> LeastSquares:
+    """β + (RᵀR)⁻¹XᵀW(y − Xβ). One step is enough, unless the columns are so collinear that it was a long one."""
+    coefficients = solution.coefficients
+    for _ in range(3):
+        beta = coefficients.rounded()
+        correction = solution.factor.solve(blocks.sum(partial(_exact_gradient, beta)).rounded())
+        coefficients = Compensated(beta, correction)
+        if np.all(np.abs(correction) <= 1e-9 * np.abs(beta)):
+            break
+    return replace(solution, coefficients=coefficients)
