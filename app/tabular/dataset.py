@@ -1,0 +1,73 @@
+"""A table to store as a dataset, or to append to one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
+from app.settings import Settings
+from app.stats.columns import Frame
+from app.tabular.options import ReadOptions
+from app.tabular.summary import ColumnSummary
+from app.tabular.typed import TypedTable, grid_of
+from app.tabular.upload import Source
+
+
+class Table:
+    """`rows`, `columns` (of these rows alone), `warnings` and `reading` are final once `chunks` is exhausted."""
+
+    def __init__(self, typed: TypedTable, known: Sequence[ColumnSummary] | None) -> None:
+        self._typed, self._known = typed, known
+        self.rows = 0
+        self.columns: list[ColumnSummary] = []
+        self.warnings: list[Notice] = []
+        self.reading = typed.grid.reading
+
+    def chunks(self) -> Iterator[Frame]:
+        """The typed rows, once. A refusal may come after some chunks."""
+        names: list[str] = []
+        for chunk in self._typed.chunks():
+            names = names or self._names()
+            if chunk.errors:
+                raise bad_rows(chunk.errors)
+            summaries = [ColumnSummary.of(name, chunk.frame[name]) for name in names]
+            self.columns = list(map(ColumnSummary.merged, self.columns, summaries)) if self.columns else summaries
+            self.rows += chunk.count
+            yield {name: chunk.frame[name] for name in names}
+
+        warnings = self._typed.warnings
+        if self._known is None and (alike := _alike(names)):
+            warnings.append({"code": "similar_columns", "detail": f"The columns {listed(alike)} differ only in case."})
+        for place, column in enumerate(self.columns):
+            column.stray = self._typed.plans[column.name].stray
+            if alike := _alike([*column.levels, *(self._known[place].levels if self._known else ())]):
+                detail = f"In the column {quoted(column.name)}, {listed(alike)} differ only in letter case."
+                warnings.append({"code": "similar_levels", "detail": f"{detail} Each is a category of its own."})
+        self.warnings = warnings[: 5 * ERRORS_SHOWN]
+
+    def _names(self) -> list[str]:
+        found = self._typed.plans
+        if self._known is None:
+            return list(found)
+        names = [column.name for column in self._known]
+        lacking, extra = [name for name in names if name not in found], sorted(found.keys() - set(names))
+        if lacking or extra:
+            causes = [f"lack {listed(lacking)}"] * bool(lacking) + [f"have {listed(extra)} too"] * bool(extra)
+            raise Invalid(
+                "other_columns",
+                f"The rows {' and '.join(causes)}. Send the dataset's columns, empty where unknown: {listed(names)}.",
+            )
+        return names
+
+
+def read_dataset(
+    source: Source, options: ReadOptions, settings: Settings, known: Sequence[ColumnSummary] | None = None
+) -> Table:
+    """With `known`, the rows are read by those columns' types and levels, and come in their order."""
+    fields = [column.field() for column in known or ()]
+    return Table(TypedTable(grid_of(source, options, settings), options, settings, fields), known)
+
+
+def _alike(texts: Iterable[str]) -> list[str]:
+    groups: dict[str, set[str]] = {}
+    for text in texts:
+        groups.setdefault(text.casefold(), set()).add(text)
+    return [text for group in groups.values() if len(group) > 1 for text in sorted(group)]

@@ -1,0 +1,135 @@
+"""Typed chunks out as CSV or Parquet, so that the reader gives the same table back."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from app.stats.columns import Column, Field, Frame, take
+from app.tabular.batches import Raw, Sighting, reading_of
+from app.tabular.options import ReadOptions
+from app.tabular.parquet_file import TEXT_MARK
+from app.tabular.plans import Evidence, Judge, among_codes, forms_of
+from app.tabular.spelling import EXACT_WHOLE, MISSING_WORDS, is_formula, is_guarded, read_text, total_label
+
+_ARROW_TYPES: dict[str, Any] = {
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "datetime": pa.timestamp("us", "UTC"),
+    "text": pa.string(),
+}
+
+
+def write_table(format: Literal["csv", "parquet"], fields: Sequence[Field], chunks: Iterable[Frame]) -> Iterator[bytes]:
+    """The file, a chunk at a time. A text field's `levels`, where given, tell if it could pass for another type."""
+    filled = (frame for frame in chunks if fields and len(frame[fields[0].name]))
+    return _csv(fields, filled) if format == "csv" else _parquet(fields, filled)
+
+
+def _array(column: Column) -> Raw:
+    missing = column.missing()
+    if column.type == "text":
+        return pa.array(list(column.levels), pa.string()).take(pa.array(column.values, mask=missing))
+    dtype = {"number": np.float64, "boolean": np.bool_, "datetime": np.int64}[column.type]
+    return pa.array(np.where(missing, 0, column.values).astype(dtype), _ARROW_TYPES[column.type], mask=missing)
+
+
+class _Outlet(io.BytesIO):
+    """A sink that is emptied as it fills. pyarrow counts the position itself."""
+
+    def drained(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
+
+
+def _parquet(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
+    schema = pa.schema(
+        pa.field(field.name, _ARROW_TYPES[field.type], metadata=TEXT_MARK if _is_plain_text(field) else None)
+        for field in fields
+    )
+    outlet = _Outlet()
+    with pq.ParquetWriter(outlet, schema, use_dictionary=[f.name for f in fields if f.type == "text"]) as writer:  # type: ignore[arg-type]
+        for frame in chunks:
+            writer.write_batch(pa.record_batch([_array(frame[field.name]) for field in fields], schema=schema))
+            yield outlet.drained()
+    yield outlet.drained()
+
+
+def _is_plain_text(field: Field) -> bool:
+    return field.type == "text" and not field.stray
+
+
+def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
+    yield (",".join(_header_cell(field.name) for field in fields) + "\n").encode()
+    disguised = {field.name for field in fields if _passes_for_another_type(field)}
+    frame = next(chunks, None)
+    while frame is not None:
+        following = next(chunks, None)
+        if following is None:  # A last row that says Total would be taken for one.
+            yield _csv_rows(fields, take(frame, slice(-1)), disguised, last=False)
+            frame = take(frame, slice(-1, None))
+        yield _csv_rows(fields, frame, disguised, last=following is None)
+        frame = following
+
+
+def _header_cell(name: str) -> str:
+    if is_formula(name) or is_guarded(name) or read_text(name).form.kind in ("number", "datetime", "boolean"):
+        name = "'" + name
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n]', name) else name
+
+
+def _passes_for_another_type(field: Field) -> bool:
+    if not _is_plain_text(field) or not field.levels:
+        return False
+    seen = Evidence().add(Sighting(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
+    plan = Judge(ReadOptions(), reading_of("csv")).plans({field.name: seen}, {})[field.name]
+    return plan.type != "text" or plan.stray is not None
+
+
+def _csv_rows(fields: Sequence[Field], frame: Frame, disguised: set[str], last: bool) -> bytes:
+    arrays = [_csv_array(frame[field.name], field, field.name in disguised, last) for field in fields]
+    empty = reduce(np.logical_and, (frame[field.name].missing() for field in fields))
+    if empty.any():  # A row of empty cells would be skipped as blank.
+        arrays[0] = pc.if_else(pa.array(empty), "NaN", arrays[0].cast(pa.string()))
+    sink = io.BytesIO()
+    table = pa.table(arrays, [field.name for field in fields])
+    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
+    return sink.getvalue()
+
+
+def _csv_array(column: Column, field: Field, disguised: bool, last: bool) -> Raw:
+    if column.type == "datetime":
+        return pa.array(column.cells(), pa.string())
+    if column.type == "text":
+        used, codes = np.unique(column.values, return_inverse=True)
+        levels = [column.levels[code] if code >= 0 else None for code in used.tolist()]
+        words = MISSING_WORDS
+        if "NA" in levels and among_codes(forms_of(field.levels or column.levels)):
+            words -= {"NA"}
+        guarded = [
+            f"'{text}"
+            if text
+            and (
+                is_formula(text)
+                or text in words
+                or is_guarded(text)
+                or (disguised and is_guarded(f"'{text}"))
+                or (last and total_label(text))
+            )
+            else text
+            for text in levels
+        ]
+        return pa.array(guarded, pa.string()).take(codes)
+    array = _array(column)
+    values = column.values[~column.missing()]
+    whole = column.type == "number" and (values == np.trunc(values)).all() and (np.abs(values) < EXACT_WHOLE).all()
+    return array.cast(pa.int64()) if whole else array

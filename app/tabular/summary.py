@@ -1,0 +1,124 @@
+"""What a dataset keeps about each column: small, and mergeable across chunks and appends."""
+
+import math
+from collections import Counter
+from typing import NotRequired, Self
+
+import msgspec
+import numpy as np
+from typing_extensions import TypedDict
+
+from app.stats.columns import Column, ColumnType, Field, time_texts
+from app.tabular.spelling import MISSING_WORDS
+
+LEVELS_KEPT = 1_000
+LEVELS_SHOWN = 10
+_LEVEL_LENGTH = 200
+
+
+class LevelCount(TypedDict):
+    """A category and the number of rows that have it."""
+
+    level: str | bool
+    count: int
+
+
+class ColumnReport(TypedDict):
+    """A column at a glance. `distinct` is null past 1,000 levels, and the counts in `levels` are then lower bounds."""
+
+    name: str
+    type: ColumnType
+    missing: int
+    min: NotRequired[float | str | None]
+    max: NotRequired[float | str | None]
+    mean: NotRequired[float | str | None]
+    std: NotRequired[float | None]
+    distinct: NotRequired[int | None]
+    levels: NotRequired[list[LevelCount]]
+
+
+class ColumnSummary(msgspec.Struct, omit_defaults=True):
+    """`spread` is the root mean square about the mean. `levels` holds the commonest, and all unless `partial`."""
+
+    name: str
+    type: ColumnType
+    count: int = 0
+    missing: int = 0
+    low: float = 0.0
+    high: float = 0.0
+    mean: float = 0.0
+    spread: float = 0.0
+    levels: dict[str, int] = {}
+    partial: bool = False
+    stray: tuple[int, str] | None = None
+
+    @classmethod
+    def of(cls, name: str, column: Column) -> Self:
+        missing = column.missing()
+        values = column.values[~missing] if missing.any() else column.values
+        summary = cls(name, column.type, len(values), len(column) - len(values))
+        if column.type == "text":
+            counts = np.bincount(values, minlength=len(column.levels))
+            commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), LEVELS_KEPT + 1)]
+            summary.levels, summary.partial = _bounded(
+                Counter({column.levels[at]: int(counts[at]) for at in commonest})
+            )
+        elif len(values):
+            summary.low, summary.high = float(values.min()), float(values.max())
+            size = max(-summary.low, summary.high)
+            scale = 1.0 if 1e-100 < size < 1e100 or not size else size  # Squares must stay finite.
+            scaled = values if scale == 1 else values / scale
+            mean = float(scaled.mean())
+            deviations = scaled - mean
+            summary.mean = mean * scale
+            summary.spread = min(math.sqrt(np.einsum("i,i", deviations, deviations) / len(values)) * scale, size)
+        return summary
+
+    def merged(self, later: "ColumnSummary") -> "ColumnSummary":
+        """The summary of these rows and then the later ones."""
+        count = self.count + later.count
+        merged = msgspec.structs.replace(
+            self if self.count else later, count=count, missing=self.missing + later.missing, stray=self.stray
+        )
+        if self.count and later.count and self.type == "text":
+            merged.levels, cut = _bounded(Counter(self.levels) + Counter(later.levels))
+            merged.partial = cut or self.partial or later.partial
+        elif self.count and later.count:
+            share, other = self.count / count, later.count / count
+            merged.low, merged.high = min(self.low, later.low), max(self.high, later.high)
+            merged.mean = min(max(share * self.mean + other * later.mean, merged.low), merged.high)
+            between = math.sqrt(share * other) * self.mean - math.sqrt(share * other) * later.mean
+            spread = math.hypot(math.sqrt(share) * self.spread, math.sqrt(other) * later.spread, between)
+            merged.spread = min(spread, max(-merged.low, merged.high))
+        return merged
+
+    def field(self) -> Field:
+        return Field(self.name, self.type, tuple(sorted(self.levels)), self.stray)
+
+    def describe(self) -> ColumnReport:
+        report = ColumnReport(name=self.name, type=self.type, missing=self.missing)
+        if self.type == "text":
+            report["distinct"] = None if self.partial else len(self.levels)
+            commonest = sorted(self.levels.items(), key=lambda item: (-item[1], item[0]))[:LEVELS_SHOWN]
+            report["levels"] = [{"level": level, "count": count} for level, count in commonest]
+        elif self.type == "boolean":
+            true = round(self.mean * self.count)
+            report["levels"] = [{"level": False, "count": self.count - true}, {"level": True, "count": true}]
+        elif not self.count:
+            report["min"] = report["max"] = report["mean"] = None
+        elif self.type == "datetime":
+            moments = np.array([self.low, self.high, self.mean]).astype(np.int64)
+            report["min"], report["max"], report["mean"] = time_texts(moments)
+        else:
+            report["min"], report["max"], report["mean"] = self.low, self.high, self.mean
+        if self.type == "number":
+            std = self.spread * math.sqrt(self.count / (self.count - 1)) if self.count > 1 else math.nan
+            report["std"] = std if math.isfinite(std) else None
+        return report
+
+
+def _bounded(counts: Counter[str]) -> tuple[dict[str, int], bool]:
+    """The levels worth keeping, and whether any were not. Appends need to know if NA is one."""
+    kept = {level: count for level, count in counts.most_common(LEVELS_KEPT) if len(level) <= _LEVEL_LENGTH}
+    kept |= {word: counts[word] for word in sorted(MISSING_WORDS) if word in counts}
+    return kept, len(kept) < len(counts)

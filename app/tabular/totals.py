@@ -1,0 +1,73 @@
+"""A last row that sums the rows above it."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from app.errors import Invalid, quoted
+from app.stats.columns import Frame
+from app.tabular.batches import Batch, Spelt
+from app.tabular.spelling import text_of, total_label
+
+
+class LastRow:
+    """Holds back a table's last row if it is labelled as a total, or if `totals_row` says that it is one."""
+
+    def __init__(self, totals_row: bool | None) -> None:
+        self.totals_row = totals_row
+        self.held: Batch | None = None
+        self.label = ""
+
+    def without(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        if self.totals_row is False:
+            yield from batches
+            return
+        last, rows = None, 0
+        for batch in batches:
+            if last:
+                yield last
+            last, rows = batch, rows + batch.count
+        if last is None:
+            return
+        texts = (text_of(piece.distinct[piece.codes[-1]]) for piece in last.pieces.values() if isinstance(piece, Spelt))
+        self.label = next(filter(total_label, texts), "")
+        if self.totals_row or (self.label and rows > 1):
+            self.held, last = last.part(last.count - 1, last.count), last.part(0, last.count - 1)
+        if last.count:
+            yield last
+
+    def is_total(self, row: Frame, above: Iterable[Frame]) -> bool:
+        """Whether each of the row's numbers is its column's sum. A plain Total that is not gets refused."""
+        totals = {
+            name: float(column.values[0])
+            for name, column in row.items()
+            if column.type == "number" and not column.missing()[0]
+        }
+        sums = {name: np.zeros(4) for name in totals}
+        with np.errstate(all="ignore"):
+            for frame in above:
+                for name in totals:
+                    values = frame[name].values[~frame[name].missing()]
+                    sums[name] += np.array([values.sum(), np.abs(values).sum(), len(values), (values % 1 > 0).sum()])
+        wrong = [name for name, total in totals.items() if not _adds_up(total, *sums[name].tolist())]
+        if totals and not wrong:
+            return True
+        if total_label(self.label) == "start" and len(wrong) == len(totals):
+            return False
+        cause = "has no numbers"
+        if wrong:
+            name = wrong[0]
+            cause = f"has {totals[name]:.15g} under {quoted(name)}, where those above sum to {sums[name][0]:.15g}"
+        raise Invalid(
+            "ambiguous_total",
+            f"The last row is labelled {quoted(self.label)} but {cause}. "
+            "Set `totals_row` to true to leave it out, or to false to keep it as data.",
+        )
+
+
+def _adds_up(total: float, summed: float, size: float, count: float, fractions: float) -> bool:
+    # A spreadsheet sums what it stores and writes what it shows, so each decimal may be off by half a last digit.
+    decimals = len(np.format_float_positional(total, trim="-").partition(".")[2])
+    rounding = 0.5 * 10.0**-decimals * math.sqrt(count if decimals else 1) if fractions else 0.0
+    return abs(total - summed) <= 1e-12 * size + min(rounding, 0.005 * size)

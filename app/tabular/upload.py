@@ -1,0 +1,214 @@
+"""From an HTTP body to one file of a known format: gzip, multipart and the limits on size."""
+
+import gzip
+import io
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
+
+from app.errors import Invalid, TooLarge, UnsupportedMedia, listed, quoted
+from app.settings import Settings
+from app.tabular.json_body import decode_json, rows_in
+from app.tabular.options import Format
+
+MULTIPART = "multipart/form-data"
+MEDIA_TYPES: dict[str, Format] = {
+    "application/json": "json",
+    "text/csv": "csv",
+    "text/tab-separated-values": "csv",
+    "application/x-ndjson": "ndjson",
+    "application/vnd.apache.parquet": "parquet",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
+_ALIASES: dict[str, Format] = {
+    "application/csv": "csv",
+    "application/ndjson": "ndjson",
+    "application/jsonl": "ndjson",
+    "application/x-parquet": "parquet",
+}
+EXTENSIONS: dict[str, Format] = {
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "csv",
+    ".ndjson": "ndjson",
+    ".jsonl": "ndjson",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+}
+_PIECE = 2**20
+
+
+@dataclass(frozen=True)
+class Upload:
+    """An HTTP body, spooled to a file where it is large, and the two headers that describe it."""
+
+    content: bytes | Path
+    content_type: str
+    content_encoding: str = ""
+
+
+@dataclass
+class Source:
+    """One unpacked table. `limit` names the setting that caps it; `options` came with it in the body."""
+
+    format: Format
+    file: IO[bytes]
+    limit: str
+    charset: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    decoded: Any = None  # JSON: a list of rows, or a dict of columns
+
+
+def byte_limit(content_type: str, settings: Settings, dataset: bool) -> str:
+    """The name of the setting that caps a body of this type."""
+    media = _media_type(content_type)
+    if media == MULTIPART:
+        larger = dataset and settings.max_dataset_bytes > settings.max_body_bytes
+        return "max_dataset_bytes" if larger else "max_body_bytes"
+    return _limit_of(_format_of(media), dataset)
+
+
+def check_size(size: int, limit: str, settings: Settings) -> None:
+    if size > getattr(settings, limit):
+        raise TooLarge(
+            "too_large", f"Unpacked, the table has more bytes than {settings.limit(limit)}. Send it in parts."
+        )
+
+
+def check_rows(count: int, settings: Settings) -> None:
+    if count > settings.max_request_rows:
+        raise TooLarge(
+            "too_many_rows", f"The request has more rows than {settings.limit('max_request_rows')}. Send it in parts."
+        )
+
+
+@contextmanager
+def opened(upload: Upload, settings: Settings, dataset: bool) -> Iterator[Source]:
+    """The table in a body. The temporary files that unpacking needs last as long as the context."""
+    limit = byte_limit(upload.content_type, settings, dataset)
+    with ExitStack() as stack:
+        content = upload.content
+        file: IO[bytes] = io.BytesIO(content) if isinstance(content, bytes) else stack.enter_context(content.open("rb"))
+        encoding = upload.content_encoding.strip().lower()
+        if encoding in ("gzip", "x-gzip"):
+            file = _gunzip(file, limit, settings, stack)
+        elif encoding not in ("", "identity"):
+            raise UnsupportedMedia("unsupported_encoding", f"Content-Encoding {quoted(encoding)} is unknown. Use gzip.")
+        media = _media_type(upload.content_type)
+        if media == MULTIPART:
+            source = _file_part(file, _parameter(upload.content_type, b"boundary"), settings, dataset, stack)
+        else:
+            source = Source(_format_of(media), file, limit, _parameter(upload.content_type, b"charset"))
+        check_size(source.file.seek(0, io.SEEK_END), source.limit, settings)
+        source.file.seek(0)
+        if source.format == "json":
+            _decode_table(source, settings, dataset)
+        yield source
+
+
+def _media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def _parameter(content_type: str | None, name: bytes) -> str | None:
+    if not content_type or ";" not in content_type:
+        return None
+    return parse_options_header(content_type.encode("latin-1", "replace"))[1].get(name, b"").decode("latin-1") or None
+
+
+def _format_of(media: str) -> Format:
+    if found := MEDIA_TYPES.get(media) or _ALIASES.get(media):
+        return found
+    sent = f"Content-Type {quoted(media)} is not a table" if media else "The request has no Content-Type"
+    raise UnsupportedMedia(
+        "unsupported_media_type",
+        f"{sent}. Add a header that names the format, as in -H 'Content-Type: text/csv', or send the file as "
+        f"-F file=@sales.csv. The types are {', '.join([*MEDIA_TYPES, MULTIPART])}.",
+    )
+
+
+def _limit_of(format: Format, dataset: bool) -> str:
+    return "max_dataset_bytes" if dataset and format not in ("json", "xlsx") else "max_body_bytes"
+
+
+def _gunzip(file: IO[bytes], limit: str, settings: Settings, stack: ExitStack) -> IO[bytes]:
+    unpacked = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE))  # noqa: SIM115
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            while piece := packed.read(_PIECE):
+                check_size(unpacked.tell() + len(piece), limit, settings)
+                unpacked.write(piece)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise Invalid("bad_gzip", f"The body is not whole, valid gzip: {error}. Pack and send it again.") from None
+    unpacked.seek(0)
+    return unpacked
+
+
+def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, dataset: bool, stack: ExitStack) -> Source:
+    fields: list[Field] = []
+    files: list[File] = []
+    ended: list[bool] = []
+
+    def on_file(part: File) -> None:
+        stack.callback(part.close)
+        files.append(part)
+        if len(files) > 1:
+            raise ValueError("it has more than one file")
+
+    try:
+        limits = {"MAX_FIELDS": settings.max_columns + 100, "MAX_FIELD_SIZE": 2**16}
+        parser = FormParser(MULTIPART, fields.append, on_file, lambda: ended.append(True), boundary, config=limits)
+        while piece := body.read(_PIECE):
+            parser.write(piece)
+        if not ended:
+            raise ValueError("it breaks off before its last boundary")
+        if not files or files[0].field_name != b"file":
+            raise ValueError("it has no file in a part named `file`")
+        values: dict[str, list[str]] = {}
+        for part in fields:
+            values.setdefault((part.field_name or b"").decode(), []).append((part.value or b"").decode())
+    except ValueError as error:
+        raise Invalid("bad_multipart", f"The form can't be read: {error}. Send one file: -F file=@sales.csv.") from None
+
+    name = (files[0].file_name or b"").decode(errors="replace").lower()
+    extension = PurePosixPath(name.removesuffix(".gz")).suffix
+    format = EXTENSIONS.get(extension) or MEDIA_TYPES.get(_media_type(files[0].content_type or ""))
+    if format is None:
+        raise UnsupportedMedia(
+            "unsupported_media_type", f"The file {quoted(name)} must end in one of {listed(list(EXTENSIONS))}."
+        )
+    limit = _limit_of(format, dataset)
+    file: IO[bytes] = files[0].file_object
+    file.seek(0)
+    if name.endswith(".gz"):
+        file = _gunzip(file, limit, settings, stack)
+    options = {option: given[0] if len(given) == 1 else given for option, given in values.items()}
+    return Source(format, file, limit, _parameter(files[0].content_type, b"charset"), options)
+
+
+def _decode_table(source: Source, settings: Settings, dataset: bool) -> None:
+    body = source.file.read()
+    if not dataset and len(body) > 2 * settings.max_request_rows and body.count(b"{") > settings.max_request_rows:
+        check_rows(rows_in(body), settings)
+    value = decode_json(body, settings)
+    if isinstance(value, list):
+        source.decoded = value
+    elif isinstance(value, dict) and isinstance(value.get("rows"), list) and "columns" not in value:
+        source.decoded = value.pop("rows")
+    elif isinstance(value, dict) and isinstance(value.get("columns"), dict) and "rows" not in value:
+        source.decoded = value.pop("columns")
+    else:
+        raise Invalid(
+            "bad_table",
+            'A JSON table is {"rows": [{"x": 1}, ...]}, a bare list of rows, or {"columns": {"x": [1, ...]}}.',
+        )
+    if isinstance(value, dict):
+        source.options.update(value)
