@@ -12,7 +12,7 @@ of it again. Evidence is counted in integers, so the result is the same wherever
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -24,15 +24,10 @@ from app.stats.metrics import Family
 Evidence = NDArray[np.int32]
 
 FEWEST_ERRORS = 10
-# A limit is the reference's mean score, plus this many standard errors, plus a share that is too small to matter.
-STANDARD_ERRORS = 2.5
-TOLERANCE = 1.05
-# What each of a gauge's bets loses per outcome, in log wealth, while nothing has changed. The timid ones find small
-# changes and the bold ones find large changes soon. The least of these sets how long an alarm takes to clear.
-SIZE_LOSSES = (0.008, 0.025, 0.08)
-TAIL_LOSSES = (0.012,)
+# A limit stands at least this many standard errors above the reference's mean score.
+STANDARD_ERRORS = 2.2
 # A bet's goal is to multiply its wealth by this times its loss: bolder bets start afresh, and so get lucky, more often.
-PATIENCE = 1e6
+PATIENCE = 7e5
 # Errors below this share of the response's size are rounding.
 ROUNDING = 1e-11
 
@@ -40,6 +35,25 @@ GOAL = 1 << 16
 ALL_CLEAR = GOAL * 2 // 5
 # Small enough for the processor's cache, and for the sum of its steps, each within ±GOAL, to fit 32 bits.
 _BLOCK = 1 << 14
+
+
+class _Plan(NamedTuple):
+    """A kind of gauge.
+
+    Its limit is at least `tolerance` times the reference's mean score, so that a large reference, whose standard
+    error is next to nothing, does not make the alarm jumpy. `losses` are what its bets lose per outcome, in log wealth,
+    while nothing has changed. Timid bets find small changes, bold ones find large changes soon, and the least loss
+    sets how long an alarm takes to clear.
+    """
+
+    tail: bool
+    tolerance: float
+    losses: tuple[float, ...]
+
+
+_CLIPPED = _Plan(tail=False, tolerance=1.12, losses=(0.008, 0.025, 0.08))
+_BRIER = _Plan(tail=False, tolerance=1.2, losses=(0.008, 0.025, 0.08))
+_TAIL = _Plan(tail=True, tolerance=2.0, losses=(0.007,))
 
 
 class Gauge(msgspec.Struct, frozen=True):
@@ -71,12 +85,10 @@ def reference_of(family: Family, errors: Floats, scale: float = 1.0) -> Referenc
         return max(float(sizes[-math.ceil(share * len(sizes))]), ROUNDING * scale, np.finfo(float).tiny.item())
 
     # Clipping tames heavy tails. A logistic error is bounded already, and a clip would hide a rare label's errors.
-    clips = [exceeded_by(0.2), exceeded_by(0.05)] if family == "linear" else [1.0]
+    plans = [(exceeded_by(share), _CLIPPED) for share in (0.3, 0.05)] if family == "linear" else [(1.0, _BRIER)]
     # The tail gauges see what a clip hides. Their edges stand clear of the errors, which may take only a few values.
-    tails = [exceeded_by(share) * math.sqrt(TOLERANCE) for share in (0.01, 0.001)]
-    gauges = [_gauge(sizes, edge, False, SIZE_LOSSES) for edge in dict.fromkeys(clips)]
-    gauges += [_gauge(sizes, edge, True, TAIL_LOSSES) for edge in dict.fromkeys(tails)]
-    return Reference(tuple(gauges))
+    plans += [(1.01 * exceeded_by(share), _TAIL) for share in (0.01, 0.001)]
+    return Reference(tuple(_gauge(sizes, edge, plan) for edge, plan in dict.fromkeys(plans)))
 
 
 def _scores(sizes: Floats, edge: float, tail: bool) -> Floats:
@@ -84,22 +96,24 @@ def _scores(sizes: Floats, edge: float, tail: bool) -> Floats:
     return (sizes > edge).astype(np.float64) if tail else (np.fmin(sizes, edge) / edge) ** 2
 
 
-def _gauge(sizes: Floats, edge: float, tail: bool, losses: tuple[float, ...]) -> Gauge:
+def _gauge(sizes: Floats, edge: float, plan: _Plan) -> Gauge:
     """Sets the limit and the bets.
 
-    One worst score joins the reference's, for what it has not seen. To choose stakes and to allow for skew, scores
-    are likened to a coin with their first two moments: `jump` = E x² / E x with chance E x / jump, and else 0.
+    One worst score joins the reference's, for the errors that it missed. To choose stakes and allow for skew,
+    scores are likened to a coin with their first two moments: `jump` = E x² / E x with chance E x / jump, and else 0.
     """
-    scores = np.append(_scores(sizes, edge, tail), 1.0)
+    scores = np.append(_scores(sizes, edge, plan.tail), 1.0)
     n, mean = len(scores), float(scores.mean())
     jump = float(np.mean(scores * scores)) / mean
     skew = (STANDARD_ERRORS**2 - 1) / 3 * jump / n  # Cornish and Fisher's term, for a count of jumps
-    limit = TOLERANCE * (mean + STANDARD_ERRORS * float(scores.std(ddof=1)) / math.sqrt(n) + skew)
+    limit = max(mean + STANDARD_ERRORS * float(scores.std(ddof=1)) / math.sqrt(n) + skew, plan.tolerance * mean)
 
     stakes, chance = np.geomspace(1e-3, 0.9, 200), mean / jump
     loss = -(chance * np.log1p(stakes * (jump / limit - 1)) + (1 - chance) * np.log1p(-stakes))
-    chosen = np.interp(losses, loss, stakes)
-    return Gauge(edge, tail, limit, tuple(chosen.tolist()), tuple(math.log(PATIENCE * each) for each in losses))
+    chosen = np.interp(plan.losses, loss, stakes)
+    return Gauge(
+        edge, plan.tail, limit, tuple(chosen.tolist()), tuple(math.log(PATIENCE * each) for each in plan.losses)
+    )
 
 
 @dataclass(frozen=True, slots=True)

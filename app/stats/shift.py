@@ -70,7 +70,7 @@ def counts_in(bins: Bins, column: Column) -> Ints:
         return np.bincount(places, _level_counts(column), size).astype(np.int64)
     # With so few edges, a comparison for each is several times faster than a search for each value.
     up_to = [np.count_nonzero(column.values <= edge) for edge in (*bins.edges, np.inf)]
-    return np.diff(np.array([0, *up_to], np.int64))
+    return np.diff(up_to, prepend=0).astype(np.int64)
 
 
 def shift_of(bins: Bins, counts: Ints) -> tuple[float | None, bool]:

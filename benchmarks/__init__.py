@@ -1,0 +1,1 @@
+"""Speed, memory and the alarm, measured beside peers in the same run. All data here is made up."""
