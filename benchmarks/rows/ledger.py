@@ -1,0 +1,144 @@
+"""Reading a long ledger after the fact: 90 days of predictions, loaded as history, each with its actual."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from statistics import median
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks import data
+from benchmarks.bench import Bench, Step, seconds_of
+from benchmarks.client import CSV, PARQUET, Client, expect, expect_same
+from benchmarks.environments import ask_libraries
+from benchmarks.results import Figure, Result, Target, Timing
+from benchmarks.servers import aftercast, scratch
+
+ROWS = 1_000_000
+PART = 250_000
+DAILY = "Daily report, after a fresh actual"
+
+
+class Ledger:
+    """A model with two versions, and the history of the first."""
+
+    def __init__(self, api: Client, response: str) -> None:
+        self.api, self.response = api, response
+        dataset, formula = api.upload(data.sales(5000)), data.formula(response, 8)
+        self.model = api.fit(dataset, formula)["name"]
+        api.fit(dataset, f"{formula} + region", name=self.model)
+        self.path = f"/v1/models/{self.model}"
+        self.parts: list[pa.Table] = []
+
+    def load(self, rows: int) -> None:
+        for first in range(0, rows, PART):
+            last = min(first + PART, rows)
+            table = data.sales(last - first, first + 1, (data.DAYS * first / rows, data.DAYS * last / rows))
+            served = self.api.predict(self.model, table.drop_columns(["y", "won"]), time_column="at")
+            columns = {"id": served["id"], "actual": table[self.response], "prediction": served["prediction"]}
+            self.parts.append(pa.table(columns | {"at": table["at"]}))
+            self.api.report(self.model, self.parts[-1].select(["id", "actual"]))
+
+    def fresh_actual(self, read: Step, oldest: bool = False) -> None:
+        """Leaves the service as if `read` had just been answered, and then one more actual had come."""
+        part = self.parts[0 if oldest else -1]
+        actual = part.slice(0 if oldest else len(part) - 1, 1).select(["id", "actual"])
+        self.api.delete(f"{self.path}/actuals/{actual['id'][0]}")
+        read.action()
+        self.api.report(self.model, actual)
+
+    def first_and_fresh(self, read: Step) -> Iterator[Step]:
+        yield Step(f"{read.work}, first read", read.action, once=True)
+        yield Step(f"{read.work}, after a fresh actual", read.action, partial(self.fresh_actual, read))
+
+    def report(self, work: str, **options: str) -> Step:
+        return Step(work, partial(self.api.performance, self.model, **options))
+
+
+def daily(bench: Bench) -> Iterator[Figure]:
+    """The daily MSPE of 1,000,000 predictions through HTTP, beside pandas joining and grouping them in memory."""
+    rows = bench.size(ROWS)
+    with aftercast() as server, scratch() as folder:
+        history = Ledger(server.api, "y")
+        history.load(rows)
+        read = history.report("Daily", every="day")
+        first, fresh = seconds_of(read.action), []
+        for _ in range(bench.runs):
+            history.fresh_actual(read)
+            fresh.append(seconds_of(read.action))
+
+        table, files = pa.concat_tables(history.parts), {name: folder / name for name in ("predictions", "actuals")}
+        pq.write_table(table.drop_columns("actual"), files["predictions"])
+        pq.write_table(table.select(["id", "actual"]), files["actuals"])
+        peer = ask_libraries("daily_mspe", **files, runs=bench.runs)
+        groups = server.api.performance(history.model, every="day")["groups"]
+        expect_same([group["metrics"]["mspe"] for group in groups], peer["mspe"], "daily MSPEs")
+
+    work, pandas = f"Daily MSPE of {rows:,} predictions", "pandas in memory"
+    for ours, theirs in zip(fresh, peer["seconds"], strict=True):
+        yield Figure(f"{work}, after a fresh actual", "seconds", Target("≥", 4), ours, theirs, pandas)
+    yield Figure(f"{work}, first read", "seconds", Target("≥"), first, median(peer["seconds"]), pandas)
+
+
+def _reports(history: Ledger, rows: int) -> Iterator[Step]:
+    loading = cache(partial(history.load, rows))
+    yield Step("Make up and load the history with its actuals", loading, once=True)
+    loading()  # Also where `--only` passed over that step.
+    by_day = history.report("Daily report", every="day")
+    drift = Step("Drift", partial(history.api.get, f"{history.path}/drift"))
+    for read in by_day, history.report("Whole report"), history.report("By a column of 200 values", by="store"), drift:
+        yield from history.first_and_fresh(read)
+    for read in by_day, drift:
+        yield Step(f"{read.work}, after an actual 90 days late", read.action, partial(history.fresh_actual, read, True))
+    yield history.report("Hourly report in a time zone", every="hour", tz="America/New_York")
+    yield history.report("By version", by="version")
+    yield history.report("Report of one week", since="2026-02-01T10:07:00Z", until="2026-02-08T10:07:00Z")
+
+    def replay() -> None:
+        request = {"models": [f"{history.model}:1", f"{history.model}:2"], "actuals": history.model}
+        replayed = history.api.post("/v1/evaluations", json=request).json()["n"]
+        expect(replayed == rows, f"{replayed:,} of {rows:,} rows were replayed")
+
+    yield Step("Replay through two versions", replay)
+
+
+def _upkeep(history: Ledger) -> Iterator[Step]:
+    api, entries = history.api, f"{history.path}/predictions"
+    yield Step("First page of the ledger", partial(api.page, entries))
+    yield Step("A page from the last day", partial(api.page, entries, since="2026-03-31T00:00:00Z"))
+    yield Step("A page of waiting entries, with none", partial(api.page, entries, status="waiting"))
+    yield Step("One entry", partial(api.get, f"{entries}/{history.parts[-1]['id'][0]}"))
+    yield Step("Dashboard", partial(api.get, "/"))
+    yield Step("Export as Parquet", partial(api.export, entries, PARQUET), once=True)
+    yield Step("Export as CSV", partial(api.export, entries, CSV), once=True)
+    yield Step("Refit", partial(api.post, f"{history.path}/refit", json={}), once=True)
+    yield Step("Prune 30 days", partial(api.delete, entries, params={"until": "2026-01-31T00:00:00Z"}), once=True)
+    yield Step("Delete the model", partial(api.delete, history.path, params={"force": True}), once=True)
+
+
+def _at_both_sizes(bench: Bench, response: str) -> Iterator[Timing]:
+    def steps(api: Client, rows: int) -> Iterator[Step]:
+        history = Ledger(api, response)
+        yield from _reports(history, rows)
+        if response == "y":
+            yield from _upkeep(history)
+
+    return bench.at_sizes(steps, [bench.size(ROWS), 10 * bench.size(ROWS)], "predictions")
+
+
+def ledger(bench: Bench) -> Iterator[Result]:
+    """Reports, drift, replays, pages, exports, a refit and pruning, at 1,000,000 and 10,000,000 predictions."""
+    by_size: dict[str, list[float]] = {}
+    for timing in _at_both_sizes(bench, "y"):
+        yield timing
+        if timing.work == DAILY and timing.seconds is not None:
+            by_size.setdefault(timing.size, []).append(timing.seconds)
+    if len(by_size) == 2:
+        (usual, fewer), (large, more) = by_size.items()
+        work = f"Daily MSPE of {large}, after a fresh actual"
+        yield Figure(work, "seconds", Target("≤", 2), median(more), median(fewer), f"ours at {usual}")
+
+
+def ledger_logistic(bench: Bench) -> Iterator[Timing]:
+    """Reports, drift and replays of a logistic model, at both sizes."""
+    return _at_both_sizes(bench, "won")

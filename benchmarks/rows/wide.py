@@ -1,0 +1,236 @@
+"""Every other feature through HTTP, at a usual size and at ten times that, to see what grows faster than its job."""
+
+import gzip
+import io
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import openpyxl
+import pyarrow as pa
+
+from benchmarks import data
+from benchmarks.bench import Bench, Step
+from benchmarks.client import CSV, JSON, PARQUET, Client, expect, fresh_name, parquet_of
+from benchmarks.results import Timing
+
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+
+
+def _post(api: Client, path: str, request: object) -> Callable[[], object]:
+    """A call whose JSON is written ahead, off the clock."""
+    return partial(api.send_table, path, data.json_of(request), JSON)
+
+
+def _statistics(api: Client, rows: int) -> Iterator[Step]:
+    table, plain = data.sales(rows), data.formula("y", 8)
+    weighted = table.append_column("weight", pa.array(np.exp(table["x8"].to_numpy() / 4)))
+    dataset = api.upload(weighted.append_column("parted", pa.array(table["x1"].to_numpy() > 0)))
+    fit = partial(api.fit, dataset)
+    linear, logistic, curved = (fit(each)["name"] for each in (plain, data.formula("won", 8), "y ~ poly(x1, 2) + x2"))
+    yield Step("Linear fit", partial(fit, plain))
+    yield Step("Fit with categories and interactions", partial(fit, "y ~ (x1 + x2 + x3) * region + channel"))
+    yield Step("Fit with transforms", partial(fit, "log(weight) ~ poly(x1, 3) + ns(x2, 4) + scale(x3) + weekday(at)"))
+    yield Step("Fit with weights", partial(fit, plain, weights="weight"))
+    yield Step("Fit with robust errors", partial(fit, plain, robust=True))
+    yield Step("Fit with held-out rows", partial(fit, plain, test_fraction=0.2))
+    yield Step("Fit with an aliased column", partial(fit, f"{plain} + I(x1 + x2)"))
+    yield Step("Logistic fit", partial(fit, data.formula("won", 8)))
+    yield Step("Logistic fit under separation", partial(fit, "parted ~ x1 + x2"))
+    yield Step("Fit in the background", partial(_fit_in_background, api, dataset, plain))
+    yield Step("First page of residuals", partial(api.page, f"/v1/models/{linear}/residuals"))
+    yield Step("Residuals as Parquet", partial(api.export, f"/v1/models/{linear}/residuals", PARQUET))
+    for response, family in ("y", "linear"), ("won", "logistic"):
+        request = {"formulas": [data.formula(response, count) for count in (2, 4, 8)], "dataset": dataset, "folds": 10}
+        yield Step(f"Cross-validation of three {family} formulas", _post(api, "/v1/evaluations", request))
+
+    other = data.sales(rows, 1)
+    request = {"models": [linear, curved], "dataset": api.upload(other)}
+    yield Step("Evaluation of two models on another dataset", _post(api, "/v1/evaluations", request))
+    scores = {"family": "logistic", "predicted": np.linspace(0, 1, rows).tolist(), "actual": other["won"].to_pylist()}
+    yield Step("Scores of two lists", _post(api, "/v1/scores", scores))
+    inverse = {"target": 10, "solve_for": "x1", "given": {"x2": 0}}
+    yield Step("Inverse of a parabola", _post(api, f"/v1/models/{curved}/inverse", inverse))
+
+    new = other.select(data.inputs(8))
+    predict = partial(api.send_table, f"/v1/models/{linear}/predictions")
+    parquet, as_json = parquet_of(new), data.json_of({"rows": new.to_pylist()})
+    yield Step("Predictions, JSON", partial(predict, as_json, JSON))
+    yield Step("Predictions, CSV", partial(predict, data.csv_of(new), CSV, CSV))
+    yield Step("Predictions, Parquet", partial(predict, parquet, accept=PARQUET))
+    yield Step("Predictions, logistic", partial(api.send_table, f"/v1/models/{logistic}/predictions", as_json, JSON))
+    yield Step("Predictions, unrecorded", partial(predict, as_json, JSON, record=False))
+    yield Step("Predictions, conformal", partial(predict, as_json, JSON, interval="conformal"))
+    extras = ["confidence", "leverage", "linear_predictor", "contributions"]
+    yield Step("Predictions with every extra", partial(predict, parquet, include=extras))
+    gaps = new.set_column(0, "x1", pa.array(new["x1"].to_numpy(), mask=np.arange(rows) % 10 == 0))
+    yield Step("Predictions, a tenth of them skipped", partial(predict, parquet_of(gaps), on_error="skip"))
+
+
+def _fit_in_background(api: Client, dataset: str, formula: str) -> None:
+    request = {"name": fresh_name(), "dataset": dataset, "formula": formula}
+    place = api.post("/v1/models", json=request, headers={"Prefer": "respond-async"}).headers["Location"]
+    deadline = time.monotonic() + 600
+    while (status := api.get(place).json()["status"]) == "fitting" and time.monotonic() < deadline:
+        time.sleep(0.01)
+    expect(status == "ready", f"The background fit is {status}")
+
+
+def wide_statistics(bench: Bench) -> Iterator[Timing]:
+    """Each kind of fit, residuals, cross-validation, evaluations, inverses and predictions, up to 1,000,000 rows."""
+    return bench.at_sizes(_statistics, [100, bench.size(100_000), bench.size(1_000_000)], "rows")
+
+
+def _workbook_of(table: pa.Table) -> bytes:
+    workbook, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    sheet = workbook.create_sheet()
+    for row in [table.column_names, *zip(*table.to_pydict().values(), strict=True)]:
+        sheet.append(row)
+    workbook.save(file)
+    return file.getvalue()
+
+
+def _tables(api: Client, rows: int) -> Iterator[Step]:
+    table = data.sales(rows)
+    csv, dataset = data.csv_of(table), f"/v1/datasets/{api.upload(table)}"
+
+    def upload(form: str, make: Callable[[], bytes], kind: str, encoding: str = "identity") -> Step:
+        body, headers = cache(make), {"Content-Type": kind, "Content-Encoding": encoding}
+        return Step(
+            f"Upload {form}", lambda: api.put(f"/v1/datasets/{fresh_name()}", content=body(), headers=headers), body
+        )
+
+    yield upload("CSV", lambda: csv, CSV)
+    yield upload("CSV, gzipped", lambda: gzip.compress(csv, 1), CSV, "gzip")
+    yield upload("CSV in UTF-16", lambda: csv.decode().encode("utf-16"), CSV)
+    yield upload("CSV with decimal commas", lambda: data.csv_of(table.drop_columns("at"), ";").replace(b".", b","), CSV)
+    yield upload("JSON rows", lambda: data.json_of({"rows": table.to_pylist()}), JSON)
+    yield upload("JSON columns", lambda: data.json_of({"columns": table.to_pydict()}), JSON)
+    yield upload("NDJSON", lambda: msgspec.json.Encoder().encode_lines(table.to_pylist()), "application/x-ndjson")
+    yield upload("Parquet", lambda: parquet_of(table), PARQUET)
+    yield upload("xlsx, a tenth of the rows", lambda: _workbook_of(table.drop_columns("at")[: rows // 10]), XLSX)
+    yield Step("Upload CSV as a form", lambda: api.put(f"/v1/datasets/{fresh_name()}", files={"file": ("a.csv", csv)}))
+    yield Step("Describe", partial(api.get, dataset))
+    yield Step("First page of rows", partial(api.page, f"{dataset}/rows"))
+    cursor = cache(partial(api.last_cursor, f"{dataset}/rows", 10_000))
+    yield Step("A deep page of rows", lambda: api.page(f"{dataset}/rows", cursor()), cursor)
+    yield Step("Export as CSV", partial(api.export, f"{dataset}/rows", CSV))
+    yield Step("Export as Parquet", partial(api.export, f"{dataset}/rows", PARQUET))
+    yield Step("Append 100 rows", partial(api.send_table, f"{dataset}/rows", data.csv_of(table[:100]), CSV))
+    yield Step("Delete", partial(api.delete, dataset), once=True)
+
+
+def wide_tables(bench: Bench) -> Iterator[Timing]:
+    """Each format in, and pages and exports out, at 50,000 and 500,000 rows."""
+    return bench.at_sizes(_tables, [bench.size(50_000), 10 * bench.size(50_000)], "rows")
+
+
+def _ids(api: Client, rows: int) -> Iterator[Step]:
+    model = f"/v1/models/{api.fit(api.upload(data.sales(5000)), data.formula('y', 8))['name']}"
+    table, rng = data.sales(rows, 1), np.random.default_rng(0)
+
+    def bodies() -> list[bytes]:
+        """Rows under new random ids, their actuals in another order, and corrections of those."""
+        ids = pa.array([f"order-{number:x}" for number in rng.integers(2**62, size=rows).tolist()])
+        actuals = [pa.table({"id": ids, "actual": table[name]}).take(rng.permutation(rows)) for name in ("y", "x1")]
+        return list(map(data.csv_of, [table.select(data.inputs(8)).append_column("id", ids), *actuals]))
+
+    def send(path: str, body: bytes) -> Callable[[], object]:
+        return partial(api.send_table, f"{model}/{path}", body, CSV)
+
+    new, actuals, corrections = bodies()
+    later, early, _ = bodies()
+    in_order = {
+        "Predictions with callers' ids": send("predictions", new),
+        "The same again, replayed": send("predictions", new),
+        "Their actuals, shuffled": send("actuals", actuals),
+        "The same again, unchanged": send("actuals", actuals),
+        "Corrections": send("actuals", corrections),
+        "Early actuals": send("actuals", early),
+        "Predictions that meet early actuals": send("predictions", later),
+    }
+    for work, action in in_order.items():
+        done = cache(action)
+        yield Step(work, done, once=True)
+        done()  # Later steps need it, also where `--only` passed over it.
+
+
+def wide_ids(bench: Bench) -> Iterator[Timing]:
+    """Callers' ids, retries, and early, repeated and corrected actuals, at 50,000 and 500,000 rows a request."""
+    return bench.at_sizes(_ids, [bench.size(50_000), 10 * bench.size(50_000)], "rows")
+
+
+def _model_of(api: Client, table: pa.Table, terms: str) -> Iterator[Step]:
+    """The life of a model with a wide design matrix."""
+    dataset = api.upload(table)
+    model = f"/v1/models/{api.fit(dataset, f'y ~ {terms}')['name']}"
+    body, rows = data.csv_of(table), table.drop_columns(["y", "won"])[:1000].to_pylist()
+    yield Step(
+        "Upload CSV", lambda: api.put(f"/v1/datasets/{fresh_name()}", content=body, headers={"Content-Type": CSV})
+    )
+    yield Step("Linear fit", partial(api.fit, dataset, f"y ~ {terms}"))
+    yield Step("Logistic fit", partial(api.fit, dataset, f"won ~ {terms}"))
+    folds = {"formulas": [f"y ~ {terms}", "y ~ x1"], "dataset": dataset, "folds": 10}
+    yield Step("Cross-validation", _post(api, "/v1/evaluations", folds))
+    yield Step("Describe the model", partial(api.get, model))
+    yield Step("Predict 1,000 rows", _post(api, f"{model}/predictions", rows))
+    yield Step("Predict one row", _post(api, f"{model}/predictions", rows[:1]))
+    given = {name: value for name, value in rows[0].items() if name != "x1"}
+    yield Step("Inverse", _post(api, f"{model}/inverse", {"target": 10, "solve_for": "x1", "given": given}))
+    yield Step("Drift of the inputs", partial(api.get, f"{model}/drift"))
+    yield Step("Residuals as CSV", partial(api.export, f"{model}/residuals", CSV))
+
+
+def wide_columns(bench: Bench) -> Iterator[Timing]:
+    """A model of 20,000 rows with 50 and 500 columns. A fit's work grows with their square."""
+
+    def steps(api: Client, columns: int) -> Iterator[Step]:
+        return _model_of(api, data.numbers(bench.size(20_000, 2000), columns=columns), " + ".join(data.inputs(columns)))
+
+    return bench.at_sizes(steps, [bench.size(50, 5), 10 * bench.size(50, 5)], "columns")
+
+
+def wide_levels(bench: Bench) -> Iterator[Timing]:
+    """A model of 50,000 rows with a category of 100 and 1,000 levels."""
+
+    def steps(api: Client, levels: int) -> Iterator[Step]:
+        table = data.numbers(bench.size(50_000, 2000), columns=2)
+        stores = pa.array([f"store {row % levels}" for row in range(len(table))])
+        return _model_of(api, table.append_column("store", stores), "x1 + x2 + store")
+
+    return bench.at_sizes(steps, [bench.size(100, 5), 10 * bench.size(100, 5)], "levels")
+
+
+def _models(api: Client, count: int) -> Iterator[Step]:
+    table = data.numbers(200, columns=3)
+    dataset, formula, row = api.upload(table), data.formula("y", 3), table[:1].to_pylist()
+    names = [api.fit(api.upload(table), formula)["name"] for _ in range(count)]
+    for _ in range(count):
+        api.fit(dataset, formula, name="versions")
+
+    def predict_with_each() -> list[Any]:
+        return [api.post(f"/v1/models/{name}/predictions", json=row) for name in names]
+
+    predict_with_each()
+    yield Step("One prediction from each", predict_with_each)
+    yield Step("One more fit", partial(api.fit, dataset, formula))
+    yield Step("One more version", partial(api.fit, dataset, formula, name="versions"))
+    yield Step("Promote a version", partial(api.put, "/v1/models/versions/live", json={"version": count}))
+    for listed, path in (
+        ("models", "/v1/models"),
+        ("datasets", "/v1/datasets"),
+        ("versions", "/v1/models/versions/versions"),
+    ):
+        yield Step(f"First page of {listed}", partial(api.page, path))
+        yield Step(f"Last page of {listed}", partial(api.page, path, api.last_cursor(path, 100)))
+    yield Step("Drift over all versions", partial(api.get, "/v1/models/versions/drift"))
+    for work, path in ("Dashboard", "/"), ("Prometheus metrics", "/metrics"), ("OpenAPI document", "/openapi.json"):
+        yield Step(work, partial(api.get, path))
+
+
+def wide_models(bench: Bench) -> Iterator[Timing]:
+    """Lists, fits, promotions and the dashboard among 100 and 1,000 models, datasets and versions of one name."""
+    return bench.at_sizes(_models, [bench.size(100, 2), 10 * bench.size(100, 2)], "models")

@@ -1,0 +1,151 @@
+"""Starts our service and its peers on loopback, and watches their memory."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks.client import Client, Mismatch
+from benchmarks.environments import CACHE, PEERS, programs_of
+
+CORES = sorted(os.sched_getaffinity(0))
+ON_SERVER_CORE = ["taskset", "-c", str(CORES[0])]
+ON_LOAD_CORE = ["taskset", "-c", str(CORES[-1])]
+
+
+@dataclass
+class Server:
+    api: Client
+    process: psutil.Process
+    seconds_to_ready: float
+
+    def memory(self) -> int:
+        """Resident bytes of the whole process tree. Pages that its processes share count for each."""
+        total = 0
+        for process in [self.process, *self.process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    def peak_memory(self, action: Callable[[], object]) -> int:
+        """The most memory seen while `action` runs, looking 20 times a second."""
+        seen, done = [self.memory()], threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.05):
+                seen.append(self.memory())
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            action()
+        finally:
+            done.set()
+        return max(*seen, self.memory())
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder beside the cache, so that commits go to a real disk even where /tmp is in memory."""
+    CACHE.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE, prefix="run-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def aftercast(*arguments: str, one_core: bool = False, key: str = "", folder: Path | None = None) -> Iterator[Server]:
+    """`aftercast serve` with its default settings, on a new SQLite file unless `folder` holds one."""
+    port = _free_port()
+    command = [Path(sys.executable).with_name("aftercast"), "serve", "--port", str(port), *arguments]
+    variables, headers = ({"AFTERCAST_API_KEY": key}, {"Authorization": f"Bearer {key}"}) if key else ({}, {})
+    with (
+        scratch() as own,
+        _serving([*ON_SERVER_CORE * one_core, *command], folder or own, port, "/readyz", variables, headers) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def fastapi_peer(folder: Path) -> Iterator[Server]:
+    """The hand-written service, on the models that `train_peers` left in `folder`."""
+    port = _free_port()
+    command = [programs_of("fastapi") / "uvicorn", "service:app", "--app-dir", PEERS, "--port", str(port)]
+    tuning = ["--loop", "uvloop", "--http", "httptools", "--no-access-log", "--no-proxy-headers"]
+    with _serving([*ON_SERVER_CORE, *command, *tuning], folder, port, "/ready", {}, {}) as server:
+        yield server
+
+
+@contextmanager
+def mlserver_peer(folder: Path) -> Iterator[Server]:
+    """MLServer with the linear model, and without what slows it on one core: workers, logs, metrics and gzip."""
+    port = _free_port()
+    settings = {
+        "host": "127.0.0.1",
+        "http_port": port,
+        "grpc_port": _free_port(),
+        "parallel_workers": 0,
+        "debug": False,
+        "metrics_endpoint": None,
+        "gzip_enabled": False,
+    }
+    model = {
+        "name": "linear",
+        "implementation": "mlserver_sklearn.SKLearnModel",
+        "parameters": {"uri": "linear.joblib"},
+    }
+    (folder / "settings.json").write_text(json.dumps(settings))
+    (folder / "model-settings.json").write_text(json.dumps(model))
+    command = [*ON_SERVER_CORE, programs_of("mlserver") / "mlserver", "start", folder]
+    with _serving(command, folder, port, "/v2/models/linear/ready", {"SKLEARN_ASSUME_FINITE": "1"}, {}) as server:
+        yield server
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def _serving(
+    command: Sequence[object], folder: Path, port: int, ready: str, variables: dict[str, str], headers: dict[str, str]
+) -> Iterator[Server]:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("AFTERCAST_")} | variables
+    log = folder / f"{port}.log"
+    with log.open("w") as output, Client(f"http://127.0.0.1:{port}", headers) as api:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+        try:
+            while not _answers(api, ready):
+                if process.poll() is not None or time.perf_counter() - started > 120:
+                    raise Mismatch(f"The server did not start:\n{log.read_text()[-2000:]}")
+                time.sleep(0.01)
+            yield Server(api, psutil.Process(process.pid), time.perf_counter() - started)
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            if "Traceback" in (written := log.read_text(errors="replace")):
+                print(f"The server's log ends:\n{written[-3000:]}", file=sys.stderr)
+
+
+def _answers(api: Client, path: str) -> bool:
+    try:
+        return api.get(path).is_success
+    except (httpx.TransportError, Mismatch):
+        return False
