@@ -42,8 +42,10 @@ def grown_by_half(noise: Draw) -> World:
 def doubled_brier(intercept: float, slope: float) -> World:
     """A calibrated logistic model. Then the true log odds move, by as much as doubles its Brier score."""
 
+    x = np.linspace(-8, 8, 1601)
+    weights = np.exp(-x * x / 2)
+
     def brier(move: float) -> float:
-        x, weights = np.polynomial.hermite_e.hermegauss(101)
         predicted, true = expit(intercept + slope * x), expit(intercept + slope * x + move)
         return float(weights @ (true * (1 - predicted) ** 2 + (1 - true) * predicted**2))
 

@@ -86,13 +86,18 @@ def _reports(history: Ledger, rows: int) -> Iterator[Step]:
     loading()  # Also where `--only` passed over that step.
     by_day = history.report("Daily report", every="day")
     drift = Step("Drift", partial(history.api.get, f"{history.path}/drift"))
-    for read in by_day, history.report("Whole report"), history.report("By a column of 200 values", by="store"), drift:
+    for read in (
+        by_day,
+        history.report("Whole report"),
+        history.report("Hourly report in a time zone", every="hour", tz="America/New_York"),
+        history.report("Report of one week", since="2026-03-25T10:07:00Z", until="2026-04-01T10:07:00Z"),
+        history.report("By version", by="version"),
+        history.report("By a column of 200 values", by="store"),
+        drift,
+    ):
         yield from history.first_and_fresh(read)
     for read in by_day, drift:
         yield Step(f"{read.work}, after an actual 90 days late", read.action, partial(history.fresh_actual, read, True))
-    yield history.report("Hourly report in a time zone", every="hour", tz="America/New_York")
-    yield history.report("By version", by="version")
-    yield history.report("Report of one week", since="2026-02-01T10:07:00Z", until="2026-02-08T10:07:00Z")
 
     def replay() -> None:
         request = {"models": [f"{history.model}:1", f"{history.model}:2"], "actuals": history.model}

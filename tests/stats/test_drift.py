@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from app.stats.drift import ALL_CLEAR, GOAL, Detector, Reference, _steps, reference_of
-from benchmarks.alarm import WORLDS, doubled_brier, false_alarm_share, flips_in, median_clearing, median_delay
+from benchmarks.alarm import HARD_WORLDS, WORLDS, false_alarm_share, flips_in, median_clearing, median_delay
 
 
 def detector_for(errors, family="linear", **options):
@@ -34,7 +34,7 @@ def test_references_small_and_large_do_not_cry_wolf(name, rows):
 
 
 def test_a_large_reference_sees_a_rare_labels_errors_double():
-    flips = [flips_in(doubled_brier(-4.3, 1), seed, 30_000) for seed in range(30)]
+    flips = [flips_in(HARD_WORLDS["Logistic, 2% positive"], seed, 30_000) for seed in range(30)]
     assert median_delay([indices[::2] for indices in flips]) <= 2000
 
 
