@@ -25,7 +25,7 @@ def hashes(column: Column) -> Prints:
     if column.type != "text":
         return np.where(np.isnan(column.values), np.uint64(_NAN), (column.values + 0.0).view(np.uint64))
     digests = b"".join([blake2b(level.encode(), digest_size=8).digest() for level in column.levels])
-    return np.append(np.frombuffer(digests, "<u8"), np.uint64(_NAN))[column.values]
+    return np.append(np.frombuffer(digests, "<u8"), np.uint64(_NAN)).take(column.values)
 
 
 def fingerprints(columns: Iterable[Column], outcomes: Floats) -> Prints:

@@ -116,8 +116,10 @@ def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, off
     return exist
 
 
-def erase(tx: Transaction, head: Head, run: int, entries: Entries, doomed: Mask) -> None:
+def erase(tx: Transaction, head: Head, run: int, entries: Entries, doomed: Mask) -> int:
     """Erases some of a run's `entries`, with their inputs, ids and actuals. The others keep their positions."""
+    if not doomed.any():
+        return 0
     positions = entries["position"].copy()
     emptied: list[int] = []
     freed: list[str] = []
@@ -134,6 +136,7 @@ def erase(tx: Transaction, head: Head, run: int, entries: Entries, doomed: Mask)
     tx.run(_DROP, model=head.id, firsts=as_json(emptied))
     tx.run(_UNINDEX, model=head.id, ids=as_json(freed))
     actuals.erase(tx, head, positions[doomed])
+    return int(doomed.sum())
 
 
 def _shrink(tx: Transaction, model_id: int, first: int, left: Entries, ids: list[Any], kept: Ints) -> None:

@@ -26,7 +26,13 @@ class Head(NamedTuple):
 
 _THIS = models.c.id == given("model")
 _BY_NAME = select(models).where(models.c.name == given("name", Text))
-_PAGE = select(models).where(models.c.name > given("after", Text)).order_by(models.c.name).limit(given("count"))
+_HAS_VERSION = select(versions.c.number).where(versions.c.model_id == models.c.id).exists()
+_PAGE = (
+    select(models)
+    .where(models.c.name > given("after", Text), _HAS_VERSION)
+    .order_by(models.c.name)
+    .limit(given("count"))
+)
 _CREATE = InsertOrSkip(models).values(revision=0, next_version=1, tick=0, next_position=0, pending=0).inline()
 _LOCK = update(models).where(_THIS, models.c.name.is_not(None)).values(tick=models.c.tick + 1).returning(*models.c)
 _CHANGE = update(models).where(_THIS)

@@ -1,0 +1,1 @@
+"""HTTP: routes, access, problem documents and the inference protocol."""

@@ -1,0 +1,157 @@
+"""One HTTP request, with no more on it than a prediction needs."""
+
+import asyncio
+import hashlib
+import io
+import os
+import tempfile
+from pathlib import Path
+from typing import IO, Annotated, Any
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from starlette.types import Receive, Scope
+
+from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
+from app.services.keys import Caller
+from app.services.retries import Retry
+from app.services.service import LIGHT_BYTES, Service
+from app.tabular.upload import Upload, byte_limit
+
+# A client that sends nothing for this long in the middle of a body is taken to be gone.
+SILENT_SECONDS = 30
+
+_NO_QUERY: dict[str, Any] = {}
+_OPEN_FILES = Path("/proc/self/fd").is_dir()
+
+
+class BrokenOff(Problem):
+    status = 408
+
+
+class Call:
+    __slots__ = ("_receive", "_spool", "caller", "code", "headers", "path", "scope", "service")
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        self.service, self.scope, self._receive = service, scope, receive
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.path: str = scope["path"].removeprefix(scope["root_path"])
+        self.caller: Caller | None = None
+        self.code = ""
+        self._spool: IO[bytes] | None = None
+
+    def close(self) -> None:
+        if self._spool is not None:
+            self._spool.close()
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+    def query(self) -> dict[str, Any]:
+        """An option that is given more than once has a list of values."""
+        if not self.scope["query_string"]:
+            return _NO_QUERY
+        given: dict[str, list[str]] = {}
+        for name, value in parse_qsl(self.scope["query_string"].decode(errors="replace"), keep_blank_values=True):
+            given.setdefault(name, []).append(value)
+        return {name: values[0] if len(values) == 1 else values for name, values in given.items()}
+
+    async def upload(self, dataset: bool = False) -> Upload:
+        """The body, as a table in any format."""
+        content_type = self.header(b"content-type")
+        limit = byte_limit(content_type, self.service.settings, dataset)
+        return Upload(await self.body(limit), content_type, self.header(b"content-encoding"))
+
+    async def json_body(self) -> bytes | Path:
+        body = await self.body()
+        media_type = self.header(b"content-type").partition(";")[0].strip().lower()
+        if body and media_type != "application/json":
+            detail = f"This takes JSON, not {quoted(media_type)}. Add the header 'Content-Type: application/json'."
+            raise UnsupportedMedia("unsupported_media_type", detail)
+        if self.header(b"content-encoding") not in ("", "identity"):
+            raise UnsupportedMedia("unsupported_encoding", "Only tables may be compressed. Send this body as it is.")
+        return body
+
+    async def body(self, limit: str = "max_body_bytes") -> bytes | Path:
+        """In memory where it is small, else in a file that lasts as long as the call. `limit` names a setting."""
+        most: int = getattr(self.service.settings, limit)
+        declared = int(self.headers.get(b"content-length", 0))
+        if declared > most:
+            raise self._too_large(limit)
+        if declared > LIGHT_BYTES:
+            self.service.workers.warm()
+        # The usual body is here already, and a timer would cost it a tenth of its time.
+        message = await self._receive()
+        if message["type"] == "http.request" and not message.get("more_body") and 0 < declared <= LIGHT_BYTES:
+            whole: bytes = message["body"]
+            return whole
+        try:
+            return await self._gather(message, most, limit)
+        except TimeoutError:
+            raise BrokenOff("broken_off", f"No more of the body came for {SILENT_SECONDS} seconds.") from None
+
+    async def _gather(self, message: Any, most: int, limit: str) -> bytes | Path:
+        pieces: list[bytes] = []
+        size = 0
+        while message["type"] == "http.request":
+            pieces.append(message.get("body", b""))
+            size += len(pieces[-1])
+            if size > most:
+                raise self._too_large(limit)
+            path = self._write(pieces) if size > LIGHT_BYTES else None
+            if not message.get("more_body"):
+                return path or b"".join(pieces)
+            async with asyncio.timeout(SILENT_SECONDS):
+                message = await self._receive()
+        raise BrokenOff("broken_off", "The connection closed before the end of the body.")
+
+    def _write(self, pieces: list[bytes]) -> Path:
+        """On Linux the file has no name, so that not even `kill -9` leaves it behind."""
+        try:
+            if self._spool is None:
+                self._spool = (tempfile.TemporaryFile if _OPEN_FILES else tempfile.NamedTemporaryFile)()
+            self._spool.writelines(pieces)
+            self._spool.flush()
+        except OSError as error:
+            raise Unavailable(
+                "no_room", f"The body could not be kept in the temporary folder: {error.strerror}."
+            ) from error
+        pieces.clear()
+        return Path(f"/proc/{os.getpid()}/fd/{self._spool.fileno()}" if _OPEN_FILES else self._spool.name)
+
+    def _too_large(self, limit: str) -> TooLarge:
+        return TooLarge(
+            "too_large", f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
+        )
+
+    async def retry(self, body: bytes | Path) -> Retry | None:
+        """The request's `Idempotency-Key`, with a hash of what it asks."""
+        key = self.headers.get(b"idempotency-key")
+        if key is None:
+            return None
+        if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
+            raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
+        digest = self._digest(body) if isinstance(body, bytes) else await asyncio.to_thread(self._digest, body)
+        return Retry(self.caller.owner if self.caller else "", key.decode(), digest)
+
+    def _digest(self, body: bytes | Path) -> str:
+        digest = hashlib.sha256(repr((self.path, sorted(self.query().items()))).encode())
+        # A client draws a new multipart boundary for each try.
+        boundary = self.headers.get(b"content-type", b"").partition(b"boundary=")[2].strip(b'"')
+        with io.BytesIO(body) if isinstance(body, bytes) else body.open("rb") as file:
+            while piece := file.read(2**20) + file.readline(2**20):
+                digest.update(piece.replace(boundary, b""))
+        return digest.hexdigest()
+
+
+async def _call_of(request: Request) -> Call:
+    call: Call = request.scope["call"]
+    return call
+
+
+async def _service_of(request: Request) -> Service:
+    return (await _call_of(request)).service
+
+
+TheCall = Annotated[Call, Depends(_call_of)]
+TheService = Annotated[Service, Depends(_service_of)]

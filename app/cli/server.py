@@ -1,0 +1,91 @@
+"""`aftercast serve`."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from app.errors import Forbidden, Invalid
+from app.settings import Settings
+
+# How long SIGTERM waits for clients. Work that was accepted is finished all the same.
+GRACE_SECONDS = 60
+
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(help="sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME.", show_default="sqlite:///aftercast.db"),
+]
+
+
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="Any other than loopback needs a key.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, typer.Option(show_default="8000")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes that serve.", show_default="1")] = None,
+    root_path: Annotated[str | None, typer.Option(help="The prefix that a proxy strips from each path.")] = None,
+    database: DatabaseOption = None,
+) -> None:
+    """Migrate the database and serve. Each option is also a variable, such as AFTERCAST_PORT."""
+    run_server(settings_from(host=host, port=port, workers=workers, root_path=root_path, database=database))
+
+
+def settings_from(**options: Any) -> Settings:
+    """The options that were given go into the environment, which is where each worker reads its settings."""
+    os.environ.update({f"AFTERCAST_{name.upper()}": str(value) for name, value in options.items() if value is not None})
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = [
+            f"{fault['loc'][0]} (AFTERCAST_{str(fault['loc'][0]).upper()}): {fault['msg']}." for fault in error.errors()
+        ]
+        raise Invalid("bad_settings", " ".join(faults)) from None
+
+
+def run_server(settings: Settings) -> None:
+    import uvicorn
+
+    from app.api.access import MAKE_A_KEY, is_loopback
+    from app.services.keys import Keyring
+    from app.services.upkeep import migrated
+
+    with migrated(settings) as database:
+        if not is_loopback(settings.host) and not Keyring(settings, database).required:
+            raise Forbidden("key_required", f"Serving on {settings.host} needs an API key. {MAKE_A_KEY}")
+    with ExitStack() as stack:
+        if settings.workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="aftercast-")
+            )
+        uvicorn.run(
+            "app.main:create_app",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            root_path=settings.root_path.rstrip("/"),
+            http="httptools",
+            ws="none",
+            lifespan="on",
+            # The peer's own address decides who is local, and no header may change it.
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=_log_config(settings),
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+
+
+def _log_config(settings: Settings) -> dict[str, Any]:
+    logger = {"handlers": ["stderr"], "level": settings.log_level.upper(), "propagate": False}
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+        "loggers": {"aftercast": logger, "uvicorn.error": logger},
+    }

@@ -1,0 +1,74 @@
+"""The application factory."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from app.api import datasets, models, openapi, operations, predictions, reports
+from app.api.gate import Gate
+from app.api.meters import Meters
+from app.api.problems import problem_reply
+from app.api.routing import respond
+from app.errors import Problem
+from app.services.service import Service, running
+from app.settings import Settings
+
+DESCRIPTION = "Fit regressions, record every prediction, report the actuals, and learn how good the model really was."
+
+
+def create_app(settings: Settings | None = None) -> Gate:
+    """For a database that has been migrated. With no settings it reads the environment, as each worker does."""
+    chosen, meters = settings or Settings(), Meters()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        async with running(chosen) as service:
+            _tune_interpreter()
+            watcher = asyncio.create_task(_watch_queue(service, meters))
+            yield {"service": service}
+            watcher.cancel()
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        call = request.scope["call"]
+        return respond(call, problem_reply(call, error))
+
+    app = FastAPIOffline(
+        title="Aftercast",
+        version=version("aftercast"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException, Exception), refuse),
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.meters = meters
+    for routes in (datasets, models, predictions, reports, operations):
+        app.include_router(routes.router)
+    app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
+    return Gate(app, predictions.SHORT_WAYS, meters, problem_reply)
+
+
+def _tune_interpreter() -> None:
+    # What was imported lives for good, and need not be walked by each collection.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # A commit lets go of the GIL several times, and would wait 5 ms each time for a thread that reads a report.
+    sys.setswitchinterval(0.0005)
+
+
+async def _watch_queue(service: Service, meters: Meters) -> None:
+    """A scrape reaches one worker, so each keeps its own share up to date."""
+    while True:
+        await asyncio.sleep(0.5)
+        meters.queue_depth.set(service.queue_depth)

@@ -1,0 +1,99 @@
+"""API keys: making and revoking them, and telling whose a key is."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from app.errors import Conflict, NotFound, quoted
+from app.services.names import NAME, check_name
+from app.settings import Settings
+from app.stats.columns import time_text
+from app.storage import keys
+from app.storage.database import Database
+
+Scope = Literal["predict", "read", "admin"]
+
+# How long a process goes by the keys that it last read.
+TRUSTED_SECONDS = 0.5
+
+
+class Caller(NamedTuple):
+    """`owner` tells one key's `Idempotency-Key`s from another's."""
+
+    owner: str
+    scopes: frozenset[str]
+
+    def may(self, scope: Scope) -> bool:
+        return scope in self.scopes or "admin" in self.scopes
+
+
+LOCAL = Caller("local", frozenset({"admin"}))
+
+
+class KeyReport(TypedDict):
+    name: str
+    scopes: list[str]
+    created_at: str
+    revoked_at: str | None
+
+
+class Keyring:
+    """The keys at one moment. `required` is true once any key has been made."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.expires = time.monotonic() + TRUSTED_SECONDS
+        with database.read() as tx:
+            stored = keys.every(tx)
+        self.required = bool(stored or settings.api_key)
+        self._callers = {
+            key.hash: Caller(str(key.id), frozenset(key.scopes.split())) for key in stored if key.revoked_at is None
+        }
+        if settings.api_key:
+            self._callers[_hashed(settings.api_key.get_secret_value().strip().encode())] = Caller(
+                "environment", LOCAL.scopes
+            )
+
+    def caller(self, key: bytes) -> Caller | None:
+        return self._callers.get(_hashed(key))
+
+
+def create(database: Database, name: str, scopes: Iterable[Scope]) -> str:
+    """Gives the key, which is never shown again. When this returns, every process knows it."""
+    check_name(name)
+    key = f"ac_{secrets.token_hex(24)}"
+    with database.write() as tx:
+        if not keys.create(tx, name, _hashed(key.encode()), " ".join(sorted(set(scopes)))):
+            raise Conflict("key_exists", f"There is a key named {name} already. Revoke it, or use another name.")
+    time.sleep(TRUSTED_SECONDS)
+    return key
+
+
+def revoke(database: Database, name: str) -> None:
+    """When this returns, no process takes the key."""
+    with database.write() as tx:
+        if not (NAME.fullmatch(name) and keys.revoke(tx, name)):
+            raise NotFound("unknown_key", f"No key named {quoted(name)} is in use. `aftercast keys list` shows them.")
+    time.sleep(TRUSTED_SECONDS)
+
+
+def listing(database: Database) -> list[KeyReport]:
+    with database.read() as tx:
+        stored = keys.every(tx)
+    return [
+        {
+            "name": key.name,
+            "scopes": key.scopes.split(),
+            "created_at": time_text(key.created_at),
+            "revoked_at": None if key.revoked_at is None else time_text(key.revoked_at),
+        }
+        for key in stored
+    ]
+
+
+def _hashed(key: bytes) -> str:
+    """A key is 192 random bits, so a fast hash is enough, and a lookup's timing tells nothing about it."""
+    return hashlib.sha256(key).hexdigest()

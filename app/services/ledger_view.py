@@ -1,0 +1,147 @@
+"""One snapshot of a name's ledger, run by run, for everything that reads it in bulk."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from app.services.catalog import Version, find_head
+from app.services.context import Context
+from app.services.training import Training, cells_reader
+from app.stats.columns import Field, Ints, Mask, match_name
+from app.stats.metrics import Outcomes
+from app.storage import actuals, recorded
+from app.storage.blocks import RUN_ROWS, Entries
+from app.storage.models import Head
+from app.storage.recorded import Recorded
+from app.storage.transaction import Transaction
+
+T = TypeVar("T")
+
+
+class Run(NamedTuple):
+    """`stamp` changes with every write to the run."""
+
+    number: int
+    stamp: tuple[int, int]
+    earliest: int
+    latest: int
+
+
+class Selection(NamedTuple):
+    version: int | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def mask(self, entries: Entries) -> Mask:
+        chosen = np.ones(len(entries), bool)
+        if self.version is not None:
+            chosen &= entries["version"] == self.version
+        if self.since is not None:
+            chosen &= entries["time"] >= self.since
+        if self.until is not None:
+            chosen &= entries["time"] < self.until
+        return chosen
+
+    def meets(self, run: Run) -> bool:
+        return (self.since is None or run.latest >= self.since) and (self.until is None or run.earliest < self.until)
+
+    def within(self, run: Run) -> "Selection":
+        """The same choice of the run's rows, without the bounds that cut none of them."""
+        since = None if self.since is None or self.since <= run.earliest else self.since
+        until = None if self.until is None or self.until > run.latest else self.until
+        return Selection(self.version, since, until)
+
+
+def columns_for(fields: Sequence[Field], names: Sequence[str]) -> set[str]:
+    """Those of the recorded columns that stand for these fields."""
+    return {match for field in fields if (match := match_name(field.name, names))}
+
+
+class LedgerView:
+    def __init__(self, context: Context, tx: Transaction, head: Head) -> None:
+        self.context, self.tx, self.head = context, tx, head
+        self._versions: dict[int | None, Version] = {}
+        self._trainings: dict[int, Training] = {}
+        self._loaded: tuple[int, Recorded] | None = None
+
+    def version(self, number: int | None) -> Version:
+        if number not in self._versions:
+            self._versions[number] = self.context.catalog.version(self.tx, self.head, number)
+        return self._versions[number]
+
+    def runs(self, selection: Selection, start: int = 0) -> Iterator[Run]:
+        """The runs that may hold selected entries, from the one with position `start`."""
+        end = self.head.next_position
+        for number in range(start // RUN_ROWS, -(-end // RUN_ROWS)):
+            stamp = (self._ticks.get(number, 0), min(end, (number + 1) * RUN_ROWS))
+            span = self.context.memo.get((self.head.id, number), stamp, partial(self._span, number))
+            if span and selection.meets(run := Run(number, stamp, span[0], span[1])):
+                yield run
+
+    @cached_property
+    def _ticks(self) -> dict[int, int]:
+        return actuals.ticks(self.tx, self.head.id)
+
+    def _span(self, number: int) -> tuple[int, ...]:
+        return recorded.span(self.tx, self.head.id, number) or ()
+
+    def load(self, run: Run, selection: Selection) -> tuple[Recorded, Ints]:
+        """A run, and its selected rows."""
+        if self._loaded is None or self._loaded[0] != run.number:
+            self._loaded = (run.number, Recorded.run(self.tx, self.head.id, run.number))
+        loaded = self._loaded[1]
+        return loaded, np.flatnonzero(selection.within(run).mask(loaded.entries))
+
+    def digest(
+        self,
+        kind: Hashable,
+        run: Run,
+        selection: Selection,
+        make: Callable[[Recorded, Ints], T],
+        size: Callable[[T], int],
+    ) -> T:
+        """What `make` gives for the run's selected rows, worked out again only after a write to the run."""
+        cut = selection.within(run)
+        key = (self.head.id, run.number, kind, cut.version, cut.since is None, cut.until is None)
+        return self.context.memo.get(key, (run.stamp, cut), lambda: make(*self.load(run, cut)), size)
+
+    def counted(self, loaded: Recorded, rows: Ints) -> Mask:
+        """Which rows are scored: those with an actual, but for history that their version was trained on."""
+        counted = ~np.isnan(loaded.actuals[rows])
+        history = np.flatnonzero(counted & loaded.entries["history"][rows])
+        numbers = loaded.entries["version"][rows[history]]
+        for number in np.unique(numbers).tolist():
+            if number not in self._trainings:
+                self._trainings[number] = Training(self.context, self.tx, self.version(number))
+            training, places = self._trainings[number], history[numbers == number]
+            if training.has_rows:
+                for alike in loaded.inputs(rows[places], training.needs):
+                    chosen = places[alike.rows]
+                    read = cells_reader(alike.cells, len(chosen))
+                    counted[chosen] = ~training.repeats(alike.names, read, loaded.actuals[rows[chosen]])
+        return counted
+
+    def outcomes(self, loaded: Recorded, rows: Ints) -> Outcomes:
+        entries = loaded.entries
+        numbers, which = np.unique(entries["version"][rows], return_inverse=True)
+        models = [self.version(number).model for number in numbers.tolist()]
+        return Outcomes(
+            actual=loaded.actuals[rows],
+            prediction=entries["prediction"][rows],
+            baseline=np.array([model.training_mean for model in models], float)[which],
+            lower=entries["lower"][rows],
+            upper=entries["upper"][rows],
+            level=entries["level"][rows],
+            threshold=np.array([model.threshold for model in models], float)[which],
+        )
+
+
+@contextmanager
+def viewing(context: Context, ref: str) -> Iterator[tuple[LedgerView, int | None]]:
+    """The ledger of the name in `ref`, and the version if it names one."""
+    with context.database.read() as tx:
+        head, number = find_head(tx, ref)
+        yield LedgerView(context, tx, head), number

@@ -1,0 +1,100 @@
+"""How good the predictions that were served turned out to be."""
+
+from typing import Any
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from app.errors import Invalid, listed, quoted
+from app.services.context import Context
+from app.services.groupings import ByColumn, ByPeriod, ByVersion, Grouping, Whole, time_zone
+from app.services.ledger_view import LedgerView, Selection, viewing
+from app.services.options import PerformanceOptions, microseconds
+from app.services.summaries import exact_aucs, histogram_auc, roll_up
+from app.stats import metrics
+from app.stats.columns import match_name
+from app.stats.metrics import EXACT_AUC_ROWS, Metrics
+
+
+class Group(TypedDict):
+    """One period, version or segment. A period's key is its start."""
+
+    key: str | bool | int | float | None
+    predictions: int
+    waiting: int
+    metrics: Metrics
+
+
+class Performance(TypedDict):
+    """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's."""
+
+    model: str
+    version: int | None
+    predictions: int
+    waiting: int
+    rows_trained_on: int
+    pending_actuals: int
+    expected_mspe: float | None
+    metrics: Metrics
+    groups: list[Group]
+
+
+def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
+    with viewing(context, ref) as (view, number):
+        selection = Selection(number, microseconds(options.since), microseconds(options.until))
+        return measure(view, selection, _grouping(options))
+
+
+def measure(view: LedgerView, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
+    model = view.version(selection.version).model
+    rolled = roll_up(view, model.family, selection, grouping)
+    keys, counts, tallies, columns = rolled.summary
+    if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
+        raise Invalid(
+            "unknown_column",
+            f"No prediction was recorded with a column {quoted(grouping.name)}. "
+            f"`by` takes {listed(['version', *sorted(columns)])}.",
+        )
+    predictions, waiting, scored = counts.sum(axis=0).tolist()
+    (overall,) = metrics.report(model.family, metrics.merge(model.family, tallies))
+    by_group = [] if grouping == Whole() else metrics.report(model.family, tallies)
+    if model.family == "logistic" and with_auc and scored:
+        _add_overall_auc(view, selection, overall)
+        if by_group:
+            for report, value in zip(by_group, exact_aucs(view, selection, grouping, rolled).tolist(), strict=True):
+                report["auc"] = _defined(value)
+    return {
+        "model": view.head.name,
+        "version": selection.version,
+        "predictions": predictions,
+        "waiting": waiting,
+        "rows_trained_on": predictions - waiting - scored,
+        "pending_actuals": view.head.pending,
+        "expected_mspe": model.expected_mspe,
+        "metrics": overall,
+        "groups": [
+            {"key": key, "predictions": count[0], "waiting": count[1], "metrics": report}
+            for key, count, report in zip(grouping.shown(keys), counts.tolist(), by_group, strict=False)
+        ],
+    }
+
+
+def _grouping(options: PerformanceOptions) -> Grouping:
+    zone = time_zone(options.tz)
+    if options.every:
+        return ByPeriod(options.every, zone)
+    if options.by is None:
+        return Whole()
+    return ByVersion() if options.by == "version" else ByColumn(options.by)
+
+
+def _add_overall_auc(view: LedgerView, selection: Selection, overall: Metrics) -> None:
+    if overall["n"] <= EXACT_AUC_ROWS:
+        whole = roll_up(view, "logistic", selection, Whole())
+        overall["auc"] = _defined(exact_aucs(view, selection, Whole(), whole)[0])
+    else:
+        overall["auc"], overall["auc_error"] = map(_defined, histogram_auc(view, selection))
+
+
+def _defined(value: Any) -> float | None:
+    return None if np.isnan(value) else float(value)

@@ -1,0 +1,120 @@
+"""Sums of errors by group, kept for each run of a ledger and rolled up on demand.
+
+A run that an actual has touched is summed again: taking a corrected value out of a running sum destroys its digits.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.errors import Invalid
+from app.services.groupings import Grouping
+from app.services.ledger_view import LedgerView, Run, Selection
+from app.stats import auc, metrics
+from app.stats.columns import Floats, Ints
+from app.stats.metrics import Family
+from app.storage.recorded import Recorded
+
+
+class Summary(NamedTuple):
+    """For each key: its predictions, those of them waiting and those scored, and the tally of the scored."""
+
+    keys: list[Any]
+    counts: Ints
+    tallies: Floats
+    columns: frozenset[str]
+
+    def size(self) -> int:
+        return self.counts.nbytes + self.tallies.nbytes + 120 * (len(self.keys) + len(self.columns))
+
+
+class Rolled(NamedTuple):
+    """The summary of all runs, with its keys ascending, and the runs' own."""
+
+    summary: Summary
+    parts: list[tuple[Run, Summary]]
+
+
+def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> Rolled:
+    settings, summarise = view.context.settings, partial(_summarise, view, family, grouping)
+    parts, seen = [], set[Any]()
+    for run in view.runs(selection):
+        part = view.digest(grouping, run, selection, summarise, Summary.size)
+        parts.append((run, part))
+        seen.update(part.keys)
+        if len(seen) > settings.max_groups:
+            raise Invalid(
+                "too_many_groups",
+                f"There are more groups than {settings.limit('max_groups')}. "
+                "Group by something coarser, or narrow `since` and `until`.",
+            )
+    keys = sorted(seen)
+    places = {key: place for place, key in enumerate(keys)}
+    of_row = np.array([places[key] for _, part in parts for key in part.keys], np.int64)
+    nothing = metrics.tally(family, metrics.Outcomes(np.empty(0), np.empty(0)))[:0]
+    tallies = metrics.merge(family, np.concatenate([nothing, *(part.tallies for _, part in parts)]), of_row, len(keys))
+    counts = np.zeros((len(keys), 3), np.int64)
+    np.add.at(counts, of_row, np.concatenate([counts[:0], *(part.counts for _, part in parts)]))
+    columns = frozenset[str]().union(*(part.columns for _, part in parts))
+    return Rolled(Summary(keys, counts, tallies, columns), parts)
+
+
+def _summarise(view: LedgerView, family: Family, grouping: Grouping, loaded: Recorded, rows: Ints) -> Summary:
+    keys, of_row, columns = grouping.divide(loaded, rows)
+    counted = view.counted(loaded, rows)
+    kinds = (of_row, of_row[np.isnan(loaded.actuals[rows])], of_row[counted])
+    counts = np.stack([np.bincount(kind, minlength=len(keys)) for kind in kinds], axis=1)
+    tallies = metrics.tally(family, view.outcomes(loaded, rows[counted]), of_row[counted], len(keys))
+    return Summary(keys, counts, tallies, columns)
+
+
+def exact_aucs(view: LedgerView, selection: Selection, grouping: Grouping, rolled: Rolled) -> Floats:
+    """Each group's AUC. It needs the rows themselves, so only the groups whose runs have changed are read again."""
+    keys = rolled.summary.keys
+    states: dict[Any, list[object]] = {key: [] for key in keys}
+    for run, part in rolled.parts:
+        state = (run.number, run.stamp, selection.within(run))
+        for key in part.keys:
+            states[key].append(state)
+    memo_key = (view.head.id, "auc", grouping, selection.version)
+    before: dict[Any, tuple[list[object], float]] = view.context.memo.find(memo_key) or {}
+    stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
+    runs = [run for run, part in rolled.parts if not stale.keys().isdisjoint(part.keys)]
+    values = _read_aucs(view, selection, grouping, runs, stale, len(keys))
+    for place, key in enumerate(keys):
+        if key not in stale:
+            values[place] = before[key][1]
+    after = {key: (states[key], value) for key, value in zip(keys, values.tolist(), strict=True)}
+    view.context.memo.keep(memo_key, None, after, sum(300 + 8 * len(state) for state in states.values()))
+    return values
+
+
+def _read_aucs(
+    view: LedgerView, selection: Selection, grouping: Grouping, runs: Sequence[Run], wanted: dict[Any, int], count: int
+) -> Floats:
+    actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
+    for run in runs:
+        loaded, rows = view.load(run, selection)
+        rows = rows[view.counted(loaded, rows)]
+        keys, of_row, _ = grouping.divide(loaded, rows)
+        places = np.array([wanted.get(key, -1) for key in keys], np.int64)[of_row]
+        rows = rows[places >= 0]
+        actuals.append(loaded.actuals[rows])
+        predictions.append(loaded.entries["prediction"][rows])
+        groups.append(places[places >= 0])
+    return auc.exact_auc(np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups), count)
+
+
+def histogram_auc(view: LedgerView, selection: Selection) -> tuple[float, float]:
+    """The AUC of all selected rows and its bound, from a histogram of each run."""
+
+    def histogram(loaded: Recorded, rows: Ints) -> Ints:
+        rows = rows[view.counted(loaded, rows)]
+        return auc.histogram(loaded.actuals[rows], loaded.entries["prediction"][rows])
+
+    total = auc.histogram(np.empty(0), np.empty(0))
+    for run in view.runs(selection):
+        total = total + view.digest("histogram", run, selection, histogram, lambda counts: counts.nbytes)
+    return auc.histogram_auc(total)
