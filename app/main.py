@@ -14,10 +14,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app.api import datasets, models, openapi, operations, predictions, reports
+from app.api import openapi
 from app.api.gate import Gate
 from app.api.meters import Meters
 from app.api.problems import problem_reply
+from app.api.routes import ROUTERS, SHORT_WAYS
 from app.api.routing import respond
 from app.errors import Problem
 from app.services.service import Service, running
@@ -53,10 +54,10 @@ def create_app(settings: Settings | None = None) -> Gate:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.meters = meters
-    for routes in (datasets, models, predictions, reports, operations):
-        app.include_router(routes.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return Gate(app, predictions.SHORT_WAYS, meters, problem_reply)
+    return Gate(app, SHORT_WAYS, meters, problem_reply)
 
 
 def _tune_interpreter() -> None:
