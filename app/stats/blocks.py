@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from app.stats.columns import Floats, Ints, Mask
+from app.stats.columns import Floats, Ints
 from app.stats.matrices import Dense, Matrix
 from app.stats.rows import total
 
@@ -38,7 +38,7 @@ class Block:
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
 
-    def only(self, rows: Ints | Mask) -> "Block":
+    def only(self, rows: Ints) -> "Block":
         weights = None if self.weights is None else self.weights[rows]
         return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows])
 

@@ -15,7 +15,7 @@ def kept_errors(errors: Floats) -> Floats:
     if len(ordered) <= _KEPT:
         return ordered
     ranks = np.arange(1, _KEPT + 1) * (len(ordered) + 1) / (_KEPT + 1)
-    return ordered[np.round(ranks).astype(int) - 1]
+    return ordered.take(np.round(ranks).astype(np.int64) - 1)
 
 
 def error_bounds(ordered: Floats, level: float) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.stats.blocks import dense_block_rows
-from app.stats.columns import Column, ColumnType, Field, Floats, Frame, Mask, normal_text
+from app.stats.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, normal_text
 from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.reading import Formula
 from app.stats.formula.transforms import Learnt
@@ -113,10 +113,10 @@ class Design:
         return names
 
     @cached_property
-    def numeric_spans(self) -> list[slice]:
-        """The columns of the terms without a category."""
-        plain = [not any(self.variables[part.variable].levels for part in term) for term in self.terms]
-        return [span for span, numeric in zip(self.spans, plain, strict=True) if numeric]
+    def numeric(self) -> Ints:
+        """The intercept and the columns of the terms without a category."""
+        spans = [span for term, span in zip(self.terms, self.spans, strict=True) if not self._has_category(term)]
+        return np.array([0] * self.intercept + [j for span in spans for j in range(span.start, span.stop)], np.int64)
 
     @cached_property
     def ranged(self) -> list[str]:
@@ -126,12 +126,13 @@ class Design:
 
     @cached_property
     def sparse(self) -> bool:
-        return self.width >= 64 and self._entries * 8 <= self.width
+        """Whether so many of the columns are a category's that it pays to skip their zeros."""
+        return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
 
     @cached_property
     def block_rows(self) -> int:
         if self.sparse:
-            return max(min(_SPARSE_PAIRS // self._entries**2, 8192), 64)
+            return min(_SPARSE_PAIRS // (self._entries * (self._entries - len(self.numeric))), 16_384)
         return dense_block_rows(self.width)
 
     @property
@@ -154,11 +155,7 @@ class Design:
     def matrix(self, values: Sequence[Any], count: int) -> Matrix:
         """The solver's design matrix, from the variables' values."""
         matrix = self.raw_matrix(values, count)
-        columns = matrix.columns if isinstance(matrix, Sparse) else np.s_[:, None]
-        if self.centre is not None:
-            matrix.values -= self.centre[columns]
-        if self.scale is not None:
-            matrix.values *= self.scale[columns]
+        matrix.standardise(self.centre, self.scale)
         return matrix
 
     def raw_matrix(self, values: Sequence[Any], count: int) -> Matrix:
@@ -195,22 +192,27 @@ class Design:
         return bad
 
     def _sparse_matrix(self, values: Sequence[Any], count: int) -> Sparse:
-        entries, places = np.ones((self._entries, count)), np.zeros((self._entries, count), dtype=np.int64)
-        row = int(self.intercept)
+        numbers, entries, places = [np.ones((int(self.intercept), count))], [], []
         for term, span in zip(self.terms, self.spans, strict=True):
-            entry, place, stride = np.ones((1, count)), np.full((1, count), span.start), 1
+            entry, place, stride = np.ones((1, count)), np.full((1, 1), span.start), 1
             for part in term:
                 value = values[part.variable]
                 if self.variables[part.variable].levels:
                     entry = entry * (value >= part.first)
-                    place = place + stride * np.maximum(value - part.first, 0)
+                    place = place + stride * np.maximum(value - part.first, 0).astype(np.int64)
                 else:
                     entry = (entry * value.reshape(-1, 1, count)).reshape(-1, count)
-                    place = (place + stride * np.arange(self._width(part))[:, None, None]).reshape(-1, count)
+                    place = (place + stride * np.arange(self._width(part))[:, None, None]).reshape(len(entry), -1)
                 stride *= self._width(part)
-            entries[row : row + len(entry)], places[row : row + len(entry)] = entry, place
-            row += len(entry)
-        return Sparse(entries, places, self.width)
+            if self._has_category(term):
+                entries.append(entry)
+                places.append(place)
+            else:
+                numbers.append(entry)
+        return Sparse(Dense(np.vstack(numbers)), self.numeric, np.vstack(entries), np.vstack(places), self.width)
+
+    def _has_category(self, term: tuple[Part, ...]) -> bool:
+        return any(self.variables[part.variable].levels for part in term)
 
     def _width(self, part: Part) -> int:
         variable = self.variables[part.variable]
@@ -272,7 +274,7 @@ class Design:
 def coded_terms(formula: Formula, variables: Sequence[Coded]) -> list[tuple[Part, ...]]:
     """R's rule: a category drops its reference level where an earlier term holds the rest of its own term.
 
-    With no intercept, the first category that would do so keeps all levels instead.
+    With no intercept, the first category keeps all its levels regardless.
     """
     terms, lacks_intercept = [], not formula.intercept
     earlier: list[set[int]] = []
@@ -282,7 +284,7 @@ def coded_terms(formula: Formula, variables: Sequence[Coded]) -> list[tuple[Part
             rest = set(term) - {index}
             contrast = len(variables[index].levels) > 1 and (not rest or any(rest <= other for other in earlier))
             parts.append(Part(index, int(contrast and not lacks_intercept)))
-            lacks_intercept = lacks_intercept and not contrast
+            lacks_intercept = lacks_intercept and len(variables[index].levels) < 2
         terms.append(tuple(parts))
         earlier.append(set(term))
     return terms

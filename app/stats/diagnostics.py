@@ -10,7 +10,6 @@ from app.stats.blocks import Block
 from app.stats.columns import Floats, Frame, take
 from app.stats.estimate import USUAL_LEVEL
 from app.stats.factor import Triangle
-from app.stats.formula.functions import ELEMENTWISE
 from app.stats.inference import standard_errors
 from app.stats.logistic import probability
 from app.stats.matrices import Sparse
@@ -62,7 +61,7 @@ class Sums(NamedTuple):
 
 
 class Test(NamedTuple):
-    """Of the held-out rows: those that could be scored, how many had an unseen level, and a sample of the errors."""
+    """Of the held-out rows: those that could be scored, how many could not, and a sample of the errors."""
 
     scoreboard: Scoreboard
     unscored: int
@@ -90,7 +89,7 @@ def _training_sums(model: Model, share: float, block: Block) -> Sums:
         unexplained=float(squares.sum()),
         inverse_weights=len(block.y) if weights is None else float((1 / weights).sum()),
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
-        misclassified=np.count_nonzero((probability(rows.eta) >= model.threshold) != block.y) if model.labels else 0,
+        misclassified=int(((probability(rows.eta) >= model.threshold) != block.y).sum()) if model.labels else 0,
         left_out_rows=errors.size,
         left_out_squares=float(np.vdot(errors, errors)),
         left_out_unit_squares=float(np.vdot(unit_errors, unit_errors)),
@@ -121,10 +120,10 @@ def robust_errors(model: Model, training: Training) -> Floats:
 
 def _robust_sums(model: Model, block: Block) -> tuple[Triangle | Floats, list[Floats]]:
     rows = Influence(model, block)
-    lone, squares = np.isnan(rows.room), np.nan_to_num(rows.pulls**2)
+    lone, squares = np.flatnonzero(np.isnan(rows.room)), np.nan_to_num(rows.pulls**2)
     x = block.x
     spread = x.cross_product(squares) if isinstance(x, Sparse) else Triangle.weighted(x.dense(), squares)
-    return spread, [x.rows(lone).dense() / np.sqrt(rows.variances[lone])] if lone.any() else []
+    return spread, [x.rows(lone).dense() / np.sqrt(rows.variances[lone])] if len(lone) else []
 
 
 def held_out_test(model: Model, training: Training) -> Test:
@@ -151,10 +150,10 @@ def _test_chunk(model: Model, recipe: Recipe, first_row: int, frame: Frame) -> T
         prediction, lower, upper = scores.prediction[good], scores.lower[good], scores.upper[good]
         baseline = np.nan if model.training_mean is None else model.training_mean
         scoreboard.add(Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, model.threshold))
-    y = ELEMENTWISE[model.function](actual) if model.function else actual
-    weights = (
-        1.0 if model.weights is None else np.where(frame[model.weights].values > 0, frame[model.weights].values, np.nan)
-    )
-    errors = np.array([actual - scores.prediction, (y - scores.linear_predictor) * np.sqrt(weights)])
+    assert scores.linear_predictor is not None
+    errors = np.array([actual - scores.prediction, recipe.on_formula_scale(actual) - scores.linear_predictor])
+    if model.weights is not None:
+        weights = frame[model.weights].values
+        errors[1] *= np.sqrt(np.where(weights > 0, weights, np.nan))
     sampled = good & evenly_sampled(first_row + rows, _ERRORS_KEPT / model.split.held)
     return Test(scoreboard, int(np.count_nonzero(~good)), errors[:, sampled])

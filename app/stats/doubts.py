@@ -39,10 +39,9 @@ class Doubts:
         self.rows = Influence(self.model, self.probe)
         self.kept = self.rows.factor.kept
         self.x = self.probe.x.dense()
-        self.noisy = (
-            self.model.labels is None
-            and self.model.estimate.sigma > 1e-13 * np.abs(self.probe.weighted(self.probe.y**2)).max() ** 0.5
-        )
+        # Whether a linear model's errors are more than the response's rounding.
+        size = np.sqrt(self.probe.weighted(self.probe.y**2).max())
+        self.noisy = self.model.labels is None and self.model.estimate.sigma > 1e-13 * size
 
     def warnings(self) -> list[Notice]:
         checks = {

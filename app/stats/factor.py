@@ -1,4 +1,4 @@
-"""The triangular factor R with RᵀR = XᵀWX: how blocks give it, how factors merge, and which columns it can tell apart."""
+"""The triangular factor R with RᵀR = XᵀWX: how blocks give it, how factors merge, and which columns it tells apart."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from app.stats.matrices import Matrix, Sparse
 
 # A column is aliased when what earlier columns leave of it is below this share of its spread, or is no more than
 # the rounding of the values involved, which often went through a file with 15 digits.
-_NEGLIGIBLE = 1e-10
+NEGLIGIBLE = 1e-10
 _ROUNDING = 4e-15
 
 # Working from XᵀX instead of X multiplies rounding error by the inflation. These are the most that we accept:
@@ -100,6 +100,16 @@ def cholesky(cross_product: Floats) -> Floats | None:
         return None
 
 
+def semidefinite_cholesky(cross_product: Floats) -> Floats:
+    """R from XᵀWX, with a row of zeros for each column that the earlier ones determine as far as squares can show."""
+    triangle = np.zeros_like(cross_product)
+    for j, square in enumerate(np.diag(cross_product)):
+        row = cross_product[j, j:] - triangle[:j, j] @ triangle[:j, j:]
+        if not row[0] <= 1e-11 * square < np.inf:
+            triangle[j, j:] = row / np.sqrt(row[0])
+    return triangle
+
+
 def drop_aliased(triangle: Floats, offsets: Floats) -> tuple[Ints, Floats]:
     """The columns that earlier ones don't determine, and the factor rotated so that they form a triangle at its top.
 
@@ -116,10 +126,10 @@ def drop_aliased(triangle: Floats, offsets: Floats) -> tuple[Ints, Floats]:
         pivot = float(np.linalg.norm(rest))
         mixture = inverse[:rank, :rank] @ rotated[:rank, column]
         rounding = _ROUNDING * (sizes[column] + np.abs(mixture) @ sizes[kept[:rank]])
-        if pivot <= max(_NEGLIGIBLE * spreads[column], rounding):
+        if pivot <= max(NEGLIGIBLE * spreads[column], rounding):
             rest[:] = 0
             continue
-        if len(rest) > 1:
+        if rest[1:].any():
             _reflect(rotated[rank : column + 1, column:], pivot)
         inverse[:rank, rank] = -mixture / rotated[rank, column]
         inverse[rank, rank] = 1 / rotated[rank, column]

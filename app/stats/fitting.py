@@ -7,10 +7,11 @@ import numpy as np
 
 from app.errors import Invalid, quoted
 from app.settings import Settings
+from app.stats.blocks import Block
 from app.stats.columns import Field, Floats
 from app.stats.compensated import exactly
 from app.stats.conformal import kept_errors
-from app.stats.diagnostics import Sums, held_out_test, robust_errors, training_sums
+from app.stats.diagnostics import Sums, Test, held_out_test, robust_errors, training_sums
 from app.stats.doubts import Doubts
 from app.stats.drift import reference_of
 from app.stats.estimate import Estimate
@@ -19,15 +20,18 @@ from app.stats.inference import coefficient_table, exact_estimates, standard_err
 from app.stats.known import known_equation
 from app.stats.least_squares import LeastSquares, least_squares
 from app.stats.logistic import Logistic, logistic
+from app.stats.metrics import Scoreboard
 from app.stats.model import Model
 from app.stats.options import FitOptions, Request, read_request
 from app.stats.region import Region, collinearity
-from app.stats.report import Coefficient, finite, model_report
+from app.stats.report import Coefficient, ModelReport, finite, model_report
 from app.stats.rows import Rows, WatchedRows, kept_if_small
 from app.stats.shift import bins_of
 from app.stats.training import Training, prepare
 
 __all__ = ["FitOptions", "check_fit", "fit", "known_equation"]
+
+Solution = LeastSquares | Logistic
 
 # With fewer held-out errors than this, the more numerous leave-one-out errors set conformal intervals and the alarm.
 _ENOUGH_ERRORS = 1_000
@@ -53,37 +57,45 @@ def fit(
     probe = training.probe()
     model, sums = _model(request, training, solution, probe.x.dense())
 
-    test = held_out_test(model, training) if model.split.held else None
-    tested = test.scoreboard.metrics() if test and test.scoreboard.n else None
-    errors = np.hstack(sums.errors)
-    if test and tested and tested["n"] >= min(_ENOUGH_ERRORS, errors.shape[1]):
-        errors = test.errors
-    expected = tested["mspe"] if tested else finite(np.float64(sums.left_out_unit_squares) / sums.left_out_rows)
+    test = held_out_test(model, training) if model.split.held else Test(Scoreboard(model.family), 0, np.empty((2, 0)))
+    report = _report(request, training, solution, model, sums, test, probe)
 
-    dropped = rows.count - training.count - (tested["n"] if tested else 0)
-    table = _coefficients(model, training, solution, options.robust)
-    report = model_report(request.formula, model.design, model.labels, model.threshold, table)
-    separating = None
-    if isinstance(solution, Logistic):
-        goodness, separating = logistic_fit(solution, sums, training, dropped), solution.separating
-        report["method"] = "ml" if separating is None else "firth"
-    else:
-        goodness = linear_fit(solution, sums, training, dropped)
-    doubts = Doubts(model, goodness, sums, probe, separating, test.unscored if test else 0, options.robust)
-    report.update({"fit": goodness, "test": tested, "expected_mspe": expected, "warnings": doubts.warnings()})
+    errors = np.hstack(sums.errors)
+    if test.scoreboard.n >= min(_ENOUGH_ERRORS, max(errors.shape[1], 1)):
+        errors = test.errors
     return replace(
         model,
         report=dict(report),
-        expected_mspe=expected,
+        expected_mspe=report["expected_mspe"],
         errors=kept_errors(errors[1]) if model.labels is None else model.errors,
         reference=reference_of(model.family, errors[0], float(np.abs(probe.actual).max())),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
 
 
-def _model(
-    request: Request, training: Training, solution: LeastSquares | Logistic, probe: Floats
-) -> tuple[Model, Sums]:
+def _report(
+    request: Request, training: Training, solution: Solution, model: Model, sums: Sums, test: Test, probe: Block
+) -> ModelReport:
+    table = _coefficients(model, training, solution, request.options.robust)
+    report = model_report(request.formula, model.design, model.labels, model.threshold, table)
+    dropped, separating = training.rows.count - training.count - test.scoreboard.n, None
+    if isinstance(solution, Logistic):
+        goodness, separating = logistic_fit(solution, sums, training, dropped), solution.separating
+        report["method"] = "ml" if separating is None else "firth"
+    else:
+        goodness = linear_fit(solution, sums, training, dropped)
+    report["fit"] = goodness
+    if test.scoreboard.n:
+        report["test"] = tested = test.scoreboard.metrics()
+        report["expected_mspe"] = tested["mspe"]
+    elif sums.left_out_rows:
+        report["expected_mspe"] = finite(sums.left_out_unit_squares / sums.left_out_rows)
+    doubts = Doubts(model, goodness, sums, probe, separating, test.unscored, request.options.robust)
+    report["warnings"] = doubts.warnings()
+    return report
+
+
+def _model(request: Request, training: Training, solution: Solution, probe: Floats) -> tuple[Model, Sums]:
     """All that predicting needs. σ and the training region come from one more pass, whose sums are returned too."""
     recipe, factor, n = training.recipe, solution.factor, training.count
     if isinstance(solution, Logistic):
@@ -113,9 +125,7 @@ def _model(
     ), sums
 
 
-def _coefficients(
-    model: Model, training: Training, solution: LeastSquares | Logistic, robust: bool
-) -> list[Coefficient]:
+def _coefficients(model: Model, training: Training, solution: Solution, robust: bool) -> list[Coefficient]:
     working = exactly(solution.coefficients) if isinstance(solution, Logistic) else solution.coefficients
     if robust and model.estimate.sigma > 0:
         errors = robust_errors(model, training)

@@ -9,17 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from app.errors import Invalid
-from app.stats.blocks import Block, is_small
+from app.stats.blocks import Block
 from app.stats.columns import Floats, Frame, Ints, take
 from app.stats.estimate import Estimate
-from app.stats.least_squares import (
-    LeastSquares,
-    cross_products,
-    from_cross_products,
-    from_triangle,
-    inflation_limit,
-    triangle_of,
-)
+from app.stats.factor import semidefinite_cholesky
+from app.stats.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
 from app.stats.logistic import logistic
 from app.stats.model import Model
 from app.stats.options import Request
@@ -111,15 +105,10 @@ def _folds_of_levels(recipe: Recipe, folds: Folds, first_row: int, frame: Frame)
 
 
 def _least_squares(training: Training, folds: Folds) -> list[tuple[_Totals, LeastSquares]]:
-    if not is_small(training):
-        solved = []
-        for others in _without_each(training, folds, cross_products):
-            solution = from_cross_products(others.squares, training.offsets, inflation_limit(training))
-            if solution is None:
-                break
-            solved.append((others, solution))
-        else:
-            return solved
+    """By the cheaper way where the whole table allows it, as a single fit would."""
+    if by_cross_products(training) is not None:
+        totals = _without_each(training, folds, cross_products)
+        return [(others, from_triangle(semidefinite_cholesky(others.squares), training.offsets)) for others in totals]
     totals = _without_each(training, folds, triangle_of)
     return [(others, from_triangle(others.squares.square(), training.offsets)) for others in totals]
 
@@ -130,8 +119,8 @@ def _without_each(training: Training, folds: Folds, squares: Callable[[Block], A
     if len(by_fold) < 2:
         raise Invalid("no_rows", "All the usable rows fall in one fold, which leaves none to fit on. Add rows.")
     own = [by_fold.get(fold) for fold in range(folds.count)]
-    before = accumulate(own[:-1], _merged, initial=None)
-    after = list(accumulate(own[:0:-1], _merged, initial=None))[::-1]
+    before = accumulate([None, *own[:-1]], _merged)
+    after = list(accumulate([None, *own[:0:-1]], _merged))[::-1]
     return map(_merged, before, after)
 
 

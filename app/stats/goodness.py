@@ -66,7 +66,7 @@ def logistic_fit(solution: Logistic, sums: Sums, training: Training, dropped: in
         "deviance": finite(solution.deviance),
         "null_deviance": finite(null_deviance),
         "residual_df": n - rank,
-        "p_value": finite(chdtrc(rank - intercept, gain)) if rank > intercept else None,
+        "p_value": finite(float(chdtrc(rank - intercept, gain))) if rank > intercept else None,
         "aic": finite(solution.deviance + 2 * rank),
         "misclassification_rate": sums.misclassified / n,
     }

@@ -59,5 +59,5 @@ def _two_sided(statistics: Floats, df: float) -> Floats:
         return np.full(len(statistics), np.nan)
     from scipy.special import ndtr, stdtr
 
-    tails: Floats = ndtr(-np.abs(statistics)) if df == math.inf else stdtr(df, -np.abs(statistics))
-    return 2 * tails
+    tails = ndtr(-np.abs(statistics)) if df == math.inf else stdtr(df, -np.abs(statistics))
+    return 2 * np.asarray(tails, np.float64)

@@ -56,8 +56,14 @@ class _Curve:
         return np.asarray(self.gaps(x)[0])
 
     def holds(self, x: Floats) -> Mask:
+        """Whether the interval holds the goal."""
         _, lower, upper = self.gaps(x)
-        return np.asarray((lower <= 0) & (upper >= 0))
+        return np.asarray((lower <= 0) & (upper >= 0) & np.isfinite(upper - lower))
+
+    def rounding(self, x: Floats) -> Floats:
+        """How far off the gap may be, from the size of the numbers that add up to it."""
+        contributions = score(self.model, self.frame(x), len(x), include=["contributions"]).contributions or {}
+        return np.asarray(4e-15 * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.goal)))
 
 
 @np.errstate(all="ignore")
@@ -158,45 +164,45 @@ def _turning_points(curve: _Curve, grid: Floats, gaps: Floats) -> Floats:
 
 
 def _roots(curve: _Curve, grid: Floats) -> Floats:
-    """Where the curve crosses or touches the goal. A jump or a pole across it, or a level stretch, is no solution."""
+    """Where the curve crosses or touches the goal."""
     gaps = curve.gap(grid)
     above, below = _changes(lambda x: curve.gap(x) > 0, grid, gaps > 0, ~np.isnan(gaps[:-1] + gaps[1:]))
     size = np.abs(gaps)
-    nearest = size <= np.fmin(np.roll(size, 1), np.roll(size, -1))
-    candidates = np.unique(np.concatenate([below, above, grid[nearest & (size <= 1e-9 * (abs(curve.goal) + 1))]]))
-    if not len(candidates):
-        return candidates
-
-    # The curve's own rounding, from the size of the numbers that it adds up, and from that of x.
-    contributions = score(
-        curve.model, curve.frame(candidates), len(candidates), include=["contributions"]
-    ).contributions
-    rounding = 4e-15 * (np.abs([*(contributions or {}).values()]).sum(axis=0) + abs(curve.goal))
-    reach = np.maximum(1e-5 * np.abs(candidates), 1e-5 * np.median(np.diff(grid)))
-    here, left, right = np.abs(curve.gap(candidates + np.array([[0], [-1], [1]]) * reach))
-    far_left, far_right = np.abs(curve.gap(candidates + np.array([[-1e4], [1e4]]) * reach))
-    meets = here <= rounding + 1e-9 * np.fmin(left, right)
-    level = (far_left <= rounding) | (far_right <= rounding)
-    roots, misses, rounding = candidates[meets & ~level], here[meets & ~level], rounding[meets & ~level]
-    if len(roots) < 2:
-        return roots
+    touches = (size <= np.fmin(np.roll(size, 1), np.roll(size, -1))) & (size <= 1e-9 * (abs(curve.goal) + 1))
+    found = np.unique(np.concatenate([below, above, grid[touches]]))
+    if len(found):
+        found = found[_are_roots(curve, found, float(np.median(np.diff(grid))))]
+    if not len(found):
+        return found
     # Neighbours are one root unless the curve leaves the goal between them.
-    apart = ~(
-        np.abs(curve.gap(roots[:-1] * 0.382 + roots[1:] * 0.618)) <= np.maximum(rounding + misses, 0)[1:] + misses[:-1]
-    )
-    groups = np.split(np.arange(len(roots)), 1 + np.flatnonzero(apart))
-    return np.array(
-        [min(roots[group[misses[group] == misses[group].min()]], key=lambda x: len(repr(x))) for group in groups]
-    )
+    misses = np.abs(curve.gap(found))
+    slack = misses + curve.rounding(found)
+    together = np.abs(curve.gap(0.382 * found[:-1] + 0.618 * found[1:])) <= slack[:-1] + slack[1:]
+    groups = np.split(np.arange(len(found)), 1 + np.flatnonzero(~together))
+    return np.array([_simplest(curve, found[group[misses[group].argmin()]]) for group in groups])
+
+
+def _are_roots(curve: _Curve, x: Floats, spacing: float) -> Mask:
+    """A jump or a pole across the goal is no solution, nor is a stretch that lies level with it."""
+    offsets = np.array([[0], [-1e-5], [1e-5], [-0.1], [0.1]]) * np.maximum(np.abs(x), spacing)
+    here, left, right, far_left, far_right = np.abs(curve.gap(x + offsets))
+    rounding = curve.rounding(x)
+    return np.asarray((here <= rounding + 1e-9 * np.fmin(left, right)) & ~(np.fmin(far_left, far_right) <= rounding))
+
+
+def _simplest(curve: _Curve, root: float) -> float:
+    """The shortest decimal that is as good a root: 3 and not 3.00000005, where a parabola touches the goal."""
+    roundings = np.array([0.0, *(float(f"{root:.{digits}g}") for digits in range(1, 18))])
+    misses, halfway = np.abs(curve.gap(np.array([roundings, 0.382 * roundings + 0.618 * root])))
+    rounding = curve.rounding(roundings[-1:])
+    return float(roundings[np.argmax((misses <= misses[-1] + rounding / 16) & (halfway <= misses[-1] + rounding))])
 
 
 def _bounds(curve: _Curve, grid: Floats, roots: Floats) -> list[tuple[float | None, float | None]]:
     """The ends of the stretches whose interval holds the goal. One without a root goes to the nearest root."""
-    _, lower, upper = curve.gaps(grid)
-    known = np.isfinite(lower + upper)
-    if not known.any():
+    if not np.isfinite(curve.gaps(roots)).all():
         return [(None, None)] * len(roots)
-    holds = (lower <= 0) & (upper >= 0)
+    holds = curve.holds(grid)
     inside, outside = _changes(curve.holds, grid, holds)
     # A stretch has no end where it outruns the grid, overflows, or nears a value that the formula can't take.
     lost = ~np.isfinite(curve.gaps(outside).sum(axis=0)) if len(outside) else np.empty(0, dtype=bool)

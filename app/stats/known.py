@@ -12,7 +12,7 @@ from app.stats.columns import ColumnType, Floats, normal_text
 from app.stats.design import Coded, Design, Input, coded_terms
 from app.stats.estimate import Estimate
 from app.stats.formula.reading import Formula, read_formula
-from app.stats.formula.tree import refusal
+from app.stats.formula.tree import NUMBER, refusal
 from app.stats.inference import coefficient_table
 from app.stats.labels import Label, truth
 from app.stats.model import Model
@@ -51,10 +51,11 @@ def _design(formula: Formula) -> Design:
 
 
 def _in_order(coefficients: Mapping[str, float], terms: list[str]) -> Floats:
-    """A term may be spelt with other spaces, backticks or letter case, and an interaction in any order."""
+    """A term may be spelt with other spaces, backticks, letter case or digits, and an interaction in any order."""
 
     def key(term: str) -> tuple[str, ...]:
-        return tuple(sorted(re.sub(r"[\s`]", "", normal_text(term)).casefold().split(":")))
+        text = re.sub(rf"(?<![\w.]){NUMBER}", lambda number: repr(float(number.group())), normal_text(term))
+        return tuple(sorted(re.sub(r"[\s`]", "", text).casefold().split(":")))
 
     alike: dict[tuple[str, ...], str | None] = {}
     for term in terms:

@@ -42,9 +42,9 @@ def choose_labels(column: str, seen: Sequence[Label], positive: Label | None) ->
     by_truth = {truth(label): label for label in seen}
     obvious = set(by_truth) == {False, True}
     if not obvious and len(seen) != 2:
-        mend = "A model needs rows of both." if len(seen) < 2 else "Mend the labels, or predict a number instead."
-        detail = f"A logistic model needs exactly two labels in {quoted(column)}, which holds {listed(seen)}. {mend}"
-        raise Invalid("bad_response", detail)
+        mend = "Add rows with the other label" if len(seen) < 2 else "Mend the labels"
+        detail = f"A logistic model needs exactly two labels in {quoted(column)}, which holds {listed(seen)}."
+        raise Invalid("bad_response", f"{detail} {mend}, or for a column of numbers set `family` to linear.")
     labels = (by_truth[False], by_truth[True]) if obvious else (seen[0], seen[1])
     if positive is None and not obvious:
         detail = f"Say with `positive` which label of {quoted(column)} to give the probability of: {listed(labels)}."
@@ -58,7 +58,7 @@ def choose_labels(column: str, seen: Sequence[Label], positive: Label | None) ->
 
 def outcomes_of(column: Column, labels: tuple[Label, Label] | None) -> tuple[Floats, dict[int, str]]:
     """A column of any type as numbers, or with `labels` as 0 and 1: NaN if missing or bad, and why each bad row is."""
-    if labels is None and column.type == "number":
+    if labels is None and column.type in ("number", "boolean"):
         return column.values, {}
     if column.type == "text":
         distinct, codes = list(column.levels), column.values

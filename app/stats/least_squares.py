@@ -9,7 +9,15 @@ from app.errors import Invalid
 from app.stats.blocks import Block, Blocks, is_small
 from app.stats.columns import Floats
 from app.stats.compensated import Compensated, exactly
-from app.stats.factor import DENSE_INFLATION, SPARSE_INFLATION, Factor, Triangle, cholesky, drop_aliased
+from app.stats.factor import (
+    DENSE_INFLATION,
+    NEGLIGIBLE,
+    SPARSE_INFLATION,
+    Factor,
+    Triangle,
+    drop_aliased,
+    semidefinite_cholesky,
+)
 
 _HARMLESS_INFLATION = 100
 _SEVERE_INFLATION = 1e8
@@ -59,12 +67,33 @@ def least_squares(blocks: Blocks) -> LeastSquares:
 
 
 def decompose(blocks: Blocks) -> LeastSquares:
-    """By QR, or from cross products where the table is large and its columns are far from collinear."""
-    if not is_small(blocks):
-        solution = from_cross_products(blocks.sum(cross_products), blocks.offsets, inflation_limit(blocks))
-        if solution is not None:
-            return solution
-    return from_triangle(blocks.sum(triangle_of).square(), blocks.offsets)
+    """By QR, unless cross products will do."""
+    return by_cross_products(blocks) or from_triangle(blocks.sum(triangle_of).square(), blocks.offsets)
+
+
+def by_cross_products(blocks: Blocks) -> LeastSquares | None:
+    """The same factor by Cholesky's method, for a large table whose columns are far from collinear.
+
+    Squares can't tell a nearly determined column from a determined one, so the rows must confirm each that is left out.
+    """
+    if is_small(blocks):
+        return None
+    squares = blocks.sum(cross_products)
+    solution = from_triangle(semidefinite_cholesky(squares), blocks.offsets)
+    if solution.factor.inflation > inflation_limit(blocks):
+        return None
+    spreads = np.sqrt(np.delete(np.diag(squares)[:-1], solution.factor.kept))
+    if spreads.any():
+        relation = solution.relations() @ (unrelated_weights(len(spreads)) / np.where(spreads > 0, spreads, np.inf))
+        if blocks.sum(partial(_squared_length, relation)) > NEGLIGIBLE**2 * len(spreads):
+            return None
+    return solution
+
+
+def unrelated_weights(count: int) -> Floats:
+    """Numbers near 1 in no simple ratio, so that things added with these weights don't cancel."""
+    weights: Floats = 1 + np.sin(np.arange(1, count + 1) ** 2) / 2
+    return weights
 
 
 def triangle_of(block: Block) -> Triangle:
@@ -72,10 +101,14 @@ def triangle_of(block: Block) -> Triangle:
     return Triangle.weighted(np.vstack([block.x.dense(), block.y]), block.weights)
 
 
-def cross_products(block: Block) -> tuple[Floats, Floats, float]:
-    """XᵀWX, XᵀWy and yᵀWy."""
-    weighted = block.weighted(block.y)
-    return block.x.cross_product(block.weights), block.x.transposed_times(weighted), float(weighted @ block.y)
+def cross_products(block: Block) -> Floats:
+    """[X y]ᵀW[X y]"""
+    weighted, xx = block.weighted(block.y), block.x.cross_product(block.weights)
+    squares = np.empty((len(xx) + 1, len(xx) + 1))
+    squares[:-1, :-1] = xx
+    squares[:-1, -1] = squares[-1, :-1] = block.x.transposed_times(weighted)
+    squares[-1, -1] = weighted @ block.y
+    return squares
 
 
 def from_triangle(triangle: Floats, offsets: Floats) -> LeastSquares:
@@ -87,22 +120,10 @@ def from_triangle(triangle: Floats, offsets: Floats) -> LeastSquares:
     return LeastSquares(exactly(factor.inverse @ rotated[: len(kept), -1]), factor, rotated)
 
 
-def from_cross_products(sums: tuple[Floats, Floats, float], offsets: Floats, limit: float) -> LeastSquares | None:
-    """The same factor by Cholesky's method, or None if the inflation is past the limit."""
-    xx, xy, yy = sums
-    present = np.flatnonzero(np.diag(xx))  # an empty cell of an interaction is a column of zeros
-    upper = cholesky(xx[np.ix_(present, present)])
-    if upper is None or not np.isfinite(xx).all():
-        return None
-    factor = Factor.of(upper, present, len(xx))
-    if factor.inflation > limit:
-        return None
-    effects = xy @ factor.inverse
-    triangle = np.zeros((len(xx) + 1, len(xx) + 1))
-    triangle[np.ix_(present, present)] = upper
-    triangle[present, -1] = effects
-    triangle[-1, -1] = np.sqrt(max(yy - effects @ effects, 0))
-    return from_triangle(triangle, offsets)
+def _squared_length(vector: Floats, block: Block) -> float:
+    """‖√W Xv‖²"""
+    product = block.x.times(vector)
+    return float(block.weighted(product) @ product)
 
 
 def _gradient(beta: Floats, block: Block) -> Floats:
@@ -128,4 +149,7 @@ def _refined_exactly(blocks: Blocks, solution: LeastSquares) -> LeastSquares:
         coefficients = Compensated(beta, correction)
         if np.all(np.abs(correction) <= 1e-9 * np.abs(beta)):
             break
-    return replace(solution, coefficients=coefficients)
+    # What is left of a coefficient that is truly 0 is the rounding of a rounding.
+    sizes = np.linalg.norm(solution.triangle, axis=0)
+    real = np.abs(coefficients.rounded()) * sizes[:-1] > 1e-28 * sizes[-1]
+    return replace(solution, coefficients=Compensated(coefficients.high * real, coefficients.low * real))

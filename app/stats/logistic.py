@@ -14,7 +14,9 @@ from app.stats.factor import Factor, Triangle, cholesky
 from app.stats.least_squares import LeastSquares, decompose, inflation_limit
 
 _MOST_STEPS = 200
-_SETTLED = 1e-8  # the root mean square change in the linear predictor
+# The root mean square change in the linear predictor that ends a fit. That last step is still taken, which squares
+# the coefficients' error; the standard errors are from just before it.
+_SETTLED_SMALL, _SETTLED_LARGE = 1e-10, 1e-7
 _FLAT = 1e-12  # the fall in deviance that a step promises, per row
 _STEP_INFLATION = 1e14  # a step needs only its first digits right
 
@@ -46,7 +48,8 @@ class _Point:
 
 
 def probability(eta: Floats) -> Floats:
-    return 1 / (1 + np.exp(-eta))
+    p: Floats = 1 / (1 + np.exp(-eta))
+    return p
 
 
 def log_odds(p: Any) -> Any:
@@ -91,15 +94,15 @@ class _Likelihood:
         At a maximum the steps vanish along with the gain. Under separation the gain vanishes while each step still
         moves some row's linear predictor by 1 or more.
         """
-        point = None if start is None or len(self.kept) < self.width else self.at(start)
+        point = None if start is None or np.delete(start, self.kept).any() else self.at(start)
         if point is None or not point.deviance < 2 * np.log(2) * self.blocks.count or point.factor.inflation == np.inf:
             point = self.at(np.zeros(self.width))
-        flat_steps = 0
+        flat_steps, settled = 0, _SETTLED_SMALL if is_small(self.blocks) else _SETTLED_LARGE
         for _ in range(_MOST_STEPS):
             step = point.factor.solve(point.score)
             moved = self.movement(step)
             flat_steps = flat_steps + 1 if step @ point.score < _FLAT * self.blocks.count else 0
-            if moved < _SETTLED * self.blocks.count**0.5 or (flat_steps >= 3 and moved < 0.5):
+            if moved < settled * self.blocks.count**0.5 or (flat_steps >= 3 and moved < 0.5):
                 return Logistic(point.beta + step, self.exact_factor(point), point.deviance, self.unweighted)
             if point.deviance < np.log(2):  # no row is on the wrong side, so β itself separates them
                 return Logistic(point.beta, point.factor, point.deviance, self.unweighted, point.beta)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.stats.columns import Floats, Ints, Mask
+from app.stats.columns import Floats, Ints
 
 
 @dataclass(slots=True)
@@ -16,8 +16,15 @@ class Dense:
     def dense(self) -> Floats:
         return self.values
 
-    def rows(self, rows: Ints | Mask) -> "Dense":
-        return Dense(self.values[:, rows])
+    def rows(self, rows: Ints) -> "Dense":
+        return Dense(self.values.take(rows, axis=1))
+
+    def standardise(self, centre: Floats | None, scale: Floats | None) -> None:
+        """(x − centre) × scale, in place."""
+        if centre is not None:
+            self.values -= centre[:, None]
+        if scale is not None:
+            self.values *= scale[:, None]
 
     def times(self, coefficients: Floats) -> Floats:
         """Xβ"""
@@ -36,8 +43,13 @@ class Dense:
 
 @dataclass(slots=True)
 class Sparse:
-    """Row i holds `values[k, i]` in column `columns[k, i]`, so a category costs one entry however many levels it has."""
+    """A category of any size costs one entry a row: row i holds `values[k, i]` in column `columns[k, i]`.
 
+    The terms without a category are dense: they are `numbers`, and stand in the columns `numeric`.
+    """
+
+    numbers: Dense
+    numeric: Ints
     values: Floats
     columns: Ints
     width: int
@@ -45,31 +57,50 @@ class Sparse:
     def dense(self) -> Floats:
         count = self.values.shape[1]
         matrix = np.zeros((self.width, count))
+        matrix[self.numeric] = self.numbers.values
         matrix[self.columns, np.arange(count)] = self.values
         return matrix
 
-    def rows(self, rows: Ints | Mask) -> "Sparse":
-        return Sparse(self.values[:, rows], self.columns[:, rows], self.width)
+    def rows(self, rows: Ints) -> "Sparse":
+        return Sparse(self.numbers.rows(rows), self.numeric, self.values[:, rows], self.columns[:, rows], self.width)
+
+    def standardise(self, centre: Floats | None, scale: Floats | None) -> None:
+        """Only numeric columns are ever centred."""
+        self.numbers.standardise(*(None if part is None else part[self.numeric] for part in (centre, scale)))
+        if scale is not None:
+            self.values *= scale[self.columns]
 
     def times(self, coefficients: Floats) -> Floats:
         product: Floats = (coefficients[self.columns] * self.values).sum(axis=0)
-        return product
+        return product + self.numbers.times(coefficients[self.numeric])
 
     def transposed_times(self, vector: Floats) -> Floats:
-        return np.asarray(np.bincount(self.columns.ravel(), (self.values * vector).ravel(), self.width), np.float64)
+        product = _sums(self.columns, self.values * vector, self.width)
+        product[self.numeric] = self.numbers.transposed_times(vector)
+        return product
 
     def cross_product(self, weights: Floats | None) -> Floats:
         weighted = self.values if weights is None else self.values * weights
-        sums = np.bincount(self._pairs().ravel(), (weighted[:, None] * self.values).ravel(), self.width**2)
-        return np.asarray(sums, np.float64).reshape(self.width, self.width)
+        product = _sums(self._pairs(), weighted[:, None] * self.values, self.width**2).reshape(self.width, -1)
+        for column, numbers in zip(self.numeric, self.numbers.values, strict=True):
+            product[column] = product[:, column] = _sums(self.columns, weighted * numbers, self.width)
+        product[np.ix_(self.numeric, self.numeric)] = self.numbers.cross_product(weights)
+        return product
 
     def quadratic_form(self, matrix: Floats) -> Floats:
-        """xᵀAx for each row x"""
-        forms: Floats = np.einsum("abi,ai,bi->i", matrix.take(self._pairs()), self.values, self.values)
+        """xᵀAx for each row x, where A is symmetric."""
+        numbers, beside = self.numbers.values, matrix[self.numeric]
+        across = np.einsum("jki,ki->ji", beside.take(self.columns, axis=1), self.values)
+        forms: Floats = np.einsum("ji,ji->i", numbers, beside[:, self.numeric] @ numbers + 2 * across)
+        forms += np.einsum("abi,ai,bi->i", matrix.take(self._pairs()), self.values, self.values)
         return forms
 
     def _pairs(self) -> Ints:
         return self.columns[:, None] * self.width + self.columns
+
+
+def _sums(places: Ints, values: Floats, count: int) -> Floats:
+    return np.asarray(np.bincount(places.ravel(), values.ravel(), count), np.float64)
 
 
 Matrix = Dense | Sparse

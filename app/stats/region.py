@@ -6,7 +6,7 @@ import numpy as np
 
 from app.stats.columns import Floats, Mask
 from app.stats.factor import Factor
-from app.stats.least_squares import LeastSquares
+from app.stats.least_squares import LeastSquares, unrelated_weights
 from app.stats.matrices import Matrix
 
 
@@ -41,6 +41,5 @@ def collinearity(solution: LeastSquares, probe: Floats, offsets: Floats) -> Floa
         return None
     largest = np.abs(probe).max(axis=1)
     sizes = (np.where(largest > 0, largest, 1) + 1e-5 * np.abs(offsets)) @ np.abs(relations)
-    weights = 2 + np.sin(np.arange(1, len(sizes) + 1) ** 2)
-    relation: Floats = relations @ (weights / sizes)
+    relation: Floats = relations @ (unrelated_weights(len(sizes)) / sizes)
     return relation

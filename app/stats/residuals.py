@@ -61,7 +61,7 @@ class Influence:
 
     def displacements(self) -> Floats:
         """(β − β₋ᵢ)ᵀXᵀWX(β − β₋ᵢ), which over pσ² is Cook's distance."""
-        return self.variances * self.pulls**2
+        return self.variances * self.pulls * self.pulls
 
 
 @np.errstate(all="ignore")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from app.stats.columns import Ints, Mask
 
 _ROUNDS = 4
+_KEPT_WHOLE = 2**20
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,19 @@ def _held_out(split: Split, first_row: int, count: int) -> Mask:
 
 
 def shuffled(rows: Ints, count: int, seed: int) -> Ints:
-    """The place of each row in a seeded permutation of 0..count − 1.
+    """The place of each row in a seeded permutation of 0..count − 1."""
+    return _whole_shuffle(count, seed)[rows] if count <= _KEPT_WHOLE else _places(rows, count, seed)
 
-    Multiplying by an odd number and folding the high bits onto the low ones both permute the integers of b bits.
+
+@lru_cache(maxsize=4)
+def _whole_shuffle(count: int, seed: int) -> Ints:
+    return _places(np.arange(count), count, seed)
+
+
+def _places(rows: Ints, count: int, seed: int) -> Ints:
+    """Scrambles row numbers as integers of b bits.
+
+    Multiplying by an odd number and folding the high bits onto the low ones both permute those integers.
     A row that lands past the end goes round again, which keeps the whole a permutation.
     """
     bits = max((count - 1).bit_length(), 8)

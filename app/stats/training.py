@@ -60,6 +60,10 @@ class Recipe:
         column = frame[self.response]
         return column.values if self.labels is None else outcomes_of(column, self.labels)[0]
 
+    def on_formula_scale(self, actual: Floats) -> Floats:
+        y: Floats = ELEMENTWISE[self.function](actual) if self.function else actual
+        return y
+
     def blocks(self, first_row: int, frame: Frame) -> Iterator[Block]:
         used = self.used(first_row, frame)
         return self.blocks_of(first_row + used, frame if len(used) == length(frame) else take(frame, used))
@@ -67,7 +71,7 @@ class Recipe:
     def blocks_of(self, rows: Ints, frame: Frame) -> Iterator[Block]:
         """Every row of the frame, under these row numbers."""
         actual = self.actuals(frame)
-        y = ELEMENTWISE[self.function](actual) if self.function else actual
+        y = self.on_formula_scale(actual)
         frame = self.design.recoded(frame)
         for part in slices(len(rows), self.design.block_rows):
             x = self.design.matrix(self.design.evaluate(take(frame, part)), part.stop - part.start)
@@ -203,11 +207,11 @@ def _standardised(design: Design, training: Training) -> Design:
     size = np.maximum(-low, high)
     extreme = np.isfinite(size) & ((size > _EXTREME) | ((size > 0) & (size < 1 / _EXTREME)))
     scale = np.where(extreme, np.ldexp(1.0, np.minimum(-np.frexp(size)[1], 1000)), 1.0)
+    scaled = x * scale[:, None]
+    mean = np.clip(scaled.mean(axis=1) / scale, low, high)
+    exact = (np.minimum(low / mean, high / mean) >= 0.5) & (size <= 2 * np.abs(mean))
+    far = np.abs(mean) * scale > scaled.std(axis=1)
     centre = np.zeros(design.width)
-    for span in design.numeric_spans if design.intercept else []:
-        scaled = x[span] * scale[span, None]
-        mean = np.clip(scaled.mean(axis=1) / scale[span], low[span], high[span])
-        exact = (np.minimum(low[span] / mean, high[span] / mean) >= 0.5) & (size[span] <= 2 * np.abs(mean))
-        far = np.abs(mean) * scale[span] > scaled.std(axis=1)
-        centre[span] = np.where(exact if is_small(training) else far, mean, 0)
+    if design.intercept:
+        centre[design.numeric[1:]] = np.where(exact if is_small(training) else far, mean, 0)[design.numeric[1:]]
     return replace(design, centre=centre if centre.any() else None, scale=scale if extreme.any() else None)

@@ -39,7 +39,10 @@ def categories(node: Node, frame: Frame, learnt: Learnt) -> Column:
     """A categorical variable, as a column of text or of numbers."""
     while node.kind == "group" or (node.kind == "call" and node.text in ("I", *functions.CATEGORIES)):
         node = node.operands[0]
-    return frame[node.text] if node.kind == "name" else Column("number", evaluate(node, frame, learnt))
+    if node.kind == "name":
+        return frame[node.text]
+    condition = node.text == "!" or any(operator in functions.CONDITIONS for operator in node.operators)
+    return Column("boolean" if condition else "number", evaluate(node, frame, learnt))
 
 
 def _chain(node: Node, frame: Frame, learnt: Learnt) -> Any:

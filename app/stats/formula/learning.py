@@ -128,7 +128,7 @@ def _polynomial(call: Node, degree: int, moments: Moments, arguments: _Arguments
 
 def _chebyshev_triangle(to_unit_range: Scale, degree: int, x: Floats) -> Triangle:
     blocks = np.array_split(to_unit_range(x), len(x) // 4096 + 1)
-    return total(Triangle.of(chebvander(block, degree)) for block in blocks)
+    return total(Triangle.of(np.asarray(chebvander(block, degree), np.float64)) for block in blocks)
 
 
 def _spline(call: Node, df: int, moments: Moments, arguments: _Arguments) -> Spline:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.errors import Invalid, quoted
 from app.settings import Settings
 from app.stats.columns import normal_text
-from app.stats.formula.tree import NAME, Node, refusal
+from app.stats.formula.tree import NAME, NUMBER, Node, refusal
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
@@ -16,9 +16,12 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 INFIX = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6, "/": 6, ":": 7, "^": 9}
 PREFIX = {"!": 3, "+": 8, "-": 8}
 
+# Operators of different precedence nest without parentheses, and the tree is walked by recursion.
+_TALLEST = 120
+
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
-    |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+    |(?P<number>{NUMBER})
     |(?P<word>{NAME})
     |(?P<backticks>`(?:[^`\\]|\\.)+`)
     |(?P<string>"[^"]*"|'[^']*')
@@ -61,6 +64,11 @@ class _Parser:
         self.expect("~", "`~`")
         terms = self.expression(0, 0)
         self.expect("", "an operator such as `+`")
+        level = [response, terms]
+        for _ in range(_TALLEST):
+            level = [operand for node in level for operand in node.operands]
+        if level:
+            raise refusal(self.formula, level[0].at, "The formula is nested too deeply.", "formula_too_deep")
         return response, terms
 
     def expression(self, floor: int, depth: int) -> Node:

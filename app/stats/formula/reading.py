@@ -85,6 +85,11 @@ class _Reader:
     fields: dict[str, Field]
     settings: Settings
 
+    def __post_init__(self) -> None:
+        self.alike: dict[str, list[str]] = {}
+        for name in self.fields:
+            self.alike.setdefault(name.casefold(), []).append(name)
+
     def refusal(self, node: Node, detail: str) -> Invalid:
         return refusal(self.text, node.at, detail)
 
@@ -95,7 +100,7 @@ class _Reader:
             raise self.refusal(node, f"There is no function {quoted(node.text)}.{known}")
         if node.kind != "name":
             return replace(node, operands=tuple(map(self.resolve, node.operands)))
-        name = node.text if node.text in self.fields else match_name(node.text, self.fields)
+        name = match_name(node.text, self.alike.get(node.text.casefold(), []))
         if name is None:
             names = list(self.fields)
             detail = f"There is no column {quoted(node.text)}.{suggestion(node.text, names)}"

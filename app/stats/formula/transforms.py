@@ -45,7 +45,7 @@ class Spline(msgspec.Struct, tag="ns"):
         x = self.to_unit_range(x)
         piece = self.knots.searchsorted(x, side="right")
         offset = x - self.knots[np.maximum(piece - 1, 0)]
-        constant, slope, square, cube = self.taylor[:, :, piece]
+        constant, slope, square, cube = self.taylor.take(piece, axis=2)
         basis: Floats = constant + offset * (slope + offset * (square + offset * cube))
         return basis
 

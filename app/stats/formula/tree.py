@@ -8,6 +8,7 @@ from typing import Literal
 from app.errors import Invalid
 from app.stats.columns import number_text
 
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 
 Kind = Literal["name", "number", "string", "truth", "call", "keyword", "group", "prefix", "chain"]
