@@ -1,5 +1,6 @@
 """Arrow columns as pieces. The plain ones, which are most of any large file, are converted whole."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,11 @@ import pyarrow.compute as pc
 from app.stats.columns import Column, ColumnType, Floats, Mask
 from app.tabular.batches import Clean, Piece, Raw, Sighting, Spelt, number_piece
 from app.tabular.dates import EARLIEST, LATEST
-from app.tabular.spelling import DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, Nested
+from app.tabular.spelling import DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, Nested, read_text
 
 _PROBE = 32
-_EMPTY = pa.array(["", *sorted(MISSING_WORDS)])
-_NULL = pa.scalar(None, pa.string())
+_EMPTY = ["", *sorted(MISSING_WORDS)]
+_ADORNED = re.compile(r"-?([^\d.,(+-]*)-?\d[\d.,'’ \xa0\u202f]*(?<=\d)([^\d.,)-]*)")
 # Once the mark is a point: a number whose mark can't be one that groups thousands.
 _PROVES_MARK = r"^[-+]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"
 
@@ -24,7 +25,7 @@ def arrow_piece(array: Raw) -> Piece:
     if pa.types.is_dictionary(kind):
         return _spelt(array) if pa.types.is_string(kind.value_type) else arrow_piece(array.dictionary_decode())
     if pa.types.is_string(kind):
-        return _plain_numbers(array) or _iso_times(array) or _spelt(array)
+        return _plain_numbers(array) or _iso_times(array) or _amounts(array) or _spelt(array)
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return number_piece(_floats(array))
     if pa.types.is_integer(kind):
@@ -52,8 +53,14 @@ def mask_of(flags: Raw) -> Mask:
 
 
 def _floats(array: Raw) -> Floats:
-    values: Floats = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return values
+    """Straight from the buffers: `to_numpy` imports pandas wherever that is installed."""
+    array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
+    valid, data = array.buffers()
+    values = np.frombuffer(data, np.float64, len(array), 8 * array.offset)
+    if not array.null_count:
+        return values
+    present = np.unpackbits(np.frombuffer(valid, np.uint8), count=array.offset + len(array), bitorder="little")
+    return np.where(present[array.offset :], values, np.nan)
 
 
 def _microseconds(array: Raw) -> Floats:
@@ -71,12 +78,13 @@ def _typed(type: ColumnType, values: Floats, form: Form) -> Clean:
 
 def _spelt(array: Raw) -> Spelt:
     encoded = array.dictionary_encode()
-    codes = encoded.indices.cast(pa.int32()).fill_null(len(encoded.dictionary)).to_numpy()
-    if not pa.types.is_dictionary(array.type):
-        return Spelt(codes, encoded.dictionary.to_pylist() + [None] * bool(array.null_count))
-    used, codes = np.unique(codes, return_inverse=True)  # A file's dictionary may serve many batches.
-    levels = encoded.dictionary.take(used[used < len(encoded.dictionary)]).to_pylist()
-    return Spelt(codes, levels + [None] * (len(used) - len(levels)))
+    codes = np.nan_to_num(_floats(encoded.indices), nan=len(encoded.dictionary)).astype(np.int32)
+    levels = encoded.dictionary
+    if pa.types.is_dictionary(array.type):  # A file's dictionary may serve many batches.
+        used = np.unique(codes)
+        codes = np.searchsorted(used, codes).astype(np.int32)
+        levels = levels.take(used[used < len(levels)])
+    return Spelt(codes, levels.to_pylist() + [""] * bool(array.null_count))
 
 
 def _cast(texts: Raw, kind: Any) -> Raw | None:
@@ -96,18 +104,15 @@ def _buffers(texts: Raw) -> tuple[Any, bytes]:
 
 def _plain_numbers(array: Raw) -> Clean | None:
     """Numbers with one decimal mark and no other adornment, among missing cells."""
-    texts, (starts, data), words = array, _buffers(array), []
+    texts, (starts, data) = array, _buffers(array)
+    words: list[Sighting] = []
     mark = "," if b"," in data else "."
     if mark == "," and b"." in data:
         return None
     if b" " in data:
         texts = pc.ascii_trim_whitespace(texts)
     if b" " in data or b"N" in data or b"n" in data:
-        missing = pc.is_in(texts, _EMPTY)
-        words = [
-            Sighting(Form("word", word), 1, 0, word) for word in texts.filter(missing).unique().to_pylist() if word
-        ]
-        texts = pc.if_else(missing, _NULL, texts)
+        texts, words = _without_words(texts)
     if mark == ",":
         texts = pc.replace_substring(texts, ",", ".")
     numbers = _cast(texts, pa.float64())
@@ -123,6 +128,37 @@ def _plain_numbers(array: Raw) -> Clean | None:
         clean.sightings = _number_forms(clean.sightings[0], texts, values, mark, starts, data)
     clean.sightings += words
     return clean
+
+
+def _without_words(texts: Raw) -> tuple[Raw, list[Sighting]]:
+    missing = pc.is_in(texts, pa.array(_EMPTY))
+    words = [Sighting(Form("word", word), 1, 0, word) for word in texts.filter(missing).unique().to_pylist() if word]
+    return pc.if_else(missing, pa.scalar(None, pa.string()), texts), words
+
+
+def _amounts(array: Raw) -> Clean | None:
+    """Numbers with thousands separators or a unit, if all are written like the first that proves its decimal mark."""
+    if len(array) < 32 * _PROBE:
+        return None
+    probed = ((text, read_text(text.strip()).form) for text in array[:_PROBE].drop_null().to_pylist())
+    text, form = next(((text, form) for text, form in probed if form.style in (".", ",")), ("", NUMBER))
+    if not (around := _ADORNED.fullmatch(text)):
+        return None
+    before, after = (f"\\Q{part}\\E" for part in around.groups())
+    mark, groups = form.style, "," if form.style == "." else "."
+    grouped = "|".join(rf"[1-9]\d{{0,2}}([{group}]\d{{3}})+" for group in (groups, " \xa0\u202f", "'’"))
+    texts, words = _without_words(array)
+    pattern = rf"^(-?{before}|{before}-)(\d+|{grouped})([{mark}]\d+)?{after}$"
+    if not pc.all(pc.match_substring_regex(texts, pattern)).as_py():
+        return None
+    _, data = _buffers(texts)
+    for adornment in (*around.groups(), groups, *" \xa0\u202f'’"):
+        texts = pc.replace_substring(texts, adornment, "") if adornment and adornment.encode() in data else texts
+    texts = pc.replace_substring(texts, ",", ".")
+    values = _floats(pc.binary_replace_slice(texts, 2**30, 2**30, "e-2") if form.unit == "%" else texts)
+    clean = Clean.of("number", values, form, partial(_spelt, array))
+    clean.sightings += words
+    return None if np.isinf(values).any() else clean
 
 
 def _number_forms(whole: Sighting, texts: Raw, values: Floats, mark: str, starts: Any, data: bytes) -> list[Sighting]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from app.errors import Invalid, Notice, quoted
 from app.settings import Settings
 from app.stats.columns import ColumnType, Floats
+from app.tabular.json_body import repeated_column
 from app.tabular.options import Format, Reading
 from app.tabular.spelling import DIGITS, EXACT_WHOLE, NUMBER, Form, Nested, text_of
 
@@ -65,7 +66,7 @@ class Clean:
         missing = np.isnan(values)
         present = len(values) - int(np.count_nonzero(missing))
         row = int(missing.argmin()) if present else 0
-        shown = text_of(float(values[row])) if present and type == "number" else f"a {type}"
+        shown = text_of(float(values[row])) if type == "number" else f"a {type}"
         return cls(type, values, [Sighting(form, present, row, shown)] if present else [], spelt)
 
 
@@ -88,7 +89,9 @@ def number_piece(values: Floats) -> Piece:
     """Numbers that their format has typed."""
     if np.isinf(values).any():
         return Spelt.of(values.tolist())
-    whole = not ((np.abs(values - np.trunc(values)) > 0) | (np.abs(values) >= EXACT_WHOLE)).any()
+    whole = (
+        not values[0] % 1 > 0 and not ((np.abs(values - np.trunc(values)) > 0) | (np.abs(values) >= EXACT_WHOLE)).any()
+    )
     return Clean.of("number", values, DIGITS if whole else NUMBER, lambda: Spelt.of(values.tolist()))
 
 
@@ -106,11 +109,16 @@ def piece_of(raw: Raw) -> Piece:
 
 @dataclass
 class Batch:
-    """Up to a chunk of rows. `quoted` says that the file puts quotes around short codes."""
+    """Up to a chunk of rows.
+
+    `quoted` says that the file puts quotes around short codes. Columns that are `unspelt` were parsed straight to
+    floats, and must be read again if they turn out to be anything else.
+    """
 
     count: int
     columns: dict[str, Raw]
     quoted: bool = False
+    unspelt: frozenset[str] = frozenset()
 
     @cached_property
     def pieces(self) -> dict[str, Piece]:
@@ -118,10 +126,12 @@ class Batch:
 
     def part(self, start: int, stop: int) -> "Batch":
         columns = {name: raw[start:stop] for name, raw in self.columns.items()}
-        return Batch(min(stop, self.count) - start, columns, self.quoted)
+        return Batch(min(stop, self.count) - start, columns, self.quoted, self.unspelt)
 
     def chunked(self) -> list["Batch"]:
         step = chunk_rows(len(self.columns))
+        if 0 < self.count <= step:
+            return [self]
         return [self.part(start, start + step) for start in range(0, self.count, step)]
 
 
@@ -134,6 +144,7 @@ class Grid:
     unnamed: Sequence[str] = ()
     warnings: dict[str, Notice] = field(default_factory=dict)
     rows: int = 0  # where the file says so before it is read
+    settled: frozenset[str] = frozenset()  # columns known to have a decimal point, which a CSV may parse to floats
     texts: Sequence[str] = ()  # columns that the file declares to be text
 
 
@@ -158,7 +169,7 @@ def column_names(given: Sequence[str], settings: Settings) -> list[str]:
     names = [text_of(name) or f"column_{place}" for place, name in enumerate(given, 1)]
     for name, count in Counter(names).items():
         if count > 1:
-            raise Invalid("repeated_column", f"The column name {quoted(name)} stands twice. Rename one of them.")
+            raise repeated_column(name)
         if "\0" in name or len(name) > 1_000:
             raise Invalid("bad_column_name", f"The column name {quoted(name)} holds a NUL or over 1,000 characters.")
     return names

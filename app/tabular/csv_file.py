@@ -26,6 +26,7 @@ from app.tabular.upload import Source
 
 _THREADS = 2
 _HEAD_BYTES = 2**20
+_CACHED_BYTES = 2**19  # Arrow parses fastest in pieces that fit the processor's cache.
 # A last row added to each block that has quotes. It is swallowed if the block ends inside one.
 _END = "\x1e"
 _QUOTED_CODE = re.compile(rb'"(?<!"")[A-Z][A-Z0-9]+"')
@@ -47,9 +48,12 @@ def csv_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
         raise lines.not_text()
     head = read_head(start, options, settings)
     names = column_names([unguarded(name) for name in head.header.texts], settings)
-    parse = partial(_parse, names, head.separator, head.width)
+
     # Each column of each block has a fixed cost, so wide files take larger blocks.
-    size = lines.BLOCK_BYTES * min(4, 1 + len(names) // 250)
+    size = lines.BLOCK_BYTES * min(3, 1 + len(names) // 250)
+
+    def parse(block: bytes) -> _Parsed | None:
+        return _parse(names, head.separator, head.width, grid.settled, block)
 
     def batches() -> Iterator[Batch]:
         row = 0
@@ -137,7 +141,7 @@ def _open_quote() -> Invalid:
     return Invalid("open_quote", 'A cell opens a quote that it does not close. Inside quotes, write a quote as "".')
 
 
-def _parse(names: list[str], separator: str, width: int, block: bytes) -> _Parsed | None:
+def _parse(names: list[str], separator: str, width: int, settled: frozenset[str], block: bytes) -> _Parsed | None:
     """A block's rows without the blank ones, or None if it ends inside quotes."""
     has_quotes = b'"' in block
     quoted = has_quotes and bool(_QUOTED_CODE.search(block))
@@ -146,7 +150,12 @@ def _parse(names: list[str], separator: str, width: int, block: bytes) -> _Parse
         block = re.sub(rb'"NA"(?<![^%b]"NA")(?![^%b])' % (edge, edge), f'"{QUOTED_NA}"'.encode(), block)
         block = block.rstrip(b"\r\n") + f"\n{_END}{separator * (width - 1)}".encode()
     # Arrow takes rows of one length, with quotes right after the separator. The csv module takes the rest.
-    columns = None if has_quotes and f'{separator} "'.encode() in block else _even_columns(block, separator, width)
+    columns, unspelt = None, settled - {names[0]} if has_quotes else settled
+    if not (has_quotes and f'{separator} "'.encode() in block):
+        if unspelt:
+            columns = _even_columns(block, separator, width, {at for at, name in enumerate(names) if name in unspelt})
+        if columns is None:
+            columns, unspelt = _even_columns(block, separator, width, set()), frozenset()
     if columns is not None and has_quotes:
         if columns[0][-1].as_py() != _END:
             return None
@@ -169,23 +178,25 @@ def _parse(names: list[str], separator: str, width: int, block: bytes) -> _Parse
     else:
         columns = _without_blank_rows(columns)
         for column in columns[len(names) :]:
-            if (at := pc.index(_is_blank(column), False).as_py()) >= 0:
+            if column.null_count < len(column) and (at := pc.index(_is_blank(column), False).as_py()) >= 0:
                 long = min(long or (at, column[at].as_py()), (at, column[at].as_py()))
-    batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted).chunked()
+    batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted, unspelt).chunked()
     for batch in batches:
         _ = batch.pieces  # Converts the plain columns in this thread.
     return _Parsed(batches, long, short)
 
 
-def _even_columns(block: bytes, separator: str, width: int) -> list[Raw] | None:
+def _even_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:
     places = [str(place) for place in range(width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),  # type: ignore[arg-type]
-            pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=len(block) + 1),
-            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ReadOptions(
+                column_names=places, use_threads=False, block_size=max(_CACHED_BYTES, 1024 * width)
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.string()),
+                column_types={place: pa.float64() if at in floats else pa.string() for at, place in enumerate(places)},
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=not block.isascii(),
@@ -207,7 +218,8 @@ def _rows(block: bytes, separator: str, strict: bool = False) -> list[list[str]]
 
 
 def _quoting(columns: list[Raw]) -> Iterator[Raw]:
-    return (column for column in columns if (data := column.buffers()[2]) and b'"' in data.to_pybytes())
+    texts = (column for column in columns if column.type == pa.string())
+    return (column for column in texts if (data := column.buffers()[2]) and b'"' in data.to_pybytes())
 
 
 def _check_quotes(block: bytes, separator: str) -> None:
@@ -216,7 +228,7 @@ def _check_quotes(block: bytes, separator: str) -> None:
 
 
 def _is_blank(column: Raw) -> Raw:
-    return pc.fill_null(pc.utf8_is_space(column), pa.scalar(True))
+    return pc.or_kleene(column.is_null(), pc.utf8_is_space(column)) if column.type == pa.string() else column.is_null()
 
 
 def _without_blank_rows(columns: list[Raw]) -> list[Raw]:

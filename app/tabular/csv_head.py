@@ -38,12 +38,12 @@ def read_head(text: str, options: ReadOptions, settings: Settings) -> Head:
     if separator := options.separator or (announced and announced[1]):
         return _head(text, start, separator, options, settings)
 
-    heads, refusals = [], []
+    heads, refusals = [], {}
     for separator in (separator for separator in SEPARATORS if separator in text):
         try:
             heads.append(_head(text, start, separator, options, settings))
         except Problem as refusal:
-            refusals.append(refusal)
+            refusals[separator] = refusal
     first_line = len(text) - len(text.lstrip("\r\n"))
     split = [
         head
@@ -56,10 +56,11 @@ def read_head(text: str, options: ReadOptions, settings: Settings) -> Head:
             "ambiguous_separator",
             f"Both {split[0].separator!r} and {split[1].separator!r} split the rows evenly. Set `separator`.",
         )
+    for separator, cause in refusals.items():
+        if not split or separator in "".join(split[0].header.texts):
+            raise cause
     if split:
         return split[0]
-    if refusals:
-        raise refusals[0]
     # One column. Its commas may be decimal marks.
     with_comma = [line.strip() for line in text[: 2**16].splitlines()[1:SAMPLE_ROWS] if "," in line]
     decimal = with_comma and all(read_text(line).form.kind == "number" for line in with_comma)

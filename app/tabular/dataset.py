@@ -1,5 +1,6 @@
 """A table to store as a dataset, or to append to one."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
@@ -39,7 +40,7 @@ class Table:
         for place, column in enumerate(self.columns):
             column.stray = self._typed.plans[column.name].stray
             if alike := _alike([*column.levels, *(self._known[place].levels if self._known else ())]):
-                detail = f"In the column {quoted(column.name)}, {listed(alike)} differ only in letter case."
+                detail = f"In the column {quoted(column.name)}, {listed(alike)} differ only in letter case or form."
                 warnings.append({"code": "similar_levels", "detail": f"{detail} Each is a category of its own."})
         self.warnings = warnings[: 5 * ERRORS_SHOWN]
 
@@ -69,5 +70,5 @@ def read_dataset(
 def _alike(texts: Iterable[str]) -> list[str]:
     groups: dict[str, set[str]] = {}
     for text in texts:
-        groups.setdefault(text.casefold(), set()).add(text)
+        groups.setdefault(unicodedata.normalize("NFKC", text).casefold().removesuffix("."), set()).add(text)
     return [text for group in groups.values() if len(group) > 1 for text in sorted(group)]

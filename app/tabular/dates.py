@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from math import nan
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -27,15 +28,18 @@ _MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name i
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?", re.ASCII)
 _WORD = r"[a-zäéû]{3,10}"
-_DATE = re.compile(
+_DAY = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\ )?
     (?: (?P<a>\d{{1,2}}|\d{{4}}) (?P<mark>[-/.])\ ? (?P<b>\d{{1,2}}) (?P=mark)\ ? (?P<c>\d{{4}}|\d{{1,2}})
       | (?: (?P<day>\d{{1,2}})(?:st|nd|rd|th|\.)?[-/\ ]? (?P<month>{_WORD})\.?
           | (?P<month_first>{_WORD})\.?[-/\ ] (?P<day_second>\d{{1,2}})(?:st|nd|rd|th)?(?!\d) )
-        ,?[-/\ ]? (?P<year>\d{{4}}|\d\d) )
-    (?: (?:t|:|,?\ +) (?P<hour>\d{{1,2}}):(?P<minute>\d\d) (?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
-        (?:\ ?(?P<half>[ap])\.?m\.?)? \ ?(?:z|utc|gmt)? (?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)? )?""",
+        ,?[-/\ ]? (?P<year>\d{{4}}|\d\d) )""",
     re.VERBOSE | re.ASCII,
+)
+_CLOCK_STARTS = re.compile(r"[ t:](?=\d\d?:\d\d)")
+_CLOCK = re.compile(
+    r"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?: ?([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+])(\d\d?):?([0-5]\d)?)?",
+    re.ASCII,
 )
 
 
@@ -63,17 +67,28 @@ def read_date(text: str, year_first: bool) -> tuple[str, float, float] | None:
     """
     if (moment := iso_time(text)) == moment:
         return "ymd", moment, nan
-    match = _DATE.fullmatch(text.lower())
-    if not match:
+    day, *clock = _CLOCK_STARTS.split(text.lower(), 1)
+    date = _read_day(day.rstrip(", "), year_first) if len(day) < 40 else None
+    if not (date and clock):
+        return date
+    time = _read_clock(clock[0])
+    return (date[0], date[1] + time, date[2] + time) if EARLIEST <= date[1] + time <= LATEST else None
+
+
+# Timestamps are mostly distinct, but their days and their times of day repeat.
+@lru_cache(2**13)
+def _read_day(text: str, year_first: bool) -> tuple[str, float, float] | None:
+    parts = _DAY.fullmatch(text)
+    if not parts:
         return None
-    a, mark, b, c = match.group("a", "mark", "b", "c")
+    a, mark, b, c = parts.group("a", "mark", "b", "c")
     if not mark:
-        month = _MONTHS.get(match["month"] or match["month_first"], 0)
-        readings = {"": _moment(match, match["year"], month, int(match["day"] or match["day_second"]))}
+        month = _MONTHS.get(parts["month"] or parts["month_first"], 0)
+        readings = {"": _midnight(parts["year"], month, parts["day"] or parts["day_second"])}
     elif len(a) == 4 or (year_first and len(a) == len(c) == 2):
-        readings = {"ymd": _moment(match, a, int(b), int(c))}
+        readings = {"ymd": _midnight(a, b, c)}
     elif len(c) == 4 or (len(c) == 2 and (mark == "/" or len(a) == len(b) == 2)):  # 1.2.10 is a version
-        readings = {"dmy": _moment(match, c, int(b), int(a)), "mdy": _moment(match, c, int(a), int(b))}
+        readings = {"dmy": _midnight(c, b, a), "mdy": _midnight(c, a, b)}
     else:
         return None
     match [(order, moment) for order, moment in readings.items() if moment == moment]:
@@ -86,19 +101,25 @@ def read_date(text: str, year_first: bool) -> tuple[str, float, float] | None:
     return None
 
 
-def _moment(match: re.Match[str], year: str, month: int, day: int) -> float:
-    hour, minute, second, hours, minutes = (
-        int(part or 0) for part in match.group("hour", "minute", "second", "hours", "minutes")
-    )
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + (12 if match["half"] == "p" else 0)
+def _midnight(year: str, month: str | int, day: str) -> float:
     century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # as POSIX has it
-    offset = timedelta(hours=hours, minutes=minutes) * (-1 if match["sign"] == "-" else 1)
-    microsecond = int((match["fraction"] or "")[:6].ljust(6, "0"))
     try:
-        return _microseconds(datetime(century + int(year), month, day, hour, minute, second, microsecond) - offset)
-    except (ValueError, OverflowError):
+        return _microseconds(datetime(century + int(year), int(month), int(day)))
+    except ValueError:
         return nan
+
+
+@lru_cache(2**13)
+def _read_clock(text: str) -> float:
+    """Microseconds since midnight in UTC, or NaN."""
+    parts = _CLOCK.fullmatch(text)
+    if not parts:
+        return nan
+    hour, minute, second, fraction, half, sign, hours, minutes = parts.groups("")
+    clock = int(hour) % 12 + 12 * (half == "p") if half and int(hour) <= 12 else int(hour)
+    offset = (60 * int(hours or 0) + int(minutes or 0)) * (-1 if sign == "-" else 1)
+    seconds = 60 * (60 * clock + int(minute) - offset) + int(second or 0)
+    return seconds * 10**6 + int(fraction[:6].ljust(6, "0")) if clock < 24 else nan
 
 
 def _microseconds(moment: datetime) -> float:

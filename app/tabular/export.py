@@ -82,7 +82,8 @@ def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
 
 
 def _header_cell(name: str) -> str:
-    if is_formula(name) or is_guarded(name) or read_text(name).form.kind in ("number", "datetime", "boolean"):
+    no_name = read_text(name).form.kind in ("number", "datetime", "boolean") or name.lower().startswith("sep=")
+    if no_name or is_formula(name) or is_guarded(name):
         name = "'" + name
     return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n]', name) else name
 

@@ -3,17 +3,20 @@
 import codecs
 import json
 import re
+from collections import Counter
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.errors import Invalid
+from app.errors import Invalid, quoted
 from app.settings import Settings
 
 _decode = msgspec.json.Decoder().decode
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_COLUMNS_START = re.compile(rb'"columns"\s*:\s*\{')
+_FIRST_ROW_START = re.compile(rb"\[\s*\{")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -42,6 +45,31 @@ def check_nesting(text: bytes, brackets: int, rows: Any, settings: Settings) -> 
         return
     if _depths(_brackets(text)).max(initial=0) > settings.max_nesting:
         raise too_deep(settings)
+
+
+def check_names_once(body: bytes, table: list[Any] | dict[str, Any]) -> None:
+    """Refuses a name that stands twice in `columns` or in the first row, where msgspec keeps the last unseen."""
+    start = (_COLUMNS_START if isinstance(table, dict) else _FIRST_ROW_START).search(body)
+    if not start:
+        return
+    end = None if isinstance(table, dict) else start.end() + 2**16
+    # The slower decoder is needed only where more names are written than were decoded.
+    first = table if isinstance(table, dict) else table[0] if table else None
+    text = body[start.end() - 1 : end]
+    written = text if isinstance(table, dict) else text.partition(b"}")[0]
+    if not isinstance(first, dict) or written.count(b'":') <= len(first):
+        return
+    try:
+        pairs, _ = json.JSONDecoder(object_pairs_hook=list).raw_decode(text.decode(errors="replace"))
+    except ValueError:
+        return
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise repeated_column(name)
+
+
+def repeated_column(name: str) -> Invalid:
+    return Invalid("repeated_column", f"The column name {quoted(name)} stands twice. Rename one of them.")
 
 
 def too_deep(settings: Settings) -> Invalid:

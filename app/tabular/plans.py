@@ -40,7 +40,7 @@ class Evidence:
 class Plan:
     """How to convert a column. Two plans are equal if they convert alike.
 
-    `style` is the decimal mark or the order of dates, and `kept` the words for missing that are values here.
+    `style` is the decimal mark or the order of dates (`?` takes neither), and `kept` the missing words that are values.
     `doubt` is set while the style is only a guess, and `stray` on text that is mostly numbers or dates.
     """
 
@@ -57,6 +57,8 @@ class Plan:
         if self.type == "boolean":
             return form.kind == "boolean" or form.style in ("letter", "answer")
         if form.kind != self.type or (form.style in _RIVALS[self.type] and form.style != self.style):
+            return False
+        if self.style == "?" and form.style.endswith("?"):
             return False
         return form.unit == self.unit or (not form.unit and self.unit != "%")
 

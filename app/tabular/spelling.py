@@ -69,7 +69,7 @@ _AMOUNT = re.compile(
     re.ASCII,
 )
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?")
-_WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*)(?:,\d+)?")
+_WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*)(?:,\d*)?")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?(?:[kmc]?m[²³23]?|[km]?g|lbs?|oz|ft|sq ?ft|mi|ml|kWh?|km/h|mph|°[CF]?|[kKM])")
 _HAS_DIGIT = re.compile(r"\d")
@@ -84,7 +84,7 @@ _TOTAL = re.compile(
 def text_of(value: Any) -> str:
     """Any cell as text. Empty is missing."""
     if isinstance(value, str):
-        return normal_text(value.strip("\0\ufeff\u200b"))
+        return normal_text(value.strip("\0\ufeff\u200b")).replace("\xa0", " ")
     if isinstance(value, float):
         return number_text(value) if math.isfinite(value) else "" if value != value else repr(value)
     return "" if value is None else str(value).lower()
@@ -166,6 +166,8 @@ def is_guarded(text: str) -> bool:
         return False
     bare = text.lstrip("'")
     form = read_text(bare).form
+    if bare.lower().startswith("sep="):
+        return True
     return is_formula(bare) or form.kind != "text" or form.style in ("letter", "measure") or bool(total_label(bare))
 
 

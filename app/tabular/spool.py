@@ -7,7 +7,7 @@ from typing import IO, Generic, TypeVar
 
 T = TypeVar("T")
 
-MEMORY_BYTES = 192 * 2**20
+MEMORY_BYTES = 160 * 2**20
 
 
 class Spool(Generic[T]):

@@ -19,12 +19,17 @@ from app.tabular.conversion import Reader, Survey
 from app.tabular.json_rows import json_batch, json_grid, ndjson_grid
 from app.tabular.options import ReadOptions
 from app.tabular.plans import Evidence, Judge, Plan
+from app.tabular.spelling import Form
 from app.tabular.spool import Spool
 from app.tabular.totals import LastRow
 from app.tabular.upload import Source, check_rows, check_size
 
 # The ids come as one more text column, since their own may also be an input. No real name holds a NUL.
 IDS = "\0ids"
+
+
+_DECIMALS = Plan("number", ".")
+_ERRORS_IN_FULL = 10_000
 
 
 @dataclass
@@ -121,7 +126,8 @@ class TypedTable:
         judge = Judge(self.options, self.grid.reading, lenient=self.request)
         evidence: dict[str, Evidence] = {}
         known = {**self.fields, IDS: Field(IDS, "text")}
-        for index, batch in enumerate(last.without(self.grid.batches())):
+        batches = forms = 0
+        for batch in last.without(self.grid.batches()):
             surveys = self._surveys(batch)
             if not surveys.keys() <= evidence.keys():
                 evidence |= {name: Evidence() for name in surveys if name not in evidence}
@@ -131,15 +137,33 @@ class TypedTable:
             for name, survey in surveys.items():
                 if name not in known or known[name].type != "text" or (judge.reads_words and survey.has_na()):
                     evidence[name].add(survey.sightings(), self.rows)
-            plans = judge.plans(evidence, known)
-            if any(plans[name] != plan for name, plan in self.plans.items()):
-                self._stale = index
-            self.plans = plans
+            # Counts alone seldom change a plan, and the last judgement, below, has the final word.
+            if forms < (forms := sum(1 + len(seen.counts) for seen in evidence.values())):
+                self._adopt(judge.plans(evidence, known), evidence, batches)
+            batches += 1
+            if any(self.plans[name] != _DECIMALS for name in batch.unspelt):
+                self._stale = batches
             chunk = self._convert(surveys, batch.count, self.rows)
             size = sum(c.values.nbytes + sum(map(len, c.levels)) + 60 * len(c.levels) for c in chunk.frame.values())
             self._spool.append(chunk, size + 200 * len(chunk.frame))
             self.rows += batch.count
+        if batches > 1:
+            self._adopt(judge.plans(evidence, known), evidence, batches)
+        self.grid.settled = frozenset()
         self._conclude(evidence)
+
+    def _adopt(self, plans: dict[str, Plan], evidence: dict[str, Evidence], converted: int) -> None:
+        if not self.settings:  # With no request to refuse, an ambiguous cell is a bad cell.
+            plans = {name: Plan(plan.type, "?", plan.unit) if plan.doubt else plan for name, plan in plans.items()}
+        if any(plans[name] != plan for name, plan in self.plans.items()):
+            self._stale = converted
+        self.plans = plans
+        ids = matches([self.id_column] if self.id_column else [], plans).values()
+        self.grid.settled = frozenset(
+            name
+            for name, plan in plans.items()
+            if plan == _DECIMALS and name not in ids and not self.reader.by_cell and _is_settled(evidence[name])
+        )
 
     def _check_limits(self, rows: int, width: int) -> None:
         if self.settings:
@@ -163,11 +187,15 @@ class TypedTable:
 
     def _convert(self, surveys: dict[str, Survey], count: int, first_row: int) -> Chunk:
         chunk = Chunk(count, {})
+        bad: set[int] = set()
         for name, survey in surveys.items():
             if name not in self.plans:
                 continue
             unasked = self.request and name not in self.fields and name != IDS
             chunk.frame[name], faults = survey.convert(self.plans[name], nested_as_text=unasked)
+            if len(chunk.errors) > _ERRORS_IN_FULL:  # From here on, one error a row is enough.
+                faults = {row: detail for row, detail in faults.items() if row not in bad}
+            bad.update(() if unasked else faults)
             shown = islice(faults.items(), 0 if unasked else None if self.request else ERRORS_SHOWN)
             column = self.id_column if name == IDS else name
             chunk.errors += (RowError(row=first_row + row, column=column, detail=detail) for row, detail in shown)
@@ -177,7 +205,7 @@ class TypedTable:
         """Refuses what is still ambiguous at the end of the file, and says how the rest was read."""
         if self.settings and not (self.rows and (self.plans or self.request)):
             raise no_rows()
-        if self.settings and (doubt := next((plan.doubt for plan in self.plans.values() if plan.doubt), None)):
+        if doubt := next((plan.doubt for plan in self.plans.values() if plan.doubt), None):
             raise doubt
         declared = dict(self.options.types)
         found = matches(declared, [*self.plans, *([self.id_column] if self.id_column else [])])
@@ -222,6 +250,11 @@ class TypedTable:
         for batch in islice(last.without(self.grid.batches()), self._stale):
             yield self._convert(self._surveys(batch), batch.count, row)
             row += batch.count
+
+
+def _is_settled(seen: Evidence) -> bool:
+    """Whether a column has proved its decimal point, and has no word for missing that parsing floats would trip on."""
+    return Form("number", ".") in seen.counts and all(form.kind == "number" for form in seen.counts)
 
 
 def _absent(type: ColumnType, count: int) -> Column:

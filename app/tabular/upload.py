@@ -14,7 +14,7 @@ from python_multipart.multipart import Field, File, FormParser, parse_options_he
 
 from app.errors import Invalid, TooLarge, UnsupportedMedia, listed, quoted
 from app.settings import Settings
-from app.tabular.json_body import decode_json, rows_in
+from app.tabular.json_body import check_names_once, decode_json, rows_in
 from app.tabular.options import Format
 
 MULTIPART = "multipart/form-data"
@@ -212,3 +212,4 @@ def _decode_table(source: Source, settings: Settings, dataset: bool) -> None:
         )
     if isinstance(value, dict):
         source.options.update(value)
+    check_names_once(body, source.decoded)

@@ -22,6 +22,7 @@ from app.tabular.upload import Source, check_size
 
 _CELL_PLACE = re.compile(rb"""r=["']([A-Za-z]{0,7})(\d{1,10})["'][^>/]{0,200}>""")
 _SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]{0,200}>\s*<(?:\w+:)?v>(\d{1,10})<""")
+_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _CELL_BYTES = 16
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
 
@@ -73,7 +74,7 @@ class _Sheet:
 
 def xlsx_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
     try:
-        _check_unpacked_size(source.file, settings)
+        uncalculated = _inspect(source.file, settings)
         source.file.seek(0)
         sheet, others = _choose_sheet(fastexcel.read_excel(source.file.read()), options.sheet)
         numbers = sheet.numbers()
@@ -115,6 +116,9 @@ def xlsx_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
     unnamed = [name for name, given in zip(names, header.texts, strict=True) if not given]
     grid = Grid(lambda: iter(batches), reading_of("xlsx"), unnamed)
     grid.reading.update({"header_row": header.place + 1, "sheet": sheet.name})
+    if uncalculated:
+        detail = "The workbook has formulas with no stored result, which count as missing. Open it and save it again."
+        grid.warnings["uncalculated"] = {"code": "uncalculated_formulas", "detail": detail}
     if others:
         detail = f"The sheet {quoted(sheet.name)} was read, and not {listed(others)}. `sheet` picks another."
         grid.warnings["other_sheets"] = {"code": "other_sheets", "detail": detail}
@@ -147,16 +151,18 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None) -> tuple[_She
     return tables[0], [sheet.name for sheet in sheets if sheet is not tables[0]]
 
 
-def _check_unpacked_size(file: IO[bytes], settings: Settings) -> None:
+def _inspect(file: IO[bytes], settings: Settings) -> bool:
     """Holds to the limit the XML, the rectangle that a sheet's cells span, and shared text at each of its uses.
 
     fastexcel builds all three in memory, and a failed allocation would end the process.
+    Returns whether a formula lacks its result, which fastexcel takes for an empty cell.
     """
     with zipfile.ZipFile(file) as archive:
         parts = sorted(archive.infolist(), key=lambda part: "sharedstrings" not in part.filename.lower())
         check_size(sum(part.file_size for part in parts), "max_body_bytes", settings)
         lengths: list[int] = []
         cell_bytes = text_bytes = 0
+        uncalculated = False
         for part in parts:
             if "sharedstrings" in part.filename.lower():
                 lengths = [len(text) for text in re.findall(rb"(?s)si>(.*?)si>", archive.read(part))]
@@ -167,6 +173,10 @@ def _check_unpacked_size(file: IO[bytes], settings: Settings) -> None:
                 rest = b""
                 while piece := content.read(2**20):
                     xml, rest = rest + piece, piece[-300:]
+                    uncalculated |= any(
+                        b't="str"' not in xml[xml.rfind(b"<c ", 0, found.start()) : found.start()]
+                        for found in _NO_RESULT.finditer(xml)
+                    )
                     places = _CELL_PLACE.findall(xml)
                     height = max([height, *map(int, {row for _, row in places})])
                     width = max([width, *map(_column_number, {letters for letters, _ in places})])
@@ -177,6 +187,7 @@ def _check_unpacked_size(file: IO[bytes], settings: Settings) -> None:
                         )
                         check_size(text_bytes, "max_body_bytes", settings)
             cell_bytes += _CELL_BYTES * height * width
+    return uncalculated
 
 
 def _column_number(letters: bytes) -> int:

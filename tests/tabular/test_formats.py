@@ -1,0 +1,156 @@
+"""JSON, NDJSON, Parquet and xlsx, and the wrappings that any of them may come in."""
+
+import gzip
+import io
+import json
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import openpyxl
+import pyarrow as pa
+import pytest
+
+from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, form, parquet, read, refusal, saved, workbook
+
+CELLS = {"a": [1.5, None], "b": ["x", "y"], "c": [True, False]}
+ROWS = [{"a": 1.5, "b": "x", "c": True}, {"b": " y", "c ": False}]
+FILES = {
+    "t.csv": (b"a,b,c\n1.5,x,true\n,y,false\n", CSV),
+    "t.json": (json.dumps({"rows": ROWS}).encode("utf-8-sig"), JSON),
+    "list.json": (json.dumps(ROWS).encode(), JSON),
+    "columns.JSON": (json.dumps({"columns": CELLS}).encode(), JSON),
+    "t.jsonl": ("\r\n\r\n".join(map(json.dumps, ROWS)).encode(), NDJSON),
+    "t.parquet": (parquet(**CELLS), PARQUET),
+    "t.xlsx": (workbook(data=[list(CELLS), *zip(*CELLS.values(), strict=True)]), XLSX),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_table_in_every_wrapping(name, tmp_path):
+    content, media = FILES[name]
+    (tmp_path / "body").write_bytes(content)
+    body, multipart = form(name, content)
+    for sent in (
+        (content, media),
+        (tmp_path / "body", media),
+        (gzip.compress(content), media, "gzip"),
+        (body, multipart),
+        (gzip.compress(body), multipart, "gzip"),
+        form(f"{name}.gz", gzip.compress(content)),
+    ):
+        assert read(*sent).cells == CELLS
+
+
+def test_options_may_stand_beside_the_table():
+    assert read({"rows": [{"a": 1}], "types": {"a": "text"}}).cells == {"a": ["1"]}
+    assert read(*form("t.csv", b"a\n1\n", types="a:text")).cells == {"a": ["1"]}
+
+
+def test_an_unknown_media_type_says_which_header_to_add():
+    problem = refusal("a\n1\n", "application/x-www-form-urlencoded")
+    assert problem.status == 415 and "-H 'Content-Type: text/csv'" in problem.detail
+    assert refusal(*form("t.pdf", b"a")).status == refusal("a\n1\n", CSV, "br").status == 415
+
+
+def test_a_body_that_breaks_off_is_refused():
+    body, multipart = form("t.csv", b"a\n1\n2\n")
+    assert refusal(body[:-12], multipart).code == "bad_multipart"
+    assert refusal(gzip.compress(b"a\n1\n2\n")[:-5], CSV, "gzip").code == "bad_gzip"
+    assert refusal(FILES["t.parquet"][0][:-9], PARQUET).code == "bad_parquet"
+    assert refusal(FILES["t.xlsx"][0][:-99], XLSX).code == "bad_xlsx"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ('[{"a": NaN}]', "bad_json"),
+        ('[{"a": 1e999}]', "bad_json"),
+        ('{"a": 1}', "bad_table"),
+        ('{"columns": {"a": [1], "b": [1, 2]}}', "bad_table"),
+        ("[]", "no_rows"),
+        ("[{}]", "no_rows"),
+        ("[[1]]", "bad_rows"),
+        ('[{"a": [1]}]', "bad_rows"),
+        ('[{"a": 1, " a": 2}]', "repeated_column"),
+        ('{"columns": {"a": [1], "a": [2]}}', "repeated_column"),
+        ('[{"a": 1, "b": 2, "a": 3}]', "repeated_column"),
+    ],
+)
+def test_json_that_is_no_table_is_refused(text, code):
+    assert refusal(text, JSON).code == code
+
+
+def test_json_tells_true_from_one():
+    assert read([{"a": True}, {"a": 1}, {"a": "x"}]).cells["a"] == ["true", "1", "x"]
+
+
+def test_ndjson_may_bring_a_column_late(small_blocks):
+    table = read('{"a": 1}\n' * 200 + '{"a": 2, "b": "x"}\n', NDJSON)
+    assert table.cells["b"] == [None] * 200 + ["x"]
+    assert refusal('{"a": 1}\n' * 200 + "{oops}\n", NDJSON).errors[0]["row"] == 200
+
+
+def test_parquet_types_become_the_four_types():
+    table = read(
+        parquet(
+            long=[2**60 + 1, None],
+            money=[Decimal("0.10"), Decimal("1.23")],
+            day=[date(2026, 1, 2), None],
+            at=pa.array([datetime(2026, 1, 2, 3, tzinfo=UTC), None], pa.timestamp("ns", "Asia/Tokyo")),
+            level=pa.array(["NA", None]).dictionary_encode(),
+            large=pa.array(["a", "b"], pa.large_string()),
+            gap=[float("nan"), 1.0],
+            nothing=[None, None],
+        ),
+        PARQUET,
+    )
+    assert table.cells == {
+        "long": [str(2**60 + 1), None],
+        "money": [0.1, 1.23],
+        "day": ["2026-01-02T00:00:00Z", None],
+        "at": ["2026-01-02T03:00:00Z", None],
+        "level": ["NA", None],
+        "large": ["a", "b"],
+        "gap": [None, 1],
+        "nothing": [None, None],
+    }
+    assert refusal(parquet(a=[1.0, float("inf")]), PARQUET).errors[0]["row"] == 1
+    assert refusal(parquet(a=[[1], [2]]), PARQUET).errors[0]["column"] == "a"
+
+
+def test_a_sheet_keeps_every_digit_and_shows_its_errors():
+    rows = [
+        ["Report"],
+        [],
+        [None, "exact", "zip", "mixed", "broken", "day", "clock"],
+        [None, 0.1234567890123456, "02139", 1.234, 1, date(2026, 1, 2), time(3, 4)],
+        [None, 1e-12, 60601, "2,5", "#DIV/0!", "31.01.2026", None],
+        [None, "#N/A", None, "1.234", 3, None, None],
+    ]
+    table = read(workbook(data=rows), XLSX)
+    assert table.cells == {
+        "exact": [0.1234567890123456, 1e-12, None],
+        "zip": ["02139", "60601", None],
+        "mixed": [1.234, 2.5, 1234],
+        "broken": ["1", "#DIV/0!", "3"],
+        "day": ["2026-01-02T00:00:00Z", "2026-01-31T00:00:00Z", None],
+        "clock": ["03:04:00", None, None],
+    }
+    assert (table.codes, table.reading["header_row"], table.reading["sheet"]) == (["stray_text"], 3, "data")
+
+
+def test_a_sheet_loses_its_total_but_no_other_row():
+    assert read(workbook(data=[["a", "b"], ["x", 1], [], ["y", 2], ["Total", 3]]), XLSX).cells["b"] == [1, 2]
+    assert refusal(workbook(data=[["a", "b"], [1, 2], [1, 2, 3]]), XLSX).code == "long_row"
+    assert read(workbook(data=[["a", "b"], [1, "=A2*2"]]), XLSX).codes == ["uncalculated_formulas"]
+
+
+def test_several_sheets_with_data_need_the_option():
+    book = workbook(notes=[["Made up"], ["today"]], first=[["a"], [1]], second=[["b"], [2]])
+    assert "`sheet`" in refusal(book, XLSX).detail
+    assert read(book, XLSX, sheet="Second").cells == read(book, XLSX, sheet=3).cells == {"b": [2]}
+    assert refusal(book, XLSX, sheet="third").code == "unknown_sheet"
+    loaded = openpyxl.load_workbook(io.BytesIO(book))
+    loaded["second"].sheet_state = "hidden"
+    table = read(saved(loaded), XLSX)
+    assert (table.cells, table.codes) == ({"a": [1]}, ["other_sheets"])
