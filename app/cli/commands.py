@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from app.cli import server
+from app.cli import demo, server
 from app.errors import Problem
 
 cli = typer.Typer(
@@ -15,6 +15,7 @@ cli = typer.Typer(
 )
 cli.callback()(lambda: None)
 cli.command()(server.serve)
+cli.command()(demo.demo)
 
 
 def run() -> None:
