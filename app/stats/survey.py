@@ -9,7 +9,7 @@ import numpy as np
 
 from app.errors import ERRORS_SHOWN, Invalid, RowError, bad_rows, listed, quoted
 from app.settings import Settings
-from app.stats.columns import Column, Floats, Frame, Mask, take
+from app.stats.columns import Column, Floats, Frame, Ints, Mask, take
 from app.stats.faults import negative_weight, undefined
 from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.terms import too_wide
@@ -87,7 +87,7 @@ def too_many_levels(node: Node, count: int, settings: Settings) -> Invalid:
 def _survey(
     request: Request, learnt: Learnt, split: Split, share: float, settings: Settings, first_row: int, frame: Frame
 ) -> Survey:
-    ranges = _ranges(frame, request.needed)
+    ranges = _ranges(frame[name] for name in request.needed)
     lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
     gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
     complete = complete_rows(frame, gaps)
@@ -101,15 +101,16 @@ def _survey(
         return Survey(0, gaps, outcomes)
     sampled = used & evenly_sampled(np.arange(first_row, first_row + len(used)), share)
     sample = {name: _compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
+    rows: Ints | slice = slice(None)
     if not used.all():
-        frame = take(frame, np.flatnonzero(used))
-        ranges = _ranges(frame, request.needed)
-    return Survey(length(frame), gaps, outcomes, ranges, _levels(request, learnt, frame, settings), [sample])
+        rows = np.flatnonzero(used)
+        ranges = _ranges(frame[name][rows] for name in request.needed)
+    return Survey(int(used.sum()), gaps, outcomes, ranges, _levels(request, learnt, frame, rows, settings), [sample])
 
 
-def _ranges(frame: Frame, columns: list[str]) -> Ranges:
+def _ranges(columns: Iterable[Column]) -> Ranges:
     """NaN for a column of numbers with a gap."""
-    low, high = np.array([(frame[name].values.min(), frame[name].values.max()) for name in columns], np.float64).T
+    low, high = np.array([(column.values.min(), column.values.max()) for column in columns], np.float64).T
     return Ranges(low, high)
 
 
@@ -136,12 +137,14 @@ def _outcomes(response: Column) -> set[Any]:
     return {low, high, *values[between].tolist()}
 
 
-def _levels(request: Request, learnt: Learnt, frame: Frame, settings: Settings) -> dict[str | int, set[Any]]:
+def _levels(
+    request: Request, learnt: Learnt, frame: Frame, rows: Ints | slice, settings: Settings
+) -> dict[str | int, set[Any]]:
     nodes: dict[str | int, Node] = {
         field.name: Node("name", field.name) for field in request.formula.inputs if field.type == "text"
     }
     nodes |= {index: variable.node for index, variable in enumerate(request.formula.variables) if variable.categorical}
-    levels = {key: set(_distinct(categories(node, frame, learnt))) for key, node in nodes.items()}
+    levels = {key: set(_distinct(categories(node, frame, learnt)[rows])) for key, node in nodes.items()}
     for key, found in levels.items():
         if len(found) > settings.max_design_columns:
             raise too_many_levels(nodes[key], len(found), settings)

@@ -64,19 +64,16 @@ class Recipe:
         y: Floats = ELEMENTWISE[self.function](actual) if self.function else actual
         return y
 
-    def blocks(self, first_row: int, frame: Frame) -> Iterator[Block]:
-        used = self.used(first_row, frame)
-        return self.blocks_of(first_row + used, frame if len(used) == length(frame) else take(frame, used))
-
-    def blocks_of(self, rows: Ints, frame: Frame) -> Iterator[Block]:
-        """Every row of the frame, under these row numbers."""
-        actual = self.actuals(frame)
-        y = self.on_formula_scale(actual)
-        frame = self.design.recoded(frame)
-        for part in slices(len(rows), self.design.block_rows):
-            x = self.design.matrix(self.design.evaluate(take(frame, part)), part.stop - part.start)
-            weights = None if self.weights is None else frame[self.weights].values[part]
-            yield Block(x, y[part], weights, actual[part], rows[part])
+    def blocks(self, first_row: int, frame: Frame, picked: Ints | None = None) -> Iterator[Block]:
+        """Of a chunk's used rows, or of those picked. They are gathered block by block, which stays in the cache."""
+        picked = self.used(first_row, frame) if picked is None else picked
+        frame, actuals, whole = self.design.recoded(frame), self.actuals(frame), len(picked) == length(frame)
+        for part in slices(len(picked), self.design.block_rows):
+            rows = part if whole else picked[part]
+            own, actual = take(frame, rows), actuals[rows]
+            x = self.design.matrix(self.design.evaluate(own), len(actual))
+            weights = None if self.weights is None else own[self.weights].values
+            yield Block(x, self.on_formula_scale(actual), weights, actual, first_row + picked[part])
 
 
 @dataclass(frozen=True)
@@ -111,8 +108,7 @@ class Training:
         """A few thousand rows as one block, for judgements that need no more."""
         count = length(self.sample)
         rows = np.flatnonzero(evenly_sampled(np.arange(count), _PROBE_ROWS / count))
-        blocks = list(self.recipe.blocks_of(rows, take(self.sample, rows)))
-        return Block.joined(blocks)
+        return Block.joined(list(self.recipe.blocks(0, self.sample, rows)))
 
 
 @np.errstate(all="ignore")
