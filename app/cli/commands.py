@@ -1,26 +1,75 @@
 """The commands, and their errors without tracebacks."""
 
 import sys
+from collections.abc import Collection
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from app.cli import demo, server
-from app.errors import Problem
+from app.cli.parameters import flattened
+from app.errors import Problem, Unavailable
 
-cli = typer.Typer(
-    help="Fit regressions, record every prediction, and score them after the fact.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-cli.callback()(lambda: None)
-cli.command()(server.serve)
-cli.command()(demo.demo)
+# Under each heading of the help, the modules and their commands.
+COMMANDS = {
+    "Run the service": {"server": ["serve"], "demo": ["demo"], "upkeep": ["backup"]},
+    "Datasets": {"datasets": ["upload", "datasets", "dataset", "rows"]},
+    "Models": {"fits": ["fit", "refit"], "models": ["promote", "models", "model", "versions", "residuals", "inverse"]},
+    "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
+    "Metrics": {"reports": ["performance", "drift", "compare"]},
+}
+# Commands that have commands of their own: the module, and theirs.
+GROUPS = {
+    "keys": ("keys", ["create", "list", "revoke"]),
+    "delete": ("removal", ["dataset", "model", "predictions", "actual"]),
+}
+
+REFUSED, UNAVAILABLE = 1, 3
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"aftercast {version('aftercast')}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Fit regressions, record every prediction, and score them after the fact."""
+
+
+def build(wanted: Collection[str] = ()) -> typer.Typer:
+    """The commands named, or else all. A command starts sooner without the imports of the others."""
+    places = {
+        name: (heading, module)
+        for heading, modules in COMMANDS.items()
+        for module, names in modules.items()
+        for name in names
+    }
+    cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    cli.callback()(_top)
+    known = [*places, *GROUPS]
+    for name in [name for name in known if name in wanted] or known:
+        if name in places:
+            heading, module = places[name]
+            cli.command(name, rich_help_panel=heading)(flattened(getattr(import_module(f"app.cli.{module}"), name)))
+        else:
+            source = import_module(f"app.cli.{GROUPS[name][0]}")
+            group = typer.Typer(help=source.__doc__, no_args_is_help=True)
+            for verb in GROUPS[name][1]:
+                group.command(verb)(flattened(getattr(source, f"{name}_{verb}")))
+            cli.add_typer(group, name=name, rich_help_panel="Upkeep")
+    return cli
 
 
 def run() -> None:
     try:
-        cli()
-    except Problem as problem:
-        print(f"Error: {problem.detail}", file=sys.stderr)
-        sys.exit(1)
+        build(sys.argv[1:2])()
+    except (Problem, OSError) as error:
+        from app.cli.display import complain
+
+        complain(error)
+        sys.exit(UNAVAILABLE if isinstance(error, Unavailable) else REFUSED)

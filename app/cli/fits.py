@@ -1,0 +1,110 @@
+"""The commands that fit a version, in the service's background so that they can show progress and be cancelled."""
+
+import json
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Exit, Option
+
+from app.cli.client import Api, json_body
+from app.cli.display import note, progress, show
+from app.cli.models import describe
+from app.cli.parameters import Fitting, IdempotencyKey, Name, Ref, Since, assignments
+from app.errors import Problem
+
+INTERRUPTED = 130
+
+Live = Annotated[bool, Option("--live", help="Serve the new version at once. A first version always goes live.")]
+Wait = Annotated[bool, Option(help="With --no-wait the fit goes on in the service; `aftercast model` shows how far.")]
+
+
+def fit(
+    api: Api,
+    fitting: Fitting,
+    name: Name,
+    formula: Annotated[str, Argument(help="As in R: 'price ~ sqft + region'.")],
+    dataset: Annotated[
+        str | None, Option(help="The dataset to fit on. Default: the one with the model's name.")
+    ] = None,
+    coefficient: Annotated[
+        list[str] | None, Option(metavar="TERM=NUMBER", help="Register a known equation instead. Repeatable.")
+    ] = None,
+    test_fraction: Annotated[float | None, Option(help="The share of rows to hold out.")] = None,
+    split: Annotated[Literal["random", "last"] | None, Option(help="Which rows to hold out.")] = None,
+    robust: Annotated[bool, Option("--robust", help="HC3 standard errors for the coefficients.")] = False,
+    live: Live = False,
+    wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
+) -> None:
+    """Fit the next version of a model. Ctrl-C cancels the fit."""
+    request = {"name": name, "formula": formula, "dataset": dataset or (None if coefficient else name), "live": live}
+    options = asdict(fitting) | {"test_fraction": test_fraction, "split": split, "robust": robust}
+    try:
+        known = {term: float(number) for term, number in assignments(coefficient or []).items()}
+    except ValueError:
+        raise BadParameter("--coefficient takes TERM=NUMBER, as in Intercept=-44850.") from None
+    _run(api, "models", request | options | {"coefficients": known or None}, wait, idempotency_key)
+
+
+def refit(
+    api: Api,
+    ref: Ref,
+    dataset: Annotated[str | None, Option(help="Another dataset than the version's own.")] = None,
+    no_dataset: Annotated[bool, Option("--no-dataset", help="Fit on the recorded rows alone.")] = False,
+    since: Since = None,
+    live: Live = False,
+    wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
+) -> None:
+    """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
+    request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live}
+    _run(api, f"models/{ref}/refit", request, wait, idempotency_key)
+
+
+def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotency_key: str | None) -> None:
+    body = json_body(request)
+    body.headers |= {"Prefer": "respond-async"} | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
+    with _noting_interrupts() as interrupts:
+        version = api.call("POST", path, body)
+        ref, started = f"{version['name']}:{version['version']}", time.monotonic()
+        with progress(f"Fitting {ref}", 1) as advance:
+            while wait and version["status"] == "fitting":
+                time.sleep(min(0.01 + (time.monotonic() - started) / 20, 0.25))
+                version = api.call("GET", f"models/{ref}")
+                advance(version["progress"])
+                if interrupts:
+                    break
+    if interrupts and version["status"] == "fitting":
+        api.call("DELETE", f"models/{ref}")
+        note(f"The fit of {ref} is cancelled.")
+        raise Exit(INTERRUPTED)
+    if version["status"] == "failed":
+        if api.json:
+            print(json.dumps(version["error"]))
+        # As with a fit that is refused at once, nothing is left of it.
+        with suppress(Problem):
+            Api(api.url, api.key).call("DELETE", f"models/{ref}")
+        raise Problem(**version["error"])
+    show(version, api.json, describe)
+    if version["status"] == "ready" and not version["live"] and not api.json:
+        note(f"{ref} is not live. `aftercast promote {ref}` serves it.")
+
+
+@contextmanager
+def _noting_interrupts() -> Iterator[list[int]]:
+    """The first Ctrl-C waits for the call under way, which may be the one that tells which version to cancel."""
+    interrupts: list[int] = []
+
+    def noted(number: int, _: object) -> None:
+        interrupts.append(number)
+        signal.signal(signal.SIGINT, before)
+
+    before = signal.signal(signal.SIGINT, noted)
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, before)

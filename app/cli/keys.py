@@ -1,0 +1,50 @@
+"""Make, list and revoke API keys. These work on the database itself, with or without a running service."""
+
+from enum import StrEnum
+from typing import Annotated, cast
+
+from typer import Argument, Option
+
+from app.cli.display import note, show, table
+from app.cli.parameters import Json
+from app.cli.server import DatabaseOption, settings_from
+
+KeyName = Annotated[str, Argument(help="Whose it is, such as checkout or grafana.")]
+
+
+class Scope(StrEnum):
+    predict = "predict"
+    read = "read"
+    admin = "admin"
+
+
+def keys_create(
+    name: KeyName,
+    scope: Annotated[
+        list[Scope], Option(help="predict posts predictions and actuals, read reads, admin does all. Repeatable.")
+    ],
+    database: DatabaseOption = None,
+) -> None:
+    """Make a key and print it. From then on, every call to the service needs a key."""
+    from app.services import keys, upkeep
+
+    with upkeep.migrated(settings_from(database=database)) as opened:
+        print(keys.create(opened, name, [cast("keys.Scope", each.value) for each in scope]))
+    note(f"Made the key {name}. Keep it now: only its hash is stored.")
+
+
+def keys_list(database: DatabaseOption = None, json: Json = False) -> None:
+    """List the keys, revoked ones too."""
+    from app.services import keys, upkeep
+
+    with upkeep.migrated(settings_from(database=database)) as opened:
+        show(keys.listing(opened), json, lambda found: table(found, empty="No key has been made in this database."))
+
+
+def keys_revoke(name: KeyName, database: DatabaseOption = None) -> None:
+    """Revoke a key. When this returns, no process takes it."""
+    from app.services import keys, upkeep
+
+    with upkeep.migrated(settings_from(database=database)) as opened:
+        keys.revoke(opened, name)
+    note(f"Revoked the key {name}.")

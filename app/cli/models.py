@@ -1,0 +1,83 @@
+"""The commands that show, promote and invert models."""
+
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from app.cli.client import Api, json_body
+from app.cli.datasets import values_of
+from app.cli.display import Record, facts, say, show, table
+from app.cli.files import list_rows
+from app.cli.parameters import Level, Name, Output, Ref, assignments
+from app.cli.reports import metric_facts
+from app.services.names import parse_ref
+
+_LISTED = ["name", "version", "live", "status", "family", "dataset", "expected_mspe", "formula"]
+
+
+def models(api: Api) -> None:
+    """List the models, each by its live version."""
+    empty = "There is no model yet. `aftercast fit` makes one."
+    show(list(api.items("models")), api.json, lambda found: table(found, _LISTED, empty))
+
+
+def versions(api: Api, name: Name) -> None:
+    """List a model's versions."""
+    show(list(api.items(f"models/{name}/versions")), api.json, lambda found: table(found, _LISTED))
+
+
+def model(api: Api, ref: Ref) -> None:
+    """Show a version: its equation, coefficients, inputs and fit."""
+    show(api.call("GET", f"models/{ref}"), api.json, describe)
+
+
+def promote(api: Api, ref: Ref) -> None:
+    """Make a version the live one, or roll back to it."""
+    name, number = parse_ref(ref)
+    if number is None:
+        raise BadParameter(f"Name the version, as in {name}:2. `aftercast versions {name}` lists them.")
+    promoted = api.call("PUT", f"models/{name}/live", json_body({"version": number}))
+    show(promoted, api.json, lambda _: say(f"{ref} is live."))
+
+
+def residuals(api: Api, ref: Ref, output: Output = None) -> None:
+    """Read a version's training rows: fitted value, residual, leverage and Cook's distance."""
+    list_rows(api, f"models/{ref}/residuals", output)
+
+
+def inverse(
+    api: Api,
+    ref: Ref,
+    target: Annotated[float, Option(help="The prediction to reach; for logistic, a probability.")],
+    solve_for: Annotated[str, Option(help="The input to find.")],
+    given: Annotated[list[str] | None, Argument(help="The other inputs, each as NAME=VALUE.")] = None,
+    level: Level = None,
+) -> None:
+    """Run a model in reverse: which value of one input gives the target."""
+    request = {"target": target, "solve_for": solve_for, "given": assignments(given or []), "level": level}
+    found = api.call("POST", f"models/{ref}/inverse", json_body(request))
+    show(found, api.json, lambda _: table(found["solutions"], empty=f"No value of {solve_for} gives the target."))
+
+
+def describe(version: Record) -> None:
+    ref = f"{version['name']}:{version['version']}"
+    if version["status"] == "fitting":
+        return say(f"{ref} is being fitted: {version['progress']:.0%} done.")
+    if version["status"] == "failed":
+        return say(f"{ref} failed to fit. {version['error']['detail']}")
+    say(f"{ref} ({version['family']}, {'live' if version['live'] else 'not live'}): {version['formula']}")
+    say(version["equation"])
+    say()
+    table(version["coefficients"], None if version["fit"] else ["term", "estimate"])
+    if version["inputs"]:
+        say()
+        table([{"input": each["name"], "type": each["type"], "values": values_of(each)} for each in version["inputs"]])
+    if version["fit"]:
+        say()
+        more = {name: version[name] or None for name in ("dataset", "recorded_rows", "aliased", "method")}
+        facts({**more, **version["fit"], "expected_mspe": version["expected_mspe"]})
+    if version["test"]:
+        say()
+        say("On the rows held out:")
+        facts(metric_facts(version["test"]))
+    return None

@@ -1,0 +1,107 @@
+"""Arguments and options that several commands have."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Option
+
+from app.errors import Problem, quoted
+from app.services.names import check_name, parse_ref
+
+
+def _name(text: str) -> str:
+    """A name goes into a path, where a slash or dots would make it another route's."""
+    check_name(text)
+    return text
+
+
+def _ref(text: str) -> str:
+    try:
+        parse_ref(text)
+    except Problem:
+        raise BadParameter(f"{quoted(text)} is neither a name nor NAME:VERSION.") from None
+    return text
+
+
+def _reading(*names: str, help: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Reading the file (each is found from the file if left out)")
+
+
+Name = Annotated[str, Argument(callback=_name)]
+Ref = Annotated[str, Argument(callback=_ref, help="A model, as houses, or one version, as houses:3.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="From this prediction time on. With no offset it is UTC.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Before this prediction time.")]
+Level = Annotated[float | None, Option(help="The share of outcomes that an interval should hold.", show_default="0.95")]
+OnError = Annotated[Literal["fail", "skip"] | None, Option(help="skip lets the good rows through.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", dir_okay=False, help="Write all rows to this .csv or .parquet file.")
+]
+IdempotencyKey = Annotated[str | None, Option(help="For 24 hours, a retry with the same key does nothing again.")]
+
+TABLE_HELP = "CSV, TSV, JSON, NDJSON, Parquet or xlsx, perhaps as .gz; - for standard input."
+
+
+@dataclass
+class Reading:
+    format: Annotated[
+        Literal["csv", "tsv", "json", "ndjson", "parquet", "xlsx"] | None,
+        _reading(help="Default: by the file's extension, else CSV."),
+    ] = None
+    separator: Annotated[str | None, _reading(help="Between cells: one character, or tab.")] = None
+    decimal: Annotated[str | None, _reading(help="The decimal mark: a point or a comma.")] = None
+    date_format: Annotated[str | None, _reading(help="dmy, mdy, ymd, or a pattern such as DD/MM/YYYY.")] = None
+    header_row: Annotated[int | None, _reading(help="The row with the column names, from 1.")] = None
+    sheet: Annotated[str | None, _reading(help="The workbook's sheet: its name or its place.")] = None
+    totals_row: Annotated[bool | None, _reading(help="Whether the last row is a total, to be left out.")] = None
+    missing_values: Annotated[list[str] | None, _reading(help="A cell that means missing. Repeatable.")] = None
+    types: Annotated[list[str] | None, _reading(help="A column's type, as zip:text. Repeatable.")] = None
+
+    def query(self) -> dict[str, Any]:
+        return asdict(self) | {"format": None}
+
+
+@dataclass
+class Fitting:
+    family: Annotated[
+        Literal["linear", "logistic"] | None, Option(help="Default: logistic for a response of two labels.")
+    ] = None
+    positive: Annotated[str | None, Option(help="Logistic: the label that is modelled as 1.")] = None
+    threshold: Annotated[
+        float | None, Option(help="Logistic: the probability from which the label is positive.", show_default="0.5")
+    ] = None
+    weights: Annotated[str | None, Option(help="Linear: a column of precision weights.")] = None
+    seed: Annotated[int | None, Option(help="Chooses the rows held out, or the folds.", show_default="0")] = None
+
+
+def assignments(pairs: list[str]) -> dict[str, str]:
+    """`NAME=VALUE` arguments. The values stay text, which the service reads by the model's types."""
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, sign, value = pair.partition("=")
+        if not sign or name in values:
+            raise BadParameter(f"{quoted(name)} is given twice." if sign else f"{quoted(pair)} is not NAME=VALUE.")
+        values[name] = value
+    return values
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so a parameter that is a dataclass stands for the options that are its fields."""
+    own = inspect.signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields[name]})  # type: ignore[operator]
+        command(**given)
+
+    flat = [each for each in own if each.name not in groups] + [each for of in fields.values() for each in of.values()]
+    call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    return call

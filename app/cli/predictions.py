@@ -1,0 +1,121 @@
+"""The commands for predictions and actuals."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from app.cli.client import Api, Body, json_body
+from app.cli.display import Record, facts, note, row_errors, show, table, text
+from app.cli.files import ROWS_SHOWN, list_rows, receive, sending, wants_table
+from app.cli.parameters import (
+    TABLE_HELP,
+    IdempotencyKey,
+    Level,
+    Name,
+    OnError,
+    Output,
+    Reading,
+    Ref,
+    Since,
+    Until,
+    assignments,
+)
+
+Rows = Annotated[
+    list[str], Argument(metavar="FILE | NAME=VALUE...", help=f"One row as NAME=VALUE pairs, or a file: {TABLE_HELP}")
+]
+IdColumn = Annotated[str | None, Option(help="The column of the ids.", show_default="id")]
+
+
+def predict(
+    api: Api,
+    reading: Reading,
+    ref: Ref,
+    rows: Rows,
+    output: Output = None,
+    id_column: IdColumn = None,
+    time_column: Annotated[str | None, Option(help="When each prediction was made, to load history.")] = None,
+    level: Level = None,
+    interval: Annotated[Literal["model", "conformal"] | None, Option(help="conformal needs no normal errors.")] = None,
+    include: Annotated[
+        list[str] | None, Option(help="confidence, leverage, linear_predictor or contributions. Repeatable.")
+    ] = None,
+    record: Annotated[bool, Option(help="--no-record is a what-if: nothing is stored.")] = True,
+    on_error: OnError = None,
+    idempotency_key: IdempotencyKey = None,
+) -> None:
+    """Predict rows, and record the answers. Into a pipe, the answers go as CSV."""
+    path, as_table = f"models/{ref}/predictions", wants_table(api, output)
+    query = reading.query() | {"id_column": id_column, "time_column": time_column, "on_error": on_error}
+    query |= {"level": level, "interval": interval, "include": include, "record": record}
+    with _sending(rows, reading, idempotency_key) as body:
+        if as_table:
+            return receive(api, "POST", path, body, output, **query)
+        answers = api.call("POST", path, body, **query)
+    return show(answers, api.json, _show_predictions)
+
+
+def actuals(
+    api: Api,
+    reading: Reading,
+    name: Name,
+    rows: Rows,
+    id_column: IdColumn = None,
+    actual_column: Annotated[str | None, Option(help="The column of the outcomes.", show_default="actual")] = None,
+    unmatched: Annotated[
+        Literal["keep", "skip"] | None, Option(help="For an id with no prediction yet.", show_default="keep")
+    ] = None,
+    on_error: OnError = None,
+    idempotency_key: IdempotencyKey = None,
+) -> None:
+    """Report what really happened, by the predictions' ids."""
+    query = {"id_column": id_column, "actual_column": actual_column, "unmatched": unmatched, "on_error": on_error}
+    with _sending(rows, reading, idempotency_key) as body:
+        report = api.call("POST", f"models/{name}/actuals", body, **reading.query(), **query)
+    show(report, api.json, _show_actuals)
+
+
+def ledger(
+    api: Api,
+    ref: Ref,
+    since: Since = None,
+    until: Until = None,
+    status: Annotated[
+        Literal["waiting", "resolved"] | None, Option(help="Only those without, or with, an actual.")
+    ] = None,
+    output: Output = None,
+) -> None:
+    """Read the recorded predictions, oldest first."""
+    columns = ["id", "version", "predicted_at", "prediction", "lower", "upper", "actual", "residual"]
+    list_rows(api, f"models/{ref}/predictions", output, columns, since=since, until=until, status=status)
+
+
+def _sending(rows: list[str], reading: Reading, idempotency_key: str | None) -> AbstractContextManager[Body]:
+    if len(rows) == 1 and ("=" not in rows[0] or Path(rows[0]).exists()):
+        return sending(rows[0], reading, idempotency_key)
+    if not any("=" in row for row in rows):
+        raise BadParameter("Give one file at a time.")
+    body = json_body({"rows": [assignments(rows)]})
+    body.headers |= {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+    return nullcontext(body)
+
+
+def _show_predictions(answers: Record) -> None:
+    entries = answers["predictions"]
+    table([{"error": each["error"]["detail"]} if "error" in each else each for each in entries[:ROWS_SHOWN]])
+    if len(entries) > ROWS_SHOWN:
+        note(f"These are the first {ROWS_SHOWN} of {len(entries):,}. --output FILE, or a pipe, gets them all.")
+    if skipped := sum("error" in each for each in entries):
+        note(f"Rows skipped: {skipped:,}.")
+    earlier = ", as recorded before" if answers.get("replayed") else ""
+    note(f"From {answers['model']}:{answers['version']}{earlier}.")
+
+
+def _show_actuals(report: Record) -> None:
+    facts({name: report[name] for name in ("matched", "corrected", "unchanged", "pending", "skipped")})
+    if report["pending"]:
+        more = ", ..." if report["pending"] > len(report["pending_ids"]) else ""
+        note(f"No prediction yet for: {text(report['pending_ids'])}{more}")
+    row_errors(report["errors"])

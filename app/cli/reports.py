@@ -1,0 +1,114 @@
+"""The commands that say how good a model is."""
+
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Exit, Option
+
+from app.cli.client import Api, json_body
+from app.cli.display import Record, facts, progress, say, show, span, table
+from app.cli.parameters import Fitting, Ref, Since, Until
+
+ALARM = 4
+
+_HEADLINES = ("mspe", "rmse", "bias", "coverage", "misclassification_rate", "log_loss", "auc")
+_STATUS = {
+    "ok": "Its errors are no worse than expected.",
+    "alarm": "ALARM. Its errors have become worse than expected.",
+    "no_baseline": "It has no out-of-sample errors to compare with.",
+}
+
+
+def performance(
+    api: Api,
+    ref: Ref,
+    since: Since = None,
+    until: Until = None,
+    every: Annotated[Literal["hour", "day", "week", "month"] | None, Option(help="Group by period.")] = None,
+    tz: Annotated[str | None, Option(help="The IANA time zone of the periods.", show_default="UTC")] = None,
+    by: Annotated[str | None, Option(help="Group by version, or by any column recorded with the predictions.")] = None,
+) -> None:
+    """Show how good the served predictions were. A bare name covers all versions."""
+
+    def for_people(report: Record) -> None:
+        counts = {name: report[name] for name in ("predictions", "waiting")}
+        counts |= {name: report[name] or None for name in ("pending_actuals", "rows_trained_on")}
+        facts(counts | metric_facts(report["metrics"]) | {"expected_mspe": report["expected_mspe"]})
+        if report["groups"]:
+            say()
+            table(
+                [
+                    {"key": group["key"], "waiting": group["waiting"], "n": group["metrics"]["n"]}
+                    | _headlines(group["metrics"])
+                    for group in report["groups"]
+                ]
+            )
+
+    report = api.call("GET", f"models/{ref}/performance", since=since, until=until, every=every, tz=tz, by=by)
+    show(report, api.json, for_people)
+
+
+def drift(
+    api: Api,
+    ref: Ref,
+    since: Annotated[str | None, Option(metavar="TIME", help="Judge the inputs from this time on.")] = None,
+    check: Annotated[bool, Option("--check", help=f"Exit with {ALARM} while the alarm is up.")] = False,
+) -> None:
+    """Show whether the world has changed: the alarm on the errors, and inputs that have shifted."""
+
+    def for_people(report: Record) -> None:
+        say(f"{report['model']}:{report['version']}: {_STATUS[report['status']]}")
+        say()
+        facts({"outcomes": report["n"], "extrapolated_share": report["extrapolated_share"]})
+        for records in filter(None, (report["alarms"], report["inputs"])):
+            say()
+            table(records)
+
+    report = api.call("GET", f"models/{ref}/drift", since=since)
+    show(report, api.json, for_people)
+    if check and report["status"] == "alarm":
+        raise Exit(ALARM)
+
+
+def compare(
+    api: Api,
+    fitting: Fitting,
+    candidates: Annotated[list[str], Argument(help="Versions, as houses:1 houses:2, or formulas to cross-validate.")],
+    dataset: Annotated[str | None, Option(help="Judge on this dataset.")] = None,
+    actuals: Annotated[
+        str | None, Option(help="Judge on this model's recorded rows. Default: the first candidate's.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    folds: Annotated[int | None, Option(help="For formulas.", show_default="10")] = None,
+) -> None:
+    """Rank versions or formulas on the same rows. A row that any of them was trained on is never scored."""
+    kinds = {"formulas" if "~" in candidate else "models" for candidate in candidates}
+    if len(kinds) > 1:
+        raise BadParameter("Compare either versions or formulas.")
+    if kinds == {"models"} and not dataset:
+        actuals = actuals or candidates[0].partition(":")[0]
+    request = {kinds.pop(): candidates, "dataset": dataset, "actuals": actuals, "since": since, "until": until}
+    with progress("Comparing"):
+        evaluation = api.call("POST", "evaluations", json_body(request | asdict(fitting) | {"folds": folds}))
+    show(evaluation, api.json, _show_ranking)
+
+
+def _show_ranking(evaluation: Record) -> None:
+    rows = []
+    for ranked in evaluation["ranking"]:
+        row = {"candidate": ranked["candidate"], **_headlines(ranked["metrics"])}
+        if gap := ranked["difference"]:
+            row |= {"worse_by": gap["mspe"], "interval": span(gap["interval"]), "p_value": gap["p_value"]}
+        rows.append(row)
+    table(rows)
+    say()
+    facts({name: evaluation[name] for name in ("n", "rows_trained_on", "rows_skipped")})
+
+
+def _headlines(metrics: Record) -> dict[str, Any]:
+    return {name: metrics[name] for name in _HEADLINES if name in metrics}
+
+
+def metric_facts(metrics: Record) -> dict[str, Any]:
+    return {**metrics, "mspe_interval": span(metrics["mspe_interval"]), "calibration": None}
