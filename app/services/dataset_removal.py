@@ -5,7 +5,7 @@ from app.services.catalog import find_head
 from app.services.context import Context
 from app.services.datasets import find
 from app.services.training import Training
-from app.storage import datasets, versions
+from app.storage import datasets, models, versions
 
 
 def delete(context: Context, name: str, force: bool) -> None:
@@ -31,7 +31,10 @@ def _keep_fingerprints(context: Context, name: str) -> None:
             head, number = find_head(tx, ref)
             if versions.status_of(tx, head.id, number or 0) == "ready":
                 version = context.catalog.version(tx, head, number)
-                trainings.append((Training(context, tx, version), [field.name for field in version.model.inputs]))
+                trainings.append((version, Training(context, tx, version)))
     while trainings:
-        training, inputs = trainings.pop()
-        training.keep_fingerprints(inputs)
+        version, training = trainings.pop()
+        keep = training.keeper([field.name for field in version.model.inputs])
+        with context.database.write() as tx:
+            if models.lock(tx, version.model_id):
+                keep(tx)

@@ -62,10 +62,11 @@ class Scored:
         if sheet.ids is None:
             self._own_faults.add_all(self._input_faults, True)
             self._check(self._own_faults)
+        self._keep_fingerprints = None
         if time_column and options.record:
             with context.database.read() as tx:
                 training = Training(context, tx, version)
-            training.keep_fingerprints(list(sheet.cells))
+            self._keep_fingerprints = training.keeper(list(sheet.cells))
 
     def _read_times(self, column: str) -> Ints:
         if column not in self._sheet.frame:
@@ -147,6 +148,8 @@ class Scored:
         entries["lower"], entries["upper"] = scores.lower, scores.upper
         if self._times is not None:
             entries["time"], entries["history"] = self._times, True
+        if self._keep_fingerprints:
+            self._keep_fingerprints(tx)
         if rows is not None and not np.array_equal(rows, np.arange(self.count)):
             entries, cells = entries[rows], pick(cells, rows)
         return ledger.append(tx, head, entries, cells, ids)

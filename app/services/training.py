@@ -155,15 +155,19 @@ class Training:
             found |= _repeats(prints, shared, read, outcomes)
         return found
 
-    def keep_fingerprints(self, names: Sequence[str]) -> None:
-        """Stores what `repeats` needs for a table of these columns, so that it holds after the dataset is gone."""
-        database, version = self._context.database, self._version
-        for subject, _, prints in self._known(names):
-            with database.read() as tx:
-                kept = versions.has_fingerprints(tx, version.model_id, version.number, subject)
-            if not kept:
-                with database.write() as tx:
+    def keeper(self, names: Sequence[str]) -> Callable[[Transaction], None]:
+        """Works out what `repeats` needs for a table of these columns, and gives the write that stores it.
+
+        Once stored, it holds also after the dataset is gone.
+        """
+        known, version = list(self._known(names)), self._version
+
+        def keep(tx: Transaction) -> None:
+            for subject, _, prints in known:
+                if not versions.has_fingerprints(tx, version.model_id, version.number, subject):
                     versions.keep_fingerprints(tx, version.model_id, version.number, subject, prints.tobytes())
+
+        return keep
 
     def _known(self, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Field], Prints]]:
         """For each source with telling rows: the key of its stored prints, the columns in them, and the prints."""
