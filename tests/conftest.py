@@ -44,3 +44,11 @@ def server(empty_database):
 @pytest.fixture
 def api(server):
     return server.api
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report

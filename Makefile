@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: run demo test lint faults bench
+
+run: .venv/.run  ## Serve on http://127.0.0.1:8000. Options go in ARGS.
+	$(BIN)/aftercast serve $(ARGS)
+
+demo: .venv/.run  ## Serve a throwaway database of made-up data.
+	$(BIN)/aftercast demo $(ARGS)
+
+test: .venv/.test  ## Tests that need Postgres or Chromium run where those are installed.
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: .venv/.test  ## The long form of the fault tests.
+	LONG=1 $(BIN)/pytest tests/faults -s $(ARGS)
+
+bench: .venv/.test  ## Needs wrk and Postgres.
+	scripts/with-postgres $(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit("Aftercast needs Python 3.11 or later: set PYTHON." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[test]'
+	touch $@
+
+.venv/.lint: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[test,lint]'
+	touch $@
