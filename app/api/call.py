@@ -5,8 +5,9 @@ import hashlib
 import io
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, ClassVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
@@ -18,8 +19,8 @@ from app.services.retries import Retry
 from app.services.service import LIGHT_BYTES, Service
 from app.tabular.upload import Upload, byte_limit
 
-# A client that sends nothing for this long in the middle of a body is taken to be gone.
-SILENT_SECONDS = 30
+# Past this many unfinished bodies, the next wait in files, so that slow clients can't fill the memory.
+BODIES_IN_MEMORY = 32
 
 _NO_QUERY: dict[str, Any] = {}
 _OPEN_FILES = Path("/proc/self/fd").is_dir()
@@ -32,6 +33,8 @@ class BrokenOff(Problem):
 class Call:
     __slots__ = ("_receive", "_spool", "caller", "code", "headers", "path", "scope", "service")
 
+    _unfinished: ClassVar[int] = 0
+
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         self.service, self.scope, self._receive = service, scope, receive
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -42,7 +45,9 @@ class Call:
 
     def close(self) -> None:
         if self._spool is not None:
-            self._spool.close()
+            # Closing flushes again what a full disk has refused.
+            with suppress(OSError):
+                self._spool.close()
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -80,29 +85,31 @@ class Call:
             raise self._too_large(limit)
         if declared > LIGHT_BYTES:
             self.service.workers.warm()
-        # The usual body is here already, and a timer would cost it a tenth of its time.
         message = await self._receive()
         if message["type"] == "http.request" and not message.get("more_body") and 0 < declared <= LIGHT_BYTES:
             whole: bytes = message["body"]
             return whole
+        Call._unfinished += 1
         try:
             return await self._gather(message, most, limit)
-        except TimeoutError:
-            raise BrokenOff("broken_off", f"No more of the body came for {SILENT_SECONDS} seconds.") from None
+        finally:
+            Call._unfinished -= 1
 
     async def _gather(self, message: Any, most: int, limit: str) -> bytes | Path:
         pieces: list[bytes] = []
-        size = 0
+        size, path = 0, None
         while message["type"] == "http.request":
-            pieces.append(message.get("body", b""))
+            pieces.append(message.pop("body", b""))
             size += len(pieces[-1])
             if size > most:
                 raise self._too_large(limit)
-            path = self._write(pieces) if size > LIGHT_BYTES else None
+            if path or size > (LIGHT_BYTES if Call._unfinished <= BODIES_IN_MEMORY else 2**14):
+                path = self._write(pieces)
             if not message.get("more_body"):
-                return path or b"".join(pieces)
-            async with asyncio.timeout(SILENT_SECONDS):
-                message = await self._receive()
+                if path is None:
+                    return b"".join(pieces)
+                return path if size > LIGHT_BYTES else path.read_bytes()
+            message = await self._receive()
         raise BrokenOff("broken_off", "The connection closed before the end of the body.")
 
     def _write(self, pieces: list[bytes]) -> Path:

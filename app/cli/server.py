@@ -1,6 +1,7 @@
 """`aftercast serve`."""
 
 import os
+import signal
 import tempfile
 from contextlib import ExitStack
 from typing import Annotated, Any
@@ -61,13 +62,13 @@ def run_server(settings: Settings) -> None:
                 tempfile.TemporaryDirectory(prefix="aftercast-")
             )
         uvicorn.run(
-            "app.main:create_app",
+            "app.cli.server:worker_app",
             factory=True,
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
             root_path=settings.root_path.rstrip("/"),
-            http="httptools",
+            http="app.api.connection:Connection",
             ws="none",
             lifespan="on",
             # The peer's own address decides who is local, and no header may change it.
@@ -77,7 +78,18 @@ def run_server(settings: Settings) -> None:
             log_config=_log_config(settings),
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,
+            # uvicorn kills a worker that is this long in answering it, as one that decodes a large body may be.
+            timeout_worker_healthcheck=GRACE_SECONDS,
         )
+
+
+def worker_app() -> Any:
+    """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
+    from app.main import create_app
+    from app.services.workers import when_orphaned
+
+    when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    return create_app()
 
 
 def _log_config(settings: Settings) -> dict[str, Any]:

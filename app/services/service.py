@@ -1,6 +1,8 @@
 """The running service: it decides where each piece of work runs, and keeps the queues bounded."""
 
 import asyncio
+import errno
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +33,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 THREADS = 16
+# Each holds up to LIGHT_BYTES of memory. Heavy jobs are long, and must not crowd the others out.
 MOST_JOBS = 512
+MOST_HEAVY_JOBS = 128
 MOST_BACKGROUND_FITS = 64
 SWEEP_SECONDS = 2
 
@@ -39,6 +43,8 @@ SWEEP_SECONDS = 2
 LIGHT_BYTES = 2**20
 # A packed body may be any size within.
 LIGHT_PACKED_BYTES = 2**14
+
+_EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
 
 
 class Service:
@@ -50,7 +56,7 @@ class Service:
         self._threads = ThreadPoolExecutor(THREADS, "service")
         self._predictions = GroupCommit(self.context, PREDICTIONS)
         self._actuals = GroupCommit(self.context, ACTUALS)
-        self._jobs = 0
+        self._jobs = self._heavy_jobs = 0
         self._fitting: set[asyncio.Task[None]] = set()
         self._shared: dict[str, asyncio.Future[Any]] = {}
 
@@ -66,16 +72,25 @@ class Service:
         self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Runs a use case in a process of its own where it is `heavy`."""
-        if self._jobs >= MOST_JOBS:
+        if self._heavy_jobs >= MOST_HEAVY_JOBS if heavy else self._jobs - self._heavy_jobs >= MOST_JOBS:
             raise _overloaded()
         self._jobs += 1
+        self._heavy_jobs += heavy
         try:
             if heavy:
                 return await self.workers.run(partial(work, **named), *arguments)
             call = partial(work, self.context, *arguments, **named)
             return await asyncio.wrap_future(self._threads.submit(_unless_late, time.monotonic() + PATIENCE, call))
+        except MemoryError as error:
+            raise Unavailable("no_memory", "The service ran out of memory. Try again, or with less.") from error
+        except OSError as error:
+            if error.errno not in _EXHAUSTED:
+                raise
+            detail = f"The service ran out of room for temporary files or processes: {os.strerror(error.errno)}."
+            raise Unavailable("no_room", detail) from error
         finally:
             self._jobs -= 1
+            self._heavy_jobs -= heavy
             if heavy:
                 self.context.catalog.forget()
 
@@ -206,6 +221,7 @@ def _sweep(context: Context) -> None:
     segments.sweep(context.database)
     models.sweep(context.database)
     replies.sweep(context.database)
+    context.database.trim_log()
 
 
 def _unless_late(deadline: float, call: Callable[[], T]) -> T:

@@ -4,11 +4,13 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from app.errors import Unavailable
@@ -46,9 +48,7 @@ class Workers:
     def warm(self) -> None:
         """Starts a process for work that is on its way."""
         if not self._idle and not self._slots.locked():
-            pool = self._start()
-            pool.submit(int)
-            self._idle.append((time.monotonic(), pool))
+            self._idle.append((time.monotonic(), self._start()))
 
     def retire(self, idle_seconds: float = IDLE_SECONDS) -> None:
         while self._idle and self._idle[0][0] + idle_seconds <= time.monotonic():
@@ -65,7 +65,23 @@ class Workers:
                 pool.shutdown(wait=False)
 
     def _start(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (self._settings,))
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (self._settings,))
+        with _stop_signals_held():
+            pool.submit(int)
+        return pool
+
+
+@contextmanager
+def _stop_signals_held() -> Iterator[None]:
+    """A process that is spawned meanwhile inherits the mask, which shields it until `_begin` has run."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _begin(settings: Settings) -> None:
@@ -73,16 +89,21 @@ def _begin(settings: Settings) -> None:
     # A signal to the whole group must not cut short what the server has accepted. The server ends its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    when_orphaned(lambda: os._exit(1))
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     _context = Context(settings)
 
 
-def _end_with_parent() -> None:
+def when_orphaned(end: Callable[[], object]) -> None:
+    """In a spawned process, calls `end` once the parent has died."""
     if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+
+        def watch() -> None:
+            parent.join()
+            end()
+
+        threading.Thread(target=watch, name="orphan", daemon=True).start()
 
 
 def _call(work: Callable[..., T], arguments: tuple[Any, ...]) -> T:

@@ -1,16 +1,18 @@
 """Transactions on either database, with every outage turned into one refusal."""
 
+import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import PoolProxiedConnection, exc
+from sqlalchemy import PoolProxiedConnection, exc, text
 
 from app.errors import Unavailable
 from app.storage import tables
-from app.storage.engines import is_locked, is_outage, open_engine
+from app.storage.engines import SQLITE_LOG_BYTES, is_full, is_locked, is_outage, open_engine
 from app.storage.sql import Upsert, now
 from app.storage.transaction import Compiler, Transaction
 
@@ -19,7 +21,11 @@ PATIENCE = 10.0
 # SQLite's own wait backs off to 100 ms, and would sleep through the gaps that an upload leaves for predictions.
 LOCK_POLL = 0.0003
 
+TRIM_MILLISECONDS = 250
+
 _PROBE = Upsert(tables.probes)
+_TAKE_A_MEGABYTE = text("CREATE TEMPORARY TABLE room ON COMMIT DROP AS SELECT generate_series(1, 30000)")
+_REUSABLE_BYTES = text("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
 
 
 class Locked(Unavailable):
@@ -34,6 +40,8 @@ class Database:
         self._compiler = Compiler(self.engine.dialect)
         self._writer: PoolProxiedConnection | None = None
         self._writer_lock = threading.Lock()
+        self._copied = 0
+        self._was_full = False
 
     def close(self) -> None:
         with self._writer_lock:
@@ -77,15 +85,58 @@ class Database:
         if self.embedded:
             time.sleep(LOCK_POLL * 1.5)
 
+    def trim_log(self) -> None:
+        """SQLite starts its log anew only at a moment with no reader, which a busy service may never have.
+
+        Readers that begin after a whole checkpoint do not use the log, so a short pause in writing gives that moment.
+        """
+        log = Path(f"{self.engine.url.database}-wal")
+        if not (self.embedded and log.exists() and log.stat().st_size > SQLITE_LOG_BYTES):
+            return
+        try:
+            with closing(self.engine.raw_connection()) as connection:
+                connection.detach()
+                cursor = connection.cursor()
+                cursor.execute(f"PRAGMA busy_timeout = {TRIM_MILLISECONDS}")
+                # The bulk is copied while writers go on. A reader that began before the last try is a long one, such
+                # as a backup, and waiting for it would hold up the writers in vain.
+                _, _, copied = cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                if copied != self._copied:
+                    _, _, self._copied = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except Exception as error:
+            self.raise_outage(error)
+            raise
+
+    def check_room(self, spare: int) -> None:
+        """On SQLite even erasing takes room, so a long job stops while `spare` bytes are left on the disk."""
+        if not self.embedded or self._free_bytes() >= spare:
+            return
+        with self.read() as tx:
+            reusable = tx.value(_REUSABLE_BYTES)
+        if reusable < spare:
+            raise Unavailable("database_unavailable", "The database's disk is too full for this table. Make room.")
+
     def probe(self) -> None:
+        """Refuses unless writes work. One row may fit where no request does, so a full disk must show new room."""
+        full = self._was_full
         with self.write(patience=3) as tx:
             tx.run(_PROBE, id=0, probed_at=now())
+            if full and not self.embedded:
+                tx.run(_TAKE_A_MEGABYTE)
+        if full:
+            if self.embedded and self._free_bytes() < 2**20:
+                raise Unavailable("database_unavailable", "The database's disk is full. Make room.")
+            self._was_full = False
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(str(self.engine.url.database)).free
 
     def raise_outage(self, error: Exception) -> None:
         cause = error.orig if isinstance(error, exc.DBAPIError) and error.orig else error
         if isinstance(cause, exc.TimeoutError):
             raise Unavailable("overloaded", "Every database connection is in use. Try again shortly.") from error
         if is_outage(self.engine, cause):
+            self._was_full |= is_full(cause)
             reason = str(cause).strip().partition("\n")[0]
             raise Unavailable("database_unavailable", f"The database failed: {reason}. Try again shortly.") from error
 

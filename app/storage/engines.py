@@ -9,11 +9,13 @@ from sqlalchemy.exc import ArgumentError
 
 from app.errors import Invalid
 
+SQLITE_LOG_BYTES = 16 * 2**20
+
 SQLITE_PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
     "foreign_keys = ON",
-    f"journal_size_limit = {64 * 2**20}",
+    f"journal_size_limit = {SQLITE_LOG_BYTES}",
 )
 
 # A server that has vanished is noticed in seconds, not after TCP's two hours.
@@ -86,6 +88,10 @@ def _postgres(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
         connection.execute("SET lock_timeout = '30s'")
+        # The server's side of the same: a replica whose machine vanishes must not keep a model's lock for two hours.
+        connection.execute(
+            "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5"
+        )
         connection.execute(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
@@ -95,6 +101,10 @@ def _postgres(url: URL) -> Engine:
 
 def is_locked(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def is_full(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL or getattr(error, "sqlstate", "") == "53100"
 
 
 def is_outage(engine: Engine, error: BaseException) -> bool:

@@ -20,6 +20,8 @@ from app.storage.tables import chunks, segments
 from app.storage.transaction import Transaction
 
 PIECE_BYTES = 2**20
+# An upload leaves as much of the disk free as it has taken, up to this, so that it can always be erased.
+SPARE_BYTES = 64 * 2**20
 
 # For each column wanted: its place in the dataset, and its type.
 Layout = Mapping[str, tuple[int, ColumnType]]
@@ -61,7 +63,7 @@ class Staged:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.chunks: list[Chunk] = []
-        self.rows = 0
+        self.rows = self._bytes = 0
         with database.write() as tx:
             self.id: int = tx.value(_OPEN)
 
@@ -72,6 +74,8 @@ class Staged:
             piece.append((self.id, number, place, data))
             size += len(data)
             if size >= PIECE_BYTES or place == len(columns) - 1:
+                self._bytes += size
+                self._database.check_room(min(self._bytes, SPARE_BYTES) + size)
                 with self._database.write() as tx:
                     self.renew(tx)
                     tx.many(_PUT, piece)

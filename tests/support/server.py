@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.postgres import free_port
@@ -114,10 +115,10 @@ class Client(httpx.Client):
 class Server:
     """It may be stopped and started again, on the same port and database."""
 
-    def __init__(self, database, folder, program=PROGRAMS / "aftercast", **settings):
+    def __init__(self, database, folder, program=PROGRAMS / "aftercast", variables=None, **settings):
         self.database, self.port, self.folder, self.process = database, free_port(), Path(folder), None
         self.url = f"http://127.0.0.1:{self.port}"
-        self._program, self._settings = program, settings
+        self._program, self._variables, self._settings = program, variables or {}, settings
         self.api = self.client(settings.get("api_key"))
 
     def client(self, key=None):
@@ -127,12 +128,28 @@ class Server:
     def log(self):
         return (self.folder / "log").read_text()
 
+    def processes(self):
+        """The server and all that it has started."""
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def total(self, measure):
+        """The sum of a measure over those processes."""
+        amount = 0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                amount += measure(process)
+        return amount
+
+    def megabytes(self):
+        return self.total(lambda process: process.memory_info().rss) / 2**20
+
     def launch(self):
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
                 [self._program, "serve", "--port", str(self.port), "--database", self.database],
                 cwd=self.folder,
-                env=environment(**self._settings),
+                env=environment(**self._settings) | self._variables,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -1,0 +1,55 @@
+"""A client's connection, which is dropped when it stalls. uvicorn times only the pause between two requests.
+
+One slow timer for each connection does it, as a timer for each request would cost a prediction a tenth of its time.
+"""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+TICK_SECONDS = 5.0
+# For the whole head of a request to come, and then for each piece of its body.
+SILENT_SECONDS = 30.0
+# For the client to take any more of its reply.
+UNREAD_SECONDS = 300.0
+
+HEAD_BYTES = 2**17
+
+
+class Connection(HttpToolsProtocol):
+    _silent = _unread = 0.0
+    _head_bytes = _unsent = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(TICK_SECONDS, self._tick)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        before = self.scope
+        HttpToolsProtocol.data_received(self, data)
+        if self.cycle is not None and self.cycle.scope is self.scope:
+            self._silent = self._head_bytes = 0
+        elif before is self.scope:
+            # All of this was more of an unfinished head, which the parser would keep without limit.
+            self._head_bytes += len(data)
+            if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response(f"The request line and headers are longer than {HEAD_BYTES:,} bytes.")
+
+    def _tick(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        self._unread = self._unread + TICK_SECONDS if unsent and unsent == self._unsent else 0
+        self._silent = self._silent + TICK_SECONDS if not unsent and self._awaits_request() else 0
+        self._unsent = unsent
+        if self._silent > SILENT_SECONDS or self._unread > UNREAD_SECONDS:
+            self.transport.abort()
+        else:
+            self._timer = self.loop.call_later(TICK_SECONDS, self._tick)
+
+    def _awaits_request(self) -> bool:
+        if self.timeout_keep_alive_task is not None or self.flow.read_paused:
+            return False
+        return self.cycle is None or self.cycle.response_complete or self.cycle.more_body
