@@ -140,7 +140,7 @@ def _serving(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            if "Traceback" in (written := log.read_text(errors="replace")):
+            if ' File "' in (written := log.read_text(errors="replace")):  # A traceback.
                 print(f"The server's log ends:\n{written[-3000:]}", file=sys.stderr)
 
 
