@@ -49,10 +49,10 @@ class Api:
 
     def items(self, path: str, **query: Any) -> Iterator[Any]:
         """Every item of a list, page by page."""
-        page = {"next": None}
+        page: Any = {"next": None}
         while True:
             page = self.call("GET", path, limit=PAGE_ITEMS, cursor=page["next"], **query)
-            yield from page["items"]  # type: ignore[misc]
+            yield from page["items"]
             if not page["next"]:
                 return
 

@@ -92,5 +92,5 @@ def _upload(table: Table) -> Upload:
     return Upload(msgspec.json.encode({"columns": columns}), "application/json")
 
 
-def _no_reply(*_: object) -> Reply:
+def _no_reply(*_: Any) -> Reply:
     return Reply(b"")

@@ -1,7 +1,7 @@
 """Make, list and revoke API keys. These work on the database itself, with or without a running service."""
 
 from enum import StrEnum
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -29,7 +29,7 @@ def keys_create(
     from app.services import keys, upkeep
 
     with upkeep.migrated(settings_from(database=database)) as opened:
-        print(keys.create(opened, name, [cast("keys.Scope", each.value) for each in scope]))
+        print(keys.create(opened, name, [each.value for each in scope]))
     note(f"Made the key {name}. Keep it now: only its hash is stored.")
 
 
