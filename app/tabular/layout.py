@@ -24,6 +24,7 @@ class Row:
     filled: set[int]
     typed: set[int]
     numbers: set[int]
+    words: set[int]
 
     @classmethod
     def of(cls, place: int, cells: Sequence[Any]) -> Self:
@@ -31,7 +32,8 @@ class Row:
         filled = {column for column, text in enumerate(texts) if text}
         kinds = {column: read_cell(cells[column]).form.kind for column in sorted(filled)[:_SAMPLE_COLUMNS]}
         typed = {column for column, kind in kinds.items() if kind in ("number", "datetime", "boolean")}
-        return cls(place, texts, filled, typed, {column for column in typed if kinds[column] == "number"})
+        numbers, words = ({column for column in kinds if kinds[column] == kind} for kind in ("number", "text"))
+        return cls(place, texts, filled, typed, numbers, words)
 
     @property
     def is_remark(self) -> bool:
@@ -59,11 +61,13 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Row:
     if not rows:
         raise no_rows()
     best = 0
-    usual = median_low(len(row.filled) for row in rows[len(rows) // 2 :])
+    data = rows[len(rows) // 2 :]
+    width = median_low(len(row.filled) for row in data)
+    numbers = _mostly([row.numbers for row in data])
     for index, row in enumerate(rows[1:-1], 1):
-        if not row.values and row.filled - row.typed and _heads_better(rows, index, rows[best]):
+        if row.words and not row.values and _heads_better(rows, index, rows[best]):
             best = index
-        elif row.typed and len(row.filled) >= usual and not row.is_remark:
+        elif row.typed and row.numbers >= numbers and len(row.filled) >= width and not row.is_remark:
             break  # The data have begun, and none of them may be taken for a title.
     header = rows[best]
     numeric = _mostly([row.numbers for row in rows[best + 1 :]])
@@ -73,20 +77,24 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Row:
 
 
 def _heads_better(rows: Sequence[Row], index: int, header: Row) -> bool:
+    """Whether the row at `index` holds the names, so that `header` is only a title. Refuses where it can't tell."""
     row, below = rows[index], rows[index + 1 :]
-    names_over_values = len(_mostly([later.typed for later in below]) & row.filled - row.typed)
+    used = _mostly([later.filled for later in below])
+    words_over_values = len(_mostly([later.typed for later in below]) & row.words)
     set_apart = rows[index - 1].place + 1 < row.place == below[0].place - 1
-    unnamed = row.filled - header.filled
-    if unnamed == {min(row.filled)} and len(header.filled) == len(row.filled) - 1 and not names_over_values:
-        return False  # pandas and R leave the column of row labels unnamed.
     if len(row.filled) > len(header.filled):
-        if len(header.filled) == 1:
-            return True
-        if not unnamed & _mostly([later.filled for later in below]):
+        unnamed = row.filled - header.filled
+        if unnamed == {min(row.filled)} and not words_over_values:
+            return False  # pandas and R leave the column of row labels unnamed.
+        if not unnamed & used:
             return False
-        sure = bool(names_over_values or set_apart or header.is_remark)
-    elif names_over_values and (set_apart or header.is_remark):
-        sure = header.is_remark or names_over_values > 1 or len(row.filled) == 1
+        sure = bool(len(header.filled) == 1 or words_over_values or set_apart or header.is_remark)
+    elif not words_over_values or not used <= row.filled:
+        return False
+    elif set_apart or header.is_remark:
+        sure = header.is_remark or words_over_values > 1 or len(row.filled) == 1
+    elif words_over_values > 1 and any(" " in text for text in header.texts):  # a title that holds the separator
+        sure = len(header.texts) > max(len(later.texts) for later in (row, *below))
     else:
         return False
     if not sure:

@@ -74,4 +74,4 @@ def blocks(file: IO[bytes], encoding: str, size: int) -> Iterator[bytes]:
                 raise row_too_long()
     except UnicodeError:
         raise not_text() from None
-    yield rest + piece
+    yield (rest + piece).removesuffix(b"\x1a")  # the end-of-file mark of DOS

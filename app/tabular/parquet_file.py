@@ -22,25 +22,22 @@ def parquet_grid(source: Source, settings: Settings) -> Grid:
         # pandas stores row labels that have no name as a column.
         kept = [field for field in schema if not field.name.startswith("__index_level_")]
         names = column_names([field.name for field in kept], settings)
+        # Only the groups' own figures: asking for a damaged column's ends the process.
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        sizes = [[group.column(at).total_uncompressed_size for at in range(group.num_columns)] for group in groups]
         rows = sum(group.num_rows for group in groups)
-        check_size(max(sum(map(sum, sizes)), 8 * rows * len(names)), source.limit, settings)
+        check_size(max(sum(group.total_byte_size for group in groups), 8 * rows * len(names)), source.limit, settings)
+    strings = [field.name for field in kept if field.type in (pa.string(), pa.large_string())]
 
     def batches() -> Iterator[Batch]:
         with _readable():
-            for place, (group, size) in enumerate(zip(groups, sizes, strict=True)):
-                # Text that is stored once and repeated stays so in memory.
-                small = [group.column(at).path_in_schema for at in range(len(size)) if size[at] < CHUNK_BYTES // 8]
-                texts = {field.name for field in kept if field.type in (pa.string(), pa.large_string())}
+            for place, group in enumerate(groups):
+                # Text that is stored once stays so in memory. A dictionary grows until its group ends, though.
+                repeated = strings if group.total_byte_size < 2 * CHUNK_BYTES else None
                 reader = pq.ParquetFile(
-                    source.file,
-                    metadata=metadata,
-                    read_dictionary=[name for name in small if name in texts],
-                    pre_buffer=False,
-                    buffer_size=2**16,
+                    source.file, metadata=metadata, read_dictionary=repeated, pre_buffer=False, buffer_size=2**16
                 )
-                step = min(chunk_rows(len(names)), 1 + CHUNK_BYTES * group.num_rows // (1 + sum(size)))
+                fitting = CHUNK_BYTES * group.num_rows // max(1, group.total_byte_size)
+                step = max(1, min(chunk_rows(len(names)), fitting))
                 for batch in reader.iter_batches(step, [place], use_threads=False):
                     batch.validate(full=True)
                     columns = {name: batch.column(field.name) for name, field in zip(names, kept, strict=True)}

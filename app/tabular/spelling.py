@@ -162,9 +162,9 @@ def is_formula(text: str) -> bool:
 
 def is_guarded(text: str) -> bool:
     """Whether a leading apostrophe only marks as text what would otherwise be read as something else."""
-    if not text.startswith("'"):
-        return False
     bare = text.lstrip("'")
+    if not bare or bare == text:
+        return False
     form = read_text(bare).form
     if bare.lower().startswith("sep="):
         return True
@@ -173,4 +173,4 @@ def is_guarded(text: str) -> bool:
 
 def unguarded(text: str) -> str:
     """The text that a cell of a CSV stands for."""
-    return "NA" if text == QUOTED_NA else text[1:] if text.lstrip("'") and is_guarded(text) else text
+    return "NA" if text == QUOTED_NA else text[1:] if is_guarded(text) else text

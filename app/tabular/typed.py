@@ -117,6 +117,9 @@ class TypedTable:
                 label = f", labelled {quoted(last.label)}," if last.label else ""
                 detail = f"The last row{label} was left out as a total. `totals_row=false` keeps it."
                 self.warnings.append({"code": "totals_row", "detail": detail})
+            elif last.above_notes is not None:
+                detail = f"Row {last.above_notes} looks like a total, but rows follow it, so it is data. Delete those."
+                self.warnings.append({"code": "total_kept", "detail": detail})
             yield from self._replay(last)
 
     def _scan(self, last: LastRow) -> None:

@@ -85,6 +85,13 @@ def test_a_broken_or_ambiguous_table_is_refused(text, code):
     assert refusal(text).code == code
 
 
+def test_a_title_may_be_as_wide_as_a_narrow_table():
+    for title in ("Rents, by town, 2026\n", "Rents, 2026\n\n", "Rents\nMade on,2026-01-05\n\n"):
+        assert read(f"{title}a,b\n1,2\n3,4\n").cells == {"a": [1, 3], "b": [2, 4]}
+    assert "header_row=2" in refusal("Our rents, all\na,b\n1,2\n").detail
+    assert refusal("name\nSmith, J\nDoe\nRoe\n").code == "long_row"
+
+
 def test_options_settle_the_layout():
     assert read("a,b;c\nd,e;f\n", separator=";").cells == {"a,b": ["d,e"], "c": ["f"]}
     assert read("1,2\n3,4\n", header_row=1).cells == {"1": [3], "2": [4]}
@@ -133,6 +140,16 @@ def test_a_total_that_adds_up_is_left_out_with_a_warning(label):
 
 def test_a_total_may_stand_under_numbers_and_be_rounded():
     assert read("n,v\n1,0.33\n2,0.33\n3,0.33\n4,100\nTotal,101.00\n").cells["n"] == [1, 2, 3, 4]
+
+
+def test_a_total_may_hold_a_mean_beside_its_sums():
+    assert read("a,b,c\nx,1,10%\ny,2,20%\nTotal,3,15%\n").rows == 2
+    assert refusal("a,b\nx,1\ny,3\nTotal,2\n").code == "ambiguous_total"
+
+
+def test_a_total_above_footnotes_is_kept_with_a_warning():
+    table = read(f"{CLEAN}Total,1359,11201.5\nMade up,,\n")
+    assert (table.rows, table.codes) == (5, ["total_kept"])
 
 
 def test_a_total_that_does_not_add_up_needs_the_option():
