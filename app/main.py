@@ -17,9 +17,10 @@ from starlette.exceptions import HTTPException
 from app.api import openapi
 from app.api.gate import Gate
 from app.api.meters import Meters
-from app.api.problems import problem_reply
 from app.api.routes import ROUTERS, SHORT_WAYS
 from app.api.routing import respond
+from app.dashboard.rendering import refusal
+from app.dashboard.routes import PAGES
 from app.errors import Problem
 from app.services.service import Service, running
 from app.settings import Settings
@@ -41,7 +42,7 @@ def create_app(settings: Settings | None = None) -> Gate:
 
     async def refuse(request: Request, error: Exception) -> Response:
         call = request.scope["call"]
-        return respond(call, problem_reply(call, error))
+        return respond(call, refusal(call, error))
 
     app = FastAPIOffline(
         title="Aftercast",
@@ -54,10 +55,10 @@ def create_app(settings: Settings | None = None) -> Gate:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.meters = meters
-    for router in ROUTERS:
+    for router in (*ROUTERS, *PAGES):
         app.include_router(router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return Gate(app, SHORT_WAYS, meters, problem_reply)
+    return Gate(app, SHORT_WAYS, meters, refusal)
 
 
 def _tune_interpreter() -> None:

@@ -1,0 +1,223 @@
+"""Plotly figures as plain data. What all of them share is in static/charts.js."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from statistics import NormalDist
+from typing import Any
+
+from app.dashboard.wording import error, error_name
+from app.services.drift import Alarm
+from app.services.models import Residual
+from app.services.options import microseconds
+from app.services.samples import Resolved
+from app.services.timeline import PERIODS
+from app.services.track_record import TrackRecord
+from app.stats.columns import time_text
+from app.stats.metrics import CalibrationBin
+
+Figure = dict[str, Any]
+
+BLUE, BAND, GREY, RED = "#2f5fd0", "rgba(47,95,208,0.13)", "#667085", "#c0362c"
+MOST_MARKS = 12
+
+_GUIDE = {"color": GREY, "width": 1.3, "dash": "dash"}
+_ENTITIES = {ord(sign): f"&#{ord(sign)};" for sign in "&<>%$"}
+
+
+def as_text(text: str) -> str:
+    """Plotly reads tags, entities, %{} and $…$ in a label."""
+    return (text if len(text) <= 40 else f"{text[:39]}…").translate(_ENTITIES)
+
+
+def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -> Figure:
+    groups = [group for group in record.periods if group["metrics"]["n"]]
+    times, metrics = [group["key"] for group in groups], [group["metrics"] for group in groups]
+    errors = [error(each["mspe"], family) for each in metrics]
+    bands = [(time, each["mspe_interval"]) for time, each in zip(times, metrics, strict=True) if each["mspe_interval"]]
+    stints, alarms = record.stints[-MOST_MARKS:], alarms[-MOST_MARKS:]
+    first = str(times[0])
+    end = time_text((microseconds(datetime.fromisoformat(str(times[-1]))) or 0) + PERIODS[record.every])
+    last = max([end, *(stint.since for stint in stints), *(alarm["raised_at"] for alarm in alarms)])
+    steps = [(stint.since if place else first, stint.expected_mspe) for place, stint in enumerate(record.stints)]
+    steps = steps or [(first, record.whole["expected_mspe"])]
+    expected = [error(mspe, family) for _, mspe in (*steps, steps[-1])]
+
+    middle = _mid_period(record.every, first)
+    edge = middle | {"x": [time for time, _ in bands], "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+    data = [
+        edge | {"y": [error(band[0], family) for _, band in bands], "showlegend": False},
+        edge
+        | {
+            "y": [error(band[1], family) for _, band in bands],
+            "fill": "tonexty",
+            "fillcolor": BAND,
+            "name": "95% band",
+        },
+        {
+            "x": [*(time for time, _ in steps), last],
+            "y": expected,
+            "name": "Expected",
+            "mode": "lines",
+            "hoverinfo": "skip",
+        }
+        | {"line": _GUIDE | {"shape": "hv"}, "showlegend": any(value is not None for value in expected)},
+        _series(times, errors, [each["n"] for each in metrics], ",.4~r") | {"name": error_name(family)} | middle,
+    ]
+    shapes = [_upright("line", stint.since, stint.since) | {"line": _GUIDE | {"dash": "dot"}} for stint in stints[1:]]
+    shapes += [
+        _upright("rect", alarm["raised_at"], alarm["cleared_at"] or last)
+        | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}}
+        for alarm in alarms
+    ]
+    shapes += [
+        _upright("line", each["raised_at"], each["raised_at"]) | {"line": {"color": RED, "width": 1}} for each in alarms
+    ]
+    notes = [_note(stint.since, f"v{stint.version}", GREY, "bottom") for stint in stints[1:]]
+    notes += [_note(alarm["raised_at"], "Alarm", RED, "top") for alarm in alarms]
+    # A period with two or three actuals has a band so wide that it would flatten all the others.
+    top = max((value for value in (*errors, *expected) if value is not None), default=0)
+    axis = {"range": [0, 1.3 * top or 1]} | _title(error_name(family))
+    layout = {"xaxis": {"type": "date", "showgrid": False, "range": [first, last]}, "yaxis": axis, "showlegend": True}
+    return {"data": data, "layout": layout | {"shapes": shapes, "annotations": notes}}
+
+
+def coverage_over_time(record: TrackRecord) -> Figure | None:
+    groups = [group for group in record.periods if group["metrics"].get("coverage") is not None]
+    if not groups:
+        return None
+    times, metrics = [group["key"] for group in groups], [group["metrics"] for group in groups]
+    data = [
+        _guide(times, [each["nominal_coverage"] for each in metrics]),
+        _series(times, [each["coverage"] for each in metrics], [each["n"] for each in metrics], ".1%"),
+    ]
+    axes = {"xaxis": {"type": "date", "showgrid": False}, "yaxis": {"tickformat": ".0%", "range": [0, 1.04]}}
+    return {"data": data, "layout": axes}
+
+
+def predicted_against_actual(sample: Resolved, response: str) -> Figure:
+    ends = [min(sample.predictions), max(sample.predictions)]
+    data = [_points(sample.predictions, sample.actuals), _guide(ends, ends)]
+    return _plot(data, f"Predicted {response}", f"Actual {response}")
+
+
+def errors_against_predicted(sample: Resolved, response: str) -> Figure:
+    errors = [actual - predicted for predicted, actual in zip(sample.predictions, sample.actuals, strict=True)]
+    return _around_zero(sample.predictions, errors, f"Predicted {response}", "Actual − predicted")
+
+
+def probabilities_by_outcome(sample: Resolved, positive: str) -> Figure:
+    pairs = list(zip(sample.predictions, sample.actuals, strict=True))
+    bars = {
+        "type": "histogram",
+        "xbins": {"start": 0, "end": 1.0001, "size": 0.050005},
+        "opacity": 0.65,
+        "hoverinfo": "y",
+    }
+    data = [
+        bars | {"x": [p for p, actual in pairs if actual == outcome], "name": name, "marker": {"color": colour}}
+        for outcome, name, colour in (
+            (0, f"Actual: not {as_text(positive)}", "#98a2b3"),
+            (1, f"Actual: {as_text(positive)}", BLUE),
+        )
+    ]
+    figure = _plot(data, "Predicted probability", "Predictions")
+    figure["layout"] |= {"barmode": "overlay", "showlegend": True}
+    figure["layout"]["xaxis"] |= {"tickformat": ".0%", "range": [0, 1]}
+    return figure
+
+
+def calibration(bins: Sequence[CalibrationBin]) -> Figure:
+    used = [each for each in bins if each["n"]]
+    x, y = [each["predicted"] for each in used], [each["observed"] for each in used]
+    data = [_guide([0, 1], [0, 1]), _series(x, y, [each["n"] for each in used], ".1%")]
+    figure = _plot(data, "Predicted probability", "Share that came true")
+    for axis in figure["layout"].values():
+        axis["tickformat"] = ".0%"
+    return figure
+
+
+def residuals_against_fitted(rows: Sequence[Residual]) -> Figure:
+    return _around_zero([row["fitted"] for row in rows], [row["residual"] for row in rows], "Fitted", "Residual")
+
+
+def residual_quantiles(rows: Sequence[Residual]) -> Figure:
+    ordered, count = sorted(row["residual"] for row in rows), len(rows)
+    normal = [NormalDist().inv_cdf((place + 0.5) / count) for place in range(count)]
+    # As in R's qqline, the line goes through the quartiles.
+    low, high = count // 4, 3 * count // 4
+    slope = (ordered[high] - ordered[low]) / ((normal[high] - normal[low]) or 1)
+    ends = [normal[0], normal[-1]]
+    line = _guide(ends, [ordered[low] + slope * (end - normal[low]) for end in ends])
+    return _plot([_points(normal, ordered), line], "Normal quantile", "Residual")
+
+
+def influence(rows: Sequence[Residual]) -> Figure:
+    points = _points([row["leverage"] for row in rows], [row["cooks_distance"] for row in rows])
+    points |= {"customdata": [row["row"] for row in rows], "hovertemplate": "Row %{customdata}<extra></extra>"}
+    return _plot([points], "Leverage", "Cook’s distance")
+
+
+def sparkline(values: Sequence[float | None], expected: float | None) -> dict[str, Any] | None:
+    """Heights in percent from the top, for an SVG that needs no script."""
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return None
+    top = max(*known, 1.5 * (expected or 0)) or 1
+    points = [
+        f"{100 * place / (len(known) - 1):.1f},{100 - 92 * (value / top):.1f}" for place, value in enumerate(known)
+    ]
+    return {"points": " ".join(points), "expected": None if expected is None else round(100 - 92 * (expected / top), 1)}
+
+
+def _mid_period(every: str, start: str) -> Figure:
+    """A period's point stands at its middle, where it is in step with the marks of alarms and versions."""
+    length = "M1" if every == "month" else PERIODS[every] // 1000
+    return {"xperiod": length, "xperiod0": start, "xperiodalignment": "middle"}
+
+
+def _around_zero(x: Sequence[float], y: Sequence[float], across: str, up: str) -> Figure:
+    return _plot([_points(x, y), _guide([min(x), max(x)], [0, 0])], across, up)
+
+
+def _plot(data: list[Figure], across: str, up: str) -> Figure:
+    return {"data": data, "layout": {"xaxis": _title(across), "yaxis": _title(up)}}
+
+
+def _title(text: str) -> Figure:
+    return {"title": {"text": as_text(text)}}
+
+
+def _points(x: Sequence[Any], y: Sequence[Any]) -> Figure:
+    marker = {"color": BLUE, "size": 5 if len(x) > 100 else 7, "opacity": 0.4 if len(x) > 100 else 0.8}
+    return {
+        "x": x,
+        "y": y,
+        "mode": "markers",
+        "marker": marker,
+        "hovertemplate": "%{x:,.5~r}; %{y:,.5~r}<extra></extra>",
+    }
+
+
+def _series(x: Sequence[Any], y: Sequence[Any], counts: Sequence[int], style: str) -> Figure:
+    return {
+        "x": x,
+        "y": y,
+        "customdata": counts,
+        "mode": "lines+markers" if len(x) <= 100 else "lines",
+        "line": {"color": BLUE, "width": 2},
+        "marker": {"size": 5},
+        "hovertemplate": f"%{{x}}<br><b>%{{y:{style}}}</b> from %{{customdata:,}} actuals<extra></extra>",
+    }
+
+
+def _guide(x: Sequence[Any], y: Sequence[Any]) -> Figure:
+    return {"x": x, "y": y, "mode": "lines", "line": _GUIDE, "hoverinfo": "skip"}
+
+
+def _upright(kind: str, start: str, end: str) -> Figure:
+    return {"type": kind, "x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+
+
+def _note(time: str, text: str, colour: str, side: str) -> Figure:
+    place = {"x": time, "xanchor": "right", "yref": "paper", "y": int(side == "top"), "yanchor": side, "xshift": -3}
+    return place | {"text": text, "showarrow": False, "font": {"color": colour}}
