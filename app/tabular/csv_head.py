@@ -17,6 +17,8 @@ from app.tabular.spelling import read_text
 SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r'"?sep=([!#-/:-@|~^\t])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
 
+_QUOTED = re.compile(r'"(?<![^,;\t|\r\n ]")(?:[^"]++|"")*+"')
+
 csv.field_size_limit(MAX_ROW_BYTES)
 
 
@@ -39,7 +41,8 @@ def read_head(text: str, options: ReadOptions, settings: Settings) -> Head:
         return _head(text, start, separator, options, settings)
 
     heads, refusals = [], {}
-    for separator in (separator for separator in SEPARATORS if separator in text):
+    unquoted = _QUOTED.sub("", text)
+    for separator in (separator for separator in SEPARATORS if separator in unquoted):
         try:
             heads.append(_head(text, start, separator, options, settings))
         except Problem as refusal:

@@ -105,6 +105,10 @@ def test_no_row_of_data_is_taken_for_a_title():
     assert read("a,,c\n1,2,3\nx,y,z\n4,5,6\n").rows == 3
 
 
+def test_a_mark_inside_quotes_is_no_separator():
+    assert read('a,"b;c"\nd,"e;f"\n').cells == {"a": ["d"], "b;c": ["e;f"]}
+
+
 def test_years_may_be_column_names():
     assert read("Sales\ntown,2025,2026\nRome,1,2\nOslo,3,4\n").cells["2026"] == [2, 4]
 
