@@ -75,7 +75,7 @@ _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?(?:[kmc]?m[²³23]?|[km]?g|lbs?|oz|ft|sq
 _HAS_DIGIT = re.compile(r"\d")
 _SHORT_WORD = re.compile(r"[A-Za-z][A-Za-z0-9&/_-]{1,5}|'NA")
 _TOTAL = re.compile(
-    r"\W*(?:grand |overall )?(?:totals?|totale|totaal|totalt|totaux|sum|summe|summa|suma|somme|insgesamt"
+    r"[^\w']*(?:grand |overall )?(?:totals?|totale|totaal|totalt|totaux|sum|summe|summa|suma|somme|insgesamt"
     r"|gesamt(?:summe|ergebnis|betrag)?|ergebnis|total général|合計|合计|итого)\b\W*",
     re.IGNORECASE,
 )

@@ -116,6 +116,12 @@ def test_an_export_guards_formulas_and_nothing_else():
     assert list(csv.reader(io.StringIO(exported.decode()))) == rows
 
 
+def test_an_exported_last_row_that_says_total_stays_data():
+    frame = {"a": Column.of_text(["Shell", "Total"]), "b": Column("number", np.array([1.0, 1.0]))}
+    exported = b"".join(write_table("csv", [Field("a", "text"), Field("b", "number")], [frame]))
+    assert read(exported).cells == cells_of(frame)
+
+
 def test_an_export_of_no_rows_has_its_header():
     assert b"".join(write_table("csv", [Field("a", "number"), Field("b", "text")], [])) == b"a,b\n"
     assert b"".join(write_table("parquet", [Field("a", "number")], [])).endswith(b"PAR1")
