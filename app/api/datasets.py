@@ -15,7 +15,17 @@ from app.services.pages import Page
 
 router = new_router("Datasets")
 
-_EXAMPLE = [{"sqft": 1180, "region": "north", "price": 221900}, {"sqft": 2570, "region": "south", "price": 538000}]
+_EXAMPLE = [
+    {"sqft": sqft, "region": region, "price": price}
+    for sqft, region, price in [
+        (1180, "north", 321900),
+        (2570, "south", 538000),
+        (770, "north", 210000),
+        (1960, "south", 424000),
+        (2900, "north", 661000),
+        (1715, "south", 357500),
+    ]
+]
 
 
 @router.put(

@@ -51,7 +51,7 @@ Live = Annotated[bool, Field(description="Serve the new version at once. A name'
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class PageOptions(Options):
