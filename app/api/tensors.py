@@ -3,7 +3,6 @@
 import math
 import re
 import struct
-from array import array
 from functools import cache
 from itertools import chain
 from typing import Annotated, Any, Literal
@@ -97,8 +96,8 @@ def _from_json(tensor: InputTensor) -> NDArray[Any] | list[Any]:
         return values
     if tensor.datatype.startswith("FP"):
         try:
-            return np.frombuffer(array("d", values))
-        except TypeError:  # A null, which only the slower way reads as NaN.
+            return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        except struct.error:  # A null, which only the slower way reads as NaN.
             return np.array(values, np.float64)
     try:
         return values if None in values else np.array(values, _dtype(tensor.datatype))

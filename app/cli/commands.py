@@ -24,7 +24,7 @@ GROUPS = {
     "delete": ("removal", ["dataset", "model", "predictions", "actual"]),
 }
 
-REFUSED, UNAVAILABLE = 1, 3
+REFUSED, UNAVAILABLE, INTERRUPTED = 1, 3, 130
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,6 +68,8 @@ def build(wanted: Collection[str] = ()) -> typer.Typer:
 def run() -> None:
     try:
         build(sys.argv[1:2])()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     except (Problem, OSError) as error:
         from app.cli.display import complain
 

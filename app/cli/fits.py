@@ -8,15 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Option
 
 from app.cli.client import Api, json_body
 from app.cli.display import note, progress, show
 from app.cli.models import describe
 from app.cli.parameters import Fitting, IdempotencyKey, Name, Ref, Since, assignments
 from app.errors import Problem
-
-INTERRUPTED = 130
 
 Live = Annotated[bool, Option("--live", help="Serve the new version at once. A first version always goes live.")]
 Wait = Annotated[bool, Option(help="With --no-wait the fit goes on in the service; `aftercast model` shows how far.")]
@@ -81,13 +79,14 @@ def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotenc
     if interrupts and version["status"] == "fitting":
         api.call("DELETE", f"models/{ref}")
         note(f"The fit of {ref} is cancelled.")
-        raise Exit(INTERRUPTED)
+        raise KeyboardInterrupt
     if version["status"] == "failed":
         if api.json:
             print(json.dumps(version["error"]))
-        # As with a fit that is refused at once, nothing is left of it.
-        with suppress(Problem):
-            Api(api.url, api.key).call("DELETE", f"models/{ref}")
+        # As with a fit that is refused at once, nothing is left of it, unless a retry is to find the same failure.
+        if not idempotency_key:
+            with suppress(Problem):
+                Api(api.url, api.key).call("DELETE", f"models/{ref}")
         raise Problem(**version["error"])
     show(version, api.json, describe)
     if version["status"] == "ready" and not version["live"] and not api.json:

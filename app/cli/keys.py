@@ -30,7 +30,7 @@ def keys_create(
 
     with upkeep.migrated(settings_from(database=database)) as opened:
         print(keys.create(opened, name, [each.value for each in scope]))
-    note(f"Made the key {name}. Keep it now: only its hash is stored.")
+    note(f"Made the key {name} in {opened.engine.url.database}. Keep it now: only its hash is stored.")
 
 
 def keys_list(database: DatabaseOption = None, json: Json = False) -> None:
