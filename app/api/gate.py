@@ -99,7 +99,10 @@ class Gate:
             if not status:
                 raise
             # Either the 500 has been sent, or a stream broke off; then the server drops the connection.
-            log_failure(f"request={request_id.decode()} failed", error)
+            if isinstance(cause := error.__cause__ or error, Problem):
+                log.warning("request=%s broke off: %s", request_id.decode(), cause.code)
+            else:
+                log_failure(f"request={request_id.decode()} failed", error)
         return status
 
 
