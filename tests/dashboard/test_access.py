@@ -1,5 +1,6 @@
 """Keys, cookies and what a page may load."""
 
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -67,8 +68,8 @@ def test_every_address_on_a_page_is_under_the_root_path(locked):
     model = locked.api.fit([{"x": x, "y": x * x} for x in range(9)], "y ~ x")
     tabs = [f"/ui/models/{model['name']}{tab}" for tab in ("", "/fit", "/what-if", "/record", "/versions")]
     for path in ("/", "/ui/login", "/ui/upload", "/ui/datasets", f"/ui/datasets/{model['dataset']}", "/ui/none", *tabs):
-        text = locked.api.get(path).text
-        assert text.count('="/') == text.count('="/aftercast/') > 5, path
+        addresses = re.findall(r'(?:href|src|action)="([^"]*)"', locked.api.get(path).text)
+        assert len(addresses) > 5 and all(each.startswith("/aftercast/") for each in addresses), path
 
 
 def test_another_site_can_neither_frame_a_page_nor_send_a_form(site):

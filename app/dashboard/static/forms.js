@@ -65,15 +65,16 @@ function suggestName(form) {
   });
 }
 
-async function watch(progress) {
-  const reply = await fetch(location.href).catch(() => null);
+async function watch(progress, signal) {
+  const reply = await fetch(location.href, { signal }).catch(() => null);
+  if (signal.aborted) return;
   if (reply && reply.status < 500) {
     const now = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("[data-watch]");
-    if (progress.dataset.left) return;
+    if (signal.aborted) return;
     if (!now) return location.reload();
     progress.value = now.value;
   }
-  setTimeout(watch, 500, progress);
+  setTimeout(watch, 500, progress, signal);
 }
 
 for (const form of document.querySelectorAll("form[data-result]")) {
@@ -83,7 +84,8 @@ for (const form of document.querySelectorAll("form[data-result]")) {
 document.addEventListener("change", keepType);
 
 for (const progress of document.querySelectorAll("[data-watch]")) {
-  // A reload must not overtake the form that cancels the fit.
-  document.addEventListener("submit", () => (progress.dataset.left = "true"));
-  setTimeout(watch, 300, progress);
+  // Once the fit is cancelled there is nothing to ask for, and a reload would overtake the form.
+  const watching = new AbortController();
+  document.addEventListener("submit", () => watching.abort());
+  setTimeout(watch, 300, progress, watching.signal);
 }
