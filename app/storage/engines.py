@@ -88,6 +88,8 @@ def _postgres(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
         connection.execute("SET lock_timeout = '30s'")
+        # A prepared plan outlives the time when its table was tiny. The penalty on scans would set off the JIT.
+        connection.execute("SET enable_seqscan = off; SET jit = off")
         # The server's side of the same: a replica whose machine vanishes must not keep a model's lock for two hours.
         connection.execute(
             "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5"

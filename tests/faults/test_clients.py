@@ -218,7 +218,10 @@ def test_sigterm_under_load_finishes_what_was_accepted(server, api):
     with callers.calling():
         for _ in range(sized(1, 10)):
             name = new_name()
-            with sent(server.port, head("PUT", f"/v1/datasets/{name}", len(body), "text/csv") + body[:-20]) as client:
+            request = head("PUT", f"/v1/datasets/{name}", len(body), "text/csv", "Expect: 100-continue\r\n")
+            with sent(server.port, request) as client:
+                assert client.recv(100).startswith(b"HTTP/1.1 100"), "From here on, the upload is accepted."
+                client.sendall(body[:-20])
                 time.sleep(0.5)
                 with ThreadPoolExecutor() as pool:
                     stops = server.log().count("Shutting down")

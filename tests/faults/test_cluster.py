@@ -18,7 +18,7 @@ FORMULAS = ["y ~ ns(a, 4) + b * region", "won ~ a + scale(b) + region"]
 
 def new_cluster(**options):
     return distributed.LocalCluster(
-        host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50, **options
+        host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", silence_logs=50, **options
     )
 
 
