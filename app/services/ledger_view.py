@@ -74,12 +74,14 @@ class LedgerView:
 
     def runs(self, selection: Selection, start: int = 0) -> Iterator[Run]:
         """The runs that may hold selected entries, from the one with position `start`."""
-        end = self.head.next_position
-        for number in range(start // RUN_ROWS, -(-end // RUN_ROWS)):
-            stamp = (self._ticks.get(number, 0), min(end, (number + 1) * RUN_ROWS))
+        for number in range(start // RUN_ROWS, -(-self.head.next_position // RUN_ROWS)):
+            stamp = self._stamp(number)
             span = self.context.memo.get((self.head.id, number), stamp, partial(self._span, number))
             if span and selection.meets(run := Run(number, stamp, span[0], span[1])):
                 yield run
+
+    def _stamp(self, number: int) -> tuple[int, int]:
+        return self._ticks.get(number, 0), min(self.head.next_position, (number + 1) * RUN_ROWS)
 
     @cached_property
     def _ticks(self) -> dict[int, int]:
@@ -109,20 +111,28 @@ class LedgerView:
         return self.context.memo.get(key, (run.stamp, cut), lambda: make(*self.load(run, cut)), size)
 
     def counted(self, loaded: Recorded, rows: Ints) -> Mask:
-        """Which rows are scored: those with an actual, but for history that their version was trained on."""
-        counted = ~np.isnan(loaded.actuals[rows])
-        history = np.flatnonzero(counted & loaded.entries["history"][rows])
-        numbers = loaded.entries["version"][rows[history]]
+        """Which rows of a loaded run are scored: those with an actual, but for history that was trained on."""
+        counted = ~np.isnan(loaded.actuals)
+        history = np.flatnonzero(counted & loaded.entries["history"])
+        if len(history):
+            number = int(loaded.positions[0]) // RUN_ROWS
+            find = partial(self._trained_on, loaded, history)
+            key = (self.head.id, number, "trained on")
+            counted[self.context.memo.get(key, self._stamp(number), find, lambda found: found.nbytes)] = False
+        chosen: Mask = counted[rows]
+        return chosen
+
+    def _trained_on(self, loaded: Recorded, rows: Ints) -> Ints:
+        found, numbers = [rows[:0]], loaded.entries["version"][rows]
         for number in np.unique(numbers).tolist():
             if number not in self._trainings:
                 self._trainings[number] = Training(self.context, self.tx, self.version(number))
-            training, places = self._trainings[number], history[numbers == number]
-            if training.has_rows:
-                for alike in loaded.inputs(rows[places], training.needs):
-                    chosen = places[alike.rows]
-                    read = cells_reader(alike.cells, len(chosen))
-                    counted[chosen] = ~training.repeats(alike.names, read, loaded.actuals[rows[chosen]])
-        return counted
+            training, served = self._trainings[number], rows[numbers == number]
+            for alike in loaded.inputs(served, training.needs) if training.has_rows else ():
+                these = served[alike.rows]
+                read = cells_reader(alike.cells, len(these))
+                found.append(these[training.repeats(alike.names, read, loaded.actuals[these])])
+        return np.concatenate(found)
 
     def outcomes(self, loaded: Recorded, rows: Ints) -> Outcomes:
         entries = loaded.entries

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from app.errors import Problem, TooLarge
-from app.services.catalog import Version
+from app.services.catalog import REFS_KEPT, Version
 from app.services.context import Context
 from app.services.options import RowOptions, parse_options
 from app.services.retries import Reply, Retry, first_reply, once
@@ -22,7 +22,8 @@ from app.storage.database import PATIENCE
 from app.storage.models import Head
 from app.storage.transaction import Transaction
 from app.tabular.json_body import decode_json
-from app.tabular.sheet import Sheet, read_cells, read_plain, read_sheet
+from app.tabular.plain_rows import may_repeat_a_key, shape_of
+from app.tabular.sheet import Sheet, read_cells, read_sheet
 from app.tabular.upload import Upload, opened
 
 R = TypeVar("R")
@@ -127,15 +128,22 @@ class Round(Generic[R]):
             member.result = first_reply(self._context.database, submission.retry)
         if member.result or not (isinstance(table, Upload) and is_bare_json(table)):
             return id(member)
-        document = decode_json(table.content, self._context.settings)  # type: ignore[arg-type]
-        rows, beside = (document.pop("rows", None), document) if type(document) is dict else (document, None)
-        if type(rows) is not list or not rows or (beside and "columns" in beside):
+        body: bytes = table.content  # type: ignore[assignment]
+        # A caller's rows mostly have the shape that they had last time.
+        shape = self._context.shapes.get((self._kind.options, submission.ref))
+        rows, beside = shape.decode(body) if shape else None, None
+        if rows is None:
+            shape, document = None, decode_json(body, self._context.settings)
+            rows, beside = (document.pop("rows", None), document) if type(document) is dict else (document, None)
+            if type(rows) is not list or not rows or type(rows[0]) is not dict or (beside and "columns" in beside):
+                return id(member)
+        if may_repeat_a_key(body, len(shape.keys if shape else rows[0])):
             return id(member)
         options = member.options = _options(self._kind.options, submission.query, beside)
         if not options.plain or len(rows) > self._context.settings.max_request_rows:
             return id(member)
         member.rows = rows
-        return id(member) if submission.retry or options.on_error == "skip" else (submission.ref, id(options))
+        return id(member) if submission.retry or options.on_error == "skip" else (submission.ref, id(options), shape)
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Prepared[R]]:
         try:
@@ -165,7 +173,7 @@ class Round(Generic[R]):
         if first.rows is not None:
             rows = first.rows if len(members) == 1 else [row for member in members for row in member.rows or ()]
             try:
-                return self._kind.prepare(context, version, first.options, partial(self._read_plain, rows))
+                return self._kind.prepare(context, version, first.options, partial(self._read_plain, first, rows))
             except _NotPlain:
                 if len(members) > 1:
                     raise
@@ -178,10 +186,16 @@ class Round(Generic[R]):
             options = _options(self._kind.options, query, source.options)
             return self._kind.prepare(context, version, options, partial(read_sheet, source, options, context.settings))
 
-    def _read_plain(self, rows: list[Any], fields: Sequence[Field], id_column: str | None) -> Sheet:
-        sheet = read_plain(rows, fields, id_column)
-        if sheet is None or len(sheet.cells) > self._context.settings.max_columns:
+    def _read_plain(self, first: _Member[R], rows: list[Any], fields: Sequence[Field], id_column: str | None) -> Sheet:
+        shapes, key = self._context.shapes, (self._kind.options, first.submission.ref)
+        shape = shape_of(rows[0], fields)
+        sheet = shape.read(rows, fields, id_column) if shape else None
+        if shape is None or sheet is None or len(shape.keys) > self._context.settings.max_columns:
+            shapes.pop(key, None)
             raise _NotPlain
+        if len(shapes) >= REFS_KEPT:
+            shapes.clear()
+        shapes[key] = shape
         return sheet
 
     def _commit(self, tx: Transaction, prepared: _Prepared[R]) -> list[tuple[_Prepared[R], R]]:

@@ -1,9 +1,7 @@
 """Rows to predict, and actuals: a whole table in memory, read by the fields that a model has."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -13,18 +11,13 @@ from app.errors import Notice, RowError
 from app.settings import Settings
 from app.stats.columns import Cells, Column, Field, Floats, Frame
 from app.tabular.batches import Batch, exact_numbers, no_rows
-from app.tabular.dates import iso_time
-from app.tabular.ids import plain_ids, read_ids
+from app.tabular.ids import read_ids
 from app.tabular.json_rows import json_batch, json_grid
 from app.tabular.options import Reading, ReadOptions
-from app.tabular.spelling import text_of
 from app.tabular.typed import IDS, TypedTable, grid_of, matches
 from app.tabular.upload import Source, check_rows
 
 _NO_OPTIONS = ReadOptions()
-_NUMBERS = frozenset((float, int))
-# Rows with more extra columns go the long way, where the limit on columns is checked.
-_PLAIN_EXTRAS = 64
 
 
 @dataclass(slots=True)
@@ -75,6 +68,13 @@ def read_sheet(
 
 def read_cells(cells: Cells, count: int, fields: Sequence[Field], id_column: str | None = None) -> Sheet:
     """Columns that are already apart, as the ledger and tensors have them. No cell makes it raise."""
+    frame = {
+        field.name: Column("number", values)
+        for field in fields
+        if field.type == "number" and isinstance(values := cells.get(field.name), np.ndarray)
+    }
+    if len(frame) == len(fields) and not (id_column and matches([id_column], cells)):
+        return Sheet(count, frame, [], None, cells, [], None)
     return _json_sheet(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, True)
 
 
@@ -106,7 +106,7 @@ def _json_sheet(
     if keep_cells:
         names = {given: name for name, given in found.items()}
         for given, values in batch.columns.items():
-            cells[names.get(given, given)] = _kept(frame[names[given]]) if given in names else _as_sent(values)
+            cells[names.get(given, given)] = _kept(frame[names[given]]) if given in names else as_sent(values)
     errors.sort(key=itemgetter("row"))
     return Sheet(table.rows, frame, errors, ids, cells, table.warnings, None)
 
@@ -121,63 +121,6 @@ def _kept(column: Column) -> Floats | list[Any]:
     return column.values if column.type == "number" else column.cells()
 
 
-def _as_sent(values: Floats | list[Any]) -> Floats | list[Any]:
+def as_sent(values: Floats | list[Any]) -> Floats | list[Any]:
     numbers = exact_numbers(values) if isinstance(values, list) and type(values[0]) is not str else None
     return values if numbers is None else numbers
-
-
-def read_plain(rows: list[Any], fields: Sequence[Field], id_column: str | None) -> Sheet | None:
-    """The short way for JSON rows that need no judgement, with the result of `read_sheet`; else None.
-
-    All rows have the same keys, and each field under its exact name with a clean value of its own JSON type (or an
-    ISO time). So no row's reading depends on another's, and rows of several requests can be read together.
-    """
-    if not rows or type(first := rows[0]) is not dict:
-        return None
-    if len(rows) > 1 and (set(map(type, rows)) != {dict} or len(set(map(len, rows))) > 1):
-        return None
-    frame: Frame = {}
-    cells: Cells = dict.fromkeys(first)  # type: ignore[assignment]
-    ids = None
-    try:
-        if names := [field.name for field in fields if field.type == "number"]:
-            get = itemgetter(*names)
-            flat = list(map(get, rows) if len(names) == 1 else chain.from_iterable(map(get, rows)))
-            if not _NUMBERS.issuperset(map(type, flat)):
-                return None
-            numbers = np.frombuffer(array("d", flat)).reshape(-1, len(names)).T
-            for name, values in zip(names, numbers.copy() if len(rows) > 1 else numbers):  # noqa: B905
-                frame[name] = Column("number", values)
-                cells[name] = values
-        if len(names) < len(fields):
-            for field in fields:
-                if field.type != "number":
-                    sent = [row[field.name] for row in rows]
-                    if (column := _plain_column(sent, field)) is None:
-                        return None
-                    frame[field.name], cells[field.name] = column, column.cells() if field.type == "datetime" else sent
-        if len(first) > len(frame):
-            if len(first) > len(frame) + _PLAIN_EXTRAS:
-                return None
-            for name in first.keys() - frame.keys():
-                if not (name.isprintable() and 0 < len(name) <= 100 and name == text_of(name)):
-                    return None
-                cells[name] = _as_sent([row[name] for row in rows])
-        if id_column in first:
-            if (ids := plain_ids([row[id_column] for row in rows])) is None:
-                return None
-        elif id_column and id_column.casefold() in map(str.casefold, first):
-            return None
-    except (KeyError, OverflowError):
-        return None
-    return Sheet(len(rows), frame, [], ids, cells, [], None)
-
-
-def _plain_column(sent: list[Any], field: Field) -> Column | None:
-    if set(map(type, sent)) != {bool if field.type == "boolean" else str}:
-        return None
-    if field.type == "text":
-        column = Column.of_text(sent)
-        return column if all(level and level == text_of(level) for level in column.levels) else None
-    values = np.array(sent if field.type == "boolean" else list(map(iso_time, sent)), dtype=np.float64)
-    return None if field.type == "datetime" and np.isnan(values).any() else Column(field.type, values)

@@ -97,6 +97,27 @@ def test_bad_rows_are_refused_with_their_cause(api, rows, options, mention):
     assert api.performance(name)["predictions"] == 0
 
 
+def test_rows_are_read_alike_whatever_came_before(api):
+    name = api.line()
+    for row in [
+        {"x": 1},
+        {"x": 2, "n": 2**63},
+        {"n": "a", "x": 3},
+        {"x": "4", "n": 1},
+        {'"': [], "x": 5},
+        {"X": 6},
+    ] * 2:
+        for _ in range(2):
+            (entry,) = api.predict(name, [row])
+            inputs = {key.lower(): float(value) if key in "xX" else value for key, value in row.items()}
+            assert api.read(f"models/{name}/predictions/{entry['id']}")["inputs"] == inputs
+    api.predict(name, [{"x": 1}])
+    for text in ('[{"x": 1, "x": 2}]', '[{"x": true}]', '[{"x": 1e999}]', '{"rows": [{"x": 1}], "levle": 0.9}'):
+        problem(
+            api.post(f"/v1/models/{name}/predictions", content=text, headers={"Content-Type": "application/json"}), 422
+        )
+
+
 def test_requests_that_share_a_commit_get_their_own_answers_and_refusals(api):
     name = api.line()
     api.predict(name, [{"id": "taken", "x": -1}])

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.stats.columns import Field
-from app.tabular.sheet import read_cells, read_plain
+from app.tabular.plain_rows import shape_of
+from app.tabular.sheet import read_cells
 from tests.tabular.reading import NDJSON, PARQUET, XLSX, cells_of, parquet, refusal, sheet, workbook
 
 X = Field("x", "number")
@@ -85,12 +86,15 @@ ODD = st.sampled_from([None, True, 1, 1.5, "", " a", "1", "e\u0301", "2026-13-01
 )
 def test_the_short_way_gives_the_long_ways_result_or_none(rows, change):
     rows[-1] |= change
-    short = read_plain(rows, FIELDS, "id")
-    assert short is not None or change
-    if short is not None:
-        long = sheet(rows, FIELDS)
-        assert (cells_of(short.frame), short.ids, long.errors) == (cells_of(long.frame), long.ids, [])
-        assert listed(short.cells) == listed(long.cells)
+    shape = shape_of(rows[0], FIELDS)
+    decoded = shape and shape.decode(json.dumps({"rows": rows}).encode())
+    for given_rows in rows, decoded:
+        short = shape and given_rows and shape.read(given_rows, FIELDS, "id")
+        assert short is not None or change
+        if short is not None:
+            long = sheet(rows, FIELDS)
+            assert (cells_of(short.frame), short.ids, long.errors) == (cells_of(long.frame), long.ids, [])
+            assert listed(short.cells) == listed(long.cells)
 
 
 def test_json_is_read_without_pyarrow():
