@@ -14,6 +14,9 @@ from app.settings import Settings
 
 # How long SIGTERM waits for clients. Work that was accepted is finished all the same.
 GRACE_SECONDS = 60
+# uvicorn kills a worker that is this long in answering it, as one that decodes a large body may be. It can take as long
+# to notice a dead one.
+HEALTH_SECONDS = 15
 
 DatabaseOption = Annotated[
     str | None,
@@ -78,8 +81,7 @@ def run_server(settings: Settings) -> None:
             log_config=_log_config(settings),
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,
-            # uvicorn kills a worker that is this long in answering it, as one that decodes a large body may be.
-            timeout_worker_healthcheck=GRACE_SECONDS,
+            timeout_worker_healthcheck=HEALTH_SECONDS,
         )
 
 

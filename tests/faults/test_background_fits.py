@@ -7,6 +7,8 @@ from tests.faults.rig import IN_BACKGROUND, eventually, failures, has_ended, out
 from tests.faults.tables import SLOW, upload_large
 from tests.support.server import new_name, ok, problem, serving
 
+QUICK_ON = "sqlite"
+
 
 @pytest.fixture(scope="module")
 def server(empty_database):

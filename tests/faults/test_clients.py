@@ -28,6 +28,8 @@ from tests.faults.rig import (
 )
 from tests.support.server import new_name, ok, problem, serving
 
+QUICK_ON = "sqlite"
+
 
 @pytest.fixture(scope="module")
 def server(empty_database):

@@ -13,6 +13,8 @@ from tests.faults.tables import upload_large
 from tests.support.postgres import free_port
 from tests.support.server import new_name, problem, serving
 
+QUICK_ON = "postgres"
+
 FORMULAS = ["y ~ ns(a, 4) + b * region", "won ~ a + scale(b) + region"]
 
 

@@ -18,6 +18,8 @@ from app.settings import Settings
 from tests.faults.rig import CSV, digits_csv, failures, memory_cap, sized
 from tests.support.server import new_name, ok, problem, serving
 
+QUICK_ON = "sqlite"
+
 LOWERED = sized({"max_body_bytes": 2**21, "max_request_rows": 10_000, "max_design_columns": 100}, {})
 # At the default, 50 GB, only the declared length is tried.
 LOWERED["max_dataset_bytes"] = sized(2**22, 300 * 2**20)

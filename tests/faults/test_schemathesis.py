@@ -3,6 +3,8 @@ import subprocess
 from tests.faults.rig import SEED, failures, sized
 from tests.support.server import PROGRAMS, environment, serving, table
 
+QUICK_ON = "postgres"
+
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 # Most calls name things that exist, so that they get past the lookup.
