@@ -37,7 +37,7 @@ def create_app(settings: Settings | None = None) -> Gate:
         async with running(chosen) as service:
             _tune_interpreter()
             watcher = asyncio.create_task(_watch_queue(service, meters))
-            yield {"service": service}
+            yield {"service": service, "gate": gate}
             watcher.cancel()
 
     async def refuse(request: Request, error: Exception) -> Response:
@@ -58,7 +58,8 @@ def create_app(settings: Settings | None = None) -> Gate:
     for router in (*ROUTERS, *PAGES):
         app.include_router(router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return Gate(app, SHORT_WAYS, meters, refusal)
+    gate = Gate(app, SHORT_WAYS, meters, refusal)
+    return gate
 
 
 def _tune_interpreter() -> None:

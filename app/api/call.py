@@ -7,6 +7,7 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import IO, Annotated, Any, ClassVar
 from urllib.parse import parse_qsl
 
@@ -21,6 +22,8 @@ from app.tabular.upload import Upload, byte_limit
 
 # Past this many unfinished bodies, the next wait in files, so that slow clients can't fill the memory.
 BODIES_IN_MEMORY = 32
+# Up to this size they never do.
+SMALL_BYTES = 2**14
 
 _NO_QUERY: dict[str, Any] = {}
 _OPEN_FILES = Path("/proc/self/fd").is_dir()
@@ -31,17 +34,22 @@ class BrokenOff(Problem):
 
 
 class Call:
-    __slots__ = ("_receive", "_spool", "caller", "code", "headers", "path", "scope", "service")
+    """`receive` is None on the short way in, where the body comes whole."""
 
     _unfinished: ClassVar[int] = 0
 
-    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
-        self.service, self.scope, self._receive = service, scope, receive
+    id = b""
+    code = ""
+    caller: Caller | None = None
+    _spool: IO[bytes] | None = None
+    _spool_hash = ""
+
+    def __init__(self, scope: Scope, receive: Any) -> None:
+        self.service: Service = scope["state"]["service"]
+        self.scope, self.started = scope, monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.path: str = scope["path"].removeprefix(scope["root_path"])
-        self.caller: Caller | None = None
-        self.code = ""
-        self._spool: IO[bytes] | None = None
+        self._receive: Receive = receive
 
     def close(self) -> None:
         if self._spool is not None:
@@ -63,9 +71,13 @@ class Call:
 
     async def upload(self, dataset: bool = False) -> Upload:
         """The body, as a table in any format."""
-        content_type = self.header(b"content-type")
-        limit = byte_limit(content_type, self.service.settings, dataset)
-        return Upload(await self.body(limit), content_type, self.header(b"content-encoding"))
+        return self.as_upload(await self.table_body(dataset))
+
+    async def table_body(self, dataset: bool = False) -> bytes | Path:
+        return await self.body(byte_limit(self.header(b"content-type"), self.service.settings, dataset))
+
+    def as_upload(self, body: bytes | Path) -> Upload:
+        return Upload(body, self.header(b"content-type"), self.header(b"content-encoding"))
 
     async def json_body(self) -> bytes | Path:
         body = await self.body()
@@ -91,9 +103,12 @@ class Call:
             return whole
         Call._unfinished += 1
         try:
-            return await self._gather(message, most, limit)
+            body = await self._gather(message, most, limit)
         finally:
             Call._unfinished -= 1
+        if isinstance(body, Path) and b"idempotency-key" in self.headers:
+            self._spool_hash = await asyncio.to_thread(self._digest, body)
+        return body
 
     async def _gather(self, message: Any, most: int, limit: str) -> bytes | Path:
         pieces: list[bytes] = []
@@ -103,7 +118,7 @@ class Call:
             size += len(pieces[-1])
             if size > most:
                 raise self._too_large(limit)
-            if path or size > (LIGHT_BYTES if Call._unfinished <= BODIES_IN_MEMORY else 2**14):
+            if path or size > (LIGHT_BYTES if Call._unfinished <= BODIES_IN_MEMORY else SMALL_BYTES):
                 path = self._write(pieces)
             if not message.get("more_body"):
                 if path is None:
@@ -131,15 +146,14 @@ class Call:
             "too_large", f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
         )
 
-    async def retry(self, body: bytes | Path) -> Retry | None:
+    def retry(self, body: bytes | Path) -> Retry | None:
         """The request's `Idempotency-Key`, with a hash of what it asks."""
         key = self.headers.get(b"idempotency-key")
         if key is None:
             return None
         if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
             raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
-        digest = self._digest(body) if isinstance(body, bytes) else await asyncio.to_thread(self._digest, body)
-        return Retry(self.caller.owner if self.caller else "", key.decode(), digest)
+        return Retry(self.caller.owner if self.caller else "", key.decode(), self._spool_hash or self._digest(body))
 
     def _digest(self, body: bytes | Path) -> str:
         digest = hashlib.sha256(repr((self.path, sorted(self.query().items()))).encode())

@@ -49,7 +49,7 @@ async def store_dataset(name: Name, call: TheCall) -> Response:
 async def append_rows(name: Name, call: TheCall) -> Response:
     """Adds rows, read by the types that the dataset has. Stored rows never change."""
     upload = await call.upload(dataset=True)
-    return respond(call, await call.service.append(name, upload, call.query(), await call.retry(upload.content)))
+    return respond(call, await call.service.append(name, upload, call.query(), call.retry(upload.content)))
 
 
 @router.get("/v1/datasets", response_model=Page[DatasetReport])

@@ -1,6 +1,6 @@
 """The routes of the Open Inference Protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,22 +76,27 @@ class ModelMetadata(TypedDict):
     outputs: list[TensorMetadata]
 
 
-async def _infer(call: Call, name: str, version: str | None = None) -> Reply:
+def _infer(call: Call, body: bytes | Path, name: str, version: str | None = None) -> Awaitable[Reply]:
     service, ref = call.service, name if version is None else f"{name}:{version}"
     media_type = call.header(b"content-type").partition(";")[0].strip().lower()
     # tritonclient sends no Content-Type.
     if media_type not in ("", "application/json", BINARY):
         detail = f"This takes application/json or {BINARY}, not {quoted(media_type)}. Set the header Content-Type."
         raise UnsupportedMedia("unsupported_media_type", detail)
-    body = await call.body()
     encoding = call.header(b"content-encoding").strip().lower()
-    json_length, query, retry = call.header(_JSON_LENGTH), call.query(), await call.retry(body)
+    json_length, query, retry = call.header(_JSON_LENGTH), call.query(), call.retry(body)
     if isinstance(body, Path) or encoding:
         heavy = isinstance(body, Path) or len(body) > LIGHT_PACKED_BYTES
-        return await service.run_sized(heavy, _infer_aside, ref, body, encoding, json_length, query, retry)
+        return service.run_sized(heavy, _infer_aside, ref, body, encoding, json_length, query, retry)
+
+    def predict(found: Version) -> Awaitable[Reply]:
+        return service.predict(submission_of(ref, found.model, body, json_length, query, retry, service.settings))
+
+    async def look_up_and_predict() -> Reply:
+        return await predict(await service.run(_recent, ref))
+
     # Only SQLite is near enough to be asked from the event loop.
-    found = _recent(service.context, ref) if service.context.database.embedded else await service.run(_recent, ref)
-    return await service.predict(submission_of(ref, found.model, body, json_length, query, retry, service.settings))
+    return predict(_recent(service.context, ref)) if service.context.database.embedded else look_up_and_predict()
 
 
 def _infer_aside(
@@ -176,10 +181,10 @@ async def check_version_ready(name: Name, version: Number, service: TheService) 
 @router.post(MODEL + "/infer", **_INFERS)
 async def infer(name: Name, call: TheCall) -> Response:
     """Predicts with the live version, and records each row like any other prediction."""
-    return respond(call, await _infer(call, name))
+    return respond(call, await _infer(call, await call.body(), name))
 
 
 @router.post(VERSION + "/infer", **_INFERS)
 async def infer_with_version(name: Name, version: Number, call: TheCall) -> Response:
     """Predicts with one version, and records each row like any other prediction."""
-    return respond(call, await _infer(call, name, version))
+    return respond(call, await _infer(call, await call.body(), name, version))

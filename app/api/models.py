@@ -28,7 +28,7 @@ _FITS: dict[str, Any] = {
 @router.post("/v1/models", **_FITS)
 async def fit_model(wanted: FitRequest, request: Request, call: TheCall, prefer: Prefer = "") -> Response:
     """Fits the next version of `name`, or registers a known equation."""
-    retry = await call.retry(await request.body())
+    retry = call.retry(await request.body())
     return respond(call, await call.service.fit(wanted, retry, "respond-async" in prefer.lower()))
 
 
@@ -41,7 +41,7 @@ async def refit_model(
     prefer: Prefer = "",
 ) -> Response:
     """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
-    retry = await call.retry(await request.body())
+    retry = call.retry(await request.body())
     return respond(
         call, await call.service.refit(ref, wanted or RefitRequest(), retry, "respond-async" in prefer.lower())
     )

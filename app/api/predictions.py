@@ -1,10 +1,13 @@
 """The routes of predictions and actuals."""
 
+from collections.abc import Awaitable
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from fastapi import Path, Query, Response
+from fastapi import Path as PathParameter
+from fastapi import Query, Response
 
 from app.api.call import Call, TheCall, TheService
 from app.api.gate import ShortWay
@@ -25,22 +28,19 @@ router = new_router("Predictions and actuals")
 PREDICTIONS = "/v1/models/{ref}/predictions"
 ACTUALS = "/v1/models/{name}/actuals"
 
-Id = Annotated[str, Path(description="The prediction's id.", examples=["order-17"])]
+Id = Annotated[str, PathParameter(description="The prediction's id.", examples=["order-17"])]
 
 _encode = msgspec.json.Encoder().encode
 
 
-async def _predict(call: Call, ref: str) -> Reply:
-    upload, chosen = await call.upload(), table_format(call)
+def _predict(call: Call, body: bytes | Path, ref: str) -> Awaitable[Reply]:
+    chosen = table_format(call)
     render = _json_reply if chosen is None else partial(_table_reply, chosen)
-    return await call.service.predict(Submission(ref, upload, call.query(), render, await call.retry(upload.content)))
+    return call.service.predict(Submission(ref, call.as_upload(body), call.query(), render, call.retry(body)))
 
 
-async def _report(call: Call, name: str) -> Reply:
-    upload = await call.upload()
-    return await call.service.report(
-        Submission(name, upload, call.query(), _json_reply, await call.retry(upload.content))
-    )
+def _report(call: Call, body: bytes | Path, name: str) -> Awaitable[Reply]:
+    return call.service.report(Submission(name, call.as_upload(body), call.query(), _json_reply, call.retry(body)))
 
 
 def _json_reply(result: Answers | Fates, start: int, stop: int) -> Reply:
@@ -68,7 +68,7 @@ SHORT_WAYS = [ShortWay(PREDICTIONS, _predict), ShortWay(ACTUALS, _report)]
 )
 async def predict(ref: Ref, call: TheCall) -> Response:
     """Answers each row, in order. Every answer is recorded with its whole row before the reply leaves."""
-    return respond(call, await _predict(call, ref))
+    return respond(call, await _predict(call, await call.table_body(), ref))
 
 
 @router.get(PREDICTIONS, response_model=Page[Entry], responses=AS_TABLES)
@@ -98,7 +98,7 @@ async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], serv
 )
 async def report_actuals(name: Name, call: TheCall) -> Response:
     """Takes outcomes, at any time after or before their predictions. Another value for an id corrects it."""
-    return respond(call, await _report(call, name))
+    return respond(call, await _report(call, await call.table_body(), name))
 
 
 @router.delete(ACTUALS + "/{id:path}", status_code=204)

@@ -71,7 +71,7 @@ def run_server(settings: Settings) -> None:
             port=settings.port,
             workers=settings.workers,
             root_path=settings.root_path.rstrip("/"),
-            http="app.api.connection:Connection",
+            http="app.api.short_way:ShortConnection",
             ws="none",
             lifespan="on",
             # The peer's own address decides who is local, and no header may change it.

@@ -159,7 +159,8 @@ class Service:
         return await self.run_sized(await self.run(evaluations.is_heavy, request), evaluations.evaluate, request)
 
     async def refresh_keys(self) -> Keyring:
-        self.keyring = await self._share("keys", partial(Keyring, self.settings, self.context.database))
+        read = partial(Keyring, self.settings, self.context.database)
+        self.keyring = read() if self.context.database.embedded else await self._share("keys", read)
         return self.keyring
 
     async def check_ready(self) -> None:

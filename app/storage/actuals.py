@@ -25,7 +25,7 @@ REPORT = np.dtype([("position", "<i8"), ("actual", "<f8"), ("time", "<i8")])
 Reports = NDArray[np.void]
 
 _MINE = actuals.c.model_id == given("model")
-_THESE = _MINE & Among(actuals.c.page, "pages")
+_THESE = Among(_MINE, actuals.c.page, "pages")
 _GET = select(actuals.c.page, actuals.c.reports).where(_THESE)
 _BETWEEN = select(actuals.c.reports).where(_MINE, actuals.c.page.between(given("first"), given("last")))
 _PUT = Upsert(actuals)
@@ -34,7 +34,7 @@ _TOUCH = Upsert(runs)
 _TICKS = select(runs.c.run, runs.c.tick).where(runs.c.model_id == given("model"))
 
 _MY_PENDING = pending_actuals.c.model_id == given("model")
-_THESE_PENDING = _MY_PENDING & Among(pending_actuals.c.id, "ids")
+_THESE_PENDING = Among(_MY_PENDING, pending_actuals.c.id, "ids")
 _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_THESE_PENDING)
 _PUT_PENDING = Upsert(pending_actuals)
 _TAKE_PENDING = delete(pending_actuals).where(_THESE_PENDING).returning(pending_actuals.c.id, pending_actuals.c.reports)

@@ -50,7 +50,7 @@ _OF_DATASET = (
 _IN_SEGMENT = chunks.c.segment_id == given("segment")
 _PUT = insert(chunks)
 _GET = select(chunks.c.column_number, chunks.c.data).where(
-    _IN_SEGMENT, chunks.c.number == given("number"), Among(chunks.c.column_number, "columns")
+    Among(_IN_SEGMENT & (chunks.c.number == given("number")), chunks.c.column_number, "columns")
 )
 _ERASE = delete(chunks).where(
     _IN_SEGMENT, chunks.c.number == select(func.min(chunks.c.number)).where(_IN_SEGMENT).scalar_subquery()

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, ColumnElement, Insert, Table, Text, bindparam
+from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Insert, Table, Text, bindparam
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -41,13 +41,17 @@ def _postgres_time(element: DatabaseTime, compiler: SQLCompiler, **options: Any)
 
 
 class Among(FunctionElement[bool]):
-    """The column is in a JSON list: one parameter and one prepared statement, however long the list."""
+    """The rows whose primary key ends in one of a JSON list's values, and starts as `scope` says.
+
+    That takes one parameter and one prepared statement, however long the list.
+    """
 
     type = Boolean()
     inherit_cache = True
 
-    def __init__(self, column: ColumnElement[Any], parameter: str) -> None:
-        super().__init__(column, given(parameter, Text))
+    def __init__(self, scope: ColumnElement[bool], column: Column[Any], parameter: str) -> None:
+        super().__init__(scope, column, given(parameter, Text))
+        self.column = column
 
     def self_group(self, against: Any = None) -> "Among":
         # SQLite's dialect would compare this with 1, and so hide it from the index.
@@ -56,15 +60,17 @@ class Among(FunctionElement[bool]):
 
 @compiles(Among, "sqlite")
 def _sqlite_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} IN (SELECT value FROM json_each({values}))"
+    scope, column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{scope} AND {column} IN (SELECT value FROM json_each({values}))"
 
 
 @compiles(Among, "postgresql")
 def _postgres_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    cast = "::BIGINT" if isinstance(next(iter(element.clauses)).type, BigInteger) else ""
-    return f"{column} = ANY(ARRAY(SELECT json_array_elements_text({values}::JSON){cast}))"
+    """One lookup for each value. Given a choice, a planner that takes the scope for small reads all of it."""
+    scope, column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    cast = "::BIGINT" if isinstance(element.column.type, BigInteger) else ""
+    place = f"SELECT ctid FROM {element.column.table.name} WHERE {scope} AND {column} = wanted{cast}"
+    return f"ctid = ANY(ARRAY(SELECT ({place}) FROM json_array_elements_text({values}::JSON) AS wanted))"
 
 
 class InsertOrSkip(Insert):

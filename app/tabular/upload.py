@@ -46,7 +46,7 @@ EXTENSIONS: dict[str, Format] = {
 _PIECE = 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Upload:
     """An HTTP body, spooled to a file where it is large, and the two headers that describe it."""
 

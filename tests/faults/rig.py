@@ -20,7 +20,7 @@ from tests.support.server import ok, require
 LONG = os.environ.get("LONG") == "1"
 SEED = int(os.environ.get("SEED", "0"))
 
-long_only = pytest.mark.skipif(not LONG, reason="only with LONG=1")
+long_only = pytest.mark.long
 
 CSV = {"Content-Type": "text/csv"}
 IN_BACKGROUND = {"Prefer": "respond-async"}

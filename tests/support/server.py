@@ -123,7 +123,9 @@ class Server:
 
     def client(self, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        return Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        # A pool with a cap closes idle connections that another thread is about to use.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        return Client(base_url=self.url, headers=headers, timeout=120, limits=limits, trust_env=False)
 
     def log(self):
         return (self.folder / "log").read_text()
