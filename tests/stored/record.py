@@ -1,0 +1,110 @@
+"""Writes a small database of made-up data with this release, as a text dump, beside the answers that it gives.
+
+Run `python -m tests.stored.record NAME` when a stored format changes. Earlier dumps stay as they are.
+"""
+
+import json
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.server import aftercast, ok, serving, table
+
+FOLDER = Path(__file__).parent
+
+FORMULAS = {
+    "functions": "log(y) ~ log(a) + log1p(b) + log2(c) + log10(w) + exp(b) + sqrt(a) + abs(b - 1) + I(a > 2) + I(c^2)",
+    "learnt": "sqrt(y) ~ scale(a) * region + poly(b, 2) + ns(c, 3) + C(rooms) + new",
+    "dates": "log10(y) ~ at + year(at) + month(at) + weekday(at) + hour(at)",
+    "aliased": "log1p(y) ~ 0 + factor(rooms) + a + I(2 * a)",
+    "plain": "y ~ a + b",
+}
+
+
+def sales(seed, count, noise=1.0):
+    random = np.random.default_rng(seed)
+    a, b, c, w = random.uniform(0.5, 3, (4, count)).round(3)
+    y = (20 + 2 * a - b + noise * random.normal(size=count)).round(3)
+    days = random.choice(["2025-03-03", "2025-03-04", "2025-04-07", "2026-03-02", "2026-04-07"], count)
+    return table(
+        a=a.tolist(),
+        b=b.tolist(),
+        c=c.tolist(),
+        w=w.tolist(),
+        rooms=random.integers(1, 4, count).tolist(),
+        region=random.choice(["north", "süd"], count).tolist(),
+        new=(random.random(count) < 0.5).tolist(),
+        at=[f"{day}T{random.choice([10, 15])}:00:00Z" for day in days],
+        sold=np.where(y > 22, "sold", "kept").tolist(),
+        y=y.tolist(),
+    )
+
+
+def fill(api):
+    training = sales(0, 80)
+    api.upload(training[:70], name="sales")
+    ok(api.post("/v1/datasets/sales/rows", json=[*training[70:], training[0] | {"a": None, "region": None}]))
+    for name, formula in FORMULAS.items():
+        api.fit("sales", formula, name=name, test_fraction=0.2 if name == "learnt" else 0, seed=3)
+    api.fit("sales", "y ~ a + b", name="weighted", weights="w", robust=True)
+    api.fit("sales", "sold ~ a * region + b", name="logistic", positive="sold", threshold=0.4)
+    ok(
+        api.post("/v1/models", json={"name": "known", "formula": "y ~ a", "coefficients": {"Intercept": 18, "a": 2}}),
+        201,
+    )
+
+    served = training[:5] + sales(1, 20) + [row | {"at": "2026-06-01"} for row in sales(2, 100, noise=4)]
+    served[7:9] = [row | {"at": "2025-04-07"} for row in served[7:9]]
+    history = [{"id": f"h{i}", "a": row["a"], "b": row["b"], "at": row["at"]} for i, row in enumerate(served)]
+    api.settle("plain", history, [row["y"] for row in served], time_column="at")
+    api.report("plain", {"h7": 25, "early": 21})
+    ok(api.delete("/v1/models/plain/actuals/h8"), 204)
+    ok(api.delete("/v1/models/plain/predictions?until=2025-03-04"))
+    ok(api.post("/v1/models/plain/refit", json={"live": True}), 201)
+    live = sales(3, 12)
+    api.settle("plain", live, [row["y"] for row in live], interval="conformal", level=0.8)
+    return api.settle("logistic", live, [row["sold"] for row in live])[0]["id"]
+
+
+def questions(issued_id):
+    """Requests that store nothing new, as (method, path, body)."""
+    rows, names = sales(4, 3), [*FORMULAS, "plain:1", "weighted", "logistic", "known"]
+    what_if = {"rows": rows, "record": False, "include": ["confidence", "leverage", "contributions"]}
+    reads = ["datasets", "datasets/sales/rows", "models", "models/plain/versions", "models/plain/drift"]
+    reads += [f"models/{name}/residuals?limit=5" for name in ("learnt", "plain:2", "weighted", "logistic")]
+    reads += [f"models/plain/predictions/{key}" for key in ("h7", "h8", "h60")]
+    reads += [f"models/logistic/predictions/{issued_id}", "models/logistic/performance?by=region"]
+    reads += ["models/plain/performance?every=month", "models/plain/performance?by=version"]
+    return [
+        *(("GET", path, None) for path in reads),
+        *(("POST", f"models/{name}/predictions", what_if) for name in names),
+        ("POST", "models/functions/predictions", {"rows": rows, "record": False, "interval": "conformal"}),
+        ("POST", "models/plain/inverse", {"target": 22, "solve_for": "a", "given": {"b": 1}}),
+        ("POST", "evaluations", {"models": ["plain:1", "plain:2"], "actuals": "plain"}),
+        ("POST", "evaluations", {"models": ["learnt"], "dataset": "sales"}),
+    ]
+
+
+def record(name):
+    with serving() as server:
+        asked = questions(fill(server.api))
+        answers = [ok(server.api.request(method, f"/v1/{path}", json=body)) for method, path, body in asked]
+        keys = {
+            key: aftercast("keys", "create", key, "--scope", "admin", database=server.database).stdout.strip()
+            for key in ("valid", "revoked")
+        }
+        aftercast("keys", "revoke", "revoked", database=server.database).check_returncode()
+        with closing(sqlite3.connect(server.database.removeprefix("sqlite:///"))) as connection:
+            (FOLDER / f"{name}.sql").write_text("\n".join(connection.iterdump()) + "\n", encoding="utf-8")
+    lines = [
+        {"throwaway_keys": keys},
+        *({"ask": ask, "answer": answer} for ask, answer in zip(asked, answers, strict=True)),
+    ]
+    (FOLDER / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+if __name__ == "__main__":
+    record(sys.argv[1])
