@@ -5,6 +5,7 @@ One slow timer for each connection does it, as a timer for each request would co
 
 import asyncio
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 TICK_SECONDS = 5.0
@@ -30,7 +31,17 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         before = self.scope
-        HttpToolsProtocol.data_received(self, data)
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except HttpParserError:
+                return self.send_400_response("This is no valid HTTP request.")
+            except HttpParserUpgrade as stop:
+                if self.parser.get_method() == b"CONNECT":
+                    return self.send_400_response("This is no proxy.")
+                data = self._declined() + data[stop.args[0] :]
         if self.cycle is not None and self.cycle.scope is self.scope:
             self._silent = self._head_bytes = 0
         elif before is self.scope:
@@ -38,6 +49,17 @@ class Connection(HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"The request line and headers are longer than {HEAD_BYTES:,} bytes.")
+        return None
+
+    def _should_upgrade(self) -> bool:
+        """So that uvicorn leaves each request that offers another protocol to `data_received`."""
+        return True
+
+    def _declined(self) -> bytes:
+        """The head without its offer, to be parsed anew. Java offers HTTP/2 unasked, and would lose its body."""
+        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        self.parser = HttpRequestParser(self)
+        return b"\r\n".join([line, *(b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"), b"\r\n"])
 
     def _tick(self) -> None:
         unsent = self.transport.get_write_buffer_size()

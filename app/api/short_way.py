@@ -86,7 +86,7 @@ class ShortConnection(Connection):
 
     def on_message_complete(self) -> None:
         exchange = self.cycle
-        if type(exchange) is not _Exchange:
+        if type(exchange) is not _Exchange or not exchange.more_body:
             return super().on_message_complete()
         if self._awaited:
             self._await(0)

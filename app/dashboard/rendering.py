@@ -62,7 +62,7 @@ def refusal(call: Call, error: Exception) -> Reply:
         query = call.scope["query_string"].decode("latin-1")
         wanted = quote(call.path, safe="/:") + (f"?{query}" if query else "")
         back = f"?{urlencode({'next': wanted})}" if call.scope["method"] == "GET" and wanted != "/" else ""
-        return Reply(b"", 303, HTML, (*HEADERS, ("location", call.scope["root_path"] + LOGIN + back)))
+        return Reply(b"", 303, HTML, (*HEADERS, ("location", LOGIN + back)))
     return Reply(_render(call, "error.html", {"problem": reply.json()}), reply.status, HTML, HEADERS + reply.headers)
 
 

@@ -27,6 +27,7 @@ from tests.faults.rig import (
     sqlite_file,
 )
 from tests.support.server import new_name, ok, problem, serving
+from tests.support.sockets import head, reply_on, sent
 
 QUICK_ON = "sqlite"
 
@@ -38,17 +39,6 @@ def server(empty_database):
         assert not failures(running)
 
 
-def head(method, path, length, content_type="application/json", more=""):
-    fields = f"Host: 127.0.0.1\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n{more}"
-    return f"{method} {path} HTTP/1.1\r\n{fields}\r\n".encode()
-
-
-def sent(port, data):
-    client = socket.create_connection(("127.0.0.1", port), timeout=60)
-    client.sendall(data)
-    return client
-
-
 def stalled_export(port, path):
     reader = socket.socket()
     reader.settimeout(60)
@@ -56,13 +46,6 @@ def stalled_export(port, path):
     reader.connect(("127.0.0.1", port))
     reader.sendall(head("GET", path, 0, more="Accept: text/csv\r\n"))
     return reader
-
-
-def reply_on(client):
-    reply = http.client.HTTPResponse(client)
-    reply.begin()
-    reply.read()
-    return reply
 
 
 def is_dropped(client):
