@@ -1,9 +1,12 @@
 """The result of a predictions request, as entries or as a table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
+import msgspec
 import numpy as np
+from msgspec import UNSET
 from typing_extensions import TypedDict
 
 from app.errors import Notice, RowError
@@ -33,6 +36,10 @@ class Prediction(TypedDict):
     contributions: NotRequired[dict[str, float | None]]
     replayed: NotRequired[bool]
     version: NotRequired[int]
+
+
+# The same as a struct, which is made and written in half the time of a dict. Its keys are in the same order.
+_Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Prediction.__annotations__], gc=False)
 
 
 class SkippedRow(TypedDict):
@@ -69,23 +76,29 @@ class Replay:
 class Answers:
     version: Version
     sheet: Sheet
-    ids: list[Any]
+    _ids: Iterable[str | None]
     scores: Scores
     skipped: Faults
     replays: list[Replay] = field(default_factory=list)
     _entries: list[Any] | None = None
 
+    @property
+    def ids(self) -> list[str | None]:
+        if not isinstance(self._ids, list):
+            self._ids = list(self._ids)
+        return self._ids
+
     def document(self, start: int, stop: int) -> Predictions:
         entries = self.entries()[start:stop]
         reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": entries}
-        if self.replays and None not in (served := {entry.get("version") for entry in entries}):
+        if self.replays and UNSET not in (served := {getattr(entry, "version", UNSET) for entry in entries}):
             reply["replayed"] = True
             if served == {self.version.number}:
                 # A plain retry gets the very entries that it got before.
                 for entry in entries:
-                    del entry["replayed"], entry["version"]
+                    entry.replayed = entry.version = UNSET
             elif len(served) == 1:
-                reply["version"] = served.pop()
+                reply["version"] = entries[0].version
         if self.sheet.reading:
             reply["reading"] = self.sheet.reading
         if self.sheet.warnings:
@@ -99,7 +112,7 @@ class Answers:
                 rows = replay.rows.tolist()
                 again = _entries(replay.version.model, [self.ids[row] for row in rows], replay.scores)
                 for row, entry in zip(rows, again, strict=True):
-                    entries[row] = entry | {"replayed": True, "version": replay.version.number}
+                    entries[row], entry.replayed, entry.version = entry, True, replay.version.number
             if self.skipped.bad is not None:
                 for row in np.flatnonzero(self.skipped.bad).tolist():
                     entries[row] = {"error": self.skipped.of_row(row)[0]}
@@ -122,7 +135,7 @@ class Answers:
         scores, model = self.scores, self.version.model
         asked = (scores.confidence, scores.leverage, scores.linear_predictor, scores.contributions)
         if self.replays or self.skipped.bad is not None or any(extra is not None for extra in asked):
-            flat = [_flattened(entry) for entry in self.entries()]
+            flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries())]
             names = dict.fromkeys(name for entry in flat for name in entry if name not in frame)
             return frame | {name: column_of([entry.get(name) for entry in flat]) for name in names}
         if model.labels:
@@ -132,25 +145,21 @@ class Answers:
 
 def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
     flags = scores.extrapolated.tolist()
-    columns = zip(ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags, strict=True)
-    entries = [
-        {"id": key, "prediction": prediction, "lower": lower, "upper": upper, "extrapolated": extrapolated}
-        for key, prediction, lower, upper, extrapolated in columns
-    ]
+    entries = list(map(_Entry, ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags))
     if labels := model.labels:
         for entry in entries:
-            entry["label"] = labels[entry["prediction"] >= model.threshold]
+            entry.label = labels[entry.prediction >= model.threshold]
     if True in flags:
         for row in np.flatnonzero(scores.extrapolated).tolist():
-            entries[row]["outside"] = scores.outside.get(row, [])
+            entries[row].outside = scores.outside.get(row, [])
     for name in ("confidence", "leverage", "linear_predictor"):
         if (values := getattr(scores, name)) is not None:
             for entry, value in zip(entries, values.tolist(), strict=True):
-                entry[name] = value
+                setattr(entry, name, value)
     if (terms := scores.contributions) is not None:
         shares = np.array(list(terms.values())).reshape(len(terms), len(entries)).T.tolist()
         for entry, share in zip(entries, shares, strict=True):
-            entry["contributions"] = dict(zip(terms, share, strict=True))
+            entry.contributions = dict(zip(terms, share, strict=True))
     return entries
 
 

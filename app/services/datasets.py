@@ -157,7 +157,7 @@ def _staged(
 
     with opened(upload, context.settings, dataset=True) as source, segments.staging(context.database) as staged:
         table = read_dataset(source, parse_options(ReadOptions, query, source.options), context.settings, known)
-        for frame in table.chunks():
+        for frame in table.chunks(staged.clear):
             staged.add(list(frame.values()))
         yield staged, Description(table.columns, table.warnings, table.reading)
 

@@ -1,6 +1,6 @@
 """Predicting, and recording each answer with its inputs before it leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from app.stats.columns import Field, Floats, Ints, match_name
 from app.stats.model import Model
 from app.stats.scoring import score
 from app.storage import ledger
-from app.storage.blocks import ENTRY, pick
+from app.storage.blocks import blank_entries, pick
 from app.storage.models import Head
 from app.storage.sql import now
 from app.storage.transaction import Transaction
@@ -92,7 +92,7 @@ class Scored:
             return self._answers(self._append(tx, head, None, None), faults, [])
         rows = self._in_order(faults.good_rows())
         ids = np.full(self.count, None)
-        ids[rows] = self._append(tx, head, rows, None)
+        ids[rows] = list(self._append(tx, head, rows, None))
         return self._answers(ids.tolist(), faults, [])
 
     def _commit_by_ids(self, tx: Transaction, head: Head, ids: list[str]) -> Answers:
@@ -125,25 +125,13 @@ class Scored:
         """History is recorded in order of time, so that a run of the ledger covers few periods."""
         return rows if self._times is None else rows[np.argsort(self._times[rows], kind="stable")]
 
-    def _append(self, tx: Transaction, head: Head, rows: Ints | None, ids: list[str] | None) -> list[str]:
+    def _append(self, tx: Transaction, head: Head, rows: Ints | None, ids: list[str] | None) -> Iterable[str]:
         """Records these rows, or all for None."""
         if rows is not None and not len(rows):
             return []
         scores, options, cells = self._scores, self._options, self._sheet.cells
-        entries = np.empty(self.count, ENTRY)
         # The time is taken under the lock, so that times follow positions.
-        entries[:] = (
-            0,
-            now(),
-            0,
-            0,
-            0,
-            options.level,
-            self._version.number,
-            False,
-            options.interval == "conformal",
-            False,
-        )
+        entries = blank_entries(self.count, now(), options.level, self._version.number, options.interval == "conformal")
         entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
         entries["lower"], entries["upper"] = scores.lower, scores.upper
         if self._times is not None:
@@ -154,9 +142,7 @@ class Scored:
             entries, cells = entries[rows], pick(cells, rows)
         return ledger.append(tx, head, entries, cells, ids)
 
-    def _answers(
-        self, ids: list[str | None] | list[str] | list[None], skipped: Faults, replays: list[Replay]
-    ) -> Answers:
+    def _answers(self, ids: Iterable[str | None], skipped: Faults, replays: list[Replay]) -> Answers:
         return Answers(self._version, self._sheet, ids, self._scores, skipped, replays)
 
 

@@ -84,6 +84,7 @@ class StoredRows:
             for chunk, following in zip(part.chunks, [*part.chunks[1:], None], strict=False):
                 chunks.append(chunk)
                 rows += chunk.rows
-                if following is None or rows + following.rows > most:
+                # Joining copies the rows, which only pays for small chunks.
+                if following is None or rows + following.rows > most or 4 * rows > most:
                     yield Batch(first_row, rows, chunks, layout)
                     first_row, chunks, rows = first_row + rows, [], 0

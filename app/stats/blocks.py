@@ -8,11 +8,10 @@ import numpy as np
 
 from app.stats.columns import Floats, Ints
 from app.stats.matrices import Dense, Matrix
-from app.stats.rows import total
 
 T = TypeVar("T")
 
-_DENSE_CELLS = 80_000
+_DENSE_CELLS = 200_000
 
 
 @dataclass(slots=True)
@@ -59,37 +58,6 @@ class Blocks(Protocol):
 
     def pilot(self) -> "Blocks | None":
         """A sample for a first estimate, where there are enough rows for that to pay."""
-
-
-@dataclass(frozen=True)
-class ArrayBlocks:
-    """A design matrix in memory, with a row per observation."""
-
-    x: Floats
-    y: Floats
-    weights: Floats | None = None
-    sparse = False
-
-    @property
-    def count(self) -> int:
-        return len(self.y)
-
-    @property
-    def offsets(self) -> Floats:
-        return np.zeros(self.x.shape[1])
-
-    def sum(self, function: Callable[[Block], T]) -> T:
-        return total(map(function, self._blocks()))
-
-    def pilot(self) -> "ArrayBlocks | None":
-        if self.count < 100_000:
-            return None
-        return ArrayBlocks(np.asfortranarray(self.x[::23]), self.y[::23].copy())
-
-    def _blocks(self) -> Iterator[Block]:
-        for part in slices(self.count, dense_block_rows(self.x.shape[1])):
-            weights = None if self.weights is None else self.weights[part]
-            yield Block(Dense(self.x[part].T), self.y[part], weights, self.y[part], np.arange(part.start, part.stop))
 
 
 def is_small(blocks: Blocks) -> bool:

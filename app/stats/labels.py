@@ -65,7 +65,11 @@ def outcomes_of(column: Column, labels: tuple[Label, Label] | None) -> tuple[Flo
     else:
         present = np.unique(column.values[~column.missing()])
         distinct = Column(column.type, present).cells()
-        codes = present.searchsorted(column.values)  # NaN sorts past the end, as -1 indexes it
+        # NaN is coded past the end, where -1 points too. A search is slow on two values in no order.
+        if len(present) == 2 and not column.missing().any():
+            codes = (column.values == present[1]).astype(np.int64)
+        else:
+            codes = present.searchsorted(column.values)
     meanings = [_number(value) if labels is None else label_index(value, labels) for value in distinct]
     outcomes = np.array([*meanings, None], dtype=np.float64)[codes]
     if None not in meanings:

@@ -178,7 +178,7 @@ def _mark_outside(scores: Scores, names: list[str], outside: Mask) -> None:
     if scores.bad is not None:
         outside &= ~scores.bad
     scores.extrapolated |= outside.any(axis=0)
-    columns, rows = np.nonzero(outside)
+    columns, rows = np.divmod(np.flatnonzero(outside), outside.shape[1])
     for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
         scores.outside.setdefault(row, []).append(names[column])
 

@@ -6,6 +6,7 @@ that readers load and summarise at a time.
 """
 
 import re
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,12 +35,18 @@ ENTRY = np.dtype(
     ]
 )
 Entries = NDArray[np.void]
+_PACK_BLANK = struct.Struct("<8xq24xdix?x").pack
 
 # An issued id names its block and offset, so it needs no index. It also carries the block's random token, so that an id
 # from a restored backup or a deleted model matches nothing. The letter keeps a spreadsheet from reading a number.
 _ISSUED = re.compile(r"p[0-9a-f]{26}")
 _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
 TOKEN_BITS = 48
+
+
+def blank_entries(count: int, time: int, level: float, version: int, conformal: bool) -> Entries:
+    """With what all the entries of a request share. NumPy would take ten times as long to fill them."""
+    return np.frombuffer(bytearray(_PACK_BLANK(time, level, version, conformal)) * count, ENTRY)
 
 
 def issued_ids(token: int, first: int, offsets: slice | Sequence[int]) -> list[str]:

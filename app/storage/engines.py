@@ -9,9 +9,14 @@ from sqlalchemy.exc import ArgumentError
 
 from app.errors import Invalid
 
-SQLITE_LOG_BYTES = 16 * 2**20
+SQLITE_LOG_BYTES = 32 * 2**20
+# Larger pages store a table faster, and a lone prediction or scattered ids more slowly.
+SQLITE_PAGE_BYTES = 8192
 
 SQLITE_PRAGMAS = (
+    f"page_size = {SQLITE_PAGE_BYTES}",
+    # Each checkpoint holds up the requests of one commit, which at SQLite's default are more than one in a hundred.
+    f"wal_autocheckpoint = {SQLITE_LOG_BYTES // 2 // SQLITE_PAGE_BYTES}",
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
     "foreign_keys = ON",

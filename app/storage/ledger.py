@@ -1,8 +1,8 @@
 """Writes to a name's ledger, all under its lock, and the lookup of ids."""
 
 import random
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat, starmap
 from typing import Any
 
 import msgspec
@@ -50,12 +50,15 @@ _LOOK_UP = select(caller_ids.c.id, caller_ids.c.position).where(_THESE_IDS)
 _UNINDEX = delete(caller_ids).where(_THESE_IDS)
 
 
-def append(tx: Transaction, head: Head, entries: Entries, inputs: Cells, ids: list[str] | None) -> list[str]:
-    """Records entries of one version, in order of time, under the callers' `ids` or new ones, and gives their ids."""
+def append(tx: Transaction, head: Head, entries: Entries, inputs: Cells, ids: list[str] | None) -> Iterable[str]:
+    """Records entries of one version, in order of time, under the callers' `ids` or new ones.
+
+    It gives their ids, to be read once. New ones are spelt only then, as a reply of tensors may have no use for them.
+    """
     position, count, done = head.next_position, len(entries), 0
     entries["position"] = np.arange(position, position + count)
     times, version = entries["time"], int(entries["version"][0])
-    issued: list[str] = []
+    issued = []
     while done < count:
         size = min(count - done, BLOCK_ROWS, RUN_ROWS - position % RUN_ROWS)
         part, token = slice(done, done + size), random.getrandbits(TOKEN_BITS)
@@ -73,12 +76,11 @@ def append(tx: Transaction, head: Head, entries: Entries, inputs: Cells, ids: li
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
             inputs=encode_inputs(inputs if size == count else pick(inputs, part)),
         )
-        if ids is None:
-            issued += issued_ids(token, position, slice(size))
+        issued.append((token, position, slice(size)))
         position, done = position + size, done + size
     models.advance(tx, head, position)
     if ids is None:
-        return issued
+        return chain.from_iterable(starmap(issued_ids, issued))
     # In order, the index's pages are each written once.
     tx.many(_INDEX, sorted(zip(repeat(head.id), ids, range(head.next_position, position))))
     if head.pending:

@@ -84,6 +84,13 @@ class Staged:
         self.chunks.append(Chunk(self.id, number, len(columns[0])))
         self.rows += len(columns[0])
 
+    def clear(self) -> None:
+        for _ in self.chunks:
+            with self._database.write() as tx:
+                tx.run(_ERASE, segment=self.id)
+            self._database.give_way()
+        self.chunks, self.rows, self._bytes = [], 0, 0
+
     def renew(self, tx: Transaction) -> None:
         _check_held(tx.run(_RENEW, segment=self.id))
 

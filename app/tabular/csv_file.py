@@ -113,7 +113,7 @@ def _ahead(
         return
     with ThreadPoolExecutor(_THREADS) as pool:
         started = ((block, pool.submit(parse, block).result) for block in _even_quotes(chain(first, blocks)))
-        waiting = deque(islice(started, _THREADS))
+        waiting = deque(islice(started, 2 * _THREADS))
         for job in started:
             waiting.append(job)
             yield waiting.popleft()

@@ -1,7 +1,7 @@
 """A table to store as a dataset, or to append to one."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
 from app.settings import Settings
@@ -22,10 +22,16 @@ class Table:
         self.warnings: list[Notice] = []
         self.reading = typed.grid.reading
 
-    def chunks(self) -> Iterator[Frame]:
-        """The typed rows, once. A refusal may come after some chunks."""
+    def chunks(self, take_back: Callable[[], None]) -> Iterator[Frame]:
+        """The typed rows. Some chunks may be followed by a refusal, or by a call of `take_back` and all chunks anew."""
         names: list[str] = []
-        for chunk in self._typed.chunks():
+
+        def start_again() -> None:
+            names.clear()
+            self.rows, self.columns = 0, []
+            take_back()
+
+        for chunk in self._typed.chunks(start_again):
             names = names or self._names()
             if chunk.errors:
                 raise bad_rows(chunk.errors)

@@ -4,7 +4,8 @@ A column's type rests on all of its cells. Each batch is converted by the plans 
 waits in a spool. Only the batches whose plans a later cell has changed are read a second time.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -103,16 +104,29 @@ class TypedTable:
         self._spool: Spool[Chunk] = Spool()
         self._stale = 0  # How many of the spool's first chunks were converted by other plans than the final ones.
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Finally typed, each with every column. `plans`, `rows` and `warnings` are set before the first."""
+    def chunks(self, take_back: Callable[[], None] | None = None) -> Iterator[Chunk]:
+        """Finally typed, each with every column. `rows` and `warnings` are set by the end.
+
+        With `take_back`, chunks come while the file is still being read. Where a later cell proves them wrong, it is
+        called, and all come again.
+        """
         from_sheet = self.grid.reading["format"] in ("csv", "xlsx")
         last = LastRow(self.options.totals_row if from_sheet else bool(self.options.totals_row))
         with closing(self._spool):
-            self._scan(last)
+            early = 0
+            names: list[str] = []
+            is_right = take_back is not None and not self.grid.unnamed
+            for chunk in self._scan(last):
+                names = names or list(self.plans)
+                is_right = is_right and self._stands(names) and not chunk.errors
+                if is_right:
+                    yield from self._whole(chunk)
+                    early += 1
             if last.held and not last.totals_row:
                 row = self._convert(self._surveys(last.held), 1, 0).frame
                 if not last.is_total(row, (chunk.frame for chunk in self._replay(last))):
-                    self._scan(last := LastRow(False))
+                    is_right = False
+                    deque(self._scan(last := LastRow(False)), 0)
             if last.held:
                 label = f", labelled {quoted(last.label)}," if last.label else ""
                 detail = f"The last row{label} was left out as a total. `totals_row=false` keeps it."
@@ -120,9 +134,16 @@ class TypedTable:
             elif last.above_notes is not None:
                 detail = f"Row {last.above_notes} looks like a total, but rows follow it, so it is data. Delete those."
                 self.warnings.append({"code": "total_kept", "detail": detail})
-            yield from self._replay(last)
+            if not (is_right and self._stands(names)):
+                if take_back and early:
+                    take_back()
+                yield from self._replay(last)
 
-    def _scan(self, last: LastRow) -> None:
+    def _stands(self, names: list[str]) -> bool:
+        """Whether all that has been converted is as it would be now, with these columns and every field."""
+        return not self._stale and names == list(self.plans) and self.fields.keys() <= self.plans.keys()
+
+    def _scan(self, last: LastRow) -> Iterator[Chunk]:
         self._spool.close()
         self.rows = self._stale = 0
         self.plans = {}
@@ -150,6 +171,7 @@ class TypedTable:
             size = sum(c.values.nbytes + sum(map(len, c.levels)) + 60 * len(c.levels) for c in chunk.frame.values())
             self._spool.append(chunk, size + 200 * len(chunk.frame))
             self.rows += batch.count
+            yield chunk
         if batches > 1:
             self._adopt(judge.plans(evidence, known), evidence, batches)
         self.grid.settled = frozenset()
@@ -240,13 +262,17 @@ class TypedTable:
         self.grid.reading["date_format"] = self.options.date_format or order
 
     def _replay(self, last: LastRow) -> Iterator[Chunk]:
-        step = chunk_rows(len(self.plans))
         for chunk in chain(self._converted_again(last), islice(self._spool, self._stale, None)):
-            for start in range(0, chunk.count, step):
-                count = min(step, chunk.count - start)
-                part = chunk.frame if count == chunk.count else take(chunk.frame, slice(start, start + count))
-                frame = {name: part.get(name) or _absent(plan.type, count) for name, plan in self.plans.items()}
-                yield Chunk(count, frame, [] if start else chunk.errors)
+            yield from self._whole(chunk)
+
+    def _whole(self, chunk: Chunk) -> Iterator[Chunk]:
+        """With every column, and cut to the size that this width allows."""
+        step = chunk_rows(len(self.plans))
+        for start in range(0, chunk.count, step):
+            count = min(step, chunk.count - start)
+            part = chunk.frame if count == chunk.count else take(chunk.frame, slice(start, start + count))
+            frame = {name: part.get(name) or _absent(plan.type, count) for name, plan in self.plans.items()}
+            yield Chunk(count, frame, [] if start else chunk.errors)
 
     def _converted_again(self, last: LastRow) -> Iterator[Chunk]:
         row = 0

@@ -10,8 +10,12 @@ import pyarrow.parquet as pq
 
 from app.settings import Settings
 from app.stats.columns import Column, Field
-from app.stats.fitting import FitOptions, fit
+from app.stats.fitting import fit
+from app.stats.least_squares import least_squares
+from app.stats.logistic import logistic
+from app.stats.options import FitOptions, read_request
 from app.stats.rows import FrameRows
+from app.stats.training import prepare
 from benchmarks import data
 from benchmarks.bench import Bench, seconds_of, timed
 from benchmarks.client import expect_same
@@ -66,8 +70,10 @@ def _solver(bench: Bench, work: str, response: str, target: Target) -> Iterator[
     table = pq.read_table(path, columns=[*inputs, response])
     frame = {name: Column("number", table[name].to_numpy().astype(np.float64)) for name in table.column_names}
     fields = [Field(name, "number") for name in frame]
-    solve = partial(fit, FitOptions(data.formula(response, COLUMNS)), fields, FrameRows(frame), Settings())
-    estimates = [term["estimate"] for term in solve().describe()["coefficients"]]
+    options, rows = FitOptions(data.formula(response, COLUMNS)), FrameRows(frame)
+    estimates = [term["estimate"] for term in fit(options, fields, rows, Settings()).describe()["coefficients"]]
+    training = prepare(read_request(options, fields, Settings()), rows, Settings())
+    solve = partial(least_squares if response == "y" else logistic, training)
     ours = [seconds_of(solve) for _ in range(bench.runs)]
     peer = ask_libraries(
         "fastest_solver", path=path, inputs=inputs, response=response, expected=estimates, runs=bench.runs
@@ -77,7 +83,7 @@ def _solver(bench: Bench, work: str, response: str, target: Target) -> Iterator[
 
 
 def solver_linear(bench: Bench) -> Iterator[Figure]:
-    """The linear fit in memory, with all its statistics, beside the peers' coefficients alone."""
+    """From columns in memory to coefficients and their covariance, beside the peers' coefficients alone."""
     return _solver(bench, "The linear solver alone", "y", Target("≥", 1.5, 2))
 
 

@@ -9,10 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from app.stats.blocks import ArrayBlocks
 from app.stats.columns import take
 from app.stats.fitting import FitOptions, fit
-from app.stats.least_squares import least_squares
 from app.stats.residuals import residuals
 from app.stats.rows import FrameRows
 from tests.stats.tables import SETTINGS, coefficients, fields_of, fitted, refusal, scored, table, values, world
@@ -101,8 +99,8 @@ def test_a_large_fit_keeps_its_digits_however_collinear_the_columns(noise):
     x = rng.normal(size=(30, 4))
     x[:, 1] = x[:, 0] + noise * x[:, 1]
     y = x.sum(axis=1) + rng.normal(size=30)
-    solution = least_squares(ArrayBlocks(np.tile(x, (3000, 1)), np.tile(y, 3000)))
-    assert solution.coefficients.rounded() == approx(exact_solution(x, y), rel=1e-10)
+    columns = dict(zip("abcdy", np.tile([*x.T, y], 3000), strict=True))
+    assert values(fitted("y ~ 0 + a + b + c + d", table(**columns))) == approx(exact_solution(x, y), rel=1e-10)
 
 
 @pytest.mark.parametrize("n", [400, 6000])

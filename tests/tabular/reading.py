@@ -34,7 +34,9 @@ def read(content, media=CSV, encoding="", settings=SETTINGS, known=None, **optio
     """The table, with its joined chunks as `frame`, and as `cells`, `types` and the warnings' `codes`."""
     with opened(upload_of(content, media, encoding), settings, dataset=True) as source:
         table = read_dataset(source, ReadOptions(**source.options, **options), settings, known)
-        chunks = list(table.chunks())
+        chunks = []
+        for chunk in table.chunks(chunks.clear):
+            chunks.append(chunk)
     table.frames = chunks
     table.frame = {name: Column.joined([chunk[name] for chunk in chunks]) for name in chunks[0]}
     table.cells = cells_of(table.frame)
