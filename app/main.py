@@ -1,8 +1,6 @@
 """The application factory."""
 
 import asyncio
-import gc
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -23,6 +21,7 @@ from app.dashboard.rendering import refusal
 from app.dashboard.routes import PAGES
 from app.errors import Problem
 from app.services.service import Service, running
+from app.services.workers import tune_interpreter
 from app.settings import Settings
 
 DESCRIPTION = "Fit regressions, record every prediction, report the actuals, and learn how good the model really was."
@@ -35,7 +34,7 @@ def create_app(settings: Settings | None = None) -> Gate:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with running(chosen) as service:
-            _tune_interpreter()
+            tune_interpreter()
             watcher = asyncio.create_task(_watch_queue(service, meters))
             yield {"service": service, "gate": gate}
             watcher.cancel()
@@ -60,14 +59,6 @@ def create_app(settings: Settings | None = None) -> Gate:
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     gate = Gate(app, SHORT_WAYS, meters, refusal)
     return gate
-
-
-def _tune_interpreter() -> None:
-    # What was imported lives for good, and need not be walked by each collection.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    # A commit lets go of the GIL several times, and would wait 5 ms each time for a thread that reads a report.
-    sys.setswitchinterval(0.0005)
 
 
 async def _watch_queue(service: Service, meters: Meters) -> None:

@@ -13,7 +13,7 @@ from app.services.context import Context
 from app.services.groupings import ByVersion
 from app.services.ledger_view import LedgerView, Run, Selection, columns_for, viewing
 from app.services.options import DriftOptions, microseconds
-from app.services.summaries import Rolled, roll_up
+from app.services.summaries import by_run
 from app.stats import shift
 from app.stats.columns import Ints, time_text
 from app.stats.drift import Detector
@@ -65,15 +65,14 @@ class _Checkpoint(NamedTuple):
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
     with viewing(context, ref) as (view, number):
         version = view.version(number)
-        rolled = roll_up(view, version.model.family, Selection(), ByVersion())
-        scored = dict(zip(rolled.summary.keys, rolled.summary.counts[:, 2].tolist(), strict=True))
-        alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(view, each, rolled)]
+        scored = _scored(view, version)
+        alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(view, each, scored)]
         share, inputs = _inputs(view, version, Selection(number, microseconds(options.since)))
     return {
         "model": version.name,
         "version": version.number,
         "status": _status(version, alarms),
-        "n": scored.get(version.number, 0),
+        "n": sum(scored.get(version.number, {}).values()),
         "alarms": sorted(alarms, key=lambda alarm: np.datetime64(alarm["raised_at"][:-1])),
         "extrapolated_share": share,
         "inputs": inputs,
@@ -81,8 +80,17 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
 
 
 def status(view: LedgerView, version: Version) -> Status:
-    rolled = roll_up(view, version.model.family, Selection(), ByVersion())
-    return _status(version, _alarms(view, version.number, rolled))
+    return _status(version, _alarms(view, version.number, _scored(view, version)))
+
+
+def _scored(view: LedgerView, version: Version) -> dict[int, dict[Run, int]]:
+    """For each version that has outcomes, how many each run holds."""
+    scored: dict[int, dict[Run, int]] = {}
+    for run, part in by_run(view, version.model.family, Selection(), ByVersion()):
+        for number, (_, _, count) in zip(part.keys, part.counts.tolist(), strict=True):
+            if count:
+                scored.setdefault(number, {})[run] = count
+    return scored
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
@@ -92,12 +100,11 @@ def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
     return "alarm" if raised else "ok"
 
 
-def _alarms(view: LedgerView, number: int, rolled: Rolled) -> list[Alarm]:
+def _alarms(view: LedgerView, number: int, scored: dict[int, dict[Run, int]]) -> list[Alarm]:
     reference = view.version(number).model.reference
     if reference is None:
         return []
-    runs = [run for run, part in rolled.parts if number in part.keys and part.counts[part.keys.index(number), 2]]
-    flips = _watch(view, number, _Checkpoint(Detector.start(reference)), runs).flips
+    flips = _watch(view, number, _Checkpoint(Detector.start(reference)), list(scored.get(number, ()))).flips
     retired = _retired_at(view, number) if flips else None
     alarms: list[Alarm] = []
     for (after, raised), clearing in zip_longest(flips[::2], flips[1::2]):

@@ -1,8 +1,9 @@
 """One snapshot of a name's ledger, run by run, for everything that reads it in bulk."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from app.storage.recorded import Recorded
 from app.storage.transaction import Transaction
 
 T = TypeVar("T")
+
+SECTION_RUNS = 32
 
 
 class Run(NamedTuple):
@@ -109,6 +112,27 @@ class LedgerView:
         cut = selection.within(run)
         key = (self.head.id, run.number, kind, cut.version, cut.since is None, cut.until is None)
         return self.context.memo.get(key, (run.stamp, cut), lambda: make(*self.load(run, cut)), size)
+
+    def sections(
+        self,
+        kind: Hashable,
+        selection: Selection,
+        make: Callable[[Recorded, Ints], T],
+        merge: Callable[[Iterable[T]], T],
+        size: Callable[[T], int],
+    ) -> Iterator[T]:
+        """The runs' digests, merged for each section of runs, so that a write leaves few to be merged again."""
+
+        def merged(runs: list[Run]) -> T:
+            return merge(self.digest(kind, run, selection, make, size) for run in runs)
+
+        for number, section in groupby(self.runs(selection), lambda run: run.number // SECTION_RUNS):
+            runs = list(section)
+            cut = selection.within(
+                Run(number, (0, 0), min(run.earliest for run in runs), max(run.latest for run in runs))
+            )
+            key = (self.head.id, number, "section", kind, cut.version, cut.since is None, cut.until is None)
+            yield self.context.memo.get(key, (runs, cut), partial(merged, runs), size)
 
     def counted(self, loaded: Recorded, rows: Ints) -> Mask:
         """Which rows of a loaded run are scored: those with an actual, but for history that was trained on."""

@@ -47,8 +47,7 @@ def performance(context: Context, ref: str, options: PerformanceOptions) -> Perf
 
 def measure(view: LedgerView, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
     model = view.version(selection.version).model
-    rolled = roll_up(view, model.family, selection, grouping)
-    keys, counts, tallies, columns = rolled.summary
+    keys, counts, tallies, columns = roll_up(view, model.family, selection, grouping)
     if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
         raise Invalid(
             "unknown_column",
@@ -61,7 +60,7 @@ def measure(view: LedgerView, selection: Selection, grouping: Grouping, with_auc
     if model.family == "logistic" and with_auc and scored:
         _add_overall_auc(view, selection, overall)
         if by_group:
-            for report, value in zip(by_group, exact_aucs(view, selection, grouping, rolled).tolist(), strict=True):
+            for report, value in zip(by_group, exact_aucs(view, selection, grouping, keys).tolist(), strict=True):
                 report["auc"] = _defined(value)
     return {
         "model": view.head.name,
@@ -90,8 +89,7 @@ def _grouping(options: PerformanceOptions) -> Grouping:
 
 def _add_overall_auc(view: LedgerView, selection: Selection, overall: Metrics) -> None:
     if overall["n"] <= EXACT_AUC_ROWS:
-        whole = roll_up(view, "logistic", selection, Whole())
-        overall["auc"] = _defined(exact_aucs(view, selection, Whole(), whole)[0])
+        overall["auc"] = _defined(exact_aucs(view, selection, Whole(), [0])[0])
     else:
         overall["auc"], overall["auc_error"] = map(_defined, histogram_auc(view, selection))
 

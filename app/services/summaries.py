@@ -3,7 +3,7 @@
 A run that an actual has touched is summed again: taking a corrected value out of a running sum destroys its digits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from app.errors import Invalid
 from app.services.groupings import Grouping
 from app.services.ledger_view import LedgerView, Run, Selection
+from app.settings import Settings
 from app.stats import auc, metrics
 from app.stats.columns import Floats, Ints
 from app.stats.metrics import Family
@@ -30,19 +31,21 @@ class Summary(NamedTuple):
         return self.counts.nbytes + self.tallies.nbytes + 120 * (len(self.keys) + len(self.columns))
 
 
-class Rolled(NamedTuple):
-    """The summary of all runs, with its keys ascending, and the runs' own."""
+def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> Summary:
+    """The summary of all selected rows, with its keys ascending."""
+    summarise, merge = partial(_summarise, view, family, grouping), partial(_merge, view.context.settings, family)
+    return merge(view.sections(grouping, selection, summarise, merge, Summary.size))
 
-    summary: Summary
-    parts: list[tuple[Run, Summary]]
+
+def by_run(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> list[tuple[Run, Summary]]:
+    summarise = partial(_summarise, view, family, grouping)
+    return [(run, view.digest(grouping, run, selection, summarise, Summary.size)) for run in view.runs(selection)]
 
 
-def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> Rolled:
-    settings, summarise = view.context.settings, partial(_summarise, view, family, grouping)
+def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
     parts, seen = [], set[Any]()
-    for run in view.runs(selection):
-        part = view.digest(grouping, run, selection, summarise, Summary.size)
-        parts.append((run, part))
+    for part in summaries:
+        parts.append(part)
         seen.update(part.keys)
         if len(seen) > settings.max_groups:
             raise Invalid(
@@ -52,13 +55,12 @@ def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Gr
             )
     keys = sorted(seen)
     places = {key: place for place, key in enumerate(keys)}
-    of_row = np.array([places[key] for _, part in parts for key in part.keys], np.int64)
-    nothing = metrics.tally(family, metrics.Outcomes(np.empty(0), np.empty(0)))[:0]
-    tallies = metrics.merge(family, np.concatenate([nothing, *(part.tallies for _, part in parts)]), of_row, len(keys))
+    of_row = np.array([places[key] for part in parts for key in part.keys], np.int64)
+    rows = [part.tallies for part in parts] or [metrics.tally(family, metrics.Outcomes(np.empty(0), np.empty(0)))[:0]]
+    tallies = metrics.merge(family, np.concatenate(rows), of_row, len(keys))
     counts = np.zeros((len(keys), 3), np.int64)
-    np.add.at(counts, of_row, np.concatenate([counts[:0], *(part.counts for _, part in parts)]))
-    columns = frozenset[str]().union(*(part.columns for _, part in parts))
-    return Rolled(Summary(keys, counts, tallies, columns), parts)
+    np.add.at(counts, of_row, np.concatenate([counts[:0], *(part.counts for part in parts)]))
+    return Summary(keys, counts, tallies, frozenset[str]().union(*(part.columns for part in parts)))
 
 
 def _summarise(view: LedgerView, family: Family, grouping: Grouping, loaded: Recorded, rows: Ints) -> Summary:
@@ -70,18 +72,18 @@ def _summarise(view: LedgerView, family: Family, grouping: Grouping, loaded: Rec
     return Summary(keys, counts, tallies, columns)
 
 
-def exact_aucs(view: LedgerView, selection: Selection, grouping: Grouping, rolled: Rolled) -> Floats:
+def exact_aucs(view: LedgerView, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:
     """Each group's AUC. It needs the rows themselves, so only the groups whose runs have changed are read again."""
-    keys = rolled.summary.keys
+    parts = by_run(view, "logistic", selection, grouping)
     states: dict[Any, list[object]] = {key: [] for key in keys}
-    for run, part in rolled.parts:
+    for run, part in parts:
         state = (run.number, run.stamp, selection.within(run))
         for key in part.keys:
             states[key].append(state)
     memo_key = (view.head.id, "auc", grouping, selection.version)
     before: dict[Any, tuple[list[object], float]] = view.context.memo.find(memo_key) or {}
     stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
-    runs = [run for run, part in rolled.parts if not stale.keys().isdisjoint(part.keys)]
+    runs = [run for run, part in parts if not stale.keys().isdisjoint(part.keys)]
     values = _read_aucs(view, selection, grouping, runs, stale, len(keys))
     for place, key in enumerate(keys):
         if key not in stale:
@@ -114,7 +116,7 @@ def histogram_auc(view: LedgerView, selection: Selection) -> tuple[float, float]
         rows = rows[view.counted(loaded, rows)]
         return auc.histogram(loaded.actuals[rows], loaded.entries["prediction"][rows])
 
-    total = auc.histogram(np.empty(0), np.empty(0))
-    for run in view.runs(selection):
-        total = total + view.digest("histogram", run, selection, histogram, lambda counts: counts.nbytes)
-    return auc.histogram_auc(total)
+    def merge(histograms: Iterable[Ints]) -> Ints:
+        return sum(histograms, auc.histogram(np.empty(0), np.empty(0)))
+
+    return auc.histogram_auc(merge(view.sections("histogram", selection, histogram, merge, lambda each: each.nbytes)))

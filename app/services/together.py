@@ -181,7 +181,9 @@ class Round(Generic[R]):
             if table.rows > context.settings.max_request_rows:
                 raise TooLarge("too_many_rows", f"The rows are more than {context.settings.limit('max_request_rows')}.")
             options = _options(self._kind.options, query, None)
-            return self._kind.prepare(context, version, options, partial(read_cells, table.cells, table.rows))
+            return self._kind.prepare(
+                context, version, options, partial(read_cells, table.cells, table.rows, keep_cells=True)
+            )
         with opened(table, context.settings, dataset=False) as source:
             options = _options(self._kind.options, query, source.options)
             return self._kind.prepare(context, version, options, partial(read_sheet, source, options, context.settings))

@@ -9,7 +9,7 @@ from app.services.groupings import ByColumn, ByVersion, Whole
 from app.services.ledger_view import LedgerView, Selection, viewing
 from app.services.performance import Group, Performance, measure
 from app.services.recipes import VersionReport, describe
-from app.services.summaries import roll_up
+from app.services.summaries import by_run
 from app.stats.metrics import Metrics
 from app.storage import versions
 
@@ -48,7 +48,7 @@ def track_record(context: Context, ref: str, every: str | None, by: str | None) 
         period = every if every is not None and every in choices else timeline.natural_period(view, selection)
         scored_runs = {
             run.number
-            for run, part in roll_up(view, version.model.family, selection, ByVersion()).parts
+            for run, part in by_run(view, version.model.family, selection, ByVersion())
             if version.number in part.keys and part.counts[part.keys.index(version.number), 2]
         }
         return TrackRecord(

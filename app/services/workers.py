@@ -1,6 +1,7 @@
 """Processes of lower priority for heavy work. A thread can't shield predictions: LAPACK and msgspec hold the GIL."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -93,6 +94,15 @@ def _begin(settings: Settings) -> None:
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     _context = Context(settings)
+    tune_interpreter()
+
+
+def tune_interpreter() -> None:
+    # What was imported lives for good, and need not be walked by each collection.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # A commit lets go of the GIL several times, and would wait 5 ms each time for a thread that reads a table.
+    sys.setswitchinterval(0.0005)
 
 
 def when_orphaned(end: Callable[[], object]) -> None:

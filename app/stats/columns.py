@@ -101,8 +101,10 @@ def take(frame: Frame, rows: slice | Ints | Mask) -> Frame:
 
 def time_texts(microseconds: Ints) -> list[str]:
     """RFC 3339 in UTC, with a fraction only where there is one."""
-    texts = np.datetime_as_string(microseconds.astype("datetime64[us]"), unit="us").tolist()
-    return [text.removesuffix(".000000") + "Z" for text in texts]
+    whole = not (microseconds % 1_000_000).any()
+    times = microseconds.astype("datetime64[us]")
+    texts: list[str] = np.datetime_as_string(times, "s" if whole else "us", "UTC").tolist()
+    return texts if whole else [text.replace(".000000", "") for text in texts]
 
 
 def time_text(microseconds: int) -> str:

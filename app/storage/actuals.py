@@ -6,6 +6,7 @@ rows. An actual that came before its prediction waits under its id.
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from app.stats.columns import Floats, Ints
 from app.storage import models
 from app.storage.blocks import RUN_ROWS
 from app.storage.models import Head
-from app.storage.sql import Among, Upsert, as_json, given, now
+from app.storage.sql import Among, Upsert, as_json, as_keys, given, now
 from app.storage.tables import actuals, pending_actuals, runs
 from app.storage.transaction import Transaction
 
@@ -68,19 +69,19 @@ def report(tx: Transaction, head: Head, positions: Ints, values: Floats) -> Floa
 
 def hold(tx: Transaction, head: Head, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
-    held = dict(tx.rows(_GET_PENDING, model=head.id, ids=as_json(ids)))
+    held = dict(tx.rows(_GET_PENDING, model=head.id, ids=as_keys(ids)))
     reports, size, time = _reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = [
         (head.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
         for row, text in enumerate(ids)
         if text not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
     ]
-    tx.many(_PUT_PENDING, sorted(rows))
+    tx.many(_PUT_PENDING, sorted(rows, key=itemgetter(1)))
     models.count_pending(tx, head.id, len(ids) - len(held))
 
 
 def take_pending(tx: Transaction, head: Head, ids: Sequence[str]) -> dict[str, bytes]:
-    taken = dict(tx.rows(_TAKE_PENDING, model=head.id, ids=as_json(ids)))
+    taken = dict(tx.rows(_TAKE_PENDING, model=head.id, ids=as_keys(ids)))
     if taken:
         models.count_pending(tx, head.id, -len(taken))
     return taken

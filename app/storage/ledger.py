@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat, starmap
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ from app.storage.blocks import (
     pick,
 )
 from app.storage.models import Head
-from app.storage.sql import Among, as_json, given
+from app.storage.sql import Among, as_json, as_keys, given
 from app.storage.tables import blocks, caller_ids
 from app.storage.transaction import Transaction
 
@@ -82,7 +83,7 @@ def append(tx: Transaction, head: Head, entries: Entries, inputs: Cells, ids: li
     if ids is None:
         return chain.from_iterable(starmap(issued_ids, issued))
     # In order, the index's pages are each written once.
-    tx.many(_INDEX, sorted(zip(repeat(head.id), ids, range(head.next_position, position))))
+    tx.many(_INDEX, sorted(zip(repeat(head.id), ids, range(head.next_position, position)), key=itemgetter(1)))
     if head.pending:
         actuals.join_pending(tx, head, ids, entries["position"])
     return ids
@@ -98,7 +99,7 @@ def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     unknown = np.flatnonzero(positions == NOWHERE)
     if len(unknown):
         wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
-        if found := dict(tx.rows(_LOOK_UP, model=model_id, ids=as_json(wanted))):
+        if found := dict(tx.rows(_LOOK_UP, model=model_id, ids=as_keys(wanted))):
             positions[unknown] = [found.get(text, NOWHERE) for text in wanted]
     return positions
 
@@ -136,7 +137,7 @@ def erase(tx: Transaction, head: Head, run: int, entries: Entries, doomed: Mask)
             kept = np.flatnonzero(~gone)
             _shrink(tx, head.id, first, entries[start + kept], ids, kept)
     tx.run(_DROP, model=head.id, firsts=as_json(emptied))
-    tx.run(_UNINDEX, model=head.id, ids=as_json(freed))
+    tx.run(_UNINDEX, model=head.id, ids=as_keys(freed))
     actuals.erase(tx, head, positions[doomed])
     return int(doomed.sum())
 

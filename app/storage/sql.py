@@ -1,6 +1,7 @@
 """The few expressions that SQLite and Postgres spell differently."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -16,6 +17,11 @@ def now() -> int:
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def as_keys(values: Iterable[str]) -> str:
+    """The list for `Among`. In order, a long one is looked up in half the time."""
+    return as_json(sorted(values))
 
 
 def given(name: str, kind: Any = BigInteger) -> ColumnElement[Any]:

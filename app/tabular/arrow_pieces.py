@@ -47,6 +47,10 @@ def arrow_piece(array: Raw) -> Piece:
     return Spelt.of([None if value is None else as_text(value) for value in array.to_pylist()])
 
 
+def texts_in_arrow(texts: list[str | None]) -> Raw:
+    return pa.array(texts, pa.string())
+
+
 def mask_of(flags: Raw) -> Mask:
     mask: Mask = flags.fill_null(False).to_numpy(zero_copy_only=False)
     return mask

@@ -19,6 +19,8 @@ from app.tabular.spelling import DIGITS, EXACT_WHOLE, NUMBER, Form, Nested, text
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 32 * 2**20
+# Arrow converts a column of times or numbers in text at once. With more cells than this, that is worth its import.
+_WORTH_ARROW = 4096
 
 # One column's cells: a list of JSON values, a float64 array, or an Arrow array.
 Raw = Any
@@ -96,15 +98,17 @@ def number_piece(values: Floats) -> Piece:
 
 
 def piece_of(raw: Raw) -> Piece:
-    if isinstance(raw, list):
-        numbers = exact_numbers(raw)
-        return Spelt.of(raw) if numbers is None else number_piece(numbers)
     if isinstance(raw, np.ndarray):
         return number_piece(raw)
+    if isinstance(raw, list):
+        if (numbers := exact_numbers(raw)) is not None:
+            return number_piece(numbers)
+        if len(raw) <= _WORTH_ARROW or set(map(type, raw)) - {type(None)} != {str}:
+            return Spelt.of(raw)
 
-    from app.tabular.arrow_pieces import arrow_piece
+    from app.tabular.arrow_pieces import arrow_piece, texts_in_arrow
 
-    return arrow_piece(raw)
+    return arrow_piece(texts_in_arrow(raw) if isinstance(raw, list) else raw)
 
 
 @dataclass

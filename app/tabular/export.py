@@ -116,15 +116,18 @@ def _csv_array(column: Column, field: Field, disguised: bool, last: bool) -> Raw
         words = MISSING_WORDS
         if "NA" in levels and among_codes(forms_of(field.levels or column.levels)):
             words -= {"NA"}
+
+        def needs_guard(text: str) -> bool:
+            return is_formula(text) or is_guarded(text) or (disguised and is_guarded(f"'{text}"))
+
+        # Text that starts with a letter is no formula and has no guard, which spares a column of ids the closer look.
         guarded = [
             f"'{text}"
             if text
             and (
-                is_formula(text)
-                or text in words
-                or is_guarded(text)
-                or (disguised and is_guarded(f"'{text}"))
+                text in words
                 or (last and total_label(text))
+                or ((disguised or not text[0].isalpha()) and needs_guard(text))
             )
             else text
             for text in levels

@@ -44,22 +44,12 @@ def ndjson_grid(source: Source, settings: Settings) -> Grid:
         row = 0
         for block in lines.blocks(source.file, encoding, lines.BLOCK_BYTES):
             rows = _decode_lines(block, row, settings)
-            yield from map(_texts_in_arrow, _from_rows(rows, row, settings).chunked())
+            yield from _from_rows(rows, row, settings).chunked()
             row += len(rows)
 
     grid = Grid(batches, reading_of("ndjson"))
     grid.reading["encoding"] = encoding
     return grid
-
-
-def _texts_in_arrow(batch: Batch) -> Batch:
-    """Arrow converts a long column of times or numbers at once, and for a long file is worth its import."""
-    for name, cells in batch.columns.items():
-        if len(cells) > 4096 and set(map(type, cells)) - {type(None)} == {str}:
-            import pyarrow as pa
-
-            batch.columns[name] = pa.array(cells, pa.string())
-    return batch
 
 
 def _decode_lines(block: bytes, first_row: int, settings: Settings) -> list[Any]:

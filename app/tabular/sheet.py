@@ -66,7 +66,9 @@ def read_sheet(
     return Sheet(table.rows, wanted, errors, ids, cells, table.warnings, table.grid.reading)
 
 
-def read_cells(cells: Cells, count: int, fields: Sequence[Field], id_column: str | None = None) -> Sheet:
+def read_cells(
+    cells: Cells, count: int, fields: Sequence[Field], id_column: str | None = None, keep_cells: bool = False
+) -> Sheet:
     """Columns that are already apart, as the ledger and tensors have them. No cell makes it raise."""
     frame = {
         field.name: Column("number", values)
@@ -75,7 +77,7 @@ def read_cells(cells: Cells, count: int, fields: Sequence[Field], id_column: str
     }
     if len(frame) == len(fields) and not (id_column and matches([id_column], cells)):
         return Sheet(count, frame, [], None, cells, [], None)
-    return _json_sheet(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, True)
+    return _json_sheet(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, keep_cells)
 
 
 def _json_sheet(
