@@ -1,11 +1,11 @@
 """`Idempotency-Key`: a retry gets the first reply, and does nothing again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from app.errors import Invalid, Problem, quoted
+from app.errors import Conflict, Invalid, Problem, quoted
 from app.storage import replies
 from app.storage.database import Database
 from app.storage.transaction import Transaction
@@ -40,23 +40,30 @@ def first_reply(database: Database, retry: Retry | None) -> Reply | None:
     if retry is None:
         return None
     with database.read() as tx:
-        return _kept(tx, retry)
+        return kept_reply(tx, retry)
 
 
 def once(tx: Transaction, retry: Retry | None, write: Callable[[], Reply]) -> Reply:
     """Commits the key with its write. A refused request keeps neither."""
-    if retry is None:
-        return write()
+    return write() if retry is None else each_once(tx, [retry], lambda: [write()])[0]
+
+
+def each_once(tx: Transaction, retries: Sequence[Retry], write: Callable[[], list[Reply]]) -> list[Reply]:
+    """For requests that share one write. Where there are several, a key that is in use refuses them all."""
     with tx.savepoint(Problem):
-        while not replies.claim(tx, *retry):
-            if kept := _kept(tx, retry):
-                return kept
-        reply = write()
-        replies.keep(tx, retry.owner, retry.key, msgspec.msgpack.encode(reply))
-        return reply
+        for retry in sorted(retries):
+            while not replies.claim(tx, *retry):
+                if len(retries) > 1:
+                    raise Conflict("idempotency_key_in_use", "These requests must be tried apart.")
+                if kept := kept_reply(tx, retry):
+                    return [kept]
+        written = write()
+        for retry, reply in zip(retries, written, strict=True):
+            replies.keep(tx, retry.owner, retry.key, msgspec.msgpack.encode(reply))
+        return written
 
 
-def _kept(tx: Transaction, retry: Retry) -> Reply | None:
+def kept_reply(tx: Transaction, retry: Retry) -> Reply | None:
     kept = replies.find(tx, retry.owner, retry.key)
     if kept is None:
         return None

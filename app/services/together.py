@@ -15,7 +15,7 @@ from app.errors import Problem, TooLarge
 from app.services.catalog import REFS_KEPT, Version
 from app.services.context import Context
 from app.services.options import RowOptions, parse_options
-from app.services.retries import Reply, Retry, first_reply, once
+from app.services.retries import Reply, Retry, each_once, kept_reply
 from app.stats.columns import Cells, Field
 from app.storage import models
 from app.storage.database import PATIENCE
@@ -102,6 +102,8 @@ class Round(Generic[R]):
     ) -> None:
         self._context, self._kind, self._resolve = context, kind, resolve
         self._members = [_Member(submission) for submission in submissions]
+        if keyed := [(member, member.submission.retry) for member in self._members if member.submission.retry]:
+            self._look_up(keyed)
         groups: dict[object, list[_Member[R]]] = {}
         for member in self._members:
             try:
@@ -118,14 +120,20 @@ class Round(Generic[R]):
             with self._context.database.write(patience) as tx:
                 done = [each for prepared in self._waiting for each in self._commit(tx, prepared)]
             for prepared, result in done:
-                self._answer(prepared, result)
+                _settle(prepared.members, _replies(prepared, result))
         return [member.result for member in self._members]  # type: ignore[misc]
+
+    def _look_up(self, keyed: list[tuple[_Member[R], Retry]]) -> None:
+        with self._context.database.read() as tx:
+            for member, retry in keyed:
+                try:
+                    member.result = kept_reply(tx, retry)
+                except Problem as problem:
+                    member.result = problem
 
     def _open(self, member: _Member[R]) -> object:
         """Takes plain rows out of a JSON body. Gives a key, which is the same for requests that may be merged."""
         submission, table = member.submission, member.submission.table
-        if submission.retry:
-            member.result = first_reply(self._context.database, submission.retry)
         if member.result or not (isinstance(table, Upload) and is_bare_json(table)):
             return id(member)
         body: bytes = table.content  # type: ignore[assignment]
@@ -143,7 +151,7 @@ class Round(Generic[R]):
         if not options.plain or len(rows) > self._context.settings.max_request_rows:
             return id(member)
         member.rows = rows
-        return id(member) if submission.retry or options.on_error == "skip" else (submission.ref, id(options), shape)
+        return id(member) if options.on_error == "skip" else (submission.ref, id(options), shape, not submission.retry)
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Prepared[R]]:
         try:
@@ -158,7 +166,7 @@ class Round(Generic[R]):
             return self._halve(members, error)
         if (result := prepared.job.unrecorded) is None:
             return [prepared]
-        self._answer(prepared, result)
+        _settle(prepared.members, _replies(prepared, result))
         return []
 
     def _halve(self, members: list[_Member[R]], error: Exception) -> list[_Prepared[R]]:
@@ -209,21 +217,28 @@ class Round(Generic[R]):
             again = self._prepare(members)
         else:
             try:
-                first = members[0].submission
-                if first.retry is None:
+                if members[0].submission.retry is None:
                     return [(prepared, job.commit(tx, head))]
-                members[0].result = once(tx, first.retry, lambda: first.render(job.commit(tx, head), 0, job.count))
+                retries = [member.submission.retry for member in members if member.submission.retry]
+                _settle(members, each_once(tx, retries, lambda: _replies(prepared, job.commit(tx, head))))
                 return []
             except Problem as problem:
                 again = self._halve(members, problem)
         return [each for prepared in again for each in self._commit(tx, prepared)]
 
-    def _answer(self, prepared: _Prepared[R], result: R) -> None:
-        start = 0
-        for member in prepared.members:
-            stop = start + (prepared.job.count if member.rows is None else len(member.rows))
-            member.result = member.submission.render(result, start, stop)
-            start = stop
+
+def _replies(prepared: _Prepared[R], result: R) -> list[Reply]:
+    replies, start = [], 0
+    for member in prepared.members:
+        stop = start + (prepared.job.count if member.rows is None else len(member.rows))
+        replies.append(member.submission.render(result, start, stop))
+        start = stop
+    return replies
+
+
+def _settle(members: list[_Member[R]], replies: list[Reply]) -> None:
+    for member, reply in zip(members, replies, strict=True):
+        member.result = reply
 
 
 def is_bare_json(upload: Upload) -> bool:

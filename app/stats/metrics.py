@@ -21,7 +21,7 @@ EXACT_AUC_ROWS = 100_000
 # A certain prediction that proves wrong costs −log of this, about 36, and not infinity.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
-# The columns of a tally. Tallies are stored, so this layout is a format. Both families start alike:
+# The columns of a tally. Both families start alike:
 _SQUARED_ERROR = slice(0, 4)  # moments
 _BASELINE = 4
 # Linear:

@@ -99,3 +99,14 @@ def test_the_list_is_in_order_of_name_across_pages(api):
     listed = [item["name"] for item in api.read_all("datasets", limit=2)]
     assert listed == sorted(set(listed))
     assert names <= set(listed)
+
+
+@pytest.mark.parametrize(("last", "type", "first"), [("7", "number", 12), ("007", "text", "12")])
+def test_a_last_cell_decides_also_for_rows_that_were_stored_before_it_was_read(api, last, type, first):
+    name, rows = new_name(), 200_000
+    body = "code,n\n" + "".join(f"12,{n}\n" for n in range(rows)) + f"{last},{rows}\n"
+    stored = ok(api.put(f"/v1/datasets/{name}", content=body, headers=CSV), 201)
+    assert (stored["rows"], stored["columns"][0]["type"], stored["columns"][1]["mean"]) == (rows + 1, type, rows / 2)
+    reply = api.get(f"/v1/datasets/{name}/rows", headers={"Accept": "application/vnd.apache.parquet"})
+    columns = pq.read_table(io.BytesIO(reply.content)).to_pydict()
+    assert columns["n"] == list(range(rows + 1)) and set(columns["code"][:-1]) == {first}

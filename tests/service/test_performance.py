@@ -1,3 +1,4 @@
+import io
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -128,3 +129,20 @@ def test_two_lists_are_scored_with_any_labels(api):
     problem(scores(actual=[1, 0], predicted=[1.5, 0]), 422, None, "probability")
     problem(scores(actual=[1, None]), 422, None, "missing")
     assert ok(scores(family="linear", predicted=[], actual=[]))["n"] == 0
+
+
+def test_a_long_ledger_counts_each_correction_whichever_section_it_touches(api):
+    name, count = api.line(), 550_000
+    path, csv = f"/v1/models/{name}", {"Content-Type": "text/csv", "Accept": "text/csv"}
+    body = "x,at\n" + "1,2026-01-01\n" * (count // 2) + "1,2026-01-02\n" * (count // 2)
+    served = api.post(f"{path}/predictions?time_column=at", content=body, headers=csv)
+    ids = pd.read_csv(io.BytesIO(served.content))["id"]
+    errors = {}
+    for row, error in [(0, 1), (count - 1, 2), (300_000, 3), (0, 4), (count - 1, 5)]:
+        errors[row] = error
+        api.report(name, {ids[row]: 2 + error})
+        for since, first in ("2026-01-01", 0), ("2026-01-02", count // 2):
+            squares = [value**2 for place, value in errors.items() if place >= first]
+            report = api.performance(name, since=since)
+            assert (report["predictions"], report["metrics"]["n"]) == (count - first, len(squares))
+            assert report["metrics"]["mspe"] == (approx(np.mean(squares)) if squares else None)

@@ -247,3 +247,21 @@ def test_a_refused_request_does_not_use_up_its_idempotency_key(api):
     api.predict(name, [{"id": "a", "x": 1}])
     problem(api.post(f"/v1/models/{name}/predictions", json=[{"id": "a", "x": 2}], headers=headers), 409)
     ok(api.post(f"/v1/models/{name}/predictions", json=[{"id": "b", "x": 2}], headers=headers))
+
+
+def test_keyed_requests_that_share_a_commit_each_keep_their_own_reply(api):
+    name, prefix = api.line(), new_name()
+
+    def send(x):
+        headers = {"Idempotency-Key": f"{prefix}-{x}"}
+        return api.post(f"/v1/models/{name}/predictions", json=[{"x": x}] * (1 + x % 2), headers=headers)
+
+    # Each comes twice in a row, and all again later.
+    sent = [x // 2 for x in range(200)] + list(range(100))
+    with ThreadPoolExecutor(32) as pool:
+        replies = list(map(ok, pool.map(send, sent)))
+    assert all(reply == replies[2 * x] for x, reply in zip(sent, replies, strict=True))
+    answered = {entry["id"]: entry["prediction"] for reply in replies for entry in reply["predictions"]}
+    assert [reply["predictions"][0]["prediction"] for reply in replies] == [2 * x for x in sent]
+    assert answered == {entry["id"]: 2 * entry["inputs"]["x"] for entry in api.read_all(f"models/{name}/predictions")}
+    assert len(answered) == 150

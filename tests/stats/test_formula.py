@@ -165,3 +165,19 @@ def test_any_formula_is_refused_or_gives_a_model_that_scores_its_own_rows(expres
         return
     scores = scored(Model.from_bytes(model.to_bytes()), FRAME)
     assert scores.bad is None and not scores.extrapolated.any()
+
+
+PIECES = st.sampled_from([*"xzy~()+-*:^.,`'\"\\ 019e", "I(", "log(", "poly(", "1e999", "%in%", "\0"]) | st.text(
+    max_size=2
+)
+
+
+@settings(max_examples=600, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(["", "y ~ "]), st.lists(PIECES, max_size=12))
+def test_any_text_is_refused_or_fitted(start, pieces):
+    try:
+        model = fitted(start + "".join(pieces), FRAME)
+    except Invalid as refusal:
+        assert refusal.detail
+    else:
+        assert model.describe()["fit"]["rows_used"] > 0

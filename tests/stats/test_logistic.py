@@ -126,3 +126,12 @@ def test_a_response_that_does_not_suit_the_options_is_refused(seen, options, wor
 def test_outcomes_are_read_by_the_models_labels(cells, labels, expected):
     numbers, bad = outcomes_of(table(y=cells)["y"], labels)
     assert ["bad" if row in bad else None if np.isnan(y) else y for row, y in enumerate(numbers)] == expected
+
+
+def test_robust_errors_are_the_hc3_sandwich():
+    data = world(3, 300)
+    x = np.column_stack([np.ones(300), data["x"], data["z"]])
+    theirs = sm.GLM(data["won"] * 1, x, family=sm.families.Binomial()).fit(tol=1e-13)
+    pulls = x * (theirs.resid_response / (1 - theirs.get_influence().hat_matrix_diag))[:, None]
+    expected = np.linalg.norm(pulls @ theirs.cov_params(), axis=0)
+    assert values(fitted("won ~ x + z", table(**data), robust=True), "std_error") == approx(list(expected), rel=1e-6)

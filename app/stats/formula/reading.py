@@ -74,7 +74,7 @@ def suggestion(name: str, known: Sequence[str]) -> str:
 def refuse_stray_text(field: Field, mend: str = "") -> None:
     if field.stray is not None:
         row, cell = field.stray
-        detail = f"Column {quoted(field.name)} is mostly numbers, but row {row} holds {quoted(cell)}."
+        detail = f"Column {quoted(field.name)} is mostly numbers or dates, but row {row} holds {quoted(cell)}."
         advice = f"Mend the cell, or upload it again with that text in `missing_values`{mend}."
         raise Invalid("stray_text", f"{detail} {advice}", [{"row": row, "column": field.name, "detail": detail}])
 
