@@ -10,7 +10,7 @@ import httpx
 from benchmarks.bench import Bench, Row
 from benchmarks.client import Mismatch
 from benchmarks.results import Figure, Result, Timing, figures_table, timings_table
-from benchmarks.rows import actuals, fitting, large, ledger, serving, wide
+from benchmarks.rows import actuals, fitting, interfaces, large, ledger, serving, wide
 
 GROUPS: dict[str, list[Row]] = {
     "peers": [
@@ -42,6 +42,7 @@ GROUPS: dict[str, list[Row]] = {
         wide.wide_columns,
         wide.wide_levels,
         wide.wide_models,
+        interfaces.wide_interfaces,
     ],
 }
 

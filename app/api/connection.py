@@ -5,8 +5,11 @@ One slow timer for each connection does it, as a timer for each request would co
 
 import asyncio
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import msgspec
+from httptools import HttpParserError, HttpParserInvalidURLError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from app.api.problems import MEDIA_TYPE, ProblemDocument
 
 TICK_SECONDS = 5.0
 # For the whole head of a request to come, and then for each piece of its body.
@@ -36,6 +39,8 @@ class Connection(HttpToolsProtocol):
             try:
                 self.parser.feed_data(data)
                 break
+            except HttpParserInvalidURLError:
+                return self.send_400_response("The URL is not valid. Percent-encode spaces and all that is not ASCII.")
             except HttpParserError:
                 return self.send_400_response("This is no valid HTTP request.")
             except HttpParserUpgrade as stop:
@@ -50,6 +55,12 @@ class Connection(HttpToolsProtocol):
             if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"The request line and headers are longer than {HEAD_BYTES:,} bytes.")
         return None
+
+    def send_400_response(self, msg: str) -> None:
+        body = msgspec.json.encode(ProblemDocument(title="Bad Request", status=400, code="bad_http", detail=msg))
+        head = f"content-type: {MEDIA_TYPE}\r\ncontent-length: {len(body)}\r\nconnection: close\r\n\r\n"
+        self.transport.write(STATUS_LINE[400] + head.encode() + body)
+        self.transport.close()
 
     def _should_upgrade(self) -> bool:
         """So that uvicorn leaves each request that offers another protocol to `data_received`."""

@@ -15,7 +15,7 @@ from app.services.ledger_view import LedgerView, Run, Selection, columns_for, vi
 from app.services.options import DriftOptions, microseconds
 from app.services.summaries import by_run
 from app.stats import shift
-from app.stats.columns import Ints, time_text
+from app.stats.columns import Ints, spelt_as, time_text
 from app.stats.drift import Detector
 from app.storage import models
 from app.storage.recorded import Recorded
@@ -196,9 +196,11 @@ def _inputs(view: LedgerView, version: Version, selection: Selection) -> tuple[f
 def _count_inputs(version: Version, loaded: Recorded, rows: Ints) -> _Inputs:
     model = version.model
     fields = [field for field in model.inputs if field.name in model.bins]
+    levels = {field.name: field.levels for field in fields}
     counts: dict[str, Ints] = {}
     for alike in loaded.inputs(rows, partial(columns_for, fields)) if fields else ():
-        for name, column in read_cells(alike.cells, len(alike.rows), fields).frame.items():
+        for name, sent in read_cells(alike.cells, len(alike.rows), fields).frame.items():
+            column = spelt_as(sent, levels[name]) if sent.type == "text" else sent
             counts[name] = counts.get(name, 0) + shift.counts_in(model.bins[name], column)
     return _Inputs(len(rows), int(loaded.entries["extrapolated"][rows].sum()), counts)
 

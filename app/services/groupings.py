@@ -12,8 +12,9 @@ import numpy as np
 
 from app.errors import Invalid, quoted
 from app.services.options import EPOCH
-from app.stats.columns import Column, Ints, match_name, normal_text, time_texts
+from app.stats.columns import Column, Ints, match_name, spelt_as, time_texts
 from app.storage.recorded import Recorded
+from app.tabular.spelling import text_of
 
 # Every time zone's offset is a multiple of this, so a quarter hour lies within one period.
 QUARTER_HOUR = 900_000_000
@@ -58,24 +59,41 @@ class ByPeriod:
         return time_texts(np.array(keys, np.int64))
 
 
+class Segment(str):
+    """A column's value, told apart by its text alone, as one file has 17 for a number and the next for text.
+
+    Booleans, numbers, text and the missing value sort in that order.
+    """
+
+    __slots__ = ("order",)
+    order: tuple[int, Any]
+
+    def __lt__(self, other: Any) -> bool:
+        return bool(self.order < other.order)
+
+
 @dataclass(frozen=True)
 class ByColumn:
-    """A key is (kind, value), so that booleans, numbers, text and the missing value sort in that order."""
+    """`levels` are the model's, where the column is one of its categories."""
 
     name: str
+    levels: tuple[str, ...] = ()
 
     def divide(self, loaded: Recorded, rows: Ints) -> Groups:
-        places: dict[tuple[int, Any], int] = {}
+        places: dict[Segment, int] = {}
         of_row = np.empty(len(rows), np.int64)
         columns: set[str] = set()
         for alike in loaded.inputs(rows, self._column):
             columns.update(alike.names)
             distinct, codes = _distinct(next(iter(alike.cells.values()), [None] * len(alike.rows)))
-            of_row[alike.rows] = np.array([places.setdefault(_key(value), len(places)) for value in distinct])[codes]
+            if self.levels:
+                distinct = spelt_as(Column.of_text(text_of(value) or None for value in distinct), self.levels).cells()
+            found = [places.setdefault(_segment(value), len(places)) for value in distinct]
+            of_row[alike.rows] = np.array(found)[codes]
         return Groups(list(places), of_row, frozenset(columns))
 
     def shown(self, keys: list[Any]) -> list[Any]:
-        return [value for _, value in keys]
+        return [key.order[1] for key in keys]
 
     def _column(self, names: Sequence[str]) -> list[str]:
         match = match_name(self.name, names)
@@ -117,11 +135,11 @@ def _distinct(values: Any) -> tuple[list[Any], Ints]:
     return Column("number", numbers).cells(), codes
 
 
-def _key(value: object) -> tuple[int, Any]:
-    if isinstance(value, bool):
-        return 0, value
+def _segment(value: object) -> Segment:
+    text = msgspec.json.encode(value).decode() if isinstance(value, list | dict) else text_of(value)
+    segment = Segment(text)
     if isinstance(value, int | float):
-        return 1, value
-    if isinstance(value, list | dict):
-        return 2, msgspec.json.encode(value).decode()
-    return (2, text) if isinstance(value, str) and (text := normal_text(value)) else (3, None)
+        segment.order = (0 if isinstance(value, bool) else 1, value)
+    else:
+        segment.order = (2, text) if text else (3, None)
+    return segment

@@ -47,6 +47,9 @@ def performance(context: Context, ref: str, options: PerformanceOptions) -> Perf
 
 def measure(view: LedgerView, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
     model = view.version(selection.version).model
+    if isinstance(grouping, ByColumn):
+        levels = {field.name: field.levels for field in model.inputs}
+        grouping = ByColumn(grouping.name, levels.get(match_name(grouping.name, levels) or "", ()))
     keys, counts, tallies, columns = roll_up(view, model.family, selection, grouping)
     if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
         raise Invalid(

@@ -47,7 +47,11 @@ class Scored:
             self._input_faults.add_each(error for error, is_own in zip(sheet.errors, own, strict=True) if not is_own)
         if sheet.ids is not None and None in sheet.ids:
             empty = np.array([text is None for text in sheet.ids])
-            self._own_faults.add_same(empty, self._id_column, "The id is empty. Give every row one, or none.")
+            self._own_faults.add_same(
+                empty,
+                self._id_column,
+                "The id is empty, or a word for missing such as NA. Give every row one, or none.",
+            )
         self._times = None if time_column is None else self._read_times(time_column)
 
         frame = sheet.frame

@@ -11,7 +11,7 @@ from app.services.datasets import Dataset
 from app.services.ledger_view import Selection, columns_for, viewing
 from app.services.repeats import completed, used_fields
 from app.services.training import POSITION, Learnt, cells_reader
-from app.stats.columns import Column, Field, Frame, Ints, match_name, take
+from app.stats.columns import Column, Field, Frame, Ints, match_name, spelt_as, take
 from app.stats.model import Model
 from app.storage.recorded import Recorded
 from app.storage.segments import Staged
@@ -80,7 +80,7 @@ def _rows(
     order = np.argsort(np.concatenate(kept))
     rows = np.concatenate(kept)[order]
     frame = {field.name: Column.joined([frame[field.name] for frame in frames])[order] for field in fields}
-    frame |= {field.name: _as_predicted(frame[field.name], field.levels) for field in fields if field.type == "text"}
+    frame |= {field.name: spelt_as(frame[field.name], field.levels) for field in fields if field.type == "text"}
     if model.weights and all(field.name != model.weights for field in model.inputs):
         # A row that was sent without a weight was predicted with this one.
         weights = frame[fields[0].name]
@@ -90,10 +90,3 @@ def _rows(
         labels = read_cells({response.name: list(model.labels)}, 2, [response]).frame[response.name]
         outcomes = labels[loaded.actuals[rows].astype(np.int64)]
     return frame | {response.name: outcomes, POSITION: Column("number", loaded.positions[rows].astype(float))}
-
-
-def _as_predicted(column: Column, levels: Sequence[str]) -> Column:
-    """A category that was sent in another letter case was predicted as the known one, and is no new level."""
-    known = set(levels)
-    meant = [level if level in known else match_name(level, levels) or level for level in column.levels]
-    return Column.of_text([*meant, None])[column.values]

@@ -28,7 +28,7 @@ class Summary(NamedTuple):
     columns: frozenset[str]
 
     def size(self) -> int:
-        return self.counts.nbytes + self.tallies.nbytes + 120 * (len(self.keys) + len(self.columns))
+        return self.counts.nbytes + self.tallies.nbytes + 250 * (len(self.keys) + len(self.columns))
 
 
 def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> Summary:

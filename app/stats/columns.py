@@ -128,3 +128,10 @@ def match_name(name: str, names: Iterable[str]) -> str | None:
         return wanted
     alike = [candidate for candidate in known if candidate.casefold() == wanted.casefold()]
     return alike[0] if len(alike) == 1 else None
+
+
+def spelt_as(column: Column, levels: Sequence[str]) -> Column:
+    """A category that was sent in another letter case was predicted as the known one, and is no new level."""
+    known = set(levels)
+    meant = [level if level in known else match_name(level, levels) or level for level in column.levels]
+    return Column.of_text([*meant, None])[column.values]

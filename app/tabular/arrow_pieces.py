@@ -185,6 +185,6 @@ def _number_forms(whole: Sighting, texts: Raw, values: Floats, mark: str, starts
 
 def _iso_times(array: Raw) -> Clean | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        if (times := _cast(array, kind)) is not None:
+        if (times := _cast(array, kind)) is not None and not pc.any(pc.starts_with(array, "0000")).as_py():
             return Clean.of("datetime", _microseconds(times), Form("datetime", "ymd"), partial(_spelt, array))
     return None

@@ -141,7 +141,7 @@ class TypedTable:
 
     def _stands(self, names: list[str]) -> bool:
         """Whether all that has been converted is as it would be now, with these columns and every field."""
-        return not self._stale and names == list(self.plans) and self.fields.keys() <= self.plans.keys()
+        return bool(names) and not self._stale and names == list(self.plans) and self.fields.keys() <= set(names)
 
     def _scan(self, last: LastRow) -> Iterator[Chunk]:
         self._spool.close()

@@ -68,8 +68,15 @@ def test_a_client_that_wants_no_more_is_answered_and_let_go(service, old):
 
 
 @pytest.mark.parametrize(
-    "data", [b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", head("POST", "/", 2, more="Transfer-Encoding: chunked\r\n")]
+    ("data", "cause"),
+    [
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", "no proxy"),
+        (head("POST", "/", 2, more="Transfer-Encoding: chunked\r\n"), "no valid HTTP"),
+        (head("GET", "/v1/models/a/performance?by=größe", 0), "Percent-encode"),
+    ],
 )
-def test_a_tunnel_or_a_body_of_two_lengths_is_refused(service, data):
+def test_what_is_no_request_gets_a_problem_document_too(service, data, cause):
     with sent(service.port, data) as client:
-        assert reply_on(client).status == 400
+        reply = reply_on(client)
+    assert (reply.status, reply.headers["content-type"]) == (400, "application/problem+json")
+    assert cause in json.loads(reply.body)["detail"]

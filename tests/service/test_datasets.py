@@ -110,3 +110,7 @@ def test_a_last_cell_decides_also_for_rows_that_were_stored_before_it_was_read(a
     reply = api.get(f"/v1/datasets/{name}/rows", headers={"Accept": "application/vnd.apache.parquet"})
     columns = pq.read_table(io.BytesIO(reply.content)).to_pydict()
     assert columns["n"] == list(range(rows + 1)) and set(columns["code"][:-1]) == {first}
+
+
+def test_rows_with_no_columns_are_refused(api):
+    problem(api.put(f"/v1/datasets/{new_name()}", json=[{}, {}]), 422)

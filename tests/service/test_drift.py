@@ -70,6 +70,12 @@ def test_inputs_are_the_latest_by_time_or_those_since(api, fit):
     assert recent["extrapolated_share"] < 0.02 and 0.5 <= whole["extrapolated_share"] < 0.51
 
 
+def test_a_category_in_another_letter_case_is_no_shift(api):
+    name = api.fit(table(zone=["EU", "US"] * 100, y=list(range(200))), "y ~ zone")["name"]
+    api.predict(name, table(zone=["eu", "US"] * 100))
+    assert api.read(f"models/{name}/drift")["inputs"] == [{"column": "zone", "shift": 0, "shifted": False}]
+
+
 def test_a_known_equation_has_no_baseline(api):
     name = api.line()
     api.settle(name, [{"x": 1}], [9])

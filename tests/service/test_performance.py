@@ -88,6 +88,15 @@ def test_segments_join_however_the_rows_were_sent(api):
     problem(api.get(f"/v1/models/{name}/performance?by=stoer"), 422, "unknown_column", "store")
 
 
+def test_a_segment_is_one_whatever_else_its_files_held(api):
+    name = api.fit(table(x=[1, 2, 3, 4], zone=["EU", "US"] * 2, y=[3, 3, 5, 9]), "y ~ x + zone")["name"]
+    for rows in "1,EU,10001,true", "1,eu,10001,true\n1,US,02139,maybe":
+        ok(api.post(f"/v1/models/{name}/predictions", files={"file": ("a.csv", f"x,zone,zip,new\n{rows}")}))
+    for column, keys in {"zone": ["EU", "US"], "zip": [10001, "02139"], "new": [True, "maybe"]}.items():
+        groups = api.performance(name, by=column)["groups"]
+        assert [(group["key"], group["predictions"]) for group in groups] == [(keys[0], 2), (keys[1], 1)]
+
+
 def test_the_baseline_is_that_of_the_version_that_served_the_row(api):
     name = api.fit(table(x=[1, 2, 3, 4], y=[3, 3, 5, 9]), "y ~ x")["name"]
     api.fit(table(x=[1, 2, 3, 4], y=[8, 8, 10, 14]), "y ~ x", name=name)

@@ -230,3 +230,11 @@ def test_numbers_after_many_notes_still_count():
     notes = [f"note {row}" for row in range(1500)]
     assert column_of(*notes, *map(str, range(1600))).codes == ["stray_text"]
     assert column_of(*notes, "1").codes == []
+
+
+@pytest.mark.parametrize(
+    "cell", ["2026-01-31T12", "2026-01-31 12Z", "2026-01-31T12:00:00.5+01:00", "0000-01-01", "1.5", "007", "NA", " a "]
+)
+def test_a_long_json_column_of_text_reads_like_a_short_one(cell):
+    short, long = (read({"columns": {"v": [cell, None] * count}}) for count in (2, 2100))
+    assert (long.types, long.cells["v"][:4]) == (short.types, short.cells["v"])
