@@ -61,8 +61,11 @@ def measure(view: LedgerView, selection: Selection, grouping: Grouping, with_auc
     (overall,) = metrics.report(model.family, metrics.merge(model.family, tallies))
     by_group = [] if grouping == Whole() else metrics.report(model.family, tallies)
     if model.family == "logistic" and with_auc and scored:
-        _add_overall_auc(view, selection, overall)
-        if by_group:
+        _add_auc(view, selection, overall)
+        if grouping == ByVersion():
+            for number, report in zip(keys, by_group, strict=True):
+                _add_auc(view, selection._replace(version=number), report)
+        elif by_group:
             for report, value in zip(by_group, exact_aucs(view, selection, grouping, keys).tolist(), strict=True):
                 report["auc"] = _defined(value)
     return {
@@ -90,11 +93,11 @@ def _grouping(options: PerformanceOptions) -> Grouping:
     return ByVersion() if options.by == "version" else ByColumn(options.by)
 
 
-def _add_overall_auc(view: LedgerView, selection: Selection, overall: Metrics) -> None:
-    if overall["n"] <= EXACT_AUC_ROWS:
-        overall["auc"] = _defined(exact_aucs(view, selection, Whole(), [0])[0])
+def _add_auc(view: LedgerView, selection: Selection, report: Metrics) -> None:
+    if report["n"] <= EXACT_AUC_ROWS:
+        report["auc"] = _defined(exact_aucs(view, selection, Whole(), [0])[0])
     else:
-        overall["auc"], overall["auc_error"] = map(_defined, histogram_auc(view, selection))
+        report["auc"], report["auc_error"] = map(_defined, histogram_auc(view, selection))
 
 
 def _defined(value: Any) -> float | None:

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from app.errors import Invalid
 from app.settings import Settings
+from app.stats.columns import Ints
 from app.tabular import lines
 from app.tabular.batches import Batch, Grid, Raw, column_names, reading_of
 from app.tabular.csv_head import read_head
@@ -125,7 +127,7 @@ def _even_quotes(blocks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for block in blocks:
         block, rest = rest + block, b""
-        if b'"' in block and block.count(b'"') % 2:
+        if b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2:
             end, quotes = len(block), 0
             while end and quotes % 2 == 0 and len(block) - end < _HEAD_BYTES:
                 start = block.rfind(b"\n", 0, end - 1) + 1
@@ -144,14 +146,16 @@ def _open_quote() -> Invalid:
 def _parse(names: list[str], separator: str, width: int, settled: frozenset[str], block: bytes) -> _Parsed | None:
     """A block's rows without the blank ones, or None if it ends inside quotes."""
     has_quotes = b'"' in block
-    quoted = has_quotes and bool(_QUOTED_CODE.search(block))
-    if has_quotes:
+    spaced, may_have_codes = _beside_quotes(block, separator) if has_quotes else (False, False)
+    quoted = may_have_codes and bool(_QUOTED_CODE.search(block))
+    if may_have_codes:
         edge = re.escape(separator).encode() + rb"\r\n "
         block = re.sub(rb'"NA"(?<![^%b]"NA")(?![^%b])' % (edge, edge), f'"{QUOTED_NA}"'.encode(), block)
+    if has_quotes:
         block = block.rstrip(b"\r\n") + f"\n{_END}{separator * (width - 1)}".encode()
     # Arrow takes rows of one length, with quotes right after the separator. The csv module takes the rest.
     columns, unspelt = None, settled - {names[0]} if has_quotes else settled
-    if not (has_quotes and f'{separator} "'.encode() in block):
+    if not spaced:
         if unspelt:
             columns = _even_columns(block, separator, width, {at for at, name in enumerate(names) if name in unspelt})
         if columns is None:
@@ -184,6 +188,22 @@ def _parse(names: list[str], separator: str, width: int, settled: frozenset[str]
     for batch in batches:
         _ = batch.pieces  # Converts the plain columns in this thread.
     return _Parsed(batches, long, short)
+
+
+def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
+    """Whether some quote follows the separator and a space, and whether one may open a code such as "EU".
+
+    A search of the bytes would take longer, and hold up the other thread.
+    """
+    data = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+
+    def beside(places: Ints, step: int, low: str, high: str) -> Ints:
+        found = data.take(places + step, mode="clip")
+        return places[(ord(low) <= found) & (found <= ord(high))]
+
+    spaced = len(beside(quotes, -1, " ", " ")) > 0 and f'{separator} "'.encode() in block
+    return spaced, len(beside(beside(quotes, 1, "A", "Z"), 2, "0", "Z")) > 0
 
 
 def _even_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:

@@ -1,10 +1,9 @@
 """The one way from a grid to typed chunks, for datasets, appended rows, rows to predict and actuals.
 
 A column's type rests on all of its cells. Each batch is converted by the plans as they stand when it is read, and
-waits in a spool. Only the batches whose plans a later cell has changed are read a second time.
+is given out or waits in a spool. The batches whose plans a later cell has changed are read a second time.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -102,7 +101,8 @@ class TypedTable:
         self.warnings: list[Notice] = []
         self.rows = 0
         self._spool: Spool[Chunk] = Spool()
-        self._stale = 0  # How many of the spool's first chunks were converted by other plans than the final ones.
+        self._given = 0  # How many of the first batches were given out as they were read, and so are not in the spool.
+        self._stale = 0  # How many of the first batches were converted by other plans than the final ones.
 
     def chunks(self, take_back: Callable[[], None] | None = None) -> Iterator[Chunk]:
         """Finally typed, each with every column. `rows` and `warnings` are set by the end.
@@ -113,7 +113,6 @@ class TypedTable:
         from_sheet = self.grid.reading["format"] in ("csv", "xlsx")
         last = LastRow(self.options.totals_row if from_sheet else bool(self.options.totals_row))
         with closing(self._spool):
-            early = 0
             names: list[str] = []
             is_right = take_back is not None and not self.grid.unnamed
             for chunk in self._scan(last):
@@ -121,12 +120,17 @@ class TypedTable:
                 is_right = is_right and self._stands(names) and not chunk.errors
                 if is_right:
                     yield from self._whole(chunk)
-                    early += 1
+                    self._given += 1
+                else:
+                    self._keep(chunk)
+            if self._given == 0:
+                take_back = None
             if last.held and not last.totals_row:
                 row = self._convert(self._surveys(last.held), 1, 0).frame
                 if not last.is_total(row, (chunk.frame for chunk in self._replay(last))):
                     is_right = False
-                    deque(self._scan(last := LastRow(False)), 0)
+                    for chunk in self._scan(last := LastRow(False)):
+                        self._keep(chunk)
             if last.held:
                 label = f", labelled {quoted(last.label)}," if last.label else ""
                 detail = f"The last row{label} was left out as a total. `totals_row=false` keeps it."
@@ -135,7 +139,7 @@ class TypedTable:
                 detail = f"Row {last.above_notes} looks like a total, but rows follow it, so it is data. Delete those."
                 self.warnings.append({"code": "total_kept", "detail": detail})
             if not (is_right and self._stands(names)):
-                if take_back and early:
+                if take_back:
                     take_back()
                 yield from self._replay(last)
 
@@ -143,9 +147,13 @@ class TypedTable:
         """Whether all that has been converted is as it would be now, with these columns and every field."""
         return bool(names) and not self._stale and names == list(self.plans) and self.fields.keys() <= set(names)
 
+    def _keep(self, chunk: Chunk) -> None:
+        size = sum(c.values.nbytes + sum(map(len, c.levels)) + 60 * len(c.levels) for c in chunk.frame.values())
+        self._spool.append(chunk, size + 200 * len(chunk.frame))
+
     def _scan(self, last: LastRow) -> Iterator[Chunk]:
         self._spool.close()
-        self.rows = self._stale = 0
+        self.rows = self._given = self._stale = 0
         self.plans = {}
         judge = Judge(self.options, self.grid.reading, lenient=self.request)
         evidence: dict[str, Evidence] = {}
@@ -167,11 +175,8 @@ class TypedTable:
             batches += 1
             if any(self.plans[name] != _DECIMALS for name in batch.unspelt):
                 self._stale = batches
-            chunk = self._convert(surveys, batch.count, self.rows)
-            size = sum(c.values.nbytes + sum(map(len, c.levels)) + 60 * len(c.levels) for c in chunk.frame.values())
-            self._spool.append(chunk, size + 200 * len(chunk.frame))
+            yield self._convert(surveys, batch.count, self.rows)
             self.rows += batch.count
-            yield chunk
         if batches > 1:
             self._adopt(judge.plans(evidence, known), evidence, batches)
         self.grid.settled = frozenset()
@@ -262,7 +267,8 @@ class TypedTable:
         self.grid.reading["date_format"] = self.options.date_format or order
 
     def _replay(self, last: LastRow) -> Iterator[Chunk]:
-        for chunk in chain(self._converted_again(last), islice(self._spool, self._stale, None)):
+        again = max(self._given, self._stale)
+        for chunk in chain(self._converted_again(last, again), islice(self._spool, again - self._given, None)):
             yield from self._whole(chunk)
 
     def _whole(self, chunk: Chunk) -> Iterator[Chunk]:
@@ -274,9 +280,9 @@ class TypedTable:
             frame = {name: part.get(name) or _absent(plan.type, count) for name, plan in self.plans.items()}
             yield Chunk(count, frame, [] if start else chunk.errors)
 
-    def _converted_again(self, last: LastRow) -> Iterator[Chunk]:
+    def _converted_again(self, last: LastRow, count: int) -> Iterator[Chunk]:
         row = 0
-        for batch in islice(last.without(self.grid.batches()), self._stale):
+        for batch in islice(last.without(self.grid.batches()), count):
             yield self._convert(self._surveys(batch), batch.count, row)
             row += batch.count
 
