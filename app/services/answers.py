@@ -38,7 +38,7 @@ class Prediction(TypedDict):
     version: NotRequired[int]
 
 
-# The same as a struct, which is made and written in half the time of a dict. Its keys are in the same order.
+# The same as a struct, which is quicker to make and write than a dict. Its keys are in the same order.
 _Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Prediction.__annotations__], gc=False)
 
 

@@ -10,10 +10,9 @@ from typing_extensions import TypedDict
 
 from app.services.catalog import Version
 from app.services.context import Context
-from app.services.groupings import ByVersion
 from app.services.ledger_view import LedgerView, Run, Selection, columns_for, viewing
 from app.services.options import DriftOptions, microseconds
-from app.services.summaries import by_run
+from app.services.summaries import scored_runs
 from app.stats import shift
 from app.stats.columns import Ints, spelt_as, time_text
 from app.stats.drift import Detector
@@ -65,7 +64,7 @@ class _Checkpoint(NamedTuple):
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
     with viewing(context, ref) as (view, number):
         version = view.version(number)
-        scored = _scored(view, version)
+        scored = scored_runs(view, version.model.family, Selection())
         alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(view, each, scored)]
         share, inputs = _inputs(view, version, Selection(number, microseconds(options.since)))
     return {
@@ -80,17 +79,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
 
 
 def status(view: LedgerView, version: Version) -> Status:
-    return _status(version, _alarms(view, version.number, _scored(view, version)))
-
-
-def _scored(view: LedgerView, version: Version) -> dict[int, dict[Run, int]]:
-    """For each version that has outcomes, how many each run holds."""
-    scored: dict[int, dict[Run, int]] = {}
-    for run, part in by_run(view, version.model.family, Selection(), ByVersion()):
-        for number, (_, _, count) in zip(part.keys, part.counts.tolist(), strict=True):
-            if count:
-                scored.setdefault(number, {})[run] = count
-    return scored
+    return _status(version, _alarms(view, version.number, scored_runs(view, version.model.family, Selection())))
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:

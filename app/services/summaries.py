@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.errors import Invalid
-from app.services.groupings import Grouping
+from app.services.groupings import ByVersion, Grouping
 from app.services.ledger_view import LedgerView, Run, Selection
 from app.settings import Settings
 from app.stats import auc, metrics
@@ -37,7 +37,17 @@ def roll_up(view: LedgerView, family: Family, selection: Selection, grouping: Gr
     return merge(view.sections(grouping, selection, summarise, merge, Summary.size))
 
 
-def by_run(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> list[tuple[Run, Summary]]:
+def scored_runs(view: LedgerView, family: Family, selection: Selection) -> dict[int, dict[Run, int]]:
+    """For each version that has outcomes, how many each run holds."""
+    scored: dict[int, dict[Run, int]] = {}
+    for run, part in _by_run(view, family, selection, ByVersion()):
+        for number, (_, _, count) in zip(part.keys, part.counts.tolist(), strict=True):
+            if count:
+                scored.setdefault(number, {})[run] = count
+    return scored
+
+
+def _by_run(view: LedgerView, family: Family, selection: Selection, grouping: Grouping) -> list[tuple[Run, Summary]]:
     summarise = partial(_summarise, view, family, grouping)
     return [(run, view.digest(grouping, run, selection, summarise, Summary.size)) for run in view.runs(selection)]
 
@@ -74,7 +84,7 @@ def _summarise(view: LedgerView, family: Family, grouping: Grouping, loaded: Rec
 
 def exact_aucs(view: LedgerView, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:
     """Each group's AUC. It needs the rows themselves, so only the groups whose runs have changed are read again."""
-    parts = by_run(view, "logistic", selection, grouping)
+    parts = _by_run(view, "logistic", selection, grouping)
     states: dict[Any, list[object]] = {key: [] for key in keys}
     for run, part in parts:
         state = (run.number, run.stamp, selection.within(run))

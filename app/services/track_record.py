@@ -9,7 +9,7 @@ from app.services.groupings import ByColumn, ByVersion, Whole
 from app.services.ledger_view import LedgerView, Selection, viewing
 from app.services.performance import Group, Performance, measure
 from app.services.recipes import VersionReport, describe
-from app.services.summaries import by_run
+from app.services.summaries import scored_runs
 from app.stats.metrics import Metrics
 from app.storage import versions
 
@@ -46,11 +46,7 @@ def track_record(context: Context, ref: str, every: str | None, by: str | None) 
             metrics = measure(view, Selection(version.number), Whole())["metrics"]
         choices = timeline.periods_for(view, selection)
         period = every if every is not None and every in choices else timeline.natural_period(view, selection)
-        scored_runs = {
-            run.number
-            for run, part in by_run(view, version.model.family, selection, ByVersion())
-            if version.number in part.keys and part.counts[part.keys.index(version.number), 2]
-        }
+        scored = {run.number for run in scored_runs(view, version.model.family, selection).get(version.number, ())}
         return TrackRecord(
             whole,
             metrics,
@@ -58,7 +54,7 @@ def track_record(context: Context, ref: str, every: str | None, by: str | None) 
             choices,
             timeline.by_period(view, selection, period),
             [] if number else timeline.stints(view, period),
-            samples.latest_resolved(view, version.number, scored_runs),
+            samples.latest_resolved(view, version.number, scored),
             _segments(view, version.number, by) if metrics else Segments(None, []),
         )
 

@@ -6,7 +6,6 @@ that readers load and summarise at a time.
 """
 
 import re
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +34,6 @@ ENTRY = np.dtype(
     ]
 )
 Entries = NDArray[np.void]
-_PACK_BLANK = struct.Struct("<8xq24xdix?x").pack
 
 # An issued id names its block and offset, so it needs no index. It also carries the block's random token, so that an id
 # from a restored backup or a deleted model matches nothing. The letter keeps a spreadsheet from reading a number.
@@ -45,8 +43,9 @@ TOKEN_BITS = 48
 
 
 def blank_entries(count: int, time: int, level: float, version: int, conformal: bool) -> Entries:
-    """With what all the entries of a request share. NumPy would take ten times as long to fill them."""
-    return np.frombuffer(bytearray(_PACK_BLANK(time, level, version, conformal)) * count, ENTRY)
+    """With what all the entries of a request share. Repeating one's bytes is quicker than filling each field."""
+    first = np.array((0, time, 0, 0, 0, level, version, False, conformal, False), ENTRY)
+    return np.frombuffer(bytearray(first.tobytes()) * count, ENTRY)
 
 
 def issued_ids(token: int, first: int, offsets: slice | Sequence[int]) -> list[str]:

@@ -40,7 +40,7 @@ class Chunk:
 
 
 def grid_of(source: Source, options: ReadOptions, settings: Settings) -> Grid:
-    """Each reader is imported on first use: a process that sees only JSON never loads pyarrow."""
+    """Each reader is imported on first use: a process that sees only short JSON never loads pyarrow."""
     if source.format == "json":
         return json_grid(json_batch(source, settings))
     if source.format == "ndjson":
