@@ -13,23 +13,23 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from app.api import openapi
-from app.api.gate import Gate
-from app.api.meters import Meters
-from app.api.routes import ROUTERS, SHORT_WAYS
+from app.api.middleware import RequestMiddleware
+from app.api.prometheus import PrometheusMetrics
+from app.api.routes import FAST_ROUTES, ROUTERS
 from app.api.routing import respond
 from app.dashboard.rendering import refusal
 from app.dashboard.routes import PAGES
 from app.errors import Problem
-from app.services.service import Service, running
-from app.services.workers import tune_interpreter
+from app.services.runtime.dispatcher import Dispatcher, running
+from app.services.runtime.workers import tune_interpreter
 from app.settings import Settings
 
 DESCRIPTION = "Fit regressions, record every prediction, report the actuals, and learn how good the model really was."
 
 
-def create_app(settings: Settings | None = None) -> Gate:
+def create_app(settings: Settings | None = None) -> RequestMiddleware:
     """For a database that has been migrated. With no settings it reads the environment, as each worker does."""
-    chosen, meters = settings or Settings(), Meters()
+    chosen, meters = settings or Settings(), PrometheusMetrics()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
@@ -57,11 +57,11 @@ def create_app(settings: Settings | None = None) -> Gate:
     for router in (*ROUTERS, *PAGES):
         app.include_router(router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    gate = Gate(app, SHORT_WAYS, meters, refusal)
+    gate = RequestMiddleware(app, FAST_ROUTES, meters, refusal)
     return gate
 
 
-async def _watch_queue(service: Service, meters: Meters) -> None:
+async def _watch_queue(service: Dispatcher, meters: PrometheusMetrics) -> None:
     """A scrape reaches one worker, so each keeps its own share up to date."""
     while True:
         await asyncio.sleep(0.5)

@@ -22,10 +22,10 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 from statsmodels.api import OLS
 
+from app.columns import Column, Field, Floats, Frame
 from app.settings import Settings
-from app.stats.columns import Column, Field, Floats, Frame
-from app.stats.fitting import FitOptions, fit
-from app.stats.rows import FrameRows
+from app.stats.design.chunks import FrameRows
+from app.stats.models.fitting import FitOptions, fit
 
 
 def read(path: Path) -> Frame:

@@ -17,9 +17,9 @@ from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from app.stats.columns import Floats
-from app.stats.drift import Detector, reference_of
-from app.stats.metrics import Family
+from app.columns import Floats
+from app.schemas.common import FamilyName
+from app.stats.monitoring.error_drift import Detector, reference_of
 from benchmarks.environments import ask_libraries
 from benchmarks.results import markdown
 
@@ -30,7 +30,7 @@ Draw = Callable[[Generator, int], Floats]
 
 @dataclass(frozen=True)
 class World:
-    family: Family
+    family: FamilyName
     steady: Draw
     worse: Draw
 

@@ -4,8 +4,8 @@ from alembic import context
 from sqlalchemy import Connection
 
 from app.settings import Settings
-from app.storage.engines import open_engine
-from app.storage.tables import metadata
+from app.storage.db.engines import open_engine
+from app.storage.db.tables import metadata
 
 
 def run(connection: Connection) -> None:

@@ -6,6 +6,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+pytest_plugins = ["tests.support.house_sales"]
+
 from tests.support.postgres import new_database, programs, running_postgres  # noqa: E402
 from tests.support.server import require, serving  # noqa: E402
 

@@ -10,13 +10,14 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, TypeAdapter
 
-from app.api.access import needed_scope, needs_no_key
-from app.api.examples import EXAMPLES
-from app.api.inference_request import BINARY, JSON_LENGTH, OPTIONS, InferenceRequest
+from app.api.auth import needed_scope, needs_no_key
 from app.api.problems import MEDIA_TYPE, ProblemDocument
 from app.api.routing import TABLE_TYPES
-from app.services.options import ActualOptions, PredictionOptions, ScoresRequest
-from app.tabular.options import ReadOptions
+from app.api.v2.inference_request import BINARY, JSON_LENGTH, OPTIONS, InferenceRequest
+from app.schemas.examples import EXAMPLES
+from app.schemas.metrics import ScoresRequest
+from app.schemas.predictions import ActualOptions, PredictionOptions
+from app.schemas.reading import ReadOptions
 from app.tabular.upload import MEDIA_TYPES, MULTIPART
 
 Schema = dict[str, Any]

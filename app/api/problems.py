@@ -8,10 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
-from app.api.call import Call
+from app.api.dependencies import RequestContext
 from app.errors import Problem, RowError
-from app.services.options import bad_options
-from app.services.retries import Reply
+from app.schemas.common import bad_options
+from app.services.idempotency import Reply
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -32,7 +32,7 @@ class ProblemDocument(TypedDict):
     error: NotRequired[str]
 
 
-def problem_reply(call: Call, error: Exception) -> Reply:
+def problem_reply(call: RequestContext, error: Exception) -> Reply:
     headers: tuple[tuple[str, str], ...] = ()
     if isinstance(error, RequestValidationError):
         error = bad_options({**found, "loc": found["loc"][1:]} for found in error.errors())

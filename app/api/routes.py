@@ -1,6 +1,7 @@
 """Every route of the API."""
 
-from app.api import datasets, inference, models, operations, predictions, reports
+from app.api.routers import datasets, models, operations, predictions, reports
+from app.api.v2 import inference
 
 ROUTERS = [routes.router for routes in (datasets, models, predictions, reports, inference, operations)]
-SHORT_WAYS = predictions.SHORT_WAYS + inference.SHORT_WAYS
+FAST_ROUTES = predictions.FAST_ROUTES + inference.FAST_ROUTES

@@ -11,11 +11,11 @@ from fastapi import Path as PathParameter
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
-from app.api.call import Call
+from app.api.dependencies import RequestContext
 from app.errors import Invalid, listed
-from app.services.pages import Export
-from app.services.retries import Reply
-from app.tabular.json_body import decode_json
+from app.services.idempotency import Reply
+from app.services.pagination import Export
+from app.tabular.formats.json_body import decode_json
 
 TableFormat = Literal["csv", "parquet"]
 TABLE_TYPES: dict[TableFormat, str] = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
@@ -34,7 +34,7 @@ class _ReadRequest(Request):
     """A request whose JSON body has been read and decoded within the service's limits."""
 
     async def read(self) -> None:
-        call: Call = self.scope["call"]
+        call: RequestContext = self.scope["call"]
         body = await call.json_body()
         self._body = body.read_bytes() if isinstance(body, Path) else body
         self._json = decode_json(self._body, call.service.settings) if self._body else None
@@ -70,14 +70,14 @@ def as_json(value: object) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json")
 
 
-def respond(call: Call, reply: Reply) -> Response:
+def respond(call: RequestContext, reply: Reply) -> Response:
     headers = dict(reply.headers)
     if "location" in headers:
         headers["location"] = call.scope["root_path"] + headers["location"]
     return Response(reply.body, reply.status, headers, reply.media_type)
 
 
-def table_format(call: Call) -> TableFormat | None:
+def table_format(call: RequestContext) -> TableFormat | None:
     """The format that `Accept` prefers; None for JSON."""
     return _preferred(call.headers.get(b"accept", b""))
 

@@ -27,8 +27,8 @@ def demo(port: Annotated[int | None, typer.Option(show_default="8000")] = None) 
     from datetime import date, timedelta
 
     from app.cli.demo_data import TURN_DAYS_AGO, seed
-    from app.services.context import Context
-    from app.services.upkeep import migrated
+    from app.services.maintenance import migrated
+    from app.services.runtime.context import Context
 
     # uvicorn raises the signal again once it has stopped, which by default would leave the folder behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

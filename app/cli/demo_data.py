@@ -8,14 +8,15 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from app.services import datasets, fits
-from app.services.actuals import ACTUALS
-from app.services.context import Context
-from app.services.options import FitRequest
-from app.services.predictions import PREDICTIONS
-from app.services.retries import Reply
-from app.services.together import Submission, submit
-from app.stats.columns import Floats, time_texts
+from app.columns import Floats, time_texts
+from app.schemas.fits import FitRequest
+from app.services.datasets import datasets
+from app.services.idempotency import Reply
+from app.services.models import fits
+from app.services.runtime.context import Context
+from app.services.serving.actuals import ACTUALS
+from app.services.serving.micro_batch import BatchRequest, submit
+from app.services.serving.predictions import PREDICTIONS
 from app.tabular.upload import Upload
 
 Table = dict[str, NDArray[Any]]
@@ -78,9 +79,9 @@ def _serve(context: Context, random: Generator, name: str, rows: Table, outcome:
     """Records the predictions, and the actuals that have come: each takes about a week."""
     times = np.array(time_texts((time.time() - 86_400 * ages).astype(np.int64) * 10**6))
     inputs = {column: values for column, values in rows.items() if column != outcome} | {"time": times}
-    submit(context, PREDICTIONS, Submission(name, _upload(inputs), {"time_column": "time"}, _no_reply))
+    submit(context, PREDICTIONS, BatchRequest(name, _upload(inputs), {"time_column": "time"}, _no_reply))
     actuals = _take({"id": rows["id"], "actual": rows[outcome]}, random.gamma(2, 3.5, len(ages)) < ages)
-    submit(context, ACTUALS, Submission(name, _upload(actuals), {}, _no_reply))
+    submit(context, ACTUALS, BatchRequest(name, _upload(actuals), {}, _no_reply))
 
 
 def _take(table: Table, rows: NDArray[np.bool_]) -> Table:

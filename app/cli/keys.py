@@ -26,25 +26,25 @@ def keys_create(
     database: DatabaseOption = None,
 ) -> None:
     """Make a key and print it. From then on, every call to the service needs a key."""
-    from app.services import keys, upkeep
+    from app.services import keys, maintenance
 
-    with upkeep.migrated(settings_from(database=database)) as opened:
+    with maintenance.migrated(settings_from(database=database)) as opened:
         print(keys.create(opened, name, [each.value for each in scope]))
     note(f"Made the key {name} in {opened.engine.url.database}. Keep it now: only its hash is stored.")
 
 
 def keys_list(database: DatabaseOption = None, json: Json = False) -> None:
     """List the keys, revoked ones too."""
-    from app.services import keys, upkeep
+    from app.services import keys, maintenance
 
-    with upkeep.migrated(settings_from(database=database)) as opened:
+    with maintenance.migrated(settings_from(database=database)) as opened:
         show(keys.listing(opened), json, lambda found: table(found, empty="No key has been made in this database."))
 
 
 def keys_revoke(name: KeyName, database: DatabaseOption = None) -> None:
     """Revoke a key. When this returns, no process takes it."""
-    from app.services import keys, upkeep
+    from app.services import keys, maintenance
 
-    with upkeep.migrated(settings_from(database=database)) as opened:
+    with maintenance.migrated(settings_from(database=database)) as opened:
         keys.revoke(opened, name)
     note(f"Revoked the key {name}.")

@@ -52,9 +52,9 @@ def settings_from(**options: Any) -> Settings:
 def run_server(settings: Settings) -> None:
     import uvicorn
 
-    from app.api.access import MAKE_A_KEY, is_loopback
+    from app.api.auth import MAKE_A_KEY, is_loopback
     from app.services.keys import Keyring
-    from app.services.upkeep import migrated
+    from app.services.maintenance import migrated
 
     with migrated(settings) as database:
         if not is_loopback(settings.host) and not Keyring(settings, database).required:
@@ -71,7 +71,7 @@ def run_server(settings: Settings) -> None:
             port=settings.port,
             workers=settings.workers,
             root_path=settings.root_path.rstrip("/"),
-            http="app.api.short_way:ShortConnection",
+            http="app.api.server.fast_path:FastPathConnection",
             ws="none",
             lifespan="on",
             # The peer's own address decides who is local, and no header may change it.
@@ -88,7 +88,7 @@ def run_server(settings: Settings) -> None:
 def worker_app() -> Any:
     """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
     from app.main import create_app
-    from app.services.workers import when_orphaned
+    from app.services.runtime.workers import when_orphaned
 
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
     return create_app()

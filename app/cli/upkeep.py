@@ -11,7 +11,7 @@ from app.cli.server import DatabaseOption, settings_from
 
 def backup(target: Annotated[Path, Argument(help="A new file.")], database: DatabaseOption = None) -> None:
     """Copy a SQLite database, also while it is being served. To restore, serve the copy."""
-    from app.services.upkeep import back_up
+    from app.services.maintenance import back_up
 
     with progress(f"Copying to {target}"):
         back_up(settings_from(database=database), target)

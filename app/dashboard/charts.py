@@ -5,20 +5,20 @@ from datetime import datetime
 from statistics import NormalDist
 from typing import Any
 
+from app.columns import time_text
 from app.dashboard.wording import error, error_name
-from app.services.drift import Alarm
-from app.services.models import Residual
-from app.services.options import microseconds
-from app.services.samples import Resolved
-from app.services.timeline import PERIODS
-from app.services.track_record import TrackRecord
-from app.stats.columns import time_text
-from app.stats.metrics import CalibrationBin
+from app.schemas.common import microseconds
+from app.schemas.metrics import CalibrationBin
+from app.schemas.models import Residual
+from app.schemas.monitoring import Alarm
+from app.services.views.model_page import TrackRecord
+from app.services.views.samples import Resolved
+from app.services.views.timeline import PERIODS
 
 Figure = dict[str, Any]
 
 BLUE, BAND, GREY, RED = "#2f5fd0", "rgba(47,95,208,0.13)", "#667085", "#c0362c"
-MOST_MARKS = 12
+MAX_MARKS = 12
 
 _GUIDE = {"color": GREY, "width": 1.3, "dash": "dash"}
 _ENTITIES = {ord(sign): f"&#{ord(sign)};" for sign in "&<>%$"}
@@ -34,7 +34,7 @@ def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -
     times, metrics = [group["key"] for group in groups], [group["metrics"] for group in groups]
     errors = [error(each["mspe"], family) for each in metrics]
     bands = [(time, each["mspe_interval"]) for time, each in zip(times, metrics, strict=True) if each["mspe_interval"]]
-    stints, alarms = record.stints[-MOST_MARKS:], alarms[-MOST_MARKS:]
+    stints, alarms = record.stints[-MAX_MARKS:], alarms[-MAX_MARKS:]
     first = str(times[0])
     end = time_text((microseconds(datetime.fromisoformat(str(times[-1]))) or 0) + PERIODS[record.every])
     last = max([end, *(stint.since for stint in stints), *(alarm["raised_at"] for alarm in alarms)])

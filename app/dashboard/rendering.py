@@ -9,13 +9,13 @@ from urllib.parse import quote, urlencode
 import msgspec
 from fastapi import APIRouter, Response
 
-from app.api.access import LOGIN, is_page
-from app.api.call import Call
+from app.api.auth import LOGIN, is_page
+from app.api.dependencies import RequestContext
 from app.api.problems import problem_reply
 from app.api.routing import respond
 from app.dashboard import assets, wording
 from app.errors import Problem, Unauthorized
-from app.services.retries import Reply
+from app.services.idempotency import Reply
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -41,7 +41,7 @@ def new_router() -> APIRouter:
     return APIRouter(include_in_schema=False)
 
 
-async def page(call: Call, template: str, problem: Problem | None = None, /, **values: Any) -> Response:
+async def page(call: RequestContext, template: str, problem: Problem | None = None, /, **values: Any) -> Response:
     """`problem` is a refusal to show beside the form that caused it. It gives the page its status."""
     if problem:
         call.code = problem.code
@@ -49,11 +49,11 @@ async def page(call: Call, template: str, problem: Problem | None = None, /, **v
     return respond(call, Reply(body, problem.status if problem else 200, HTML, HEADERS))
 
 
-def redirect(call: Call, path: str) -> Response:
+def redirect(call: RequestContext, path: str) -> Response:
     return Response(status_code=303, headers=dict(HEADERS) | {"location": call.scope["root_path"] + path})
 
 
-def refusal(call: Call, error: Exception) -> Reply:
+def refusal(call: RequestContext, error: Exception) -> Reply:
     """A page under the dashboard's paths, and a problem document elsewhere."""
     reply = problem_reply(call, error)
     if not is_page(call.path):
@@ -66,7 +66,7 @@ def refusal(call: Call, error: Exception) -> Reply:
     return Reply(_render(call, "error.html", {"problem": reply.json()}), reply.status, HTML, HEADERS + reply.headers)
 
 
-def _render(call: Call, template: str, values: dict[str, Any]) -> bytes:
+def _render(call: RequestContext, template: str, values: dict[str, Any]) -> bytes:
     root = call.scope["root_path"]
 
     def url(path: str, **query: Any) -> str:

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
+from app.columns import time_text
 from app.errors import Conflict, NotFound, quoted
 from app.services.names import NAME, check_name
 from app.settings import Settings
-from app.stats.columns import time_text
 from app.storage import keys
-from app.storage.database import Database
+from app.storage.db.database import Database
 
 Scope = Literal["predict", "read", "admin"]
 

@@ -3,8 +3,8 @@
 import re
 
 from app.errors import Invalid, NotFound, quoted
+from app.schemas.common import NAME_PATTERN
 
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 NAME = re.compile(NAME_PATTERN)
 _REF = re.compile(rf"({NAME_PATTERN})(?::([0-9]{{1,9}}))?")
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, delete, insert, select, update
 
-from app.storage.sql import InsertOrSkip, given, now
-from app.storage.tables import datasets
-from app.storage.transaction import Transaction
+from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.tables import datasets
+from app.storage.db.transaction import Transaction
 
 
 class DatasetRow(NamedTuple):

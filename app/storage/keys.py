@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, select, update
 
-from app.storage.sql import InsertOrSkip, given, now
-from app.storage.tables import api_keys
-from app.storage.transaction import Transaction
+from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.tables import api_keys
+from app.storage.db.transaction import Transaction
 
 
 class KeyRow(NamedTuple):

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Delete, Table, Text, delete, insert, select, update
 
-from app.storage import tables
-from app.storage.database import Database
-from app.storage.sql import InsertOrSkip, given, now
-from app.storage.tables import datasets, models, promotions, versions
-from app.storage.transaction import Transaction
+from app.storage.db import tables
+from app.storage.db.database import Database
+from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.tables import datasets, models, promotions, versions
+from app.storage.db.transaction import Transaction
 
 
-class Head(NamedTuple):
+class ModelRow(NamedTuple):
     """`revision` counts changes to what a name or a version refers to, and `tick` all writes."""
 
     id: int
@@ -64,24 +64,24 @@ _DROP_SOME = (
 )
 
 
-def find(tx: Transaction, name: str) -> Head | None:
-    return next(map(Head._make, tx.rows(_BY_NAME, name=name)), None)
+def find(tx: Transaction, name: str) -> ModelRow | None:
+    return next(map(ModelRow._make, tx.rows(_BY_NAME, name=name)), None)
 
 
-def page(tx: Transaction, after: str, count: int) -> list[Head]:
-    return list(map(Head._make, tx.rows(_PAGE, after=after, count=count)))
+def page(tx: Transaction, after: str, count: int) -> list[ModelRow]:
+    return list(map(ModelRow._make, tx.rows(_PAGE, after=after, count=count)))
 
 
-def lock(tx: Transaction, model_id: int) -> Head | None:
+def lock(tx: Transaction, model_id: int) -> ModelRow | None:
     """Held until the transaction ends. None when the model has been deleted.
 
     It settles what no unique constraint can: on Postgres a prediction and its early actual could each miss the other.
     """
     rows = tx.rows(_LOCK, model=model_id)
-    return Head(*rows[0]) if rows else None
+    return ModelRow(*rows[0]) if rows else None
 
 
-def lock_or_create(tx: Transaction, name: str) -> Head:
+def lock_or_create(tx: Transaction, name: str) -> ModelRow:
     while True:
         found = find(tx, name)
         if found and (head := lock(tx, found.id)):
@@ -89,12 +89,12 @@ def lock_or_create(tx: Transaction, name: str) -> Head:
         tx.run(_CREATE, name=name)
 
 
-def take_version_number(tx: Transaction, head: Head) -> int:
+def take_version_number(tx: Transaction, head: ModelRow) -> int:
     tx.run(_CHANGE, model=head.id, next_version=head.next_version + 1)
     return head.next_version
 
 
-def advance(tx: Transaction, head: Head, next_position: int) -> None:
+def advance(tx: Transaction, head: ModelRow, next_position: int) -> None:
     tx.run(_CHANGE, model=head.id, next_position=next_position)
 
 
@@ -102,11 +102,11 @@ def count_pending(tx: Transaction, model_id: int, change: int) -> None:
     tx.run(_COUNT_PENDING, model=model_id, change=change)
 
 
-def revise(tx: Transaction, head: Head) -> None:
+def revise(tx: Transaction, head: ModelRow) -> None:
     tx.run(_CHANGE, model=head.id, revision=head.revision + 1)
 
 
-def promote(tx: Transaction, head: Head, version: int) -> None:
+def promote(tx: Transaction, head: ModelRow, version: int) -> None:
     tx.run(_CHANGE, model=head.id, revision=head.revision + 1, live_version=version)
     tx.run(_PROMOTE, model_id=head.id, revision=head.revision + 1, version=version, promoted_at=now())
 
@@ -116,7 +116,7 @@ def promotions_of(tx: Transaction, model_id: int) -> list[tuple[int, int]]:
     return tx.rows(_PROMOTIONS, model=model_id)
 
 
-def remove(tx: Transaction, head: Head) -> None:
+def remove(tx: Transaction, head: ModelRow) -> None:
     """Frees the name at once. The ledger, which may be large, is left to `sweep`."""
     tx.run(_CHANGE, model=head.id, name=None)
     tx.run(_DROP_RECORDED, model=head.id)

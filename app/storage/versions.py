@@ -1,16 +1,15 @@
 """A model's versions. A fit in the background is just such a row, with a status and a lease."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Text, delete, func, insert, select, update
 
+from app.schemas.models import Status
 from app.storage import datasets
-from app.storage.leases import LEASE_END
-from app.storage.sql import DatabaseTime, InsertOrSkip, given, now
-from app.storage.tables import fingerprints, models, versions
-from app.storage.transaction import Transaction
-
-Status = Literal["fitting", "ready", "failed"]
+from app.storage.db.leases import LEASE_END
+from app.storage.db.sql import DatabaseTime, InsertOrSkip, given, now
+from app.storage.db.tables import fingerprints, models, versions
+from app.storage.db.transaction import Transaction
 
 
 class VersionRow(NamedTuple):

@@ -3,12 +3,12 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from app.columns import Frame
 from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
+from app.schemas.reading import ReadOptions
 from app.settings import Settings
-from app.stats.columns import Frame
-from app.tabular.options import ReadOptions
 from app.tabular.summary import ColumnSummary
-from app.tabular.typed import TypedTable, grid_of
+from app.tabular.types.reader import TypedTable, grid_of
 from app.tabular.upload import Source
 
 

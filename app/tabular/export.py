@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from app.stats.columns import Column, Field, Frame, take
-from app.tabular.batches import Raw, Sighting, reading_of
-from app.tabular.options import ReadOptions
-from app.tabular.parquet_file import TEXT_MARK
-from app.tabular.plans import Evidence, Judge, among_codes, forms_of
-from app.tabular.spelling import EXACT_WHOLE, MISSING_WORDS, is_formula, is_guarded, read_text, total_label
+from app.columns import Column, Field, Frame, take
+from app.schemas.reading import ReadOptions
+from app.tabular.formats.parquet import TEXT_MARK
+from app.tabular.types.batches import FormatCount, Raw, reading_of
+from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_formula, is_guarded, read_text, total_label
+from app.tabular.types.infer import Evidence, TypeInferrer, among_codes, forms_of
 
 _ARROW_TYPES: dict[str, Any] = {
     "number": pa.float64(),
@@ -91,8 +91,8 @@ def _header_cell(name: str) -> str:
 def _passes_for_another_type(field: Field) -> bool:
     if not _is_plain_text(field) or not field.levels:
         return False
-    seen = Evidence().add(Sighting(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
-    plan = Judge(ReadOptions(), reading_of("csv")).plans({field.name: seen}, {})[field.name]
+    seen = Evidence().add(FormatCount(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
+    plan = TypeInferrer(ReadOptions(), reading_of("csv")).plans({field.name: seen}, {})[field.name]
     return plan.type != "text" or plan.stray is not None
 
 

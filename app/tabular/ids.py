@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from app.errors import RowError, quoted
-from app.tabular.spelling import EXACT_WHOLE, text_of
+from app.tabular.types.cells import EXACT_WHOLE, text_of
 
 MAX_ID_LENGTH = 255
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

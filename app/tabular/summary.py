@@ -2,39 +2,18 @@
 
 import math
 from collections import Counter
-from typing import NotRequired, Self
+from typing import Self
 
 import msgspec
 import numpy as np
-from typing_extensions import TypedDict
 
-from app.stats.columns import Column, ColumnType, Field, time_texts
-from app.tabular.spelling import MISSING_WORDS
+from app.columns import Column, ColumnType, Field, time_texts
+from app.schemas.datasets import ColumnReport
+from app.tabular.types.cells import MISSING_WORDS
 
 LEVELS_KEPT = 1_000
 LEVELS_SHOWN = 10
 _LEVEL_LENGTH = 200
-
-
-class LevelCount(TypedDict):
-    """A category and the number of rows that have it."""
-
-    level: str | bool
-    count: int
-
-
-class ColumnReport(TypedDict):
-    """A column at a glance. `distinct` is null past 1,000 levels, and the counts in `levels` are then lower bounds."""
-
-    name: str
-    type: ColumnType
-    missing: int
-    min: NotRequired[float | str | None]
-    max: NotRequired[float | str | None]
-    mean: NotRequired[float | str | None]
-    std: NotRequired[float | None]
-    distinct: NotRequired[int | None]
-    levels: NotRequired[list[LevelCount]]
 
 
 class ColumnSummary(msgspec.Struct, omit_defaults=True):

@@ -13,9 +13,9 @@ from typing import IO, Any
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from app.errors import Invalid, TooLarge, UnsupportedMedia, listed, quoted
+from app.schemas.reading import Format
 from app.settings import Settings
-from app.tabular.json_body import check_names_once, decode_json, rows_in
-from app.tabular.options import Format
+from app.tabular.formats.json_body import check_names_once, decode_json, rows_in
 
 MULTIPART = "multipart/form-data"
 MEDIA_TYPES: dict[str, Format] = {

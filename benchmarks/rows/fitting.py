@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from app.columns import Column, Field
 from app.settings import Settings
-from app.stats.columns import Column, Field
-from app.stats.fitting import fit
-from app.stats.least_squares import least_squares
-from app.stats.logistic import logistic
-from app.stats.options import FitOptions, read_request
-from app.stats.rows import FrameRows
-from app.stats.training import prepare
+from app.stats.design.chunks import FrameRows
+from app.stats.design.prepare import prepare
+from app.stats.models.fitting import fit
+from app.stats.models.options import FitOptions, read_request
+from app.stats.solvers.irls import logistic
+from app.stats.solvers.least_squares import least_squares
 from benchmarks import data
 from benchmarks.bench import Bench, seconds_of, timed
 from benchmarks.client import expect_same

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import uvicorn
 
-from app.api import connection
+from app.api.server import connection
 from tests.faults.callers import Callers
 from tests.faults.rig import (
     CSV,

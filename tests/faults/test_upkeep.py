@@ -2,7 +2,7 @@
 
 import subprocess
 
-from app.services.upkeep import migrated
+from app.services.maintenance import migrated
 from app.settings import Settings
 from tests.faults.callers import Callers
 from tests.faults.rig import eventually, filled, loose_segments, outwait_leases, small_disk, sql, sqlite_file

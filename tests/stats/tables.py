@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
+from app.columns import Column, Field
 from app.errors import Invalid
 from app.settings import Settings
-from app.stats.columns import Column, Field
-from app.stats.fitting import FitOptions, fit
-from app.stats.rows import FrameRows, length
-from app.stats.scoring import score
+from app.stats.design.chunks import FrameRows, length
+from app.stats.models.fitting import FitOptions, fit
+from app.stats.models.scoring import score
 
 SETTINGS = Settings()
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from app.columns import Column
 from app.errors import Problem
+from app.schemas.reading import ReadOptions
 from app.settings import Settings
-from app.stats.columns import Column
 from app.tabular.dataset import read_dataset
-from app.tabular.options import ReadOptions
-from app.tabular.sheet import read_sheet
+from app.tabular.request_table import read_request_table
 from app.tabular.upload import Upload, opened
 
 CSV = "text/csv"
@@ -47,7 +47,7 @@ def read(content, media=CSV, encoding="", settings=SETTINGS, known=None, **optio
 
 def sheet(content, fields, media=CSV, id_column="id", settings=SETTINGS, **options):
     with opened(upload_of(content, media), settings, dataset=False) as source:
-        return read_sheet(source, ReadOptions(**options), settings, fields, id_column)
+        return read_request_table(source, ReadOptions(**options), settings, fields, id_column)
 
 
 def cells_of(frame):

@@ -9,10 +9,10 @@ import numpy as np
 import openpyxl
 import pytest
 
+from app.columns import Field
 from app.settings import Settings
-from app.stats.columns import Field
-from app.tabular import lines
-from app.tabular.json_body import decode_json
+from app.tabular.formats import text_encoding
+from app.tabular.formats.json_body import decode_json
 from tests.tabular.reading import (
     CSV,
     JSON,
@@ -113,7 +113,7 @@ def test_the_limit_on_nesting():
 
 
 def test_the_limit_on_a_rows_length(small_blocks, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_ROW_BYTES", 5000)
+    monkeypatch.setattr(text_encoding, "MAX_ROW_BYTES", 5000)
     assert read("a\n" + "x" * 4999 + "\ny\n").rows == 2
     assert refusal("a\n" + "x" * 6000 + "\ny\n").code == "long_row"
 

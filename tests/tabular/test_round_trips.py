@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.columns import Column, Field, take
 from app.errors import Problem
-from app.stats.columns import Column, Field, take
 from app.tabular.export import write_table
-from app.tabular.spelling import text_of
+from app.tabular.types.cells import text_of
 from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, cells_of, form, parquet, read, sheet, workbook
 
 WORDS = ["Köln", "São Paulo", "a;b", "c, d", 'the "best"', "two\nlines", "None", "tab\tbed", "x|y", "€uro"]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from app.stats.columns import Column, Frame
+from app.columns import Column, Frame
 from app.stats.formula import functions
-from app.stats.formula.transforms import Learnt
+from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
 
 
-def evaluate(node: Node, frame: Frame, learnt: Learnt) -> Any:
+def evaluate(node: Node, frame: Frame, learnt: TransformState) -> Any:
     """Numbers, with 0 and 1 for a condition and days since 1970 for a datetime. A basis has a row per column."""
     match node.kind:
         case "name":
@@ -35,7 +35,7 @@ def evaluate(node: Node, frame: Frame, learnt: Learnt) -> Any:
     return -inner if node.text == "-" else inner
 
 
-def categories(node: Node, frame: Frame, learnt: Learnt) -> Column:
+def categories(node: Node, frame: Frame, learnt: TransformState) -> Column:
     """A categorical variable, as a column of text or of numbers."""
     while node.kind == "group" or (node.kind == "call" and node.text in ("I", *functions.CATEGORIES)):
         node = node.operands[0]
@@ -45,7 +45,7 @@ def categories(node: Node, frame: Frame, learnt: Learnt) -> Column:
     return Column("boolean" if condition else "number", evaluate(node, frame, learnt))
 
 
-def _chain(node: Node, frame: Frame, learnt: Learnt) -> Any:
+def _chain(node: Node, frame: Frame, learnt: TransformState) -> Any:
     if node.operands[0].kind == "string" or node.operands[1].kind == "string":
         name, text = sorted(node.operands, key=lambda operand: operand.kind)
         column = frame[name.text]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from app.stats.columns import Floats
+from app.columns import Floats
 
 MICROSECONDS_A_DAY = 86_400e6
 

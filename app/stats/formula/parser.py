@@ -5,10 +5,10 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from app.columns import normal_text
 from app.errors import Invalid, quoted
 from app.settings import Settings
-from app.stats.columns import normal_text
-from app.stats.formula.tree import NAME, NUMBER, Node, refusal
+from app.stats.formula.tree import NAME, NUMBER, Node, formula_error
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
@@ -59,7 +59,7 @@ class _Parser:
 
     def sides(self) -> tuple[Node, Node]:
         if self.next.text == "~" or all(token.text != "~" for token in self.pending):
-            raise refusal(self.formula, 0, "A formula is `response ~ terms`, as in `price ~ sqft + region`.")
+            raise formula_error(self.formula, 0, "A formula is `response ~ terms`, as in `price ~ sqft + region`.")
         response = self.expression(0, 0)
         self.expect("~", "`~`")
         terms = self.expression(0, 0)
@@ -68,14 +68,14 @@ class _Parser:
         for _ in range(_TALLEST):
             level = [operand for node in level for operand in node.operands]
         if level:
-            raise refusal(self.formula, level[0].at, "The formula is nested too deeply.", "formula_too_deep")
+            raise formula_error(self.formula, level[0].at, "The formula is nested too deeply.", "formula_too_deep")
         return response, terms
 
     def expression(self, floor: int, depth: int) -> Node:
         """The longest expression whose operators all bind tighter than `floor`."""
         if depth > self.settings.max_nesting:
             detail = f"The formula is nested deeper than {self.settings.limit('max_nesting')}."
-            raise refusal(self.formula, self.next.at, detail, "formula_too_deep")
+            raise formula_error(self.formula, self.next.at, detail, "formula_too_deep")
         node = self.operand(depth)
         while (precedence := INFIX.get(self.next.text, 0)) > floor:
             operands, operators = [node], []
@@ -98,7 +98,7 @@ class _Parser:
             return Node("group", "", (inner,), at=at)
         if kind == "number":
             if math.isinf(float(text)):
-                raise refusal(self.formula, at, f"The number {quoted(text)} is too large.")
+                raise formula_error(self.formula, at, f"The number {quoted(text)} is too large.")
             return Node("number", repr(float(text)), at=at)
         if kind == "string":
             return Node("string", normal_text(text[1:-1]), at=at)
@@ -127,6 +127,6 @@ class _Parser:
 
     def unexpected(self, wanted: str) -> Invalid:
         if self.next.kind == "end":
-            return refusal(self.formula, self.next.at, f"The formula ends where {wanted} should follow.")
+            return formula_error(self.formula, self.next.at, f"The formula ends where {wanted} should follow.")
         hint = "" if self.next.kind == "sign" else " Put a name with spaces or signs between backticks."
-        return refusal(self.formula, self.next.at, f"Expected {wanted}, not {quoted(self.next.text)}.{hint}")
+        return formula_error(self.formula, self.next.at, f"Expected {wanted}, not {quoted(self.next.text)}.{hint}")

@@ -5,7 +5,7 @@ from itertools import product
 
 from app.errors import Invalid
 from app.settings import Settings
-from app.stats.formula.tree import Node, refusal
+from app.stats.formula.tree import Node, formula_error
 
 # A term is the set of variables that it multiplies, each known by the order of its first appearance.
 Term = frozenset[int]
@@ -57,8 +57,12 @@ class Expansion:
         if node.kind == "chain" and set(node.operators) <= set("+-*:"):
             return self.chain(node, adding)
         if node.kind == "string":
-            raise refusal(self.formula, node.at, f"Write a column between backticks, not quotes: `{node.text[:80]}`.")
-        raise refusal(self.formula, node.at, f"This is not a term. Arithmetic goes inside I(), as in I({node!s:.80}).")
+            raise formula_error(
+                self.formula, node.at, f"Write a column between backticks, not quotes: `{node.text[:80]}`."
+            )
+        raise formula_error(
+            self.formula, node.at, f"This is not a term. Arithmetic goes inside I(), as in I({node!s:.80})."
+        )
 
     def chain(self, node: Node, adding: bool) -> Terms:
         terms = self.expand(node.operands[0], adding)
@@ -81,9 +85,9 @@ class Expansion:
         terms = self.expand(base, adding)
         if len(terms) == 1 and "." not in base.columns():
             detail = f"In a formula, ^ crosses terms, so this would do nothing. For a power, write I({node!s:.80})."
-            raise refusal(self.formula, node.at, detail)
+            raise formula_error(self.formula, node.at, detail)
         if exponent.kind != "number" or float(exponent.text) < 1 or not float(exponent.text).is_integer():
-            raise refusal(self.formula, exponent.at, "Terms can be crossed only to a whole power of 1 or more.")
+            raise formula_error(self.formula, exponent.at, "Terms can be crossed only to a whole power of 1 or more.")
         crossed = terms
         for _ in range(min(int(float(exponent.text)), len(terms)) - 1):
             crossed = self.interactions(terms, crossed)

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from app.stats.columns import Floats
+from app.columns import Floats
 
 
 class Scale(msgspec.Struct, tag="scale"):
@@ -53,7 +53,7 @@ class Spline(msgspec.Struct, tag="ns"):
 Transform = Scale | Polynomial | Spline
 
 # By the spelling of the call, such as `scale(log(x))`.
-Learnt = dict[str, Transform]
+TransformState = dict[str, Transform]
 
 
 def natural_spline(to_unit_range: Scale, interior: Floats) -> Spline:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from app.columns import number_text
 from app.errors import Invalid
-from app.stats.columns import number_text
 
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
@@ -45,7 +45,7 @@ class Node:
         parts = [str(operand) for operand in self.operands]
         match self.kind:
             case "name":
-                return spelt(self.text)
+                return quote_name(self.text)
             case "number":
                 return number_text(float(self.text))
             case "string":
@@ -62,13 +62,13 @@ class Node:
         return parts[0] + "".join(sign + part for sign, part in zip(signs, parts[1:], strict=True))
 
 
-def spelt(column: str) -> str:
+def quote_name(column: str) -> str:
     """A column's name as a formula must write it."""
     plain = re.fullmatch(NAME, column) and column not in ("Intercept", "TRUE", "FALSE", ".")
     return column if plain else "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
 
 
-def refusal(formula: str, at: int, detail: str, code: str = "bad_formula") -> Invalid:
+def formula_error(formula: str, at: int, detail: str, code: str = "bad_formula") -> Invalid:
     """A refusal that marks its place in the formula."""
     before = ("..." if at > 40 else "") + formula[max(at - 40, 0) : at]
     after = formula[at : at + 40] + ("..." if len(formula) > at + 40 else "")

@@ -1,0 +1,180 @@
+"""One HTTP request, with no more on it than a prediction needs."""
+
+import asyncio
+import hashlib
+import io
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import IO, Annotated, Any, ClassVar
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from starlette.types import Receive, Scope
+
+from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
+from app.services.idempotency import IdempotencyKey
+from app.services.keys import Caller
+from app.services.runtime.dispatcher import MAX_INLINE_BYTES, Dispatcher
+from app.tabular.upload import Upload, byte_limit
+
+# Past this many unfinished bodies, the next wait in files, so that slow clients can't fill the memory.
+BODIES_IN_MEMORY = 32
+# Up to this size they never do.
+SMALL_BYTES = 2**14
+
+_NO_QUERY: dict[str, Any] = {}
+_OPEN_FILES = Path("/proc/self/fd").is_dir()
+
+
+class BrokenOff(Problem):
+    status = 408
+
+
+class RequestContext:
+    """`receive` is None on the short way in, where the body comes whole."""
+
+    _unfinished: ClassVar[int] = 0
+
+    id = b""
+    code = ""
+    caller: Caller | None = None
+    _spool: IO[bytes] | None = None
+    _spool_hash = ""
+
+    def __init__(self, scope: Scope, receive: Any) -> None:
+        self.service: Dispatcher = scope["state"]["service"]
+        self.scope, self.started = scope, monotonic()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.path: str = scope["path"].removeprefix(scope["root_path"])
+        self._receive: Receive = receive
+
+    def close(self) -> None:
+        if self._spool is not None:
+            # Closing flushes again what a full disk has refused.
+            with suppress(OSError):
+                self._spool.close()
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+    def query(self) -> dict[str, Any]:
+        """An option that is given more than once has a list of values."""
+        if not self.scope["query_string"]:
+            return _NO_QUERY
+        given: dict[str, list[str]] = {}
+        for name, value in parse_qsl(self.scope["query_string"].decode(errors="replace"), keep_blank_values=True):
+            given.setdefault(name, []).append(value)
+        return {name: values[0] if len(values) == 1 else values for name, values in given.items()}
+
+    async def upload(self, dataset: bool = False) -> Upload:
+        """The body, as a table in any format."""
+        return self.as_upload(await self.table_body(dataset))
+
+    async def table_body(self, dataset: bool = False) -> bytes | Path:
+        return await self.body(byte_limit(self.header(b"content-type"), self.service.settings, dataset))
+
+    def as_upload(self, body: bytes | Path) -> Upload:
+        return Upload(body, self.header(b"content-type"), self.header(b"content-encoding"))
+
+    async def json_body(self) -> bytes | Path:
+        body = await self.body()
+        media_type = self.header(b"content-type").partition(";")[0].strip().lower()
+        if body and media_type != "application/json":
+            detail = f"This takes JSON, not {quoted(media_type)}. Add the header 'Content-Type: application/json'."
+            raise UnsupportedMedia("unsupported_media_type", detail)
+        if self.header(b"content-encoding") not in ("", "identity"):
+            raise UnsupportedMedia("unsupported_encoding", "Only tables may be compressed. Send this body as it is.")
+        return body
+
+    async def body(self, limit: str = "max_body_bytes") -> bytes | Path:
+        """In memory where it is small, else in a file that lasts as long as the call. `limit` names a setting."""
+        most: int = getattr(self.service.settings, limit)
+        declared = int(self.headers.get(b"content-length", 0))
+        if declared > most:
+            raise self._too_large(limit)
+        if declared > MAX_INLINE_BYTES:
+            self.service.workers.warm()
+        message = await self._receive()
+        if message["type"] == "http.request" and not message.get("more_body") and 0 < declared <= MAX_INLINE_BYTES:
+            whole: bytes = message["body"]
+            return whole
+        RequestContext._unfinished += 1
+        try:
+            body = await self._gather(message, most, limit)
+        finally:
+            RequestContext._unfinished -= 1
+        if isinstance(body, Path) and b"idempotency-key" in self.headers:
+            self._spool_hash = await asyncio.to_thread(self._digest, body)
+        return body
+
+    async def _gather(self, message: Any, most: int, limit: str) -> bytes | Path:
+        pieces: list[bytes] = []
+        size, path = 0, None
+        while message["type"] == "http.request":
+            pieces.append(message.pop("body", b""))
+            size += len(pieces[-1])
+            if size > most:
+                raise self._too_large(limit)
+            if path or size > (MAX_INLINE_BYTES if RequestContext._unfinished <= BODIES_IN_MEMORY else SMALL_BYTES):
+                path = self._write(pieces)
+            if not message.get("more_body"):
+                if path is None:
+                    return b"".join(pieces)
+                return path if size > MAX_INLINE_BYTES else path.read_bytes()
+            message = await self._receive()
+        raise BrokenOff("broken_off", "The connection closed before the end of the body.")
+
+    def _write(self, pieces: list[bytes]) -> Path:
+        """On Linux the file has no name, so that not even `kill -9` leaves it behind."""
+        try:
+            if self._spool is None:
+                self._spool = (tempfile.TemporaryFile if _OPEN_FILES else tempfile.NamedTemporaryFile)()
+            self._spool.writelines(pieces)
+            self._spool.flush()
+        except OSError as error:
+            raise Unavailable(
+                "no_room", f"The body could not be kept in the temporary folder: {error.strerror}."
+            ) from error
+        pieces.clear()
+        return Path(f"/proc/{os.getpid()}/fd/{self._spool.fileno()}" if _OPEN_FILES else self._spool.name)
+
+    def _too_large(self, limit: str) -> TooLarge:
+        return TooLarge(
+            "too_large", f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
+        )
+
+    def retry(self, body: bytes | Path) -> IdempotencyKey | None:
+        """The request's `Idempotency-Key`, with a hash of what it asks."""
+        key = self.headers.get(b"idempotency-key")
+        if key is None:
+            return None
+        if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
+            raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
+        return IdempotencyKey(
+            self.caller.owner if self.caller else "", key.decode(), self._spool_hash or self._digest(body)
+        )
+
+    def _digest(self, body: bytes | Path) -> str:
+        digest = hashlib.sha256(repr((self.path, sorted(self.query().items()))).encode())
+        # A client draws a new multipart boundary for each try.
+        boundary = self.headers.get(b"content-type", b"").partition(b"boundary=")[2].strip(b'"')
+        with io.BytesIO(body) if isinstance(body, bytes) else body.open("rb") as file:
+            while piece := file.read(2**20) + file.readline(2**20):
+                digest.update(piece.replace(boundary, b""))
+        return digest.hexdigest()
+
+
+async def _call_of(request: Request) -> RequestContext:
+    call: RequestContext = request.scope["call"]
+    return call
+
+
+async def _service_of(request: Request) -> Dispatcher:
+    return (await _call_of(request)).service
+
+
+TheCall = Annotated[RequestContext, Depends(_call_of)]
+TheService = Annotated[Dispatcher, Depends(_service_of)]

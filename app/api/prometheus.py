@@ -1,0 +1,74 @@
+"""What Prometheus reads. With several workers, the counts are shared through files in PROMETHEUS_MULTIPROC_DIR."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest, multiprocess
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from app.services.monitoring.model_status import ModelStatus
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+
+
+class PrometheusMetrics:
+    def __init__(self) -> None:
+        registry = self._registry = CollectorRegistry()
+        self._requests = Counter(
+            "aftercast_requests", "Requests answered.", ["method", "route", "status"], registry=registry
+        )
+        self._seconds = Histogram(
+            "aftercast_request_seconds", "Time to answer.", ["method", "route"], buckets=_SECONDS, registry=registry
+        )
+        self.queue_depth = Gauge(
+            "aftercast_queue_depth",
+            "Requests waiting or being worked on.",
+            multiprocess_mode="livesum",
+            registry=registry,
+        )
+        self._series = lru_cache(maxsize=1024)(self._find_series)
+
+    def count(self, method: str, route: str, status: int, seconds: float) -> None:
+        requests, times = self._series(method, route, status)
+        requests.inc()
+        times.observe(seconds)
+
+    def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+        method = method if method in _METHODS else "other"
+        return self._requests.labels(method, route, status), self._seconds.labels(method, route)
+
+    def exposition(self, models: Iterable[ModelStatus]) -> bytes:
+        registry = CollectorRegistry()
+        if SHARED_FOLDER in os.environ:
+            multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        else:
+            registry.register(self._registry)
+        registry.register(_Models(list(models)))
+        return generate_latest(registry)
+
+
+class _Models(Collector):
+    def __init__(self, models: list[ModelStatus]) -> None:
+        self._models = models
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in {
+            "version": "The live version.",
+            "predictions": "Predictions in the ledger.",
+            "waiting": "Predictions that have no actual yet.",
+            "pending_actuals": "Actuals that have no prediction yet.",
+            "mspe": "The live version's mean squared prediction error, after the fact.",
+            "expected_mspe": "The out-of-sample error that the live version was expected to have.",
+            "alarm": "1 while the live version's drift alarm is raised.",
+        }.items():
+            family = GaugeMetricFamily(f"aftercast_model_{name}", meaning, labels=["model"])
+            for model in self._models:
+                value = model.status == "alarm" if name == "alarm" else getattr(model, name)
+                if value is not None:
+                    family.add_metric([model.name], value)
+            yield family

@@ -1,0 +1,1 @@
+"""The extensions of uvicorn's HTTP protocol: timeouts and the fast path."""

@@ -1,0 +1,190 @@
+"""The routes of the Open Inference Protocol."""
+
+from collections.abc import Awaitable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Path as PathParameter
+from fastapi import Request, Response
+from typing_extensions import TypedDict
+
+from app.api.dependencies import RequestContext, TheCall, TheService
+from app.api.middleware import FastRoute
+from app.api.openapi import AS_TENSORS, TAKES_TENSORS
+from app.api.routing import Name, as_json, new_router, respond
+from app.api.v2.inference_request import BINARY, JSON_LENGTH, InferenceResponse, outputs_of, submission_of, unpacked
+from app.api.v2.tensors import Datatype
+from app.columns import ColumnType
+from app.errors import UnsupportedMedia, quoted
+from app.schemas.common import PageOptions
+from app.services.idempotency import IdempotencyKey, Reply
+from app.services.models import models
+from app.services.models.registry import Version
+from app.services.runtime.context import Context
+from app.services.runtime.dispatcher import MAX_INLINE_COMPRESSED_BYTES
+from app.services.serving.micro_batch import submit
+from app.services.serving.predictions import PREDICTIONS
+
+router = new_router("Open Inference Protocol")
+
+MODEL = "/v2/models/{name}"
+VERSION = MODEL + "/versions/{version}"
+
+Number = Annotated[str, PathParameter(examples=["1"])]
+
+_JSON_LENGTH = JSON_LENGTH.lower().encode()
+_DATATYPES: dict[ColumnType, Datatype] = {"number": "FP64", "text": "BYTES", "boolean": "BOOL", "datetime": "BYTES"}
+_INFERS: dict[str, Any] = {
+    "response_model": InferenceResponse,
+    "responses": AS_TENSORS,
+    "openapi_extra": TAKES_TENSORS,
+}
+
+
+class ServerMetadata(TypedDict):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class ServerLive(TypedDict):
+    live: bool
+
+
+class ServerReady(TypedDict):
+    ready: bool
+
+
+class ModelReady(TypedDict):
+    name: str
+    ready: bool
+
+
+class TensorMetadata(TypedDict):
+    name: str
+    datatype: Datatype
+    shape: list[int]
+
+
+class ModelMetadata(TypedDict):
+    """`inputs` are in the order that a single [rows, inputs] tensor has them."""
+
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+def _infer(call: RequestContext, body: bytes | Path, name: str, version: str | None = None) -> Awaitable[Reply]:
+    service, ref = call.service, name if version is None else f"{name}:{version}"
+    media_type = call.header(b"content-type").partition(";")[0].strip().lower()
+    # tritonclient sends no Content-Type.
+    if media_type not in ("", "application/json", BINARY):
+        detail = f"This takes application/json or {BINARY}, not {quoted(media_type)}. Set the header Content-Type."
+        raise UnsupportedMedia("unsupported_media_type", detail)
+    encoding = call.header(b"content-encoding").strip().lower()
+    json_length, query, retry = call.header(_JSON_LENGTH), call.query(), call.retry(body)
+    if isinstance(body, Path) or encoding:
+        heavy = isinstance(body, Path) or len(body) > MAX_INLINE_COMPRESSED_BYTES
+        return service.run_sized(heavy, _infer_aside, ref, body, encoding, json_length, query, retry)
+
+    def predict(found: Version) -> Awaitable[Reply]:
+        return service.predict(submission_of(ref, found.model, body, json_length, query, retry, service.settings))
+
+    async def look_up_and_predict() -> Reply:
+        return await predict(await service.run(_recent, ref))
+
+    # Only SQLite is near enough to be asked from the event loop.
+    return predict(_recent(service.context, ref)) if service.context.database.embedded else look_up_and_predict()
+
+
+def _infer_aside(
+    context: Context,
+    ref: str,
+    body: bytes | Path,
+    encoding: str,
+    json_length: str,
+    query: Mapping[str, Any],
+    retry: IdempotencyKey | None,
+) -> Reply:
+    """A large or packed body is decoded where it holds up no other prediction."""
+    model, settings = context.catalog.resolve(ref).model, context.settings
+    whole = unpacked(body.read_bytes() if isinstance(body, Path) else body, encoding, settings)
+    return submit(context, PREDICTIONS, submission_of(ref, model, whole, json_length, query, retry, settings))
+
+
+def _recent(context: Context, ref: str) -> Version:
+    return context.catalog.recent(ref)
+
+
+def _metadata(context: Context, ref: str) -> ModelMetadata:
+    found = context.catalog.resolve(ref)
+    versions = models.versions_of(context, found.name, PageOptions(limit=10_000, cursor=None))["items"]
+    return {
+        "name": found.name,
+        "versions": [str(each["version"]) for each in versions if each["status"] == "ready"],
+        "platform": f"aftercast_{found.model.family}",
+        "inputs": [
+            {"name": each.name, "datatype": _DATATYPES[each.type], "shape": [-1]} for each in found.model.inputs
+        ],
+        "outputs": [{"name": name, "datatype": kind, "shape": [-1]} for name, kind in outputs_of(found.model).items()],
+    }
+
+
+FAST_ROUTES = [FastRoute(MODEL + "/infer", _infer), FastRoute(VERSION + "/infer", _infer)]
+
+
+@router.get("/v2", response_model=ServerMetadata)
+async def read_server_metadata(request: Request) -> Response:
+    """The service's version, and the protocol's extensions that it has."""
+    return as_json({"name": "aftercast", "version": request.app.version, "extensions": ["binary_tensor_data"]})
+
+
+@router.get("/v2/health/live", response_model=ServerLive)
+async def check_server_live() -> Response:
+    """The process answers."""
+    return as_json({"live": True})
+
+
+@router.get("/v2/health/ready", response_model=ServerReady)
+async def check_server_ready(service: TheService) -> Response:
+    """The database has just taken a write."""
+    await service.check_ready()
+    return as_json({"ready": True})
+
+
+@router.get(MODEL, response_model=ModelMetadata)
+async def read_model_metadata(name: Name, service: TheService) -> Response:
+    """The live version's input and output tensors."""
+    return as_json(await service.run(_metadata, name))
+
+
+@router.get(VERSION, response_model=ModelMetadata)
+async def read_version_metadata(name: Name, version: Number, service: TheService) -> Response:
+    """One version's input and output tensors."""
+    return as_json(await service.run(_metadata, f"{name}:{version}"))
+
+
+@router.get(MODEL + "/ready", response_model=ModelReady)
+async def check_model_ready(name: Name, service: TheService) -> Response:
+    """The model has a live version. If not, this is a 404 or a 409."""
+    return as_json({"name": (await service.run(_recent, name)).name, "ready": True})
+
+
+@router.get(VERSION + "/ready", response_model=ModelReady)
+async def check_version_ready(name: Name, version: Number, service: TheService) -> Response:
+    """The version has been fitted. If not, this is a 404 or a 409."""
+    return as_json({"name": (await service.run(_recent, f"{name}:{version}")).name, "ready": True})
+
+
+@router.post(MODEL + "/infer", **_INFERS)
+async def infer(name: Name, call: TheCall) -> Response:
+    """Predicts with the live version, and records each row like any other prediction."""
+    return respond(call, await _infer(call, await call.body(), name))
+
+
+@router.post(VERSION + "/infer", **_INFERS)
+async def infer_with_version(name: Name, version: Number, call: TheCall) -> Response:
+    """Predicts with one version, and records each row like any other prediction."""
+    return respond(call, await _infer(call, await call.body(), name, version))

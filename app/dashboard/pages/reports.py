@@ -1,0 +1,92 @@
+"""The pages that show how models are doing."""
+
+from typing import Any
+
+from fastapi import Response
+
+from app.api.dependencies import RequestContext, TheCall
+from app.dashboard import charts
+from app.dashboard.forms import asked, page_number
+from app.dashboard.rendering import new_router, page
+from app.dashboard.wording import cell, error
+from app.errors import Conflict
+from app.schemas.common import PageOptions
+from app.schemas.monitoring import Drift, DriftOptions
+from app.services.datasets import datasets
+from app.services.models import models
+from app.services.monitoring.drift import drift
+from app.services.views.model_page import TrackRecord, track_record
+from app.services.views.overview import overview
+from app.services.views.samples import training_residuals
+
+router = new_router()
+
+MODELS_SHOWN = 24
+
+
+@router.get("/")
+async def front_page(call: TheCall) -> Response:
+    search, number = asked(call).get("search", "").strip(), page_number(call)
+    found = await call.service.run(overview, search, (number - 1) * MODELS_SHOWN, MODELS_SHOWN)
+    if not found.found and not search:
+        stored = await call.service.run(datasets.listing, PageOptions(limit=1))
+        return await page(call, "welcome.html", datasets=stored["items"])
+    trends = [
+        charts.sparkline(
+            [error(group["metrics"]["mspe"], glance.family) for group in glance.trend],
+            error(glance.health.expected_mspe, glance.family),
+        )
+        for glance in found.glances
+    ]
+    pages = -(-found.found // MODELS_SHOWN)
+    return await page(call, "models.html", overview=found, trends=trends, search=search, page=number, pages=pages)
+
+
+@router.get("/ui/models/{ref}")
+async def model_page(ref: str, call: TheCall) -> Response:
+    model = await described(call, ref)
+    if model["status"] != "ready":
+        return await page(call, "unready.html", model=model, ref=ref)
+    form = asked(call)
+    record = await call.service.run(track_record, ref, form.get("every"), form.get("by"))
+    change = await call.service.run(drift, ref, DriftOptions())
+    figures = _figures(model, record, change)
+    return await page(call, "model.html", model=model, ref=ref, record=record, drift=change, figures=figures, form=form)
+
+
+@router.get("/ui/models/{ref}/fit")
+async def fit_page(ref: str, call: TheCall) -> Response:
+    model = await described(call, ref)
+    if model["status"] != "ready":
+        return await page(call, "unready.html", model=model, ref=ref)
+    rows, figures = [], {}
+    if model["fit"]:
+        count = model["dataset_rows"] + model["recorded_rows"]
+        try:
+            rows = await call.service.run(training_residuals, f"{model['name']}:{model['version']}", count)
+        except Conflict:  # The dataset has been deleted, which the page says.
+            rows = []
+    if rows:
+        figures = {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
+        if model["family"] == "linear":
+            figures["quantiles"] = charts.residual_quantiles(rows)
+    return await page(call, "fit.html", model=model, ref=ref, figures=figures, sampled=len(rows))
+
+
+async def described(call: RequestContext, ref: str) -> dict[str, Any]:
+    return dict(await call.service.run(models.describe, ref))
+
+
+def _figures(model: dict[str, Any], record: TrackRecord, change: Drift) -> dict[str, charts.Figure | None]:
+    figures: dict[str, charts.Figure | None] = {}
+    linear = model["family"] == "linear"
+    if record.whole["metrics"]["n"]:
+        figures["errors"] = charts.error_over_time(record, model["family"], change["alarms"])
+        figures["coverage"] = charts.coverage_over_time(record)
+    if record.metrics and linear:
+        figures["actuals"] = charts.predicted_against_actual(record.sample, model["response"])
+        figures["residuals"] = charts.errors_against_predicted(record.sample, model["response"])
+    elif record.metrics:
+        figures["actuals"] = charts.probabilities_by_outcome(record.sample, cell(model["positive"]))
+        figures["calibration"] = charts.calibration(record.metrics["calibration"] or [])
+    return figures

@@ -1,0 +1,100 @@
+"""What requests and replies share: strict options, times, names and pages."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
+from typing_extensions import TypedDict
+
+from app.errors import Invalid, listed, quoted
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+Label = str | bool | int | float
+FamilyName = Literal["linear", "logistic"]
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def _moment(value: object) -> datetime:
+    try:
+        # In a query string, the + of an offset that was not escaped arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value)).upper())
+    except ValueError:
+        raise ValueError("it should be a time such as 2027-01-31 or 2027-01-31T09:00:00Z") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def microseconds(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - EPOCH) // timedelta(microseconds=1)
+
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
+Since = Annotated[Moment | None, Field(description="From this prediction time on. With no offset it is UTC.")]
+Until = Annotated[Moment | None, Field(description="Before this prediction time. With no offset it is UTC.")]
+Level = Annotated[float, Field(gt=0, lt=1, description="The share of outcomes that the interval should hold.")]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PageOptions(Options):
+    limit: int = Field(100, ge=1, le=10_000, description="The most items to give.")
+    cursor: str | None = Field(None, description="`next` of the page before.")
+
+
+class DeleteOptions(Options):
+    force: bool = Field(False, description="Delete it although it is in use.")
+
+
+class Window(Options):
+    since: Since = None
+    until: Until = None
+
+
+def parse_options(shape: type[M], query: Mapping[str, Any], body: Mapping[str, Any] | None = None) -> M:
+    """Options stand in the query string or beside the rows."""
+    body = body or {}
+    try:
+        options = shape.model_validate({**query, **body})
+        if not query.keys().isdisjoint(body) and options != shape.model_validate({**body, **query}):
+            twice = listed([name for name in query if name in body])
+            raise Invalid("bad_options", f"The query and the body give different values for {twice}.")
+    except ValidationError as error:
+        raise bad_options(error.errors(), shape.model_fields) from None
+    return options
+
+
+def bad_options(errors: Iterable[Mapping[str, Any]], known: Iterable[str] = ()) -> Invalid:
+    """Pydantic's findings as one refusal."""
+    findings = []
+    for error in list(errors)[:10]:
+        place = quoted(".".join(map(str, error["loc"])))
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            findings.append(f"There is no option {place}" + (f"; there are {listed(list(known))}." if known else "."))
+        elif error["type"] == "missing":
+            findings.append(f"{place if error['loc'] else 'A JSON body'} is required.")
+        elif error["loc"]:
+            findings.append(f"{place} cannot be {quoted(error['input'])}: {message[0].lower()}{message[1:]}.")
+        else:
+            findings.append(f"{message[0].upper()}{message[1:]}.")
+    return Invalid("bad_options", " ".join(findings))
+
+
+class Page(TypedDict, Generic[T]):
+    """`next` is the `cursor` of the next page, and null on the last."""
+
+    items: list[T]
+    next: str | None

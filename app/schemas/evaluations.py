@@ -1,0 +1,67 @@
+"""The request to rank candidates, and its reply."""
+
+from typing import Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    model_validator,
+)
+from typing_extensions import TypedDict
+
+from app.errors import listed
+from app.schemas.common import Window
+from app.schemas.fits import Fitting
+from app.schemas.metrics import Metrics
+
+
+class EvaluationRequest(Fitting, Window):
+    """`models` on a `dataset` or on a name's `actuals`, or `formulas` cross-validated on a `dataset`."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"models": ["houses:1", "houses:2"], "actuals": "houses"}]}
+    )
+
+    models: list[str] | None = Field(None, min_length=1, max_length=100)
+    formulas: list[str] | None = Field(None, min_length=1, max_length=100)
+    dataset: str | None = None
+    actuals: str | None = Field(None, description="The name whose recorded rows are replayed.")
+    folds: int = Field(10, ge=2, lt=2**31)
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.models is None) == (self.formulas is None) or (self.dataset is None) == (self.actuals is None):
+            raise ValueError("give `models` with `dataset` or `actuals`, or `formulas` with `dataset`")
+        if self.formulas and self.actuals:
+            raise ValueError("`formulas` are cross-validated on a `dataset`, not on `actuals`")
+        unused = set() if self.actuals else set(Window.model_fields)
+        unused |= {"test_fraction", "split"} if self.formulas else {*Fitting.model_fields, "folds"}
+        changed = sorted(name for name in unused if getattr(self, name) != type(self).model_fields[name].default)
+        if changed:
+            raise ValueError(f"this kind of evaluation has no use for {listed(changed)}")
+        return self
+
+
+class Difference(TypedDict):
+    """How much higher the MSPE is than the best candidate's, with its 95% interval and the paired t-test's p-value."""
+
+    mspe: float | None
+    interval: list[float] | None
+    p_value: float | None
+
+
+class Ranked(TypedDict):
+    """One candidate's place in a ranking. `difference` is null for the best."""
+
+    candidate: str
+    metrics: Metrics
+    difference: Difference | None
+
+
+class Evaluation(TypedDict):
+    """The candidates, lowest MSPE first. `rows_skipped` are those with no outcome, or that one of them can't score."""
+
+    n: int
+    rows_trained_on: int
+    rows_skipped: int
+    ranking: list[Ranked]

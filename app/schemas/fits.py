@@ -1,0 +1,63 @@
+"""Requests that make a version."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from app.schemas.common import FamilyName, Label, Name, Options, Since
+
+Live = Annotated[bool, Field(description="Serve the new version at once. A name's first version always goes live.")]
+
+
+class Fitting(Options):
+    family: FamilyName | None = Field(None, description="Default: logistic for a response of two labels, else linear.")
+    positive: Label | None = Field(None, description="Logistic: the label that is modelled as 1.")
+    threshold: float = Field(0.5, ge=0, le=1, description="Logistic: the probability from which `label` is positive.")
+    weights: str | None = Field(None, description="Linear: a column of precision weights.")
+    test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Chooses the rows held out, or the folds.")
+    split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
+    robust: bool = Field(False, description="HC3 standard errors for the coefficients.")
+
+
+class FitRequest(Fitting):
+    """A model to fit on `dataset`, or a known equation by its `coefficients`."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"name": "houses", "dataset": "sales", "formula": "price ~ sqft + region"}]}
+    )
+
+    name: Name
+    formula: str
+    dataset: str | None = None
+    coefficients: dict[str, Annotated[float, Field(strict=True)]] | None = None
+    live: Live = False
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.dataset is None) == (self.coefficients is None):
+            raise ValueError("give either `dataset`, to fit, or `coefficients`, for a known equation")
+        if self.coefficients is not None and (self.weights or self.test_fraction or self.robust):
+            raise ValueError("`weights`, `test_fraction` and `robust` need a `dataset` to fit on")
+        return self
+
+
+class RefitRequest(Options):
+    """The rows to fit the next version on."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"include_dataset": False, "since": "2027-01-01"}]})
+
+    dataset: str | None = Field(None, description="Another dataset than the version's own.")
+    include_dataset: bool = Field(True, description="`false` fits on the recorded rows alone.")
+    since: Since = None
+    live: Live = False
+
+    @model_validator(mode="after")
+    def _dataset_is_used(self) -> Self:
+        if self.dataset is not None and not self.include_dataset:
+            raise ValueError("`dataset` has no use with `include_dataset: false`")
+        return self

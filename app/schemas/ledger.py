@@ -1,0 +1,52 @@
+"""The options and replies of reading and pruning the ledger."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import (
+    Field,
+)
+from typing_extensions import TypedDict
+
+from app.schemas.common import Label, Moment, Options, PageOptions, Window
+
+
+class LedgerOptions(Window, PageOptions):
+    status: Literal["waiting", "resolved"] | None = Field(None, description="Only those without, or with, an actual.")
+
+
+class PruneOptions(Options):
+    until: Moment = Field(description="Entries predicted before this time are erased.")
+    force: bool = Field(False, description="Erase also entries that still wait, and actuals that wait for one.")
+
+
+class Report(TypedDict):
+    """One value that was reported for a prediction."""
+
+    actual: Label
+    recorded_at: str
+    withdrawn_at: NotRequired[str]
+
+
+class Entry(TypedDict):
+    """A recorded prediction. Logistic: `actual` is a label, and `residual` its 0 or 1 minus the probability."""
+
+    id: str
+    version: int
+    predicted_at: str
+    inputs: dict[str, Any]
+    prediction: float
+    lower: float | None
+    upper: float | None
+    level: float
+    extrapolated: bool
+    label: NotRequired[Label]
+    actual: Label | None
+    residual: float | None
+    history: list[Report]
+
+
+class Pruned(TypedDict):
+    """How many entries were erased, and how many actuals that had no prediction."""
+
+    deleted: int
+    deleted_pending_actuals: int

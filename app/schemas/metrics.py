@@ -1,0 +1,65 @@
+"""The error metrics that reports share, and the request for those of two lists."""
+
+from typing import NotRequired
+
+from pydantic import (
+    ConfigDict,
+    Field,
+)
+from typing_extensions import TypedDict
+
+from app.schemas.common import FamilyName, Label, Options
+
+
+class Confusion(TypedDict):
+    """Rows by the label predicted and whether it was right."""
+
+    true_positive: int
+    false_positive: int
+    true_negative: int
+    false_negative: int
+
+
+class CalibrationBin(TypedDict):
+    """The rows with a probability from `lower` up to `upper`: its mean, and the share that proved positive."""
+
+    lower: float
+    upper: float
+    n: int
+    predicted: float | None
+    observed: float | None
+
+
+class Metrics(TypedDict):
+    """How well predictions met their outcomes, in the response column's units. What is undefined is null."""
+
+    n: int
+    mspe: float | None
+    mspe_interval: list[float] | None
+    baseline_mspe: float | None
+    rmse: NotRequired[float | None]
+    mae: NotRequired[float | None]
+    bias: NotRequired[float | None]
+    r_squared: NotRequired[float | None]
+    coverage: NotRequired[float | None]
+    nominal_coverage: NotRequired[float | None]
+    misclassification_rate: NotRequired[float | None]
+    log_loss: NotRequired[float | None]
+    auc: NotRequired[float | None]
+    auc_error: NotRequired[float | None]
+    confusion: NotRequired[Confusion | None]
+    calibration: NotRequired[list[CalibrationBin] | None]
+
+
+class ScoresRequest(Options):
+    """Predictions and their outcomes. Logistic: probabilities, and labels."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"family": "linear", "predicted": [14, 15, 18], "actual": [12, 15, 20]}]}
+    )
+
+    family: FamilyName
+    predicted: list[Label | None]
+    actual: list[Label | None]
+    positive: Label | None = Field(None, description="Logistic: the label that counts as 1.")
+    threshold: float = Field(0.5, ge=0, le=1)

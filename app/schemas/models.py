@@ -1,0 +1,161 @@
+"""Replies that describe a version, and requests to promote or invert one."""
+
+from typing import Literal, NotRequired
+
+from pydantic import (
+    ConfigDict,
+    Field,
+)
+from typing_extensions import TypedDict
+
+from app.columns import ColumnType
+from app.errors import Notice, RowError
+from app.schemas.common import FamilyName, Label, Level, Options
+from app.schemas.metrics import Metrics
+
+
+class InputReport(TypedDict):
+    """A column that a row to predict must have, with its range or its levels in the training rows."""
+
+    name: str
+    type: ColumnType
+    min: NotRequired[float | str | None]
+    max: NotRequired[float | str | None]
+    levels: NotRequired[list[Label]]
+
+
+class Coefficient(TypedDict):
+    """One term's estimate, with its t (logistic: z) statistic and its 95% interval."""
+
+    term: str
+    estimate: float | None
+    std_error: float | None
+    statistic: float | None
+    p_value: float | None
+    lower: float | None
+    upper: float | None
+
+
+class FitReport(TypedDict):
+    """How well the model fits its training rows, on the formula's scale."""
+
+    rows_used: int
+    rows_dropped: int
+    aic: float | None
+    residual_df: int
+    r_squared: NotRequired[float | None]
+    adjusted_r_squared: NotRequired[float | None]
+    residual_std_error: NotRequired[float | None]
+    f_statistic: NotRequired[float | None]
+    total_variation: NotRequired[float | None]
+    explained_variation: NotRequired[float | None]
+    unexplained_variation: NotRequired[float | None]
+    bic: NotRequired[float | None]
+    loo_mspe: NotRequired[float | None]
+    deviance: NotRequired[float | None]
+    null_deviance: NotRequired[float | None]
+    misclassification_rate: NotRequired[float | None]
+    p_value: float | None
+
+
+class ModelReport(TypedDict):
+    """A fitted model or a known equation. Whatever needs training rows is null for the latter."""
+
+    family: FamilyName
+    formula: str
+    response: str
+    inputs: list[InputReport]
+    coefficients: list[Coefficient]
+    equation: str
+    aliased: list[str]
+    fit: FitReport | None
+    test: Metrics | None
+    expected_mspe: float | None
+    warnings: list[Notice]
+    positive: Label | None
+    threshold: float | None
+    method: Literal["ml", "firth"] | None
+
+
+Status = Literal["fitting", "ready", "failed"]
+
+
+class Failure(TypedDict):
+    """Why a fit in the background failed."""
+
+    code: str
+    detail: str
+    errors: list[RowError]
+
+
+class VersionState(TypedDict):
+    """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted."""
+
+    name: str
+    version: int
+    live: bool
+    status: Status
+    progress: float
+    created_at: str
+    formula: str
+    dataset: str | None
+    dataset_rows: int
+    recorded_rows: int
+    refit_of: int | None
+    error: NotRequired[Failure]
+
+
+class ReadyVersion(VersionState, ModelReport):
+    """A version whose `status` is `ready`."""
+
+
+VersionReport = ReadyVersion | VersionState
+
+
+class Promotion(Options):
+    """The version to serve."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"version": 2}]})
+
+    version: int = Field(ge=1, lt=10**9, strict=True)
+
+
+class InverseRequest(Options):
+    """Which value of one input gives the target."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"target": 859000, "solve_for": "sqft", "given": {"region": "north"}}]}
+    )
+
+    target: float = Field(strict=True, description="In the response column's units; a probability for logistic.")
+    solve_for: str
+    given: dict[str, str | bool | int | float | None] = Field({}, description="The other inputs.")
+    level: Level = 0.95
+
+
+class Solution(TypedDict):
+    """A value that gives the target. The bounds enclose those whose interval holds it; null where they have no end."""
+
+    value: float
+    lower: float | None
+    upper: float | None
+    extrapolated: bool
+
+
+class Residual(TypedDict):
+    """One training row, on the formula's scale. `row` counts the dataset's rows from 0."""
+
+    row: int
+    actual: float
+    fitted: float
+    residual: float
+    leverage: float | None
+    cooks_distance: float | None
+
+
+class Inverse(TypedDict):
+    """The values of `solve_for` at which the model gives the target, ascending."""
+
+    model: str
+    version: int
+    solutions: list[Solution]

@@ -1,0 +1,83 @@
+"""The options and replies of performance and drift reports."""
+
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    model_validator,
+)
+from typing_extensions import TypedDict
+
+from app.schemas.common import Moment, Options, Window
+from app.schemas.metrics import Metrics
+
+
+class PerformanceOptions(Window):
+    every: Literal["hour", "day", "week", "month"] | None = Field(None, description="Group by period.")
+    tz: str = Field("UTC", description="The IANA time zone of the periods.")
+    by: str | None = Field(None, description="Group by `version`, or by any column recorded with the predictions.")
+
+    @model_validator(mode="after")
+    def _one_grouping(self) -> Self:
+        if self.every and self.by is not None:
+            raise ValueError("give `every` or `by`, not both")
+        return self
+
+
+class DriftOptions(Options):
+    since: Moment | None = Field(None, description="Judge the inputs from this time on. Default: the latest 1,000.")
+
+
+class Group(TypedDict):
+    """One period, version or segment. A period's key is its start."""
+
+    key: str | bool | int | float | None
+    predictions: int
+    waiting: int
+    metrics: Metrics
+
+
+class Performance(TypedDict):
+    """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's."""
+
+    model: str
+    version: int | None
+    predictions: int
+    waiting: int
+    rows_trained_on: int
+    pending_actuals: int
+    expected_mspe: float | None
+    metrics: Metrics
+    groups: list[Group]
+
+
+Status = Literal["ok", "alarm", "no_baseline"]
+
+
+class Alarm(TypedDict):
+    """`after` is how many outcomes the version had seen, and `raised_at` the last one's prediction time."""
+
+    version: int
+    raised_at: str
+    after: int
+    cleared_at: str | None
+
+
+class InputShift(TypedDict):
+    """`shift` is the population stability index against the training rows."""
+
+    column: str
+    shift: float | None
+    shifted: bool
+
+
+class Drift(TypedDict):
+    """`status` and `n` are those of `version`. On a bare name, `alarms` covers all versions."""
+
+    model: str
+    version: int
+    status: Status
+    n: int
+    alarms: list[Alarm]
+    extrapolated_share: float | None
+    inputs: list[InputShift]

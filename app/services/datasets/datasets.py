@@ -1,0 +1,179 @@
+"""Storing, appending to, reading and deleting datasets."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+
+from app.columns import Field, take, time_text
+from app.errors import Conflict, NotFound, Notice, quoted
+from app.schemas.common import Page, PageOptions, parse_options
+from app.schemas.datasets import DatasetReport
+from app.schemas.reading import Reading, ReadOptions
+from app.services.datasets.stored_rows import Part, StoredRows
+from app.services.idempotency import IdempotencyKey, Reply, first_reply, json_reply, once
+from app.services.names import NAME, check_name
+from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
+from app.services.runtime.context import Context
+from app.stats.monitoring.fingerprints import hashes
+from app.storage import dataset_chunks, datasets
+from app.storage.datasets import DatasetRow
+from app.storage.db.sql import as_json
+from app.storage.db.transaction import Transaction
+from app.tabular.summary import ColumnSummary
+from app.tabular.upload import Upload, opened
+
+
+class Description(msgspec.Struct):
+    columns: list[ColumnSummary]
+    warnings: list[Notice]
+    reading: Reading
+
+    @classmethod
+    def of(cls, row: DatasetRow) -> "Description":
+        return msgspec.json.decode(row.description, type=cls)
+
+    def fields(self) -> list[Field]:
+        return [column.field() for column in self.columns]
+
+    def merged(self, later: "Description") -> "Description":
+        columns = [earlier.merged(column) for earlier, column in zip(self.columns, later.columns, strict=True)]
+        warnings = [*later.warnings, *(warning for warning in self.warnings if warning not in later.warnings)]
+        return Description(columns, warnings[:100], later.reading)
+
+
+class Dataset(NamedTuple):
+    """A dataset with the rows that it had when it was looked up."""
+
+    id: int
+    name: str
+    part: Part
+
+
+def find(tx: Transaction, name: str) -> DatasetRow:
+    row = datasets.find(tx, name) if NAME.fullmatch(name) else None
+    if row is None:
+        raise _unknown(name)
+    return row
+
+
+def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
+    return Dataset(
+        row.id, row.name or "", Part(dataset_chunks.chunks_of(tx, row.id, row.rows), Description.of(row).fields())
+    )
+
+
+def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any]) -> Reply:
+    check_name(name)
+    with _staged(context, upload, query, None) as (staged, description):
+        with context.database.write() as tx:
+            created = datasets.create(tx, name, staged.rows, as_json(description))
+            if created:
+                staged.publish(tx, created.id, 0)
+                return json_reply(_report(created, description), 201)
+            row = find(tx, name)
+            stored = snapshot(tx, row).part
+        sent = Part(staged.chunks, description.fields())
+        if stored.rows != sent.rows or _digests(context, stored) != _digests(context, sent):
+            raise Conflict(
+                "dataset_exists",
+                f"The dataset {name} exists with other content, and is never overwritten. "
+                f"Use another name, append with POST /v1/datasets/{name}/rows, or delete it first.",
+            )
+        return json_reply(_report(row, Description.of(row)))
+
+
+def append(
+    context: Context, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None
+) -> Reply:
+    if reply := first_reply(context.database, retry):
+        return reply
+    with context.database.read() as tx:
+        before = find(tx, name)
+
+    def publish() -> Reply:
+        row = datasets.lock(tx, before.id)
+        if row is None:
+            raise _unknown(name)
+        whole = Description.of(row).merged(added)
+        staged.publish(tx, row.id, row.rows)
+        datasets.grow(tx, row.id, row.rows + staged.rows, as_json(whole))
+        return json_reply(_report(row._replace(rows=row.rows + staged.rows), whole))
+
+    known = Description.of(before).columns
+    with _staged(context, upload, query, known) as (staged, added), context.database.write() as tx:
+        return once(tx, retry, publish)
+
+
+def describe(context: Context, name: str) -> DatasetReport:
+    with context.database.read() as tx:
+        row = find(tx, name)
+    return _report(row, Description.of(row))
+
+
+def listing(context: Context, options: PageOptions) -> Page[DatasetReport]:
+    with context.database.read() as tx:
+        rows = datasets.page(tx, name_cursor(options), options.limit + 1)
+    return page_of(rows, options.limit, lambda row: _report(row, Description.of(row)), lambda row: row.name)
+
+
+def rows(context: Context, name: str, options: PageOptions) -> Page[dict[str, Any]]:
+    part = _part(context, name)
+    start = number_cursor(options)
+    stop = start + options.limit
+    items = []
+    for first_row, count, frame in StoredRows(context, [part]).frames([field.name for field in part.fields], start):
+        items += records(take(frame, slice(max(start - first_row, 0), stop - first_row)))
+        if first_row + count >= stop:
+            break
+    return {"items": items, "next": str(stop) if stop < part.rows else None}
+
+
+def export(context: Context, name: str) -> Export:
+    part = _part(context, name)
+    frames = StoredRows(context, [part]).frames([field.name for field in part.fields])
+    return Export(part.fields, (frame for _, _, frame in frames))
+
+
+def _part(context: Context, name: str) -> Part:
+    with context.database.read() as tx:
+        return snapshot(tx, find(tx, name)).part
+
+
+@contextmanager
+def _staged(
+    context: Context, upload: Upload, query: Mapping[str, Any], known: Sequence[ColumnSummary] | None
+) -> Iterator[tuple[dataset_chunks.Staged, Description]]:
+    from app.tabular.dataset import read_dataset
+
+    with opened(upload, context.settings, dataset=True) as source, dataset_chunks.staging(context.database) as staged:
+        table = read_dataset(source, parse_options(ReadOptions, query, source.options), context.settings, known)
+        for frame in table.chunks(staged.clear):
+            staged.add(list(frame.values()))
+        yield staged, Description(table.columns, table.warnings, table.reading)
+
+
+def _digests(context: Context, part: Part) -> dict[tuple[str, str], bytes]:
+    """The same for the same content, whatever the order of its columns and however it was cut into chunks."""
+    digests = {field.name: hashlib.sha256() for field in part.fields}
+    for _, _, frame in StoredRows(context, [part]).frames(list(digests)):
+        for name, column in frame.items():
+            digests[name].update(hashes(column).tobytes())
+    return {(field.name, field.type): digests[field.name].digest() for field in part.fields}
+
+
+def _report(row: DatasetRow, description: Description) -> DatasetReport:
+    return {
+        "name": row.name or "",
+        "rows": row.rows,
+        "created_at": time_text(row.created_at),
+        "columns": [column.describe() for column in description.columns],
+        "warnings": description.warnings,
+        "reading": description.reading,
+    }
+
+
+def _unknown(name: str) -> NotFound:
+    return NotFound("unknown_dataset", f"There is no dataset {quoted(name)}. GET /v1/datasets lists them.")

@@ -1,0 +1,1 @@
+"""Reading, exporting and pruning recorded predictions."""

@@ -1,0 +1,1 @@
+"""Fitting, refitting, promoting and deleting versions."""

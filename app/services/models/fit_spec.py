@@ -1,0 +1,61 @@
+"""What a version was fitted from, and its description."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import msgspec
+
+from app.columns import ColumnType, Field, time_text
+from app.schemas.models import VersionReport, VersionState
+from app.stats.models.options import FitOptions
+from app.storage import datasets
+from app.storage.db.transaction import Transaction
+from app.storage.models import ModelRow
+from app.storage.versions import VersionRow
+
+Shape = list[tuple[str, ColumnType]]
+
+
+class FitSpec(msgspec.Struct):
+    """The training rows are the dataset's first `dataset_rows`, then a refit's copy of `recorded_rows` ledger rows.
+
+    `columns` are the dataset's, as they are stored. `formula_columns` are those that the formula was read against.
+    """
+
+    options: FitOptions
+    columns: Shape = []
+    formula_columns: Shape = []
+    dataset_rows: int = 0
+    recorded_rows: int = 0
+    refit_of: int | None = None
+
+    @classmethod
+    def of(cls, row: VersionRow) -> "FitSpec":
+        return msgspec.json.decode(row.recipe, type=cls)
+
+
+def shape_of(fields: Iterable[Field]) -> Shape:
+    return [(field.name, field.type) for field in fields]
+
+
+def fields_of(shape: Shape) -> list[Field]:
+    return [Field(name, kind) for name, kind in shape]
+
+
+def describe(tx: Transaction, head: ModelRow, row: VersionRow) -> VersionReport:
+    recipe = FitSpec.of(row)
+    state: VersionState = {
+        "name": head.name,
+        "version": row.number,
+        "live": row.number == head.live_version,
+        "status": row.status,
+        "progress": row.progress,
+        "created_at": time_text(row.created_at),
+        "formula": recipe.options.formula,
+        "dataset": None if row.dataset_id is None else datasets.name_of(tx, row.dataset_id),
+        "dataset_rows": recipe.dataset_rows,
+        "recorded_rows": recipe.recorded_rows,
+        "refit_of": recipe.refit_of,
+    }
+    report: dict[str, Any] = msgspec.json.decode(row.report or "{}")
+    return cast(VersionReport, {**state, **report})

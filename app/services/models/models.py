@@ -1,0 +1,151 @@
+"""Listing, promoting and deleting versions, and asking one about its training rows or its inverse."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from app.columns import Cells, Column, Field, Frame, match_name, normal_text, take
+from app.errors import Conflict, Invalid, bad_rows, listed, quoted
+from app.schemas.common import Page, PageOptions
+from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
+from app.services.models import fit_spec
+from app.services.models.leakage import LeakageFilter
+from app.services.models.registry import check_ready, find_model, lock_model
+from app.services.names import unknown_model, unknown_version
+from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
+from app.services.runtime.context import Context
+from app.services.serving.duplicate_ids import completed, used_fields
+from app.stats.inference.influence import residuals as residuals_of
+from app.stats.models.inverse import solve
+from app.storage import models, versions
+from app.storage.db.transaction import Transaction
+from app.storage.ledger import reader, writer
+from app.storage.ledger.blocks import PARTITION_ROWS
+from app.storage.ledger.reader import Recorded
+from app.storage.models import ModelRow
+from app.storage.versions import VersionRow
+from app.tabular.request_table import read_cells
+
+
+def describe(context: Context, ref: str) -> VersionReport:
+    with context.database.read() as tx:
+        head, number = find_model(tx, ref)
+        return fit_spec.describe(tx, head, _row(tx, head, number))
+
+
+def listing(context: Context, options: PageOptions) -> Page[VersionReport]:
+    """Each name's live version, or its newest where none is live yet."""
+    with context.database.read() as tx:
+        heads = models.page(tx, name_cursor(options), options.limit + 1)
+        return page_of(
+            heads, options.limit, lambda head: fit_spec.describe(tx, head, _row(tx, head, None)), lambda head: head.name
+        )
+
+
+def versions_of(context: Context, name: str, options: PageOptions) -> Page[VersionReport]:
+    with context.database.read() as tx:
+        head, _ = find_model(tx, name)
+        rows = versions.page(tx, head.id, number_cursor(options), options.limit + 1)
+        return page_of(rows, options.limit, lambda row: fit_spec.describe(tx, head, row), lambda row: row.number)
+
+
+def promote(context: Context, name: str, number: int) -> VersionReport:
+    with context.database.write() as tx:
+        head, _ = lock_model(tx, name)
+        row = _row(tx, head, number)
+        if check_ready(tx, head, number) != head.live_version:
+            models.promote(tx, head, number)
+        report = fit_spec.describe(tx, head._replace(live_version=number), row)
+    context.catalog.forget()
+    return report
+
+
+def delete(context: Context, ref: str, force: bool) -> None:
+    with context.database.write() as tx:
+        head, number = lock_model(tx, ref)
+        if number is not None and number == head.live_version:
+            raise Conflict(
+                "live_version", f"{ref} is live. Promote another version first, or delete {head.name} whole."
+            )
+        has_entries = reader.has_entries(tx, head.id, number)
+        if not force and (has_entries or (number is None and head.pending)):
+            kind = "predictions" if has_entries else "actuals"
+            raise Conflict("has_predictions", f"{ref} has recorded {kind}. `force=true` deletes them with it.")
+        if number is None:
+            models.remove(tx, head)
+        else:
+            _delete_version(tx, head, _row(tx, head, number), has_entries)
+    context.catalog.forget()
+
+
+def _delete_version(tx: Transaction, head: ModelRow, row: VersionRow, has_entries: bool) -> None:
+    for run in range(head.next_position // PARTITION_ROWS + 1) if has_entries else ():
+        entries = Recorded.run(tx, head.id, run).entries
+        writer.erase(tx, head, run, entries, entries["version"] == row.number)
+    versions.remove(tx, row)
+    models.revise(tx, head)
+
+
+def _row(tx: Transaction, head: ModelRow, number: int | None) -> VersionRow:
+    number = number or head.live_version or versions.newest(tx, head.id)
+    if number is None:
+        raise unknown_model(head.name)
+    row = versions.find(tx, head.id, number)
+    if row is None:
+        raise unknown_version(head.name, number)
+    return row
+
+
+def residuals(context: Context, ref: str, options: PageOptions) -> Page[Residual]:
+    start = number_cursor(options)
+    found: list[Any] = []
+    for frame in _residual_frames(context, ref, start, max(2 * options.limit, 1000)):
+        found += records(take(frame, slice(options.limit + 1 - len(found))))
+        if len(found) > options.limit:
+            break
+    return page_of(found, options.limit, lambda row: row, lambda row: row["row"] + 1)
+
+
+def export_residuals(context: Context, ref: str) -> Export:
+    return Export(
+        [Field(name, "number") for name in Residual.__annotations__], _residual_frames(context, ref, 0, 2**16)
+    )
+
+
+def _residual_frames(context: Context, ref: str, start: int, step: int) -> Iterator[Frame]:
+    with context.database.read() as tx:
+        version = context.catalog.version(tx, *find_model(tx, ref))
+        rows = LeakageFilter(context, tx, version).rows()
+    model = version.model
+    columns = list({model.response.name, *(field.name for field in used_fields(model))})
+    parts = (
+        residuals_of(model, first_row + offset, take(frame, slice(offset, offset + step)))
+        for first_row, count, frame in rows.frames(columns, start)
+        for offset in range(max(start - first_row, 0), count, step)
+    )
+    return (
+        {
+            name: Column("number", np.where(np.isfinite(part[name]), part[name], np.nan))
+            for name in Residual.__annotations__
+        }
+        for part in parts
+    )
+
+
+def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:
+    version = context.catalog.resolve(ref)
+    fields = used_fields(version.model)
+    names = [field.name for field in fields]
+    solve_for = match_name(request.solve_for, names) or request.solve_for
+    others = [field for field in fields if field.name != solve_for]
+    for name in request.given:
+        if match_name(name, names) in (None, solve_for):
+            detail = f"`given` takes the other inputs, and not {quoted(name)}."
+            raise Invalid("bad_options", f"{detail} They are: {listed([field.name for field in others]) or 'none'}.")
+    cells: Cells = {normal_text(name): [value] for name, value in request.given.items()}
+    given = read_cells(cells, 1, others)
+    if given.errors:
+        raise bad_rows(given.errors)
+    solutions = solve(version.model, request.target, solve_for, completed(given.frame, others, 1), request.level)
+    return {"model": version.name, "version": version.number, "solutions": solutions}

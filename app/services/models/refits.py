@@ -1,0 +1,53 @@
+"""Planning the next version from what has happened since this one was fitted."""
+
+from app.columns import match_name
+from app.errors import Conflict, Invalid, listed
+from app.schemas.common import microseconds
+from app.schemas.fits import RefitRequest
+from app.services.datasets.datasets import find, snapshot
+from app.services.models.fit_spec import fields_of
+from app.services.models.fits import FitPlan
+from app.services.models.leakage import LeakageFilter
+from app.services.models.refit_rows import RecordedRows
+from app.services.models.registry import find_model
+from app.services.runtime.context import Context
+from app.services.serving.duplicate_ids import used_fields
+from app.storage import datasets
+
+
+def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
+    from app.stats.models.fitting import check_fit
+
+    with context.database.read() as tx:
+        head, number = find_model(tx, ref)
+        version = context.catalog.version(tx, head, number)
+        training = LeakageFilter(context, tx, version)
+        dataset_id, dataset = training.dataset_id, None
+        if request.dataset is not None:
+            dataset = snapshot(tx, find(tx, request.dataset))
+            dataset_id = dataset.id
+        elif request.include_dataset and dataset_id is not None:
+            row = datasets.by_id(tx, dataset_id)
+            if row is None:
+                raise Conflict(
+                    "dataset_deleted",
+                    f"The dataset of {version.ref} has been deleted. Name another with `dataset`, "
+                    "or fit on the recorded rows alone with `include_dataset: false`.",
+                )
+            dataset = snapshot(tx, row)
+
+    model, options = version.model, training.recipe.options
+    fields = fields_of(training.recipe.formula_columns) or [*used_fields(model), model.response]
+    if dataset:
+        # `.` stands for the columns that it stood for before, and not for others that this dataset has.
+        theirs = {field.name: field for field in dataset.part.fields}
+        needed = {field.name for field in (*used_fields(model), model.response)}
+        if lacking := [name for name in needed if match_name(name, theirs) is None]:
+            raise Invalid(
+                "missing_column",
+                f"The dataset {dataset.name} lacks {listed(sorted(lacking))}, which {version.ref} uses.",
+            )
+        fields = [theirs.get(match_name(field.name, theirs) or "", field) for field in fields]
+    check_fit(options, fields, context.settings)
+    recorded = RecordedRows(head.name, head.id, version.number, microseconds(request.since), head.next_position)
+    return FitPlan(head.name, options, request.live, fields, dataset, dataset_id, recorded=recorded)

@@ -1,0 +1,102 @@
+"""From a reference to a model that is ready to predict."""
+
+import time
+from dataclasses import dataclass
+
+from app.errors import Conflict
+from app.services.names import parse_ref, unknown_model, unknown_version
+from app.services.runtime.cache import LruCache
+from app.stats.models.model import Model
+from app.storage import models, versions
+from app.storage.db.database import Database
+from app.storage.db.transaction import Transaction
+from app.storage.models import ModelRow
+
+MODEL_BYTES = 512 * 2**20
+TRUSTED_SECONDS = 0.5
+REFS_KEPT = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """`revision` is the name's when this was looked up, and `pinned` says that the reference gave the number."""
+
+    name: str
+    model_id: int
+    number: int
+    revision: int
+    pinned: bool
+    model: Model
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.number}"
+
+
+def find_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
+    """The model that `ref` names, and the version if it names one."""
+    name, number = parse_ref(ref)
+    head = models.find(tx, name)
+    if head is None:
+        raise unknown_model(name)
+    if number is not None and versions.status_of(tx, head.id, number) is None:
+        raise unknown_version(name, number)
+    return head, number
+
+
+def lock_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
+    name, _ = parse_ref(ref)
+    found = models.find(tx, name)
+    if found is None or models.lock(tx, found.id) is None:
+        raise unknown_model(name)
+    return find_model(tx, ref)
+
+
+def check_ready(tx: Transaction, head: ModelRow, number: int | None) -> int:
+    """The version's number, or the live one's for None."""
+    number = number or head.live_version or versions.newest(tx, head.id)
+    if number is None:
+        raise unknown_model(head.name)
+    status = versions.status_of(tx, head.id, number)
+    if status != "ready":
+        state = "is still being fitted" if status == "fitting" else "failed to fit"
+        raise Conflict("not_ready", f"{head.name}:{number} {state}. See GET /v1/models/{head.name}:{number}.")
+    return number
+
+
+class ModelRegistry:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._models = LruCache(MODEL_BYTES)
+        self._recent: dict[str, tuple[float, Version]] = {}
+
+    def model(self, tx: Transaction, model_id: int, number: int) -> Model:
+        """A ready version never changes, and its id and number are never used again."""
+        model: Model | None = self._models.find((model_id, number))
+        if model is None:
+            data = versions.data_of(tx, model_id, number)
+            model = Model.from_bytes(data)
+            self._models.keep((model_id, number), None, model, 4 * len(data))
+        return model
+
+    def version(self, tx: Transaction, head: ModelRow, number: int | None) -> Version:
+        ready = check_ready(tx, head, number)
+        return Version(head.name, head.id, ready, head.revision, number is not None, self.model(tx, head.id, ready))
+
+    def resolve(self, ref: str) -> Version:
+        with self._database.read() as tx:
+            return self.version(tx, *find_model(tx, ref))
+
+    def recent(self, ref: str) -> Version:
+        """As `resolve`, but it may miss what another process did in the last half second."""
+        recent, moment = self._recent, time.monotonic()
+        entry = recent.get(ref)
+        if entry is None or entry[0] < moment:
+            if len(recent) >= REFS_KEPT:
+                recent.clear()
+            entry = recent[ref] = (moment + TRUSTED_SECONDS, self.resolve(ref))
+        return entry[1]
+
+    def forget(self) -> None:
+        # A new dict, so that a lookup which began before the change is stored in the old one.
+        self._recent = {}

@@ -1,0 +1,145 @@
+"""The ways to divide a ledger's rows. Each gives the distinct keys of some rows, and each row's place among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+import msgspec
+import numpy as np
+
+from app.columns import Column, Ints, match_name, spelt_as, time_texts
+from app.errors import Invalid, quoted
+from app.schemas.common import EPOCH
+from app.storage.ledger.reader import Recorded
+from app.tabular.types.cells import text_of
+
+# Every time zone's offset is a multiple of this, so a quarter hour lies within one period.
+QUARTER_HOUR = 900_000_000
+
+
+class Groups(NamedTuple):
+    """`columns` are the names that the rows were recorded with, where the grouping looked at them."""
+
+    keys: list[Any]
+    of_row: Ints
+    columns: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Whole:
+    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+        return Groups([0] if len(rows) else [], np.zeros(len(rows), np.int64))
+
+    def shown(self, keys: list[Any]) -> list[Any]:
+        return keys
+
+
+@dataclass(frozen=True)
+class ByVersion(Whole):
+    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+        numbers, of_row = np.unique(loaded.entries["version"][rows], return_inverse=True)
+        return Groups(numbers.tolist(), of_row)
+
+
+@dataclass(frozen=True)
+class ByPeriod:
+    every: str
+    zone: ZoneInfo
+
+    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+        quarters, of_row = np.unique(loaded.entries["time"][rows] // QUARTER_HOUR, return_inverse=True)
+        starts = [_period_start(quarter, self.every, self.zone) for quarter in quarters.tolist()]
+        keys, of_quarter = np.unique(np.array(starts, np.int64), return_inverse=True)
+        return Groups(keys.tolist(), of_quarter[of_row])
+
+    def shown(self, keys: list[Any]) -> list[Any]:
+        return time_texts(np.array(keys, np.int64))
+
+
+class Segment(str):
+    """A column's value, told apart by its text alone, as one file has 17 for a number and the next for text.
+
+    Booleans, numbers, text and the missing value sort in that order.
+    """
+
+    __slots__ = ("order",)
+    order: tuple[int, Any]
+
+    def __lt__(self, other: Any) -> bool:
+        return bool(self.order < other.order)
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """`levels` are the model's, where the column is one of its categories."""
+
+    name: str
+    levels: tuple[str, ...] = ()
+
+    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+        places: dict[Segment, int] = {}
+        of_row = np.empty(len(rows), np.int64)
+        columns: set[str] = set()
+        for alike in loaded.inputs(rows, self._column):
+            columns.update(alike.names)
+            distinct, codes = _distinct(next(iter(alike.cells.values()), [None] * len(alike.rows)))
+            if self.levels:
+                distinct = spelt_as(Column.of_text(text_of(value) or None for value in distinct), self.levels).cells()
+            found = [places.setdefault(_segment(value), len(places)) for value in distinct]
+            of_row[alike.rows] = np.array(found)[codes]
+        return Groups(list(places), of_row, frozenset(columns))
+
+    def shown(self, keys: list[Any]) -> list[Any]:
+        return [key.order[1] for key in keys]
+
+    def _column(self, names: Sequence[str]) -> list[str]:
+        match = match_name(self.name, names)
+        return [] if match is None else [match]
+
+
+Grouping = Whole | ByPeriod | ByColumn
+
+
+def time_zone(name: str) -> ZoneInfo:
+    known = name if name == "UTC" else _zones().get(name.strip().casefold())
+    if known is None:
+        raise Invalid("bad_options", f"{quoted(name)} is no time zone. Give `tz` an IANA name such as Europe/Berlin.")
+    return ZoneInfo(known)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.casefold(): name for name in available_timezones()}
+
+
+@lru_cache(maxsize=4096)
+def _period_start(quarter: int, every: str, zone: ZoneInfo) -> int:
+    """Weeks start on Monday. The hour that comes twice in autumn is two periods, told apart by `fold`."""
+    local = (EPOCH + timedelta(microseconds=quarter * QUARTER_HOUR)).astimezone(zone).replace(minute=0, second=0)
+    if every != "hour":
+        days_back = {"day": 0, "week": local.weekday(), "month": local.day - 1}[every]
+        local = (local - timedelta(days=days_back)).replace(hour=0, fold=0)
+    return int(local.timestamp()) * 1_000_000
+
+
+def _distinct(values: Any) -> tuple[list[Any], Ints]:
+    if isinstance(values, list):
+        if not set(map(type, values)) <= {str, type(None)}:
+            return values, np.arange(len(values))
+        text = Column.of_text(values)
+        return [*text.levels, *([None] if text.missing().any() else [])], text.values
+    numbers, codes = np.unique(values, return_inverse=True)
+    return Column("number", numbers).cells(), codes
+
+
+def _segment(value: object) -> Segment:
+    text = msgspec.json.encode(value).decode() if isinstance(value, list | dict) else text_of(value)
+    segment = Segment(text)
+    if isinstance(value, int | float):
+        segment.order = (0 if isinstance(value, bool) else 1, value)
+    else:
+        segment.order = (2, text) if text else (3, None)
+    return segment

@@ -1,0 +1,1 @@
+"""Predictions and actuals, micro-batched and committed in groups."""

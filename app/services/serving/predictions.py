@@ -1,0 +1,179 @@
+"""Predicting, and recording each answer with its inputs before it leaves."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from app.columns import Field, Floats, Ints, match_name
+from app.errors import Conflict, Invalid, Problem, quoted
+from app.schemas.predictions import PredictionOptions
+from app.services.models.leakage import LeakageFilter
+from app.services.models.registry import Version
+from app.services.runtime.context import Context
+from app.services.serving.duplicate_ids import DuplicateIdCheck, completed
+from app.services.serving.micro_batch import BatchHandler, ReadTable
+from app.services.serving.results import PredictionResult, Replay
+from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
+from app.stats.models.model import Model
+from app.stats.models.scoring import score
+from app.storage.db.sql import now
+from app.storage.db.transaction import Transaction
+from app.storage.ledger import writer
+from app.storage.ledger.blocks import blank_entries, pick
+from app.storage.models import ModelRow
+
+# Microseconds since 1970 are exact in a float64 only for some 285 years either way.
+EARLIEST, LATEST = (np.datetime64(f"{year}-01-01", "us").astype(np.int64) for year in (1900, 2200))
+
+
+class PredictionJob:
+    """A table of rows, read and scored."""
+
+    def __init__(self, context: Context, version: Version, options: PredictionOptions, read: ReadTable) -> None:
+        self._context, self._version, self._options = context, version, options
+        model = version.model
+        fields, time_column = _fields(model, options.time_column)
+        self._id_column = options.id_column or "id"
+        sheet = self._sheet = read(fields, self._id_column if options.record else None)
+        count = self.count = sheet.count
+        if options.id_column and options.record and sheet.ids is None:
+            raise needs_column(sheet, options.id_column, "id_column")
+
+        # A row with a fault in its inputs may yet be answered from the ledger; one with a bad id or time can't.
+        self._input_faults, self._own_faults = RowErrors(count), RowErrors(count)
+        if sheet.errors:
+            own = [error["column"] == time_column or error["column"] not in sheet.frame for error in sheet.errors]
+            self._own_faults.add_each(error for error, is_own in zip(sheet.errors, own, strict=True) if is_own)
+            self._input_faults.add_each(error for error, is_own in zip(sheet.errors, own, strict=True) if not is_own)
+        if sheet.ids is not None and None in sheet.ids:
+            empty = np.array([text is None for text in sheet.ids])
+            self._own_faults.add_same(
+                empty,
+                self._id_column,
+                "The id is empty, or a word for missing such as NA. Give every row one, or none.",
+            )
+        self._times = None if time_column is None else self._read_times(time_column)
+
+        frame = sheet.frame
+        if len(frame) < len(fields):
+            frame = completed(frame, model.inputs, count)
+            for field in model.inputs:
+                if field.name not in sheet.frame:
+                    self._input_faults.add_same(np.ones(count, bool), field.name, no_such_column(sheet, field.name))
+        scores = self._scores = score(model, frame, count, options.level, options.interval, options.include)
+        if scores.bad is not None:
+            self._input_faults.add(scores.bad, scores.error_of)
+        if sheet.ids is None:
+            self._own_faults.add_all(self._input_faults, True)
+            self._check(self._own_faults)
+        self._keep_fingerprints = None
+        if time_column and options.record:
+            with context.database.read() as tx:
+                training = LeakageFilter(context, tx, version)
+            self._keep_fingerprints = training.keeper(list(sheet.cells))
+
+    def _read_times(self, column: str) -> Ints:
+        if column not in self._sheet.frame:
+            raise needs_column(self._sheet, column, "time_column")
+        times: Floats = self._sheet.frame[column].values
+        self._own_faults.add_same(np.isnan(times), column, "The time of the prediction is missing.")
+        self._own_faults.add_same((times < EARLIEST) | (times >= LATEST), column, "The year must be 1900 to 2199.")
+        return np.nan_to_num(times).astype(np.int64)
+
+    def _check(self, faults: RowErrors) -> None:
+        if self._options.on_error == "fail":
+            faults.refuse()
+
+    @property
+    def unrecorded(self) -> PredictionResult | None:
+        return None if self._options.record else self._answers([None] * self.count, self._own_faults, [])
+
+    def commit(self, tx: Transaction, head: ModelRow) -> PredictionResult:
+        if self._sheet.ids is not None:
+            return self._commit_by_ids(tx, head, [text or "" for text in self._sheet.ids])
+        faults = self._own_faults
+        if faults.bad is None and self._times is None:
+            return self._answers(self._append(tx, head, None, None), faults, [])
+        rows = self._in_order(faults.good_rows())
+        ids = np.full(self.count, None)
+        ids[rows] = list(self._append(tx, head, rows, None))
+        return self._answers(ids.tolist(), faults, [])
+
+    def _commit_by_ids(self, tx: Transaction, head: ModelRow, ids: list[str]) -> PredictionResult:
+        positions = writer.locate(tx, head.id, ids)
+        unknown = positions == writer.NOWHERE
+        faults = RowErrors(self.count)
+        faults.add_all(self._own_faults, True)
+        faults.add_all(self._input_faults, unknown)
+        self._check(faults)
+        distinct = len(set(ids)) == len(ids)
+        if distinct and faults.bad is None and self._times is None and unknown.all():
+            return self._answers(self._append(tx, head, None, ids), faults, [])
+
+        good = faults.good_rows()
+        firsts = {ids[row]: row for row in reversed(good[unknown[good]].tolist())}
+        new = self._in_order(np.array(sorted(firsts.values()), np.int64))
+        again = np.setdiff1d(good, new)
+        with tx.savepoint(Problem):
+            self._append(tx, head, new, [ids[row] for row in new.tolist()])
+            if not distinct:
+                positions = writer.locate(tx, head.id, ids)
+            repeats = DuplicateIdCheck(self._context, tx, head, self._version, self._options, self._sheet, self._times)
+            replays = repeats.replay(again, positions[again])
+            if repeats.clashes.bad is not None and self._options.on_error == "fail":
+                raise _clash(repeats.clashes)
+        faults.add_all(repeats.clashes, True)
+        return self._answers(self._sheet.ids or [], faults, replays)
+
+    def _in_order(self, rows: Ints) -> Ints:
+        """History is recorded in order of time, so that a run of the ledger covers few periods."""
+        return rows if self._times is None else rows[np.argsort(self._times[rows], kind="stable")]
+
+    def _append(self, tx: Transaction, head: ModelRow, rows: Ints | None, ids: list[str] | None) -> Iterable[str]:
+        """Records these rows, or all for None."""
+        if rows is not None and not len(rows):
+            return []
+        scores, options, cells = self._scores, self._options, self._sheet.cells
+        # The time is taken under the lock, so that times follow positions.
+        entries = blank_entries(self.count, now(), options.level, self._version.number, options.interval == "conformal")
+        entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
+        entries["lower"], entries["upper"] = scores.lower, scores.upper
+        if self._times is not None:
+            entries["time"], entries["history"] = self._times, True
+        if self._keep_fingerprints:
+            self._keep_fingerprints(tx)
+        if rows is not None and not np.array_equal(rows, np.arange(self.count)):
+            entries, cells = entries[rows], pick(cells, rows)
+        return writer.append(tx, head, entries, cells, ids)
+
+    def _answers(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:
+        return PredictionResult(self._version, self._sheet, ids, self._scores, skipped, replays)
+
+
+def _fields(model: Model, time_column: str | None) -> tuple[Sequence[Field], str | None]:
+    """The columns to read, and the name that the times have among them."""
+    if model.weights is None and time_column is None:
+        return model.inputs, None
+    fields = {field.name: field for field in model.inputs}
+    if model.weights is not None:
+        fields.setdefault(model.weights, Field(model.weights, "number"))
+    if time_column is not None:
+        time_column = match_name(time_column, fields) or time_column
+        if fields.setdefault(time_column, Field(time_column, "datetime")).type != "datetime":
+            raise Invalid(
+                "bad_options", f"`time_column` is {quoted(time_column)}, which the model does not take as a time."
+            )
+    return list(fields.values()), time_column
+
+
+def _clash(clashes: RowErrors) -> Conflict:
+    errors = clashes.first()
+    return Conflict(
+        "id_taken",
+        f"{errors[0]['detail']} An id names one prediction, not a customer or a house. Use a new id; ask a what-if "
+        "with `record=false`; or judge another version on the same rows with POST /v1/evaluations.",
+        errors,
+    )
+
+
+PREDICTIONS = BatchHandler(PredictionOptions, PredictionJob)

@@ -1,0 +1,136 @@
+"""The result of a predictions request, as entries or as a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from app.columns import Column, Floats, Frame, Ints
+from app.schemas.predictions import Prediction, Predictions
+from app.services.models.registry import Version
+from app.services.serving.row_errors import RowErrors
+from app.stats.models.model import Model
+from app.stats.models.scoring import Scores
+from app.tabular.request_table import RequestTable
+
+# The same as a struct, which is quicker to make and write than a dict. Its keys are in the same order.
+_Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Prediction.__annotations__], gc=False)
+
+
+@dataclass(slots=True)
+class Replay:
+    """Rows that were answered before, scored again by the version that answered them."""
+
+    rows: Ints
+    version: Version
+    scores: Scores
+
+
+@dataclass(slots=True)
+class PredictionResult:
+    version: Version
+    sheet: RequestTable
+    _ids: Iterable[str | None]
+    scores: Scores
+    skipped: RowErrors
+    replays: list[Replay] = field(default_factory=list)
+    _entries: list[Any] | None = None
+
+    @property
+    def ids(self) -> list[str | None]:
+        if not isinstance(self._ids, list):
+            self._ids = list(self._ids)
+        return self._ids
+
+    def document(self, start: int, stop: int) -> Predictions:
+        entries = self.entries()[start:stop]
+        reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": entries}
+        if self.replays and UNSET not in (served := {getattr(entry, "version", UNSET) for entry in entries}):
+            reply["replayed"] = True
+            if served == {self.version.number}:
+                # A plain retry gets the very entries that it got before.
+                for entry in entries:
+                    entry.replayed = entry.version = UNSET
+            elif len(served) == 1:
+                reply["version"] = entries[0].version
+        if self.sheet.reading:
+            reply["reading"] = self.sheet.reading
+        if self.sheet.warnings:
+            reply["warnings"] = self.sheet.warnings
+        return reply
+
+    def entries(self) -> list[Any]:
+        if self._entries is None:
+            entries = self._entries = _entries(self.version.model, self.ids, self.scores)
+            for replay in self.replays:
+                rows = replay.rows.tolist()
+                again = _entries(replay.version.model, [self.ids[row] for row in rows], replay.scores)
+                for row, entry in zip(rows, again, strict=True):
+                    entries[row], entry.replayed, entry.version = entry, True, replay.version.number
+            if self.skipped.bad is not None:
+                for row in np.flatnonzero(self.skipped.bad).tolist():
+                    entries[row] = {"error": self.skipped.of_row(row)[0]}
+        return self._entries
+
+    def values(self, name: str) -> Floats:
+        """One of `prediction`, `lower`, `upper` and `extrapolated` for every row: NaN where it was skipped."""
+        values: Floats = getattr(self.scores, name).astype(float)
+        for replay in self.replays:
+            values[replay.rows] = getattr(replay.scores, name)
+        if self.skipped.bad is not None:
+            values[self.skipped.bad] = np.nan
+        return values
+
+    def frame(self) -> Frame:
+        """The entries as a flat table."""
+        frame = {"id": Column.of_text(self.ids)}
+        frame |= {name: Column("number", self.values(name)) for name in ("prediction", "lower", "upper")}
+        frame["extrapolated"] = Column("boolean", self.values("extrapolated"))
+        scores, model = self.scores, self.version.model
+        asked = (scores.confidence, scores.leverage, scores.linear_predictor, scores.contributions)
+        if self.replays or self.skipped.bad is not None or any(extra is not None for extra in asked):
+            flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries())]
+            names = dict.fromkeys(name for entry in flat for name in entry if name not in frame)
+            return frame | {name: column_of([entry.get(name) for entry in flat]) for name in names}
+        if model.labels:
+            frame["label"] = column_of(list(model.labels))[(scores.prediction >= model.threshold).astype(np.int64)]
+        return frame
+
+
+def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
+    flags = scores.extrapolated.tolist()
+    entries = list(map(_Entry, ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags))
+    if labels := model.labels:
+        for entry in entries:
+            entry.label = labels[entry.prediction >= model.threshold]
+    if True in flags:
+        for row in np.flatnonzero(scores.extrapolated).tolist():
+            entries[row].outside = scores.outside.get(row, [])
+    for name in ("confidence", "leverage", "linear_predictor"):
+        if (values := getattr(scores, name)) is not None:
+            for entry, value in zip(entries, values.tolist(), strict=True):
+                setattr(entry, name, value)
+    if (terms := scores.contributions) is not None:
+        shares = np.array(list(terms.values())).reshape(len(terms), len(entries)).T.tolist()
+        for entry, share in zip(entries, shares, strict=True):
+            entry.contributions = dict(zip(terms, share, strict=True))
+    return entries
+
+
+def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
+    if "error" in entry:
+        return {"error": f"{entry['error']['column']}: {entry['error']['detail']}"}
+    flat = {name: value for name, value in entry.items() if not isinstance(value, list | dict)}
+    flat |= dict(zip(("confidence_lower", "confidence_upper"), entry.get("confidence", ()), strict=False))
+    return flat | {f"contributions.{term}": share for term, share in entry.get("contributions", {}).items()}
+
+
+def column_of(values: list[Any]) -> Column:
+    """Labels, or any values of one JSON type, as a column."""
+    kinds = set(map(type, values)) - {type(None)}
+    if str in kinds:
+        return Column.of_text(None if value is None else str(value) for value in values)
+    return Column("boolean" if kinds == {bool} else "number", np.array(values, float))

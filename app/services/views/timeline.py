@@ -1,0 +1,76 @@
+"""A ledger along time: periods that suit its length, and which version served when."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from app.columns import Ints, time_text
+from app.schemas.monitoring import Group
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.monitoring.groupings import ByPeriod, time_zone
+from app.services.monitoring.performance import measure
+from app.storage import models
+from app.storage.ledger.reader import Recorded
+
+HOUR = 3_600_000_000
+PERIODS = {"hour": HOUR, "day": 24 * HOUR, "week": 7 * 24 * HOUR, "month": 30 * 24 * HOUR}
+NATURAL_PERIODS = 75
+MAX_PERIODS = 1_000
+
+
+class Stint(NamedTuple):
+    """From `since` on, most predictions came from this version."""
+
+    since: str
+    version: int
+    expected_mspe: float | None
+
+
+def periods_for(view: LedgerSnapshot, selection: Selection, most: int = MAX_PERIODS) -> list[str]:
+    """The periods of which the ledger spans no more than `most`, shortest first. Months always do."""
+    runs = list(view.runs(selection))
+    span = max(run.latest for run in runs) - min(run.earliest for run in runs) if runs else 0
+    return [every for every, length in PERIODS.items() if span <= most * length or every == "month"]
+
+
+def natural_period(view: LedgerSnapshot, selection: Selection) -> str:
+    return periods_for(view, selection, NATURAL_PERIODS)[0]
+
+
+def by_period(view: LedgerSnapshot, selection: Selection, every: str) -> list[Group]:
+    return measure(view, selection, ByPeriod(every, time_zone("UTC")), with_auc=False)["groups"]
+
+
+def stints(view: LedgerSnapshot, every: str) -> list[Stint]:
+    """Read from the ledger, since history that was loaded is older than any promotion."""
+    parts = [
+        view.digest("served", run, Selection(), _served, lambda found: found.nbytes) for run in view.runs(Selection())
+    ]
+    served = np.concatenate([np.empty((0, 3), np.int64), *parts])
+    served = _summed(served[:, 0], served[:, 1], served[:, 2], PERIODS[every])
+    period = served[:, 0] // PERIODS[every]
+    order = np.lexsort((-served[:, 2], period))
+    busiest = served[order[np.unique(period[order], return_index=True)[1]]]
+    changes: list[tuple[int, int]] = []
+    for time, number, _ in busiest[np.diff(busiest[:, 1], prepend=0) != 0].tolist():
+        # The version may have taken over late in the period before.
+        before = served[(served[:, 1] == number) & (period == time // PERIODS[every] - 1), 0]
+        changes.append((int(before[0]) if len(before) and changes and before[0] > changes[-1][0] else time, number))
+    live, promoted_at = models.promotions_of(view.tx, view.head.id)[-1]
+    if not changes or (changes[-1][1] != live and promoted_at > changes[-1][0]):
+        changes.append((promoted_at, live))
+    return [Stint(time_text(time), number, view.version(number).model.expected_mspe) for time, number in changes]
+
+
+def _served(loaded: Recorded, rows: Ints) -> Ints:
+    entries = loaded.entries
+    return _summed(entries["time"][rows], entries["version"][rows], np.ones(len(rows), np.int64), HOUR)
+
+
+def _summed(times: Ints, numbers: Ints, counts: Ints, length: int) -> Ints:
+    """A row for each period and version: its first time, the version, and its predictions."""
+    order = np.argsort(times, kind="stable")
+    keys = times[order] // length * 2**32 + numbers[order]
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    sums = np.bincount(which, counts[order]).astype(np.int64)
+    return np.stack([times[order[first]], numbers[order[first]], sums], axis=1)

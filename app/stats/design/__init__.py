@@ -1,0 +1,1 @@
+"""From a table to the design matrix, a chunk at a time."""

@@ -1,0 +1,290 @@
+"""The design: all that turns rows into the design matrix, the same way for fitting, predicting and replaying."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, normal_text
+from app.stats.design.blocks import dense_block_rows
+from app.stats.design.matrices import Dense, Matrix, Sparse
+from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.transforms import TransformState
+from app.stats.formula.tree import Node
+from app.stats.formula.typecheck import Formula
+
+UNSEEN = -2
+_SPARSE_PAIRS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column that the formula uses, with its levels or its range in the training rows."""
+
+    name: str
+    type: ColumnType
+    levels: tuple[str, ...] = ()
+    low: float = -np.inf
+    high: float = np.inf
+
+    def field(self) -> Field:
+        return Field(self.name, self.type, self.levels)
+
+    def recoded(self, column: Column) -> Column:
+        """Text as codes into this input's levels. With no exact match, the only one that differs in case will do."""
+        if column.levels is self.levels or column.levels == self.levels:
+            return column
+        exact, folded = self._codes
+        codes = [
+            exact[level] if level in exact else folded.get(normal_text(level).casefold(), UNSEEN)
+            for level in column.levels
+        ]
+        return Column("text", np.array([*codes, -1])[column.values], self.levels)
+
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        folded: dict[str, int] = {}
+        for code, level in enumerate(self.levels):
+            folded[level.casefold()] = UNSEEN if level.casefold() in folded else code
+        return {level: code for code, level in enumerate(self.levels)}, folded
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A variable as fitted: `width` columns of numbers, or a category with `levels`, and their `values` if not text."""
+
+    node: Node
+    width: int = 1
+    levels: tuple[str, ...] = ()
+    values: Floats | None = None
+
+    def evaluate(self, frame: Frame, learnt: TransformState) -> Any:
+        """Numbers, or a category's codes, which are negative where it has no known level."""
+        if not self.levels:
+            return evaluate(self.node, frame, learnt)
+        seen = categories(self.node, frame, learnt).values
+        if self.values is None:
+            return seen
+        codes = self.values.searchsorted(seen)
+        codes[self.values.take(codes, mode="clip") != seen] = UNSEEN
+        return codes
+
+
+class Part(NamedTuple):
+    """A variable in a term. A category gets a column for each level from `first` on: 1 leaves out the reference."""
+
+    variable: int
+    first: int = 0
+
+
+@dataclass(frozen=True)
+class Design:
+    """The solver's columns are (x − `centre`) × `scale`, so that offsets and extreme units cost no digits."""
+
+    intercept: bool
+    inputs: list[Input]
+    variables: list[Coded]
+    terms: list[tuple[Part, ...]]
+    learnt: TransformState = field(default_factory=dict)
+    centre: Floats | None = None
+    scale: Floats | None = None
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each term's columns."""
+        widths = [prod(map(self._width, term)) for term in self.terms]
+        starts = accumulate(widths, initial=int(self.intercept))
+        return [slice(start, start + width) for start, width in zip(starts, widths, strict=False)]
+
+    @cached_property
+    def width(self) -> int:
+        return self.spans[-1].stop if self.spans else int(self.intercept)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names. As in R, an interaction's first variable changes fastest."""
+        names = ["Intercept"] * self.intercept
+        for term in self.terms:
+            names += [":".join(labels[::-1]) for labels in product(*map(self._labels, term[::-1]))]
+        return names
+
+    @cached_property
+    def numeric(self) -> Ints:
+        """The intercept and the columns of the terms without a category."""
+        spans = [span for term, span in zip(self.terms, self.spans, strict=True) if not self._has_category(term)]
+        return np.array([0] * self.intercept + [j for span in spans for j in range(span.start, span.stop)], np.int64)
+
+    @cached_property
+    def ranged(self) -> list[str]:
+        """The inputs that count as numbers: a date that only gives its weekday has no range to leave."""
+        numeric = {name for variable in self.variables if not variable.levels for name in variable.node.columns()}
+        return [known.name for known in self.inputs if known.name in numeric and known.type in ("number", "datetime")]
+
+    @cached_property
+    def sparse(self) -> bool:
+        """Whether so many of the columns are a category's that it pays to skip their zeros."""
+        return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
+
+    @cached_property
+    def block_rows(self) -> int:
+        if self.sparse:
+            return min(_SPARSE_PAIRS // (self._entries * (self._entries - len(self.numeric))), 16_384)
+        return dense_block_rows(self.width)
+
+    @property
+    def offsets(self) -> Floats:
+        """What centring took from each column, in the solver's units."""
+        return np.zeros(self.width) if self.centre is None else self.centre * (1 if self.scale is None else self.scale)
+
+    def recoded(self, frame: Frame) -> Frame:
+        """The frame with its text coded by the training levels."""
+        if not self._texts:
+            return frame
+        return frame | {known.name: known.recoded(frame[known.name]) for known in self._texts}
+
+    def evaluate(self, frame: Frame) -> list[Any]:
+        """The variables of a recoded frame."""
+        return [
+            frame[name].values if name else variable.evaluate(frame, self.learnt) for name, variable in self._shortcuts
+        ]
+
+    def matrix(self, values: Sequence[Any], count: int) -> Matrix:
+        """The solver's design matrix, from the variables' values."""
+        matrix = self.raw_matrix(values, count)
+        matrix.standardise(self.centre, self.scale)
+        return matrix
+
+    def raw_matrix(self, values: Sequence[Any], count: int) -> Matrix:
+        """The design matrix in the data's own units."""
+        if self.sparse:
+            return self._sparse_matrix(values, count)
+        matrix = np.empty((self.width, count))
+        if self.intercept:
+            matrix[0] = 1.0
+        for column, variable in self._plain_terms:
+            matrix[column] = values[variable]
+        coded = {part: values[part.variable] == levels for part, levels in self._dummies}
+        for span, (first, *others) in self._other_terms:
+            columns = coded[first] if first in coded else values[first.variable]
+            for part in others:
+                more = coded[part] if part in coded else values[part.variable]
+                columns = columns * more if more.ndim == 1 else (columns * more[:, None]).reshape(-1, count)
+            matrix[span] = columns
+        return Dense(matrix)
+
+    def within_ranges(self, frame: Frame, values: Sequence[Any], count: int) -> Mask:
+        """Whether each `ranged` input is in its training range, then whether each category has a known level."""
+        low, high, categorical = self._limits
+        checked = [frame[name].values for name in self.ranged] + [values[index] for index in categorical]
+        stacked = np.concatenate(checked or [np.empty(0)]).reshape(-1, count)
+        within: Mask = (low <= stacked) & (stacked <= high)
+        return within
+
+    def unscorable(self, values: Sequence[Any], results: Floats) -> Mask:
+        """The rows with an unknown level, or whose result is not finite."""
+        bad = ~np.isfinite(results)
+        for index in self._limits[2]:
+            bad |= values[index] < 0
+        return bad
+
+    def _sparse_matrix(self, values: Sequence[Any], count: int) -> Sparse:
+        numbers, entries, places = [np.ones((int(self.intercept), count))], [], []
+        for term, span in zip(self.terms, self.spans, strict=True):
+            entry, place, stride = np.ones((1, count)), np.full((1, 1), span.start), 1
+            for part in term:
+                value = values[part.variable]
+                if self.variables[part.variable].levels:
+                    entry = entry * (value >= part.first)
+                    place = place + stride * np.maximum(value - part.first, 0).astype(np.int64)
+                else:
+                    entry = (entry * value.reshape(-1, 1, count)).reshape(-1, count)
+                    place = (place + stride * np.arange(self._width(part))[:, None, None]).reshape(len(entry), -1)
+                stride *= self._width(part)
+            if self._has_category(term):
+                entries.append(entry)
+                places.append(place)
+            else:
+                numbers.append(entry)
+        return Sparse(Dense(np.vstack(numbers)), self.numeric, np.vstack(entries), np.vstack(places), self.width)
+
+    def _has_category(self, term: tuple[Part, ...]) -> bool:
+        return any(self.variables[part.variable].levels for part in term)
+
+    def _width(self, part: Part) -> int:
+        variable = self.variables[part.variable]
+        return len(variable.levels) - part.first if variable.levels else variable.width
+
+    def _labels(self, part: Part) -> list[str]:
+        variable = self.variables[part.variable]
+        label = variable.node.label()
+        if not variable.levels and variable.width == 1:
+            return [label]
+        return [f"{label}[{level}]" for level in variable.levels[part.first :] or range(1, variable.width + 1)]
+
+    # The rest is worked out once, because a single prediction has only microseconds.
+
+    @cached_property
+    def _entries(self) -> int:
+        """The most values in a row that can be other than 0."""
+        return self.intercept + sum(prod(self.variables[part.variable].width for part in term) for term in self.terms)
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats, list[int]]:
+        inputs = {known.name: known for known in self.inputs}
+        categorical = [index for index, variable in enumerate(self.variables) if variable.levels]
+        limits = [(inputs[name].low, inputs[name].high) for name in self.ranged] + [(0, np.inf)] * len(categorical)
+        low, high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
+        return low[:, None].copy(), high[:, None].copy(), categorical
+
+    @cached_property
+    def _texts(self) -> list[Input]:
+        return [known for known in self.inputs if known.type == "text"]
+
+    @cached_property
+    def _shortcuts(self) -> list[tuple[str, Coded]]:
+        """Each variable, with the name of the column that it simply is, if any."""
+        as_is = {known.name for known in self.inputs if known.type in ("number", "text")}
+        nodes = [variable.node for variable in self.variables]
+        names = [node.text if node.kind == "name" and node.text in as_is else "" for node in nodes]
+        return list(zip(names, self.variables, strict=True))
+
+    @cached_property
+    def _plain_terms(self) -> list[tuple[int | slice, int]]:
+        return [
+            (span if variable.node.kind == "call" else span.start, term[0].variable)
+            for term, span in zip(self.terms, self.spans, strict=True)
+            if len(term) == 1 and not (variable := self.variables[term[0].variable]).levels
+        ]
+
+    @cached_property
+    def _other_terms(self) -> list[tuple[slice, tuple[Part, ...]]]:
+        pairs = zip(self.spans, self.terms, strict=True)
+        return [(span, term) for span, term in pairs if len(term) > 1 or self.variables[term[0].variable].levels]
+
+    @cached_property
+    def _dummies(self) -> list[tuple[Part, Any]]:
+        parts = {part: len(self.variables[part.variable].levels) for term in self.terms for part in term}
+        return [(part, np.arange(part.first, levels)[:, None]) for part, levels in parts.items() if levels]
+
+
+def coded_terms(formula: Formula, variables: Sequence[Coded]) -> list[tuple[Part, ...]]:
+    """R's rule: a category drops its reference level where an earlier term holds the rest of its own term.
+
+    With no intercept, the first category keeps all its levels regardless.
+    """
+    terms, lacks_intercept = [], not formula.intercept
+    earlier: list[set[int]] = []
+    for term in formula.terms:
+        parts = []
+        for index in term:
+            rest = set(term) - {index}
+            contrast = len(variables[index].levels) > 1 and (not rest or any(rest <= other for other in earlier))
+            parts.append(Part(index, int(contrast and not lacks_intercept)))
+            lacks_intercept = lacks_intercept and len(variables[index].levels) < 2
+        terms.append(tuple(parts))
+        earlier.append(set(term))
+    return terms

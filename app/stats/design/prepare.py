@@ -1,0 +1,213 @@
+"""From a request and a table to the blocks that a solver fits."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from app.columns import Column, Floats, Frame, Ints, take
+from app.errors import Invalid, listed, quoted
+from app.schemas.common import FamilyName, Label
+from app.settings import Settings
+from app.stats.design.blocks import Block, is_small, slices
+from app.stats.design.chunks import FrameRows, Rows, length, total
+from app.stats.design.design import Coded, Design, Input, coded_terms
+from app.stats.design.scan import DataScan, complete_rows, survey, too_many_levels, used_rows
+from app.stats.design.split import Split, evenly_sampled
+from app.stats.families.labels import choose_labels, outcomes_of
+from app.stats.formula.evaluation import categories
+from app.stats.formula.fit_transforms import learn_transforms
+from app.stats.formula.functions import ELEMENTWISE
+from app.stats.formula.terms import too_wide
+from app.stats.formula.transforms import TransformState
+from app.stats.formula.typecheck import Formula
+from app.stats.models.options import Request, check_options
+
+T = TypeVar("T")
+
+_PROBE_ROWS = 4_000
+_EXTREME = 1e30  # the squares of a column's values, and of their inverses, must stay far from overflow
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """How a chunk of a table becomes blocks. `gaps` are the needed columns that may lack a value."""
+
+    design: Design
+    response: str
+    function: str | None
+    labels: tuple[Label, Label] | None
+    weights: str | None
+    split: Split
+    gaps: Collection[str]
+
+    @property
+    def family(self) -> FamilyName:
+        return "linear" if self.labels is None else "logistic"
+
+    @property
+    def columns(self) -> list[str]:
+        names = [*(known.name for known in self.design.inputs), self.response, self.weights]
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    def used(self, first_row: int, frame: Frame) -> Ints:
+        """Which of a chunk's rows the fit learns from."""
+        return np.flatnonzero(used_rows(frame, complete_rows(frame, self.gaps), first_row, self.split, self.weights))
+
+    def actuals(self, frame: Frame) -> Floats:
+        column = frame[self.response]
+        return column.values if self.labels is None else outcomes_of(column, self.labels)[0]
+
+    def on_formula_scale(self, actual: Floats) -> Floats:
+        y: Floats = ELEMENTWISE[self.function](actual) if self.function else actual
+        return y
+
+    def blocks(self, first_row: int, frame: Frame, picked: Ints | None = None) -> Iterator[Block]:
+        """Of a chunk's used rows, or of those picked. They are gathered block by block, which stays in the cache."""
+        picked = self.used(first_row, frame) if picked is None else picked
+        frame, actuals, whole = self.design.recoded(frame), self.actuals(frame), len(picked) == length(frame)
+        for part in slices(len(picked), self.design.block_rows):
+            rows = part if whole else picked[part]
+            own, actual = take(frame, rows), actuals[rows]
+            x = self.design.matrix(self.design.evaluate(own), len(actual))
+            weights = None if self.weights is None else own[self.weights].values
+            yield Block(x, self.on_formula_scale(actual), weights, actual, first_row + picked[part])
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The `count` rows that a fit learns from, as blocks. `sample` is an even sample of them."""
+
+    recipe: Blueprint
+    rows: Rows
+    count: int
+    sample: Frame
+    constant_response: bool
+
+    @property
+    def offsets(self) -> Floats:
+        return self.recipe.design.offsets
+
+    @property
+    def sparse(self) -> bool:
+        return self.recipe.design.sparse
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        return total(self.rows.map(partial(_sum_blocks, self.recipe, function), self.recipe.columns))
+
+    def pilot(self) -> "TrainingData | None":
+        count = length(self.sample)
+        if self.count < 4 * count:
+            return None
+        return replace(self, recipe=replace(self.recipe, split=Split()), rows=FrameRows(self.sample), count=count)
+
+    @np.errstate(all="ignore")
+    def probe(self) -> Block:
+        """A few thousand rows as one block, for judgements that need no more."""
+        count = length(self.sample)
+        rows = np.flatnonzero(evenly_sampled(np.arange(count), _PROBE_ROWS / count))
+        return Block.joined(list(self.recipe.blocks(0, self.sample, rows)))
+
+
+@np.errstate(all="ignore")
+def _sum_blocks(recipe: Blueprint, function: Callable[[Block], T], first_row: int, frame: Frame) -> T:
+    return total(map(function, recipe.blocks(first_row, frame)))
+
+
+@np.errstate(all="ignore")
+def prepare(request: Request, rows: Rows, settings: Settings) -> TrainingData:
+    """Learns the design from the rows that are not held out."""
+    formula, split = request.formula, request.options.split_of(rows.count)
+    learnt = learn_transforms(formula, rows, split)
+    found = survey(request, learnt, split, rows, settings)
+    assert found.ranges is not None
+    sample, low, high = found.sample(), found.ranges.low[-1], found.ranges.high[-1]
+    labels = _labels(request, found)
+    if labels is None and formula.function is None and not (low == high == 0 or 1e-140 < max(-low, high) < 1e140):
+        detail = f"The squared errors of {quoted(formula.response.name)} would not fit in a number. Change its units."
+        raise Invalid("overflow", detail)
+    design = _design(formula, learnt, found, sample, settings)
+    recipe = Blueprint(design, formula.response.name, formula.function, labels, request.weights, split, found.gaps)
+    training = TrainingData(recipe, rows, found.used, sample, low == high)
+    return replace(training, recipe=replace(recipe, design=_standardised(design, training)))
+
+
+def _labels(request: Request, found: DataScan) -> tuple[Label, Label] | None:
+    """None for a linear model."""
+    response, seen = request.formula.response, sorted(found.outcomes)
+    family = request.family or ("logistic" if set(seen) <= {0, 1} else "linear")
+    check_options(request.options, request.formula, family)
+    if family == "linear":
+        return None
+    labels = seen if response.type == "text" else Column(response.type, np.array(seen)).cells()
+    return choose_labels(response.name, labels, request.options.positive)
+
+
+def _design(formula: Formula, learnt: TransformState, found: DataScan, sample: Frame, settings: Settings) -> Design:
+    assert found.ranges is not None and found.levels is not None
+    inputs = [
+        Input(field.name, field.type, tuple(sorted(found.levels[field.name])))
+        if field.type == "text"
+        else Input(field.name, field.type, (), float(low), float(high))
+        for field, low, high in zip(formula.inputs, found.ranges.low, found.ranges.high, strict=False)
+    ]
+    variables = []
+    for index, variable in enumerate(formula.variables):
+        if not variable.categorical:
+            variables.append(Coded(variable.node, variable.width))
+            continue
+        levels, held = sorted(found.levels[index]), categories(variable.node, sample, learnt).type
+        if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * found.used:
+            detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
+            raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
+        if held == "text":
+            variables.append(Coded(variable.node, 1, tuple(levels)))
+            continue
+        column = (
+            Column("boolean", np.array([0.0, 1.0])) if variable.type == "boolean" else Column(held, np.array(levels))
+        )
+        names = tuple(str(cell).lower() if isinstance(cell, bool) else str(cell) for cell in column.cells())
+        variables.append(Coded(variable.node, 1, names, column.values))
+    design = Design(formula.intercept, inputs, variables, coded_terms(formula, variables), learnt)
+    _check_design(design, settings)
+    return design
+
+
+def _check_design(design: Design, settings: Settings) -> None:
+    if design.width > settings.max_design_columns:
+        widest = max(design.variables, key=lambda variable: len(variable.levels))
+        if len(widest.levels) > settings.max_design_columns / 2:
+            raise too_many_levels(widest.node, len(widest.levels), settings)
+        raise too_wide(f"The formula gives {design.width:,} columns", settings)
+    levels = {known.name: known.levels for known in design.inputs}
+    for node in (node for variable in design.variables for node in variable.node.walk()):
+        for text in (operand.text for operand in node.operands if operand.kind == "string"):
+            (column,) = node.columns()
+            if text not in levels[column]:
+                detail = (
+                    f"No training row has {quoted(text)} in {quoted(column)}, which holds {listed(levels[column])}."
+                )
+                raise Invalid("bad_formula", detail)
+
+
+def _standardised(design: Design, training: TrainingData) -> Design:
+    """Centres the columns that lie far from 0, and brings extreme ones near 1 by a power of two.
+
+    Where a fit will be refined to the last digit, only values within a factor of 2 of the centre are moved: by
+    Sterbenz's lemma that does not round.
+    """
+    x = training.probe().x.dense()
+    low, high = x.min(axis=1), x.max(axis=1)
+    size = np.maximum(-low, high)
+    extreme = np.isfinite(size) & ((size > _EXTREME) | ((size > 0) & (size < 1 / _EXTREME)))
+    scale = np.where(extreme, np.ldexp(1.0, np.minimum(-np.frexp(size)[1], 1000)), 1.0)
+    scaled = x * scale[:, None]
+    mean = np.clip(scaled.mean(axis=1) / scale, low, high)
+    exact = (np.minimum(low / mean, high / mean) >= 0.5) & (size <= 2 * np.abs(mean))
+    far = np.abs(mean) * scale > scaled.std(axis=1)
+    centre = np.zeros(design.width)
+    if design.intercept:
+        centre[design.numeric[1:]] = np.where(exact if is_small(training) else far, mean, 0)[design.numeric[1:]]
+    return replace(design, centre=centre if centre.any() else None, scale=scale if extreme.any() else None)

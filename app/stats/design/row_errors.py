@@ -1,0 +1,60 @@
+"""Says why a row can't be used or scored."""
+
+import numpy as np
+
+from app.columns import Frame, take
+from app.errors import RowError, listed, quoted
+from app.stats.design.design import Design
+from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.transforms import TransformState
+from app.stats.formula.tree import Node
+
+_DOMAINS = {
+    **dict.fromkeys(("log", "log2", "log10"), " It needs a number above 0."),
+    "log1p": " It needs a number above -1.",
+    "sqrt": " It needs a number of 0 or more.",
+}
+
+
+@np.errstate(all="ignore")
+def fault_of(design: Design, weights: str | None, frame: Frame, row: int) -> RowError:
+    """The first thing wrong with a row that has no prediction."""
+    alone = take(frame, slice(row, row + 1))
+    recoded = design.recoded(alone)
+    for known in design.inputs:
+        if alone[known.name].missing()[0]:
+            return {"row": row, "column": known.name, "detail": "The value is missing, and the model needs it."}
+        if recoded[known.name].missing()[0]:
+            return _unseen(row, known.name, quoted(alone[known.name].cells()[0]), known.levels)
+    for variable, values in zip(design.variables, design.evaluate(recoded), strict=True):
+        if not np.isfinite(evaluate(variable.node, recoded, design.learnt)).all():
+            return {**undefined(variable.node, recoded, design.learnt, 0), "row": row}
+        if variable.levels and values[0] < 0:
+            seen = f"{variable.node} = {quoted(categories(variable.node, recoded, design.learnt).cells()[0])}"
+            return _unseen(row, variable.node.columns()[0], seen, variable.levels)
+    if weights is not None and weights in frame and frame[weights].values[row] < 0:
+        return negative_weight(weights, frame, row)
+    sizes = {known.name: abs(alone[known.name].values[0]) for known in design.inputs if known.type == "number"}
+    largest = max(sizes, key=sizes.__getitem__, default=None)
+    return {"row": row, "column": largest, "detail": "The prediction is too large for a number. Check the row's units."}
+
+
+def undefined(node: Node, frame: Frame, learnt: TransformState, row: int) -> RowError:
+    """Names the innermost part of a variable that has no finite value in this row."""
+    alone = take(frame, slice(row, row + 1))
+    parts = (part for part in node.walk() if part.kind in ("call", "chain"))
+    culprit = next((part for part in parts if not np.isfinite(evaluate(part, alone, learnt)).all()), node)
+    columns = culprit.columns() or node.columns()
+    values = ", ".join(f"{name} = {quoted(alone[name].cells()[0])}" for name in columns[:5])
+    detail = f"{culprit!s:.200} has no finite value at {values}.{_DOMAINS.get(culprit.text, '')}"
+    return {"row": row, "column": columns[0], "detail": detail}
+
+
+def negative_weight(weights: str, frame: Frame, row: int) -> RowError:
+    detail = f"The weight is {frame[weights][row : row + 1].cells()[0]}, and a weight can't be negative."
+    return {"row": row, "column": weights, "detail": detail}
+
+
+def _unseen(row: int, column: str, value: str, levels: tuple[str, ...]) -> RowError:
+    detail = f"{value} is a category that the model was not trained on. It knows {listed(levels)}."
+    return {"row": row, "column": column, "detail": detail}

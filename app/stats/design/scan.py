@@ -1,0 +1,175 @@
+"""The first pass over the training rows: which can be used, their levels and ranges, and an even sample."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.columns import Column, Floats, Frame, Ints, Mask, take
+from app.errors import ERRORS_SHOWN, Invalid, RowError, bad_rows, listed, quoted
+from app.settings import Settings
+from app.stats.design.chunks import Rows, length, total
+from app.stats.design.row_errors import negative_weight, undefined
+from app.stats.design.split import Split, evenly_sampled
+from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.terms import too_wide
+from app.stats.formula.transforms import TransformState
+from app.stats.formula.tree import Node
+from app.stats.models.options import Request
+
+_SAMPLE_ROWS = 20_000
+_SAMPLE_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Ranges:
+    low: Floats
+    high: Floats
+
+    def __add__(self, other: "Ranges") -> "Ranges":
+        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+class DataScan(NamedTuple):
+    """What the used rows hold. `ranges` follow `Request.needed`; `levels` are by text column or categorical variable.
+
+    `outcomes` holds a few of the response's distinct values, and all of them where there are just two.
+    """
+
+    used: int
+    gaps: set[str]
+    outcomes: set[Any]
+    ranges: Ranges | None = None
+    levels: dict[str | int, set[Any]] | None = None
+    samples: list[Frame] | None = None
+
+    def sample(self) -> Frame:
+        parts = self.samples or []
+        return {name: Column.joined([part[name] for part in parts]) for name in parts[0]}
+
+
+def survey(request: Request, learnt: TransformState, split: Split, rows: Rows, settings: Settings) -> DataScan:
+    """Refuses rows that have all their values and still can't be used: outside a domain, or with a negative weight."""
+    wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(request.columns))
+
+    def sampling(share: float) -> DataScan:
+        return total(rows.map(partial(_survey, request, learnt, split, share, settings), request.columns))
+
+    found = sampling(wanted / rows.count) if rows.count else DataScan(0, set(), set())
+    if not found.used:
+        gaps = f" Values are missing in {listed(sorted(found.gaps))}." if found.gaps else ""
+        weights = ", and a weight above 0" if request.weights else ""
+        raise Invalid("no_rows", f"No training row has every value that the formula uses{weights}.{gaps}")
+    return sampling(wanted / found.used) if rows.count > wanted and found.used < rows.count / 4 else found
+
+
+def complete_rows(frame: Frame, columns: Iterable[str]) -> Mask:
+    complete = np.ones(length(frame), dtype=bool)
+    for name in columns:
+        complete &= ~frame[name].missing()
+    return complete
+
+
+def used_rows(frame: Frame, complete: Mask, first_row: int, split: Split, weights: str | None) -> Mask:
+    """The rows that a fit learns from: complete, not held out, and with a weight above 0."""
+    used = complete & ~split.held_out(first_row, len(complete)) if split.held else complete
+    return used if weights is None else used & (frame[weights].values > 0)
+
+
+def too_many_levels(node: Node, count: int, settings: Settings) -> Invalid:
+    mend = f"Take it out of the formula (`- {node}`), or group its values."
+    return too_wide(f"{quoted(node.label())} has {count:,} or more different values", settings, mend)
+
+
+@np.errstate(all="ignore")
+def _survey(
+    request: Request,
+    learnt: TransformState,
+    split: Split,
+    share: float,
+    settings: Settings,
+    first_row: int,
+    frame: Frame,
+) -> DataScan:
+    ranges = _ranges(frame[name] for name in request.needed)
+    lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
+    gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
+    complete = complete_rows(frame, gaps)
+    if errors := _unusable(request, learnt, frame, complete):
+        raise bad_rows([{**error, "row": first_row + (error["row"] or 0)} for error in errors])
+    response = frame[request.formula.response.name]
+    outcomes = set() if request.family == "linear" else _outcomes(response[complete] if gaps else response)
+
+    used = used_rows(frame, complete, first_row, split, request.weights)
+    if not used.any():
+        return DataScan(0, gaps, outcomes)
+    sampled = used & evenly_sampled(np.arange(first_row, first_row + len(used)), share)
+    sample = {name: _compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
+    rows: Ints | slice = slice(None)
+    if not used.all():
+        rows = np.flatnonzero(used)
+        ranges = _ranges(frame[name][rows] for name in request.needed)
+    return DataScan(int(used.sum()), gaps, outcomes, ranges, _levels(request, learnt, frame, rows, settings), [sample])
+
+
+def _ranges(columns: Iterable[Column]) -> Ranges:
+    """NaN for a column of numbers with a gap."""
+    low, high = np.array([(column.values.min(), column.values.max()) for column in columns], np.float64).T
+    return Ranges(low, high)
+
+
+def _compact(column: Column) -> Column:
+    """Without the levels that go unused."""
+    if column.type != "text":
+        return column
+    present, codes = np.unique(column.values, return_inverse=True)
+    return Column("text", codes.astype(np.int32), [column.levels[code] for code in present.tolist()])
+
+
+def _distinct(column: Column) -> list[Any]:
+    if column.type == "text":
+        return [column.levels[code] for code in np.flatnonzero(np.bincount(column.values)).tolist()]
+    return list(np.unique(column.values + 0.0).tolist())
+
+
+def _outcomes(response: Column) -> set[Any]:
+    values = response.values
+    if response.type == "text" or not len(values):
+        return set(_distinct(response)[: ERRORS_SHOWN + 1])
+    low, high = float(values.min()), float(values.max())
+    between = np.flatnonzero((low < values) & (values < high))[:3]
+    return {low, high, *values[between].tolist()}
+
+
+def _levels(
+    request: Request, learnt: TransformState, frame: Frame, rows: Ints | slice, settings: Settings
+) -> dict[str | int, set[Any]]:
+    nodes: dict[str | int, Node] = {
+        field.name: Node("name", field.name) for field in request.formula.inputs if field.type == "text"
+    }
+    nodes |= {index: variable.node for index, variable in enumerate(request.formula.variables) if variable.categorical}
+    levels = {key: set(_distinct(categories(node, frame, learnt)[rows])) for key, node in nodes.items()}
+    for key, found in levels.items():
+        if len(found) > settings.max_design_columns:
+            raise too_many_levels(nodes[key], len(found), settings)
+    return levels
+
+
+def _unusable(request: Request, learnt: TransformState, frame: Frame, complete: Mask) -> list[RowError]:
+    formula = request.formula
+    nodes = [variable.node for variable in formula.variables if variable.node.kind != "name"]
+    if formula.function:
+        nodes.append(Node("call", formula.function, (Node("name", formula.response.name),)))
+    errors: list[RowError] = []
+    for node in nodes:
+        finite = np.isfinite(evaluate(node, frame, learnt)).reshape(-1, len(complete)).all(axis=0)
+        rows = np.flatnonzero(complete & ~finite)[:ERRORS_SHOWN].tolist()
+        errors += [undefined(node, frame, learnt, row) for row in rows]
+    if request.weights:
+        weights = frame[request.weights].values
+        errors += [
+            negative_weight(request.weights, frame, row) for row in np.flatnonzero(weights < 0)[:ERRORS_SHOWN].tolist()
+        ]
+    return errors

@@ -1,0 +1,187 @@
+"""Learns `scale`, `poly` and `ns`. As in R, each learns from all training rows where its own argument has a value."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+
+from app.columns import Floats, Frame
+from app.errors import Invalid
+from app.stats.design.chunks import Rows, total
+from app.stats.design.split import Split
+from app.stats.formula.evaluation import evaluate
+from app.stats.formula.transforms import Polynomial, Scale, Spline, TransformState, natural_spline
+from app.stats.formula.tree import Node
+from app.stats.formula.typecheck import Formula
+from app.stats.numerics.factor import RFactor
+
+T = TypeVar("T")
+
+_SKETCH_SIZE = 200_000
+_LOST_DEGREE = 1e-11
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Count, mean, range and `spread` = √Σ(x − mean)², which merge without cancellation or overflow."""
+
+    count: int
+    mean: float
+    spread: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, x: Floats) -> Self:
+        low, high, mean = float(x.min()), float(x.max()), float(x.mean())
+        span = high - low or 1.0
+        return cls(len(x), mean, span * float(np.linalg.norm((x - mean) / span)), low, high)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count, gap = self.count + other.count, other.mean - self.mean
+        between = gap * (self.count * other.count / count) ** 0.5
+        spread = float(np.hypot.reduce([self.spread, other.spread, between]))
+        mean = self.mean + gap * other.count / count
+        return Moments(count, mean, spread, min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    """The training rows, as the transforms' arguments see them."""
+
+    rows: Rows
+    split: Split
+    learnt: TransformState
+
+    def sums(self, calls: Sequence[Node], function: Callable[[Floats], T]) -> dict[Node, T]:
+        columns = list(dict.fromkeys(name for call in calls for name in call.columns()))
+        return total(self.rows.map(partial(_apply, calls, self.split, self.learnt, function), columns))
+
+    def sum(self, call: Node, function: Callable[[Floats], T]) -> T:
+        return self.sums([call], function)[call]
+
+
+def learn_transforms(formula: Formula, rows: Rows, split: Split) -> TransformState:
+    """Inner calls first, with one pass for the moments of all that are ready."""
+    widths = {variable.node: variable.width for variable in formula.variables}
+    waiting = list(dict.fromkeys(call for node in widths for call in _learning_calls(node)))
+    arguments = _Arguments(rows, split, {})
+    while waiting:
+        ready = [
+            call for call in waiting if all(str(inner) in arguments.learnt for inner in _learning_calls(call)[:-1])
+        ]
+        all_moments = arguments.sums(ready, Moments.of)
+        for call in ready:
+            moments = all_moments.get(call)
+            if moments is None or moments.low == moments.high:
+                raise _too_few_values(call)
+            if call.text == "scale":
+                arguments.learnt[str(call)] = Scale(moments.mean, moments.spread / (moments.count - 1) ** 0.5)
+            else:
+                learn = _polynomial if call.text == "poly" else _spline
+                arguments.learnt[str(call)] = learn(call, widths[call], moments, arguments)
+        waiting = [call for call in waiting if str(call) not in arguments.learnt]
+    return arguments.learnt
+
+
+def _learning_calls(node: Node) -> list[Node]:
+    return [inner for inner in node.walk() if inner.kind == "call" and inner.text in ("scale", "poly", "ns")]
+
+
+@np.errstate(all="ignore")
+def _apply(
+    calls: Sequence[Node],
+    split: Split,
+    learnt: TransformState,
+    function: Callable[[Floats], T],
+    first_row: int,
+    frame: Frame,
+) -> dict[Node, T]:
+    results = {}
+    for call in calls:
+        x = evaluate(call.operands[0], frame, learnt)
+        x = x[np.isfinite(x) & ~split.held_out(first_row, len(x))]
+        if len(x):
+            results[call] = function(x)
+    return results
+
+
+def _too_few_values(call: Node) -> Invalid:
+    mend = "Take it out of the formula." if call.text == "scale" else "Ask for fewer columns, or take it out."
+    detail = f"{call.operands[0]!s:.80} has too few distinct values in the training rows for {call!s:.80}. {mend}"
+    return Invalid("too_few_values", detail)
+
+
+def _unit_range(moments: Moments) -> Scale:
+    return Scale(moments.low / 2 + moments.high / 2, moments.high / 2 - moments.low / 2)
+
+
+def _polynomial(call: Node, degree: int, moments: Moments, arguments: _Arguments) -> Polynomial:
+    """With V = QR for the Chebyshev polynomials V of the rows, the orthonormal ones are Q = V R⁻¹."""
+    if degree >= moments.count:
+        raise _too_few_values(call)
+    to_unit_range = _unit_range(moments)
+    triangle = arguments.sum(call, partial(_chebyshev_triangle, to_unit_range, degree)).square()
+    pivots = np.diag(triangle)
+    if np.abs(pivots).min() < _LOST_DEGREE * abs(pivots[0]):
+        raise _too_few_values(call)
+    return Polynomial(to_unit_range, (np.linalg.inv(triangle) * np.sign(pivots)).T[1:].copy())
+
+
+def _chebyshev_triangle(to_unit_range: Scale, degree: int, x: Floats) -> RFactor:
+    blocks = np.array_split(to_unit_range(x), len(x) // 4096 + 1)
+    return total(RFactor.of(np.asarray(chebvander(block, degree), np.float64)) for block in blocks)
+
+
+def _spline(call: Node, df: int, moments: Moments, arguments: _Arguments) -> Spline:
+    """Knots at equally spaced quantiles. One that falls on an end moves an eighth of the way to the next, as in R."""
+    to_unit_range = _unit_range(moments)
+    quantiles = _quantiles(call, np.arange(1, df) / df, moments.count, arguments)
+    knots = to_unit_range(quantiles)
+    inside = np.concatenate([[-1.0], knots[(moments.low < quantiles) & (quantiles < moments.high)], [1.0]])
+    knots[quantiles == moments.low] = -1 + (inside[1] + 1) / 8
+    knots[quantiles == moments.high] = 1 - (1 - inside[-2]) / 8
+    if np.any(knots[3:] == knots[:-3]):
+        raise _too_few_values(call)
+    return natural_spline(to_unit_range, knots)
+
+
+def _quantiles(call: Node, shares: Floats, count: int, arguments: _Arguments) -> Floats:
+    """Exact quantiles (R's type 7) in bounded memory.
+
+    Every `step`th value of each sorted chunk brackets each quantile, and a second pass gathers the brackets.
+    """
+    if not len(shares):
+        return shares
+    step = count // _SKETCH_SIZE + 1
+    sketches = arguments.sum(call, partial(_sketch, step))
+    sketch = np.sort(np.concatenate(sketches))
+    if step == 1:
+        return np.asarray(np.quantile(sketch, shares))
+    ranks, margin = shares * (count - 1), len(sketches) + 2
+    padded = np.pad(sketch, 2 * margin, constant_values=(-np.inf, np.inf))
+    centres = (ranks // step).astype(int) + 2 * margin
+    brackets = np.column_stack([padded[centres - margin], padded[centres + margin]])
+    gathered = arguments.sum(call, partial(_gather, brackets))
+    quantiles = []
+    for rank, (below, parts) in zip(ranks, gathered, strict=True):
+        values, counts = np.concatenate(parts, axis=1)
+        order = np.argsort(values)
+        ends = below + np.cumsum(counts[order])
+        low, high = values[order][ends.searchsorted([np.floor(rank), np.ceil(rank)], side="right")]
+        quantiles.append(low + (high - low) * (rank % 1))
+    return np.array(quantiles)
+
+
+def _sketch(step: int, x: Floats) -> list[Floats]:
+    return [np.sort(x)[::step].copy()]
+
+
+def _gather(brackets: Floats, x: Floats) -> tuple[tuple[int, list[Any]], ...]:
+    """For each bracket: how many values lie below it, and the distinct ones inside it with their counts."""
+    x = np.sort(x)
+    spans = zip(x.searchsorted(brackets[:, 0]), x.searchsorted(brackets[:, 1], side="right"), strict=True)
+    return tuple((int(start), [np.array(np.unique(x[start:end], return_counts=True))]) for start, end in spans)

@@ -1,0 +1,207 @@
+"""Reads a formula against a table's columns, and refuses all that can be refused without seeing a row."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from app.columns import Field, match_name
+from app.errors import Invalid, listed, quoted
+from app.settings import Settings
+from app.stats.formula import functions
+from app.stats.formula.parser import parse
+from app.stats.formula.terms import Expansion, too_wide
+from app.stats.formula.tree import Node, formula_error, quote_name
+
+ValueType = Literal["number", "boolean", "text", "datetime", "category", "basis"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What a term multiplies: a column, or a function of columns. A basis (`poly`, `ns`) has `width` columns."""
+
+    node: Node
+    type: ValueType
+    width: int = 1
+
+    @property
+    def categorical(self) -> bool:
+        return self.type in ("boolean", "text", "category")
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`terms` hold indices into `variables`. `function` is the one around the response, if any."""
+
+    text: str
+    response: Field
+    function: str | None
+    intercept: bool
+    variables: list[Variable]
+    terms: list[tuple[int, ...]]
+    inputs: list[Field]
+
+
+def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) -> Formula:
+    """With no `fields`, every name is taken to be a column of numbers."""
+    left, right = parse(text, settings)
+    if fields is None:
+        fields = [Field(name, "number") for name in dict.fromkeys(left.columns() + right.columns()) if name != "."]
+    reader = _Reader(text, {field.name: field for field in fields}, settings)
+    response, function = reader.response(left)
+    expansion = Expansion(text, [name for name in reader.fields if name != response.name], reader.resolve, settings)
+    terms = expansion.terms(right)
+    if not terms and not expansion.intercept:
+        raise formula_error(text, right.at, "The formula leaves nothing to fit. Add a term, or 1 for the intercept.")
+
+    nodes = list(expansion.variables)
+    position = {index: place for place, index in enumerate(sorted(set().union(*terms)))}
+    variables = [reader.variable(nodes[index], response) for index in position]
+    inputs = dict.fromkeys(name for variable in variables for name in variable.node.columns())
+    ordered = [tuple(position[index] for index in sorted(term)) for term in terms]
+    return Formula(
+        text, response, function, expansion.intercept, variables, ordered, [*map(reader.fields.__getitem__, inputs)]
+    )
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    """The name that was probably meant, as a sentence, or nothing."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
+    return f" Did you mean {quote_name(folded[close[0]])}?" if close else ""
+
+
+def refuse_stray_text(field: Field, mend: str = "") -> None:
+    if field.stray is not None:
+        row, cell = field.stray
+        detail = f"Column {quoted(field.name)} is mostly numbers or dates, but row {row} holds {quoted(cell)}."
+        advice = f"Mend the cell, or upload it again with that text in `missing_values`{mend}."
+        raise Invalid("stray_text", f"{detail} {advice}", [{"row": row, "column": field.name, "detail": detail}])
+
+
+@dataclass
+class _Reader:
+    text: str
+    fields: dict[str, Field]
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        self.alike: dict[str, list[str]] = {}
+        for name in self.fields:
+            self.alike.setdefault(name.casefold(), []).append(name)
+
+    def formula_error(self, node: Node, detail: str) -> Invalid:
+        return formula_error(self.text, node.at, detail)
+
+    def resolve(self, node: Node) -> Node:
+        """The node with each column under the table's own name for it."""
+        if node.kind == "call" and node.text not in functions.FUNCTIONS:
+            known = f"{suggestion(node.text, functions.FUNCTIONS)} The functions are {', '.join(functions.FUNCTIONS)}."
+            raise self.formula_error(node, f"There is no function {quoted(node.text)}.{known}")
+        if node.kind != "name":
+            return replace(node, operands=tuple(map(self.resolve, node.operands)))
+        name = match_name(node.text, self.alike.get(node.text.casefold(), []))
+        if name is None:
+            names = list(self.fields)
+            detail = f"There is no column {quoted(node.text)}.{suggestion(node.text, names)}"
+            raise formula_error(self.text, node.at, f"{detail} The columns are {listed(names)}.", "unknown_column")
+        return replace(node, text=name)
+
+    def response(self, node: Node) -> tuple[Field, str | None]:
+        wrapped = node.kind == "call" and node.text in functions.UNDO and len(node.operands) == 1
+        column = node.operands[0] if wrapped else node
+        if column.kind != "name":
+            raise self.formula_error(node, "The response must be a column, or log, log1p, log10 or sqrt of one.")
+        field = self.fields[self.resolve(column).text]
+        refuse_stray_text(field)
+        if field.type == "datetime" or (wrapped and field.type != "number"):
+            raise self.formula_error(node, f"The response {quoted(field.name)} must hold numbers, and is {field.type}.")
+        return field, node.text if wrapped else None
+
+    def variable(self, node: Node, response: Field) -> Variable:
+        if response.name in node.columns():
+            raise self.formula_error(node, f"The response {quoted(response.name)} can't also be an input. Take it out.")
+        if not node.columns():
+            raise self.formula_error(node, "A term must use a column.")
+        if node.kind == "call" and node.text in functions.BASES:
+            return self.basis(node)
+        if node.kind == "call" and node.text in functions.CATEGORIES:
+            inner = self.only_argument(node)
+            if inner.kind != "name":
+                self.type_of(inner)
+            return Variable(node, "category")
+        value_type = self.type_of(node)
+        parts = node.kind == "call" and node.text in ("month", "weekday", "hour")
+        return Variable(node, "category" if parts else value_type)
+
+    def basis(self, node: Node) -> Variable:
+        keyword = "degree" if node.text == "poly" else "df"
+        usage = f"Write {node.text}(x, {keyword}), where {keyword} is a whole number of 1 or more."
+        if len(node.operands) != 2:
+            raise self.formula_error(node, usage)
+        inner, size = node.operands
+        if size.kind == "keyword" and size.text == keyword:
+            size = size.operands[0]
+        if size.kind != "number" or float(size.text) < 1 or not float(size.text).is_integer():
+            raise self.formula_error(size, usage)
+        if float(size.text) > self.settings.max_design_columns:
+            raise too_wide(f"{node!s:.80} has that many columns", self.settings)
+        self.require_number(inner)
+        return Variable(node, "basis", int(float(size.text)))
+
+    def type_of(self, node: Node) -> ValueType:
+        match node.kind:
+            case "name":
+                field = self.fields[node.text]
+                refuse_stray_text(field, f", or write C({node}) if its values are categories")
+                return field.type
+            case "number":
+                return "number"
+            case "truth":
+                return "boolean"
+            case "group":
+                return self.type_of(node.operands[0])
+            case "call":
+                return self.type_of_call(node)
+            case "string":
+                raise self.formula_error(
+                    node, 'Quoted text can only be compared with a text column: I(region == "EU").'
+                )
+            case "keyword":
+                raise self.formula_error(node, f"There is no argument {quoted(node.text)} here.")
+        if ":" in node.operators:
+            raise self.formula_error(node, "Inside a function, multiply with * instead of a colon.")
+        if not self.compares_text(node):
+            for operand in node.operands:
+                self.require_number(operand)
+        return "number" if (node.text or node.operators[0]) in functions.ARITHMETIC else "boolean"
+
+    def type_of_call(self, node: Node) -> ValueType:
+        if node.text in (*functions.BASES, *functions.CATEGORIES):
+            raise self.formula_error(node, f"{node.text}() gives several columns, so it can't stand inside a function.")
+        inner = self.only_argument(node)
+        if node.text == "I":
+            return self.type_of(inner)
+        if node.text in functions.DATE_PARTS:
+            if inner.kind != "name" or self.type_of(inner) != "datetime":
+                raise self.formula_error(inner, f"{node.text}() needs a datetime column, and {inner!s:.80} is not one.")
+        elif node.text == "scale" and not inner.columns():
+            raise self.formula_error(node, "scale() must use a column.")
+        else:
+            self.require_number(inner)
+        return "number"
+
+    def compares_text(self, node: Node) -> bool:
+        if node.operators not in (("==",), ("!=",)):
+            return False
+        column, text = sorted(node.operands, key=lambda operand: operand.kind)
+        return (column.kind, text.kind) == ("name", "string") and self.fields[column.text].type == "text"
+
+    def only_argument(self, node: Node) -> Node:
+        if len(node.operands) != 1:
+            raise self.formula_error(node, f"{node.text}() takes one argument.")
+        return node.operands[0]
+
+    def require_number(self, node: Node) -> None:
+        if self.type_of(node) == "text":
+            raise self.formula_error(node, f"A number is needed here, and {node!s:.80} is text.")

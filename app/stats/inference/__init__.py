@@ -1,0 +1,1 @@
+"""Standard errors, goodness of fit, influence, intervals and warnings."""

@@ -1,0 +1,159 @@
+"""The passes after a fit: sums over the training rows, robust errors, and the test on held-out rows."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from app.columns import Floats, Frame, take
+from app.stats.design.blocks import Block
+from app.stats.design.chunks import length
+from app.stats.design.matrices import Sparse
+from app.stats.design.prepare import Blueprint, TrainingData
+from app.stats.design.scan import complete_rows
+from app.stats.design.split import evenly_sampled
+from app.stats.inference.coefficients import standard_errors
+from app.stats.inference.influence import Influence
+from app.stats.models.estimate import USUAL_LEVEL
+from app.stats.models.model import Model
+from app.stats.models.scoring import score
+from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
+from app.stats.numerics.factor import RFactor
+from app.stats.solvers.irls import probability
+
+_ERRORS_KEPT = 100_000
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The largest of some values, NaN aside, and its row."""
+
+    value: float = 0.0
+    row: int = -1
+
+    @classmethod
+    def of(cls, values: Floats, block: Block) -> "Largest":
+        at = int(np.fmax(values, 0).argmax())
+        return cls(float(np.fmax(values[at], 0)), int(block.rows[at]))
+
+    def __add__(self, other: "Largest") -> "Largest":
+        return other if other.value > self.value else self
+
+
+class Sums(NamedTuple):
+    """Over the training rows. `errors` samples the leave-one-out errors: in response units, and as `Model.errors`."""
+
+    actual: float
+    response_squares: float
+    unexplained: float
+    inverse_weights: float
+    log_weights: float
+    misclassified: int
+    left_out_rows: int
+    left_out_squares: float
+    left_out_unit_squares: float
+    variance: Largest
+    breach: Largest
+    displacement: Largest
+    squared_residual: Largest
+    errors: list[Floats]
+
+
+class Test(NamedTuple):
+    """Of the held-out rows: those that could be scored, how many could not, and a sample of the errors."""
+
+    scoreboard: MetricsAccumulator
+    unscored: int
+    errors: Floats
+
+
+def training_sums(model: Model, training: TrainingData) -> Sums:
+    return training.sum(partial(_training_sums, model, _ERRORS_KEPT / training.count))
+
+
+def _training_sums(model: Model, share: float, block: Block) -> Sums:
+    rows, weights, relation = Influence(model, block), block.weights, model.region.relation
+    left_out = rows.left_out_predictor()
+    errors = block.y - left_out
+    unit_errors = block.actual - model.in_response_units(left_out) if model.labels or model.function else errors
+    errors, unit_errors = np.atleast_2d(errors, unit_errors)
+    both = np.concatenate([unit_errors, errors if weights is None else errors * np.sqrt(weights)])
+    defined = ~np.isnan(left_out)
+    if not defined.all():
+        errors, unit_errors = errors[:, defined], unit_errors[:, defined]
+    squares = rows.scores * rows.residuals
+    return Sums(
+        actual=float(block.actual.sum()),
+        response_squares=float(block.weighted(block.y) @ block.y),
+        unexplained=float(squares.sum()),
+        inverse_weights=len(block.y) if weights is None else float((1 / weights).sum()),
+        log_weights=0.0 if weights is None else float(np.log(weights).sum()),
+        misclassified=int(((probability(rows.eta) >= model.threshold) != block.y).sum()) if model.labels else 0,
+        left_out_rows=errors.size,
+        left_out_squares=float(np.vdot(errors, errors)),
+        left_out_unit_squares=float(np.vdot(unit_errors, unit_errors)),
+        variance=Largest.of(rows.variances, block),
+        breach=Largest() if relation is None else Largest.of(np.abs(block.x.times(relation)), block),
+        displacement=Largest.of(rows.displacements(), block),
+        squared_residual=Largest.of(squares, block),
+        errors=[both.compress(defined & evenly_sampled(block.rows, share), axis=1)],
+    )
+
+
+def robust_errors(model: Model, training: TrainingData) -> Floats:
+    """HC3: the covariance Σ(β − β₋ᵢ)(β − β₋ᵢ)ᵀ. NaN for a coefficient that hangs on a row with leverage 1."""
+    factor = model.estimate.factor
+    assert factor is not None
+    spread, lone = training.sum(partial(_robust_sums, model))
+    if isinstance(spread, RFactor):
+        whitened = spread.values @ factor.inverse
+    else:
+        values, vectors = np.linalg.eigh(factor.inverse.T @ spread @ factor.inverse)
+        whitened = (vectors * np.sqrt(np.maximum(values, 0))).T
+    errors = standard_errors(model.design, factor.inverse @ whitened.T)
+    if lone:
+        moved = standard_errors(model.design, factor.inverse @ (factor.inverse.T @ np.hstack(lone)))
+        errors[moved > 1e-6 * standard_errors(model.design, factor.inverse)] = np.nan
+    return errors
+
+
+def _robust_sums(model: Model, block: Block) -> tuple[RFactor | Floats, list[Floats]]:
+    rows = Influence(model, block)
+    lone, squares = np.flatnonzero(np.isnan(rows.room)), np.nan_to_num(rows.pulls**2)
+    x = block.x
+    spread = x.cross_product(squares) if isinstance(x, Sparse) else RFactor.weighted(x.dense(), squares)
+    return spread, [x.rows(lone).dense() / np.sqrt(rows.variances[lone])] if len(lone) else []
+
+
+def held_out_test(model: Model, training: TrainingData) -> Test:
+    recipe = training.recipe
+    scoreboard, unscored, errors = MetricsAccumulator(model.family), 0, []
+    for part in training.rows.map(partial(_test_chunk, model, recipe), recipe.columns):
+        if part is not None:
+            scoreboard.merge(part.scoreboard)
+            unscored += part.unscored
+            errors.append(part.errors)
+    return Test(scoreboard, unscored, np.hstack([np.empty((2, 0)), *errors]))
+
+
+@np.errstate(all="ignore")
+def _test_chunk(model: Model, recipe: Blueprint, first_row: int, frame: Frame) -> Test | None:
+    rows = np.flatnonzero(model.split.held_out(first_row, length(frame)) & complete_rows(frame, recipe.gaps))
+    if not len(rows):
+        return None
+    frame = take(frame, rows)
+    scores = score(model, frame, len(rows), include=["linear_predictor"])
+    actual, good = recipe.actuals(frame), ~np.isnan(scores.prediction)
+    scoreboard = MetricsAccumulator(model.family)
+    if good.any():
+        prediction, lower, upper = scores.prediction[good], scores.lower[good], scores.upper[good]
+        baseline = np.nan if model.training_mean is None else model.training_mean
+        scoreboard.add(Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, model.threshold))
+    assert scores.linear_predictor is not None
+    errors = np.array([actual - scores.prediction, recipe.on_formula_scale(actual) - scores.linear_predictor])
+    if model.weights is not None:
+        weights = frame[model.weights].values
+        errors[1] *= np.sqrt(np.where(weights > 0, weights, np.nan))
+    sampled = good & evenly_sampled(first_row + rows, _ERRORS_KEPT / model.split.held)
+    return Test(scoreboard, int(np.count_nonzero(~good)), errors[:, sampled])

@@ -1,0 +1,180 @@
+"""The warnings of a doubtful fit, each with its mend. A sound fit has none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from app.columns import Floats, Ints
+from app.errors import Notice, listed
+from app.schemas.models import FitReport
+from app.stats.design.blocks import Block
+from app.stats.inference.diagnostics import Sums
+from app.stats.inference.influence import Influence
+from app.stats.models.model import Model
+
+ROWS_PER_COEFFICIENT = 5
+VARIANCE_INFLATION = 20
+COOKS_DISTANCE = 1
+UNEVEN_CHANCE = 1e-3
+UNEVEN_CORRELATION = 0.1
+SIGNIFICANCE = 0.05
+
+
+@dataclass
+class FitWarnings:
+    """`probe` is a sample of the training rows, and `separating` the direction of a logistic fit's separation."""
+
+    model: Model
+    fit: FitReport
+    sums: Sums
+    probe: Block
+    separating: Floats | None
+    unscored: int
+    robust: bool
+
+    def __post_init__(self) -> None:
+        self.design = self.model.design
+        self.rows = Influence(self.model, self.probe)
+        self.kept = self.rows.factor.kept
+        self.x = self.probe.x.dense()
+        # Whether a linear model's errors are more than the response's rounding.
+        size = np.sqrt(self.probe.weighted(self.probe.y**2).max())
+        self.noisy = self.model.labels is None and self.model.estimate.sigma > 1e-13 * size
+
+    def warnings(self) -> list[Notice]:
+        checks = {
+            "separation": self.separation,
+            "too_few_rows": self.too_few_rows,
+            "aliased": self.aliased,
+            "collinearity": self.collinearity,
+            "influential_row": self.influential_row,
+            "uneven_variance": self.uneven_variance,
+            "no_better_than_mean": self.no_better_than_mean,
+            "unscored_rows": self.unscored_rows,
+        }
+        return [{"code": code, "detail": detail} for code, check in checks.items() for detail in check()]
+
+    def separation(self) -> Iterator[str]:
+        """Names the columns in the separating direction, or those of them that split the labels on their own."""
+        if self.separating is None:
+            return
+        sizes = np.abs(self.separating) * np.where(np.ptp(self.x, axis=1) > 0, np.ptp(self.x, axis=1), 1)
+        sizes[: self.design.intercept] = 0
+        columns = np.flatnonzero(sizes > 1e-3 * sizes.max())
+        positive, negative = (self.x[columns][:, self.probe.y == label] for label in (1, 0))
+        if positive.size and negative.size:
+            alone = (positive.min(axis=1) > negative.max(axis=1)) | (positive.max(axis=1) < negative.min(axis=1))
+            columns = columns[alone] if alone.any() else columns
+        yield (
+            f"The labels are perfectly separated, in some or all rows, by {self.names(columns) or 'the intercept'}. "
+            "Maximum likelihood has no finite answer, so this is Firth's fit. Check that these terms do not give the "
+            "outcome away, merge rare categories, or add rows."
+        )
+
+    def too_few_rows(self) -> Iterator[str]:
+        n, rank = self.fit["rows_used"], len(self.kept)
+        if self.model.labels is not None:
+            rarer = round(min(self.sums.actual, n - self.sums.actual))
+            if rarer < ROWS_PER_COEFFICIENT * max(rank - self.design.intercept, 1):
+                yield f"Only {rarer:,} rows have the rarer label, for {rank:,} coefficients. Add rows or drop terms."
+        elif n < ROWS_PER_COEFFICIENT * rank:
+            yield f"{n:,} rows are too few to trust {rank:,} coefficients. Add rows or drop terms."
+
+    def aliased(self) -> Iterator[str]:
+        columns = np.setdiff1d(np.arange(self.design.width), self.kept)
+        if len(columns):
+            yield (
+                f"Left out, as constant or determined by earlier columns in these rows: {self.names(columns)}. "
+                "Take them out of the formula, or add rows that tell them apart."
+            )
+
+    def collinearity(self) -> Iterator[str]:
+        """The variance inflation 1 / (1 − R²) of each input on the others.
+
+        One column stands for each input: its powers and interactions are collinear with it by design, and do no harm.
+        """
+        first: dict[tuple[str, ...], int] = {}
+        for term, span in zip(self.design.terms, self.design.spans, strict=True):
+            variable = self.design.variables[term[0].variable]
+            if len(term) == 1 and len(variable.levels) <= 2 and span.stop - 1 in self.kept:
+                first.setdefault(tuple(variable.node.columns()), span.stop - 1 if variable.levels else span.start)
+        columns = np.array([column for column in first.values() if np.ptp(self.x[column]) > 0], dtype=np.int64)
+        if len(columns) < 2 or len(self.probe.y) < 2 * len(columns):
+            return
+        values, vectors = np.linalg.eigh(np.corrcoef(self.x[columns]))
+        inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
+        if inflation.max() > VARIANCE_INFLATION:
+            yield (
+                f"These terms are strongly collinear: {self.names(columns[inflation > VARIANCE_INFLATION / 2])} "
+                f"(variance inflation up to {inflation.max():,.0f}). Their separate coefficients mean little. "
+                "Drop one, or combine them."
+            )
+
+    def influential_row(self) -> Iterator[str]:
+        """Cook's distance, or more than half of the unexplained variation in one row."""
+        if self.fit["residual_df"] < 3 or not (self.noisy or (self.model.labels and self.separating is None)):
+            return
+        mend = "Check it for a mistake, and compare a fit without it."
+        largest, residual = self.sums.displacement, self.sums.squared_residual
+        cooks = largest.value / (max(len(self.kept), 1) * self.model.estimate.sigma**2)
+        if cooks > COOKS_DISTANCE:
+            yield f"Row {largest.row} rules the fit (Cook's distance {cooks:.3g}). {mend}"
+        elif self.noisy and self.fit["residual_df"] >= 25 and residual.value > self.sums.unexplained / 2:
+            yield f"Row {residual.row} holds most of the unexplained variation. {mend}"
+
+    def uneven_variance(self) -> Iterator[str]:
+        """Whether the rank of |e|√(w / (1 − h)) goes with the fitted value, the leverage or any one column.
+
+        Ranks keep heavy tails from passing for uneven variance, and the chance allows for the number of tests.
+        """
+        if not self.noisy or self.robust:
+            return
+        sizes = np.abs(self.rows.residuals) * np.sqrt(self.rows.weights / self.rows.room)
+        defined = np.isfinite(sizes)
+        if self.fit["residual_df"] < 20 or defined.sum() < 20:
+            return
+        ranks = _standardised(_ranks(sizes[defined]))
+        candidates = np.vstack([self.x[:, defined], self.rows.eta[defined], _ranks(self.rows.variances[defined])])
+        strongest = np.fmax.reduce(np.abs(_standardised(candidates) @ ranks))
+        by_chance = -NormalDist().inv_cdf(UNEVEN_CHANCE / (2 * len(candidates))) / np.sqrt(len(ranks))
+        if strongest > max(by_chance, UNEVEN_CORRELATION):
+            yield (
+                "The errors have uneven variance, so intervals are too narrow for some rows and too wide for others. "
+                "Model the log of the response or give `weights`; `robust: true` mends the coefficients' errors."
+            )
+
+    def no_better_than_mean(self) -> Iterator[str]:
+        """The terms together are not significant, or the error on unseen rows is no less than the mean's."""
+        if len(self.kept) <= self.design.intercept or self.separating is not None:
+            return
+        fit, n = self.fit, self.fit["rows_used"]
+        loo, variation = fit.get("loo_mspe"), fit.get("total_variation")
+        comparable = self.design.intercept and self.model.weights is None and loo is not None and variation is not None
+        if (fit["p_value"] or 0) > SIGNIFICANCE or (comparable and (loo or 0) >= (variation or 0) * n / (n - 1) ** 2):
+            yield "The model predicts no better than guessing the mean. Look for inputs that bear on the response."
+
+    def unscored_rows(self) -> Iterator[str]:
+        if self.unscored:
+            yield (
+                f"{self.unscored:,} held-out rows could not be scored, as when a category is not among the training "
+                "rows, and count as dropped. Merge rare categories, or hold out fewer rows."
+            )
+
+    def names(self, columns: Ints) -> str:
+        return listed([self.design.names[column] for column in columns.tolist()])
+
+
+def _ranks(values: Floats) -> Floats:
+    """Values that are equal but for rounding share a rank, or the order of the rows would show in it."""
+    rounded = values.astype(np.float32)
+    ordered = np.sort(rounded)
+    return (ordered.searchsorted(rounded) + ordered.searchsorted(rounded, side="right")) / 2
+
+
+def _standardised(values: Floats) -> Floats:
+    """Each row centred and of length 1, so that a dot product is a correlation."""
+    centred = values - values.mean(axis=-1, keepdims=True)
+    unit: Floats = centred / np.linalg.norm(centred, axis=-1, keepdims=True)
+    return unit

@@ -1,0 +1,1 @@
+"""A model: fitting it, scoring rows with it, and inverting it."""

@@ -1,0 +1,86 @@
+"""A model from an equation that the caller already has."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from app.columns import ColumnType, Floats, normal_text
+from app.errors import Invalid, listed, quoted
+from app.schemas.common import Label
+from app.settings import Settings
+from app.stats.design.design import Coded, Design, Input, coded_terms
+from app.stats.families.labels import truth
+from app.stats.formula.tree import NUMBER, formula_error
+from app.stats.formula.typecheck import Formula, read_formula
+from app.stats.inference.coefficients import coefficient_table
+from app.stats.models.estimate import Estimate
+from app.stats.models.model import Model
+from app.stats.models.options import FitOptions, check_options
+from app.stats.models.report import model_report
+
+
+@np.errstate(all="ignore")
+def known_equation(options: FitOptions, coefficients: Mapping[str, float], settings: Settings) -> Model:
+    formula = read_formula(options.formula, None, settings)
+    family = options.family or "linear"
+    check_options(options, formula, family)
+    if options.weights is not None or options.test_fraction or options.robust:
+        raise Invalid("bad_option", "`weights`, `test_fraction` and `robust` need a dataset. Leave them out.")
+    design = _design(formula)
+    estimate = Estimate(_in_order(coefficients, design.names))
+    labels = None if family == "linear" else _labels(1 if options.positive is None else options.positive)
+    held: ColumnType = "number"
+    if labels is not None and isinstance(labels[1], str | bool):
+        held = "text" if isinstance(labels[1], str) else "boolean"
+    table = coefficient_table(design, estimate, estimate.coefficients, np.full(design.width, np.nan))
+    report = model_report(formula, design, labels, options.threshold, table)
+    response = replace(formula.response, type=held)
+    return Model(response, formula.function, labels, options.threshold, design, estimate, dict(report))
+
+
+def _design(formula: Formula) -> Design:
+    for variable in formula.variables:
+        learns = any(node.kind == "call" and node.text == "scale" for node in variable.node.walk())
+        if learns or variable.type not in ("number", "boolean"):
+            detail = f"{variable.node!s:.80} is learnt from training rows, and a known equation has none."
+            raise formula_error(formula.text, variable.node.at, detail)
+    variables = [Coded(variable.node) for variable in formula.variables]
+    inputs = [Input(field.name, "number") for field in formula.inputs]
+    return Design(formula.intercept, inputs, variables, coded_terms(formula, variables))
+
+
+def _in_order(coefficients: Mapping[str, float], terms: list[str]) -> Floats:
+    """A term may be spelt with other spaces, backticks, letter case or digits, and an interaction in any order."""
+
+    def key(term: str) -> tuple[str, ...]:
+        text = re.sub(rf"(?<![\w.]){NUMBER}", lambda number: repr(float(number.group())), normal_text(term))
+        return tuple(sorted(re.sub(r"[\s`]", "", text).casefold().split(":")))
+
+    alike: dict[tuple[str, ...], str | None] = {}
+    for term in terms:
+        alike[key(term)] = None if key(term) in alike else term
+    exact, values = set(terms), dict[str, float]()
+    for name, value in coefficients.items():
+        meant = name if name in exact else alike.get(key("Intercept" if name == "(Intercept)" else name))
+        if meant is None or meant in values:
+            fault = "is given twice" if meant else "is not a term of the formula"
+            raise Invalid("bad_coefficients", f"{quoted(name)} {fault}. The terms are {listed(terms)}.")
+        if not np.isfinite(value):
+            raise Invalid("bad_coefficients", f"The coefficient of {quoted(name)} must be a finite number.")
+        values[meant] = value
+    if missing := [term for term in terms if term not in values]:
+        hint = " For no intercept, start the terms with `0 +`." if "Intercept" in missing else ""
+        raise Invalid("bad_coefficients", f"`coefficients` has no value for {listed(missing)}.{hint}")
+    return np.array([values[term] for term in terms], dtype=np.float64)
+
+
+def _labels(positive: Label) -> tuple[Label, Label]:
+    """With no rows to show the other label, it is the positive one's opposite."""
+    if isinstance(positive, bool):
+        return not positive, positive
+    if not isinstance(positive, str) and truth(positive) is not None:
+        return 1 - int(positive), int(positive)
+    opposites = {"yes": "no", "no": "yes", "true": "false", "false": "true", "1": "0", "0": "1"}
+    return opposites.get(str(positive).casefold(), f"not {positive}"), positive

@@ -1,0 +1,91 @@
+"""What a caller may ask of a fit, and the refusals that need no look at the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from app.columns import Field, match_name
+from app.errors import Invalid, listed, quoted
+from app.schemas.common import FamilyName, Label
+from app.settings import Settings
+from app.stats.design.split import Split
+from app.stats.formula.typecheck import Formula, read_formula, refuse_stray_text, suggestion
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    formula: str
+    family: FamilyName | None = None
+    positive: Label | None = None
+    threshold: float = 0.5
+    weights: str | None = None
+    test_fraction: float = 0.0
+    seed: int = 0
+    split: Literal["random", "last"] = "random"
+    robust: bool = False
+
+    def split_of(self, rows: int) -> Split:
+        held = round(self.test_fraction * rows)
+        if held and held >= rows:
+            raise Invalid("no_rows", f"`test_fraction` holds out all {rows:,} rows and leaves none to fit. Lower it.")
+        return Split(rows, held, self.seed % 2**64, self.split)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Options read against a table's columns. `family` is None while it depends on the response's values."""
+
+    options: FitOptions
+    formula: Formula
+    weights: str | None
+    family: FamilyName | None
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns without which a row can't be scored against its outcome."""
+        return [*(field.name for field in self.formula.inputs), self.formula.response.name]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.needed, *([self.weights] if self.weights else [])]))
+
+
+def read_request(options: FitOptions, fields: Sequence[Field], settings: Settings) -> Request:
+    formula = read_formula(options.formula, fields, settings)
+    response = formula.response
+    family = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
+    if family == "linear" and response.type == "text":
+        detail = f"A linear model predicts numbers, and {quoted(response.name)} is text. For two labels, use logistic."
+        raise Invalid("bad_response", detail)
+    check_options(options, formula, family)
+    return Request(options, formula, _weights_column(options.weights, fields), family)
+
+
+def check_options(options: FitOptions, formula: Formula, family: FamilyName | None) -> None:
+    if not 0 <= options.test_fraction < 1:
+        raise Invalid("bad_option", f"`test_fraction` must be at least 0 and below 1, not {options.test_fraction}.")
+    if not 0 <= options.threshold <= 1:
+        raise Invalid("bad_option", f"`threshold` is a probability, from 0 to 1, not {options.threshold}.")
+    name = quoted(formula.response.name)
+    if family == "logistic" and formula.function:
+        raise Invalid("bad_response", f"A logistic model's response is a plain column. Take {formula.function}() away.")
+    if family == "logistic" and options.weights is not None:
+        detail = f"`weights` are for linear models, and this model of {name} is logistic."
+        raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to linear.")
+    if family == "linear" and (options.positive is not None or options.threshold != FitOptions.threshold):
+        detail = f"`positive` and `threshold` are for logistic models, and this model of {name} is linear."
+        raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to logistic.")
+
+
+def _weights_column(wanted: str | None, fields: Sequence[Field]) -> str | None:
+    if wanted is None:
+        return None
+    by_name = {field.name: field for field in fields}
+    name = match_name(wanted, by_name)
+    if name is None:
+        known = f"{suggestion(wanted, list(by_name))} The columns are {listed(list(by_name))}."
+        raise Invalid("unknown_column", f"There is no column {quoted(wanted)} for `weights`.{known}")
+    refuse_stray_text(by_name[name])
+    if by_name[name].type != "number":
+        raise Invalid("bad_option", f"`weights` must be numbers, and {quoted(name)} is {by_name[name].type}.")
+    return name

@@ -1,0 +1,79 @@
+"""A model as callers see it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.columns import Column
+from app.schemas.common import Label
+from app.schemas.models import Coefficient, InputReport, ModelReport
+from app.stats.design.design import Design
+from app.stats.formula.tree import Node
+from app.stats.formula.typecheck import Formula
+
+
+def finite(value: float) -> float | None:
+    """A statistic as a reply gives it: None where it is undefined."""
+    return float(value) if math.isfinite(value) else None
+
+
+def input_reports(design: Design) -> list[InputReport]:
+    as_categories = {
+        variable.node.operands[0].text: variable.values
+        for variable in design.variables
+        if variable.values is not None and variable.node.operands[:1] == (Node("name", variable.node.columns()[0]),)
+        if variable.node.text in ("C", "factor")
+    }
+    reports = []
+    for known in design.inputs:
+        report: InputReport = {"name": known.name, "type": known.type}
+        if known.type == "text":
+            report["levels"] = list(known.levels)
+        elif known.type != "boolean":
+            bounds = np.array([known.low, known.high])
+            report["min"], report["max"] = Column(known.type, np.where(np.isinf(bounds), np.nan, bounds)).cells()
+        if known.name in as_categories:
+            report["levels"] = Column(known.type, as_categories[known.name]).cells()
+        reports.append(report)
+    return reports
+
+
+def equation(formula: Formula, positive: Label | None, coefficients: Sequence[Coefficient]) -> str:
+    """Such as `price = -44850 + 280.76 × sqft`, to six digits."""
+    left = formula.response.name
+    if positive is not None:
+        left = f"logit(P({left} = {str(positive).lower() if isinstance(positive, bool) else positive}))"
+    elif formula.function:
+        left = f"{formula.function}({left})"
+    right = ""
+    for coefficient in coefficients:
+        value, term = coefficient["estimate"] or 0.0, coefficient["term"]
+        sign = (" - " if value < 0 else " + ") if right else "-" * (value < 0)
+        size = f"{abs(value):.0f}" if 1e6 <= abs(value) < 1e15 else f"{abs(value):.6g}"
+        right += sign + size + ("" if term == "Intercept" else f" × {term}")
+    return f"{left} = {right or 0}"
+
+
+def model_report(
+    formula: Formula, design: Design, labels: tuple[Label, Label] | None, threshold: float, table: list[Coefficient]
+) -> ModelReport:
+    """The part of a report that needs no training rows."""
+    positive = None if labels is None else labels[1]
+    estimated = {coefficient["term"] for coefficient in table}
+    return {
+        "family": "linear" if labels is None else "logistic",
+        "formula": formula.text,
+        "response": formula.response.name,
+        "inputs": input_reports(design),
+        "coefficients": table,
+        "equation": equation(formula, positive, table),
+        "aliased": [name for name in design.names if name not in estimated],
+        "fit": None,
+        "test": None,
+        "expected_mspe": None,
+        "warnings": [],
+        "positive": positive,
+        "threshold": None if labels is None else threshold,
+        "method": None,
+    }

@@ -1,0 +1,1 @@
+"""Error metrics, and drift in errors and inputs."""

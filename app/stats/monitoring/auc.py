@@ -1,0 +1,59 @@
+"""The area under the ROC curve: the chance that a positive row has a higher probability than a negative one.
+
+AUC = (pairs in the right order + ½ tied pairs) / (positives × negatives).
+"""
+
+import math
+
+import numpy as np
+
+from app.columns import Floats, Ints
+
+BINS = 4096
+# Log odds of ±40 reach past the last float64 below 1.
+_REACH = math.asinh(40 / 4)
+
+
+def exact_auc(actual: Floats, prediction: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
+    """The AUC of each group, NaN where it lacks one of the labels."""
+    if not len(actual):
+        return np.full(count, np.nan)
+    order = np.argsort(prediction)
+    if groups is None:
+        group = np.zeros(len(order), np.int64)
+    else:
+        # NumPy sorts integers of up to 16 bits by radix, in linear time.
+        order = order[np.argsort(groups.astype(np.min_scalar_type(count))[order], kind="stable")]
+        group = groups[order]
+    ranked = prediction[order]
+    ties = np.flatnonzero(np.r_[True, (ranked[1:] != ranked[:-1]) | (group[1:] != group[:-1])])
+    positive = np.add.reduceat(actual[order].astype(np.float64, copy=False), ties)
+    negative = np.diff(ties, append=len(order)) - positive
+    group = group[ties]
+
+    positives, negatives = np.bincount(group, positive, count), np.bincount(group, negative, count)
+    in_earlier_groups = (np.cumsum(negatives) - negatives)[group]
+    beaten = np.cumsum(negative) - in_earlier_groups - negative / 2
+    with np.errstate(invalid="ignore"):
+        auc: Floats = np.bincount(group, positive * beaten, count) / (positives * negatives)
+    return auc
+
+
+def histogram(actual: Floats, prediction: Floats) -> Ints:
+    """Counts of negatives (row 0) and positives (row 1) by probability. Histograms add.
+
+    The bins are even in asinh(log odds / 4), so that a rare label's probabilities, all near 0, still spread out.
+    """
+    with np.errstate(divide="ignore"):
+        place = np.arcsinh(np.log(prediction / (1 - prediction)) / 4) / _REACH
+    bins = np.clip((place + 1) * (BINS / 2), 0, BINS - 1).astype(np.int64)
+    return np.bincount(bins + BINS * (actual == 1), minlength=2 * BINS).reshape(2, BINS)
+
+
+def histogram_auc(histogram: Ints) -> tuple[float, float]:
+    """The AUC with the pairs that share a bin taken as tied, and the most that this can be off. NaN for one label."""
+    negative, positive = histogram.reshape(2, BINS).astype(np.float64)
+    pairs = positive.sum() * negative.sum()
+    if not pairs:
+        return math.nan, math.nan
+    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs), float(positive @ negative / 2 / pairs)

@@ -1,0 +1,213 @@
+"""How well predictions met their outcomes. An error is actual minus prediction, and every row counts once.
+
+Rows reduce to a *tally*, a fixed row of sums. Tallies merge, and every metric but the AUC follows from one.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from app.columns import Floats, Ints
+from app.schemas.common import FamilyName
+from app.schemas.metrics import CalibrationBin, Confusion, Metrics
+from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
+from app.stats.numerics.moments import Grouping, defined, intervals, margin, mean, merge_moments, moments_of, variation
+
+CALIBRATION_BINS = 10
+EXACT_AUC_ROWS = 100_000
+# A certain prediction that proves wrong costs −log of this, about 36, and not infinity.
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+# The columns of a tally. Both families start alike:
+_SQUARED_ERROR = slice(0, 4)  # moments
+_BASELINE = 4
+# Linear:
+_ACTUAL = slice(5, 9)  # moments
+_ERROR, _ABSOLUTE_ERROR, _INTERVALS, _COVERED, _LEVEL = range(9, 14)
+# Logistic:
+_LOG_LOSS = 5
+_CONFUSION = slice(6, 10)  # true negative, false positive, false negative, true positive
+_BIN_ROWS, _BIN_PREDICTED, _BIN_POSITIVE = slice(10, 20), slice(20, 30), slice(30, 40)
+
+
+@dataclass
+class Outcomes:
+    """Rows where a prediction met its outcome. Logistic: `actual` is 0 or 1, and `prediction` a probability.
+
+    `baseline` is the training mean of the version that served the row, `lower` and `upper` the interval served at
+    `level`; each is NaN where there was none. The label is positive from the probability `threshold` on.
+    """
+
+    actual: Floats
+    prediction: Floats
+    baseline: Floats | float = math.nan
+    lower: Floats | None = None
+    upper: Floats | None = None
+    level: Floats | float = math.nan
+    threshold: Floats | float = 0.5
+
+
+@np.errstate(all="ignore")
+def sufficient_stats(family: FamilyName, outcomes: Outcomes, groups: Ints | None = None, count: int = 1) -> Floats:
+    """One tally for each of `count` groups."""
+    by = Grouping(groups, count)
+    error = outcomes.actual - outcomes.prediction
+    shared = [moments_of(error * error, by), by.sum((outcomes.actual - outcomes.baseline) ** 2)]
+    own = _linear_sums(outcomes, error, by) if family == "linear" else _logistic_sums(outcomes, by)
+    return np.column_stack(shared + own)
+
+
+def _linear_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats]:
+    actual, lower, upper = outcomes.actual, outcomes.lower, outcomes.upper
+    sums = [moments_of(actual, by), by.sum(error), by.sum(np.abs(error))]
+    if lower is None or upper is None:
+        return [*sums, np.zeros((by.count, 3))]
+    served = lower <= upper
+    covered = (lower <= actual) & (actual <= upper)
+    return [*sums, by.sum(served), by.sum(covered), by.sum(np.where(served, outcomes.level, 0.0))]
+
+
+def _logistic_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
+    probability, positive = outcomes.prediction, outcomes.actual == 1
+
+    def table(cell: Ints, cells: int, weights: Floats | None = None) -> Floats:
+        index = cell if by.groups is None else by.groups.astype(np.int64, copy=False) * cells + cell
+        return np.bincount(index, weights, by.count * cells).reshape(by.count, cells).astype(np.float64)
+
+    likelihood = np.maximum(np.where(positive, probability, 1 - probability), _LEAST_PROBABILITY)
+    bins = np.clip(probability * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(np.int64)
+    return [
+        by.sum(-np.log(likelihood)),
+        table(2 * positive.astype(np.int64) + (probability >= outcomes.threshold), 4),
+        *(table(bins, CALIBRATION_BINS, weights) for weights in (None, probability, outcomes.actual)),
+    ]
+
+
+@np.errstate(all="ignore")
+def merge(family: FamilyName, tallies: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
+    """Rows of tallies merged by group, as if their outcomes had been tallied together."""
+    by = Grouping(groups, count)
+    if not len(tallies):
+        return sufficient_stats(family, Outcomes(np.empty(0), np.empty(0)), count=count)
+    merged = np.column_stack([by.sum(column) for column in tallies.T])
+    for moments in (_SQUARED_ERROR, _ACTUAL) if family == "linear" else (_SQUARED_ERROR,):
+        merged[:, moments] = merge_moments(tallies[:, moments], by)
+    return merged
+
+
+@np.errstate(all="ignore")
+def report(family: FamilyName, tallies: Floats) -> list[Metrics]:
+    """The metrics of each tally. `auc` needs the rows themselves, and is None here."""
+    n, mspe = tallies[:, 0], mean(tallies[:, _SQUARED_ERROR])
+    columns: dict[str, list[Any]] = {
+        "n": n.astype(np.int64).tolist(),
+        "mspe": defined(mspe),
+        "mspe_interval": _mspe_intervals(tallies[:, _SQUARED_ERROR], most=np.inf if family == "linear" else 1.0),
+        "baseline_mspe": defined(tallies[:, _BASELINE] / n),
+        **(_linear_metrics(tallies, n, mspe) if family == "linear" else _logistic_metrics(tallies, n)),
+    }
+    return [cast(Metrics, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+
+
+def _mspe_intervals(squared_error: Floats, most: float) -> list[list[float] | None]:
+    """MSPE × exp(± t × se / MSPE): Student's interval on the log scale, as squared errors are skewed to the right."""
+    mspe = mean(squared_error)
+    factor = np.exp(margin(squared_error) / np.where(mspe > 0, mspe, 1))
+    return intervals(mspe / factor, np.minimum(mspe * factor, most))
+
+
+def _linear_metrics(tallies: Floats, n: Floats, mspe: Floats) -> dict[str, list[Any]]:
+    total_variation = variation(tallies[:, _ACTUAL])
+    return {
+        "rmse": defined(np.sqrt(mspe)),
+        "mae": defined(tallies[:, _ABSOLUTE_ERROR] / n),
+        "bias": defined(tallies[:, _ERROR] / n),
+        "r_squared": defined(np.where(np.isfinite(total_variation), 1 - n * mspe / total_variation, np.nan)),
+        "coverage": defined(tallies[:, _COVERED] / tallies[:, _INTERVALS]),
+        # Rounded, so that the mean of many 0.95s reads 0.95.
+        "nominal_coverage": defined(np.round(tallies[:, _LEVEL] / tallies[:, _INTERVALS], 10)),
+    }
+
+
+def _logistic_metrics(tallies: Floats, n: Floats) -> dict[str, list[Any]]:
+    confusion, rows = tallies[:, _CONFUSION].astype(np.int64), tallies[:, _BIN_ROWS]
+    predicted, observed = defined(tallies[:, _BIN_PREDICTED] / rows), defined(tallies[:, _BIN_POSITIVE] / rows)
+    return {
+        "misclassification_rate": defined((confusion[:, 1] + confusion[:, 2]) / n),
+        "log_loss": defined(tallies[:, _LOG_LOSS] / n),
+        "auc": [None] * len(n),
+        "auc_error": [None] * len(n),
+        "confusion": [
+            Confusion(true_positive=tp, false_positive=fp, true_negative=tn, false_negative=fn)
+            if tn + fp + fn + tp
+            else None
+            for tn, fp, fn, tp in confusion.tolist()
+        ],
+        "calibration": list(map(_calibration, rows.astype(np.int64).tolist(), predicted, observed)),
+    }
+
+
+def _calibration(
+    rows: list[int], predicted: list[float | None], observed: list[float | None]
+) -> list[CalibrationBin] | None:
+    if not any(rows):
+        return None
+    return [
+        {
+            "lower": index / CALIBRATION_BINS,
+            "upper": (index + 1) / CALIBRATION_BINS,
+            "n": rows[index],
+            "predicted": predicted[index],
+            "observed": observed[index],
+        }
+        for index in range(CALIBRATION_BINS)
+    ]
+
+
+def metrics(family: FamilyName, outcomes: Outcomes) -> Metrics:
+    """The metrics of rows that are all at hand, with the exact AUC."""
+    (result,) = report(family, sufficient_stats(family, outcomes))
+    if family == "logistic":
+        (result["auc"],) = defined(exact_auc(outcomes.actual, outcomes.prediction))
+    return result
+
+
+class MetricsAccumulator:
+    """The metrics of rows that come in parts, in bounded memory: past 100,000 rows the AUC is a histogram's."""
+
+    def __init__(self, family: FamilyName) -> None:
+        self.family = family
+        self._tally = merge(family, np.empty(0))
+        # For the AUC: (actual, prediction) parts while the rows are few, and after that only their histogram.
+        self._parts: list[tuple[Floats, Floats]] = []
+        self._histogram: Ints | None = None
+
+    @property
+    def n(self) -> int:
+        return int(self._tally[0, 0])
+
+    def add(self, outcomes: Outcomes) -> None:
+        parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if self.family == "logistic" else []
+        self._take(sufficient_stats(self.family, outcomes), parts, None)
+
+    def merge(self, other: "MetricsAccumulator") -> None:
+        self._take(other._tally, other._parts, other._histogram)
+
+    def _take(self, more: Floats, parts: list[tuple[Floats, Floats]], counts: Ints | None) -> None:
+        self._tally = merge(self.family, np.vstack([self._tally, more]))
+        self._parts += parts
+        if self.family == "logistic" and self.n > EXACT_AUC_ROWS:
+            histograms = [self._histogram, counts, *(histogram(*part) for part in self._parts)]
+            self._histogram = np.sum([each for each in histograms if each is not None], axis=0)
+            self._parts = []
+
+    def metrics(self) -> Metrics:
+        (result,) = report(self.family, self._tally)
+        if self._histogram is not None:
+            result["auc"], result["auc_error"] = defined(np.array(histogram_auc(self._histogram)))
+        elif self._parts:
+            actual, prediction = map(np.concatenate, zip(*self._parts, strict=True))
+            (result["auc"],) = defined(exact_auc(actual, prediction))
+        return result

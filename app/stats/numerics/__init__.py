@@ -1,0 +1,1 @@
+"""Matrix factors, compensated arithmetic and mergeable moments."""

@@ -1,0 +1,108 @@
+"""Ranks formulas by k-fold cross-validation: each row is predicted by fits that never saw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from app.columns import Field, Floats, Frame, Ints, take
+from app.errors import Invalid, listed
+from app.settings import Settings
+from app.stats.design.chunks import Rows, kept_if_small, length
+from app.stats.design.prepare import Blueprint, TrainingData, prepare
+from app.stats.design.scan import complete_rows
+from app.stats.models.estimate import USUAL_LEVEL
+from app.stats.models.model import Model
+from app.stats.models.options import FitOptions, read_request
+from app.stats.models.scoring import score
+from app.stats.monitoring.metrics import Outcomes
+from app.stats.selection.folds import Folds, fold_models, lone_levels
+from app.stats.selection.ranking import Comparison
+
+# Each fold keeps a factor in memory, and each logistic fold takes passes of its own.
+MAX_FOLDS = {"linear": 10_000, "logistic": 1_000}
+_FACTOR_CELLS = 40_000_000
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    recipe: Blueprint
+    models: list[Model]
+    lone_levels: dict[int, Ints]
+
+
+@np.errstate(all="ignore")
+def cross_validate(
+    candidates: Sequence[FitOptions], fields: Sequence[Field], rows: Rows, folds: int, seed: int, settings: Settings
+) -> Comparison:
+    """Rows that `test_fraction` holds out take no part, so they stay a fair test of the winner."""
+    requests = [read_request(options, fields, settings) for options in candidates]
+    responses = list(dict.fromkeys(request.formula.response.name for request in requests))
+    if len(responses) != 1:
+        raise Invalid("different_responses", f"The formulas must predict one column, not {listed(responses)}.")
+    columns = list(dict.fromkeys(name for request in requests for name in request.columns))
+    rows = kept_if_small(rows, columns)
+    trainings = [prepare(request, rows, settings) for request in requests]
+    if len({training.recipe.labels for training in trainings}) > 1:
+        raise Invalid("different_responses", "The formulas must all be linear or all logistic. Set `family`.")
+    for training in trainings:
+        _check_folds(folds, training)
+
+    dealt = Folds(rows.count, folds, seed)
+    fitted = [
+        _Candidate(training.recipe, fold_models(request, training, dealt), lone_levels(training, dealt))
+        for request, training in zip(requests, trainings, strict=True)
+    ]
+    names = [options.formula for options in candidates]
+    comparison = Comparison(fitted[0].recipe.family, names)
+    for part in rows.map(partial(_compare, names, fitted, dealt), columns):
+        comparison.merge(part)
+    if not comparison.n:
+        raise Invalid("no_rows", "No row could be scored by every formula. Look for missing values or rare categories.")
+    return comparison
+
+
+def _check_folds(folds: int, training: TrainingData) -> None:
+    rows, recipe = training.rows.count, training.recipe
+    most = min(rows, MAX_FOLDS[recipe.family], max(_FACTOR_CELLS // recipe.design.width**2, 10))
+    if not 2 <= folds <= most:
+        why = "the number of rows" if most == rows else "for a model of this kind and width"
+        raise Invalid("bad_option", f"`folds` must be from 2 to {most:,} ({why}), not {folds:,}.")
+
+
+@np.errstate(all="ignore")
+def _compare(names: list[str], candidates: list[_Candidate], folds: Folds, first_row: int, frame: Frame) -> Comparison:
+    first = candidates[0].recipe
+    taking_part = ~first.split.held_out(first_row, length(frame))
+    gaps = {name for candidate in candidates for name in candidate.recipe.gaps}
+    rows = np.flatnonzero(taking_part & complete_rows(frame, gaps))
+    frame, groups = take(frame, rows), list(folds.groups(first_row + rows))
+    results = [_out_of_fold(candidate, frame, groups) for candidate in candidates]
+    good = ~np.isnan([result[0] for result in results]).any(axis=0)
+
+    comparison = Comparison(first.family, names)
+    comparison.skipped = int(np.count_nonzero(taking_part) - np.count_nonzero(good))
+    if good.any():
+        actual, outcomes = first.actuals(frame)[good], []
+        for candidate, result in zip(candidates, results, strict=True):
+            prediction, baseline, lower, upper = result.compress(good, axis=1)
+            threshold = candidate.models[0].threshold
+            outcomes.append(Outcomes(actual, prediction, baseline, lower, upper, USUAL_LEVEL, threshold))
+        comparison.add(outcomes)
+    return comparison
+
+
+def _out_of_fold(candidate: _Candidate, frame: Frame, groups: list[tuple[int, Ints]]) -> Floats:
+    """Rows of prediction, baseline, lower and upper bound."""
+    design = candidate.recipe.design
+    frame = design.recoded({name: frame[name] for name in candidate.recipe.columns})
+    results = np.empty((4, length(frame)))
+    for fold, rows in groups:
+        model, own = candidate.models[fold], take(frame, rows)
+        scores = score(model, own, len(rows))
+        for index, lone in candidate.lone_levels.items():
+            codes = design.variables[index].evaluate(own, design.learnt)
+            scores.prediction[lone[np.maximum(codes, 0)] == fold] = np.nan
+        results[:, rows] = scores.prediction, np.full(len(rows), model.training_mean), scores.lower, scores.upper
+    return results

@@ -1,0 +1,170 @@
+"""One formula fitted k times, each time without one fold of the rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from app.columns import Floats, Frame, Ints, take
+from app.errors import Invalid
+from app.stats.design.blocks import Block
+from app.stats.design.chunks import total
+from app.stats.design.prepare import Blueprint, TrainingData
+from app.stats.design.scan import Ranges
+from app.stats.design.split import shuffled
+from app.stats.models.estimate import Estimate
+from app.stats.models.model import Model
+from app.stats.models.options import Request
+from app.stats.numerics.factor import semidefinite_cholesky
+from app.stats.solvers.irls import logistic
+from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Deals `rows` rows into `count` folds, whose sizes differ by one at most."""
+
+    rows: int
+    count: int
+    seed: int
+
+    def of(self, rows: Ints) -> Ints:
+        return shuffled(rows, self.rows, self.seed) % self.count
+
+    def groups(self, rows: Ints) -> Iterator[tuple[int, Ints]]:
+        """Each fold that these rows touch, with the positions of its own."""
+        folds = self.of(rows)
+        order = np.argsort(folds.astype(np.uint16), kind="stable")
+        present, starts = np.unique(folds[order], return_index=True)
+        return zip(present.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+class _Totals(NamedTuple):
+    rows: int
+    actual: float
+    inverse_weights: float
+    squares: Any
+
+
+def fold_models(request: Request, training: TrainingData, folds: Folds) -> list[Model]:
+    """The model for each fold. All share one design, so a linear model's factors merge and one pass serves all."""
+    recipe = training.recipe
+    if recipe.labels is None:
+        fits = [
+            (others, Estimate.linear(solution.coefficients.high, solution.factor, solution.unexplained, others.rows))
+            for others, solution in _least_squares(training, folds)
+        ]
+    else:
+        whole, fits = logistic(training), []
+        for fold, others in enumerate(_without_each(training, folds, _nothing)):
+            start = whole.coefficients if whole.separating is None else None
+            solution = logistic(_Without(training, folds, fold, others.rows), start)
+            fits.append((others, Estimate.logistic(solution.coefficients, solution.factor)))
+    return [
+        Model(
+            request.formula.response,
+            recipe.function,
+            recipe.labels,
+            request.options.threshold,
+            recipe.design,
+            estimate,
+            weights=recipe.weights,
+            default_weight=others.rows / others.inverse_weights,
+            training_mean=others.actual / others.rows,
+        )
+        for others, estimate in fits
+    ]
+
+
+def lone_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:
+    """By categorical variable: for each level, the fold that has all its rows, or -1. That fold can't predict them."""
+    recipe = training.recipe
+    if not any(variable.levels for variable in recipe.design.variables):
+        return {}
+    spans = total(training.rows.map(partial(_folds_of_levels, recipe, folds), recipe.columns))
+    return {index: np.where(span.low == span.high, span.low, -1).astype(np.int64) for index, span in spans.items()}
+
+
+@np.errstate(all="ignore")
+def _folds_of_levels(recipe: Blueprint, folds: Folds, first_row: int, frame: Frame) -> dict[int, Ranges]:
+    design, used = recipe.design, recipe.used(first_row, frame)
+    frame, own = design.recoded(take(frame, used)), folds.of(first_row + used).astype(np.float64)
+    spans = {}
+    for index, variable in enumerate(design.variables):
+        if variable.levels:
+            codes = variable.evaluate(frame, design.learnt)
+            spans[index] = Ranges(np.full(len(variable.levels), np.inf), np.full(len(variable.levels), -np.inf))
+            np.minimum.at(spans[index].low, codes, own)
+            np.maximum.at(spans[index].high, codes, own)
+    return spans
+
+
+def _least_squares(training: TrainingData, folds: Folds) -> list[tuple[_Totals, LeastSquares]]:
+    """By the cheaper way where the whole table allows it, as a single fit would."""
+    if by_cross_products(training) is not None:
+        totals = _without_each(training, folds, cross_products)
+        return [(others, from_triangle(semidefinite_cholesky(others.squares), training.offsets)) for others in totals]
+    totals = _without_each(training, folds, triangle_of)
+    return [(others, from_triangle(others.squares.square(), training.offsets)) for others in totals]
+
+
+def _without_each(training: TrainingData, folds: Folds, squares: Callable[[Block], Any]) -> Iterator[_Totals]:
+    """For each fold, the totals of those before it merged with those after it. Nothing is subtracted."""
+    by_fold = training.sum(partial(_totals_by_fold, folds, squares))
+    if len(by_fold) < 2:
+        raise Invalid("no_rows", "All the usable rows fall in one fold, which leaves none to fit on. Add rows.")
+    own = [by_fold.get(fold) for fold in range(folds.count)]
+    before = accumulate([None, *own[:-1]], _merged)
+    after = list(accumulate([None, *own[:0:-1]], _merged))[::-1]
+    return map(_merged, before, after)
+
+
+def _merged(left: Any, right: Any) -> Any:
+    return total([left, right])
+
+
+def _totals_by_fold(folds: Folds, squares: Callable[[Block], Any], block: Block) -> dict[int, _Totals]:
+    totals = {}
+    for fold, rows in folds.groups(block.rows):
+        part = block.only(rows)
+        inverse_weights = len(rows) if part.weights is None else float((1 / part.weights).sum())
+        totals[fold] = _Totals(len(rows), float(part.actual.sum()), inverse_weights, squares(part))
+    return totals
+
+
+def _nothing(_: Block) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class _Without:
+    """The training blocks less one fold."""
+
+    training: TrainingData
+    folds: Folds
+    fold: int
+    count: int
+
+    @property
+    def offsets(self) -> Floats:
+        return self.training.offsets
+
+    @property
+    def sparse(self) -> bool:
+        return self.training.sparse
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        return self.training.sum(partial(_outside_fold, self.folds, self.fold, function))  # type: ignore[return-value]
+
+    def pilot(self) -> None:
+        return None
+
+
+def _outside_fold(folds: Folds, fold: int, function: Callable[[Block], T], block: Block) -> T | None:
+    rows = np.flatnonzero(folds.of(block.rows) != fold)
+    return function(block.only(rows)) if len(rows) else None

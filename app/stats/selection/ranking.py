@@ -1,0 +1,96 @@
+"""Candidates ranked by their MSPE on the same rows, each with a paired test against the best."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from app.columns import Floats
+from app.schemas.common import FamilyName
+from app.schemas.evaluations import Difference, Ranked
+from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
+from app.stats.numerics.moments import (
+    Grouping,
+    defined,
+    intervals,
+    margin,
+    mean,
+    merge_moments,
+    moments_of,
+    standard_error,
+)
+
+# Two spellings of one model predict the same but for rounding, which can be one-sided and so look significant.
+_ROUNDING = 1e-11
+
+
+class Comparison:
+    """Gathers the outcomes of several candidates on the same rows, in parts that merge.
+
+    The winner is known only at the end, so the moments of d = e₂² − e₁² are kept for every pair of candidates.
+    """
+
+    def __init__(self, family: FamilyName, candidates: Sequence[str]) -> None:
+        self.candidates = list(candidates)
+        self.n = 0
+        self.skipped = 0
+        self._scoreboards = [MetricsAccumulator(family) for _ in candidates]
+        self._pairs = list(combinations(range(len(candidates)), 2))
+        self._differences = np.zeros((len(self._pairs), 4))
+
+    @np.errstate(all="ignore")
+    def add(self, outcomes: Sequence[Outcomes]) -> None:
+        """More rows: the same ones for each candidate, in the candidates' order."""
+        for scoreboard, own in zip(self._scoreboards, outcomes, strict=True):
+            scoreboard.add(own)
+        self.n += len(outcomes[0].actual)
+        squared = [(own.actual - own.prediction) ** 2 for own in outcomes]
+        self._take([moments_of(squared[later] - squared[earlier], Grouping()) for earlier, later in self._pairs])
+
+    def merge(self, other: "Comparison") -> None:
+        for scoreboard, more in zip(self._scoreboards, other._scoreboards, strict=True):
+            scoreboard.merge(more)
+        self.n += other.n
+        self.skipped += other.skipped
+        self._take([other._differences])
+
+    @np.errstate(all="ignore")
+    def _take(self, differences: list[Floats]) -> None:
+        by_pair = Grouping(np.tile(np.arange(len(self._pairs)), 2), len(self._pairs))
+        self._differences = merge_moments(np.vstack([self._differences, *differences]), by_pair)
+
+    def ranking(self) -> list[Ranked]:
+        """Lowest MSPE first. Equal candidates keep their order."""
+        reports = [scoreboard.metrics() for scoreboard in self._scoreboards]
+        mspes = [math.inf if report["mspe"] is None else report["mspe"] for report in reports]
+        order = sorted(range(len(reports)), key=mspes.__getitem__)
+        best = order[0]
+        return [
+            {
+                "candidate": self.candidates[index],
+                "metrics": reports[index],
+                "difference": None if index == best else paired_test(self._difference(best, index), mspes[best]),
+            }
+            for index in order
+        ]
+
+    def _difference(self, best: int, other: int) -> Floats:
+        """The moments of the other's squared errors minus the best's."""
+        moments = self._differences[[self._pairs.index((min(best, other), max(best, other)))]]
+        return moments if best < other else moments * np.array([1.0, -1.0, -1.0, 1.0])
+
+
+@np.errstate(all="ignore")
+def paired_test(difference: Floats, best_mspe: float) -> Difference:
+    """Student's two-sided test that squared errors differ by 0 on average: t = d̄ / (s / √n), on n − 1 degrees."""
+    from scipy.special import stdtr
+
+    excess, error, half_width = np.maximum(mean(difference), 0), standard_error(difference), margin(difference)
+    same = np.maximum(excess, error) <= _ROUNDING * best_mspe
+    t = np.where(same, 0.0, excess / error)
+    return {
+        "mspe": defined(excess)[0],
+        "interval": intervals(excess - half_width, excess + half_width)[0],
+        "p_value": defined(np.where(np.isfinite(error), 2 * stdtr(difference[:, 0] - 1, -t), np.nan))[0],
+    }

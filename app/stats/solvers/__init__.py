@@ -1,0 +1,1 @@
+"""From blocks of the design matrix to coefficients."""

@@ -1,0 +1,192 @@
+"""Transactions on either database, with every outage turned into one refusal."""
+
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import PoolProxiedConnection, exc, text
+
+from app.errors import Unavailable
+from app.storage.db import tables
+from app.storage.db.engines import SQLITE_LOG_BYTES, is_full, is_locked, is_outage, open_engine
+from app.storage.db.sql import Upsert, now
+from app.storage.db.transaction import Compiler, Transaction
+
+LOCK_TIMEOUT = 10.0
+
+# SQLite's own wait backs off to 100 ms, and would sleep through the gaps that an upload leaves for predictions.
+LOCK_POLL = 0.0003
+
+TRIM_MILLISECONDS = 250
+
+_PROBE = Upsert(tables.probes)
+_TAKE_A_MEGABYTE = text("CREATE TEMPORARY TABLE room ON COMMIT DROP AS SELECT generate_series(1, 30000)")
+_REUSABLE_BYTES = text("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
+
+
+class Locked(Unavailable):
+    """Another writer held SQLite's lock for longer than the caller would wait. Nothing was begun."""
+
+
+class Database:
+    def __init__(self, address: str) -> None:
+        self.engine = open_engine(address)
+        self.address = self.engine.url.render_as_string(hide_password=False)
+        self.embedded = self.engine.name == "sqlite"
+        self._compiler = Compiler(self.engine.dialect)
+        self._writer: PoolProxiedConnection | None = None
+        self._writer_lock = threading.Lock()
+        self._copied = 0
+        self._was_full = False
+
+    def close(self) -> None:
+        with self._writer_lock:
+            if self._writer is not None:
+                self._writer.close()
+                self._writer = None
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """One snapshot, which holds up no writer."""
+        with self._pooled("BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as tx:
+            yield tx
+
+    @contextmanager
+    def write(self, patience: float = LOCK_TIMEOUT) -> Iterator[Transaction]:
+        """All or nothing, and on disk when the block ends. `patience` is how long to wait for SQLite's one lock."""
+        if not self.embedded:
+            with self._pooled("BEGIN ISOLATION LEVEL READ COMMITTED") as tx:
+                yield tx
+            return
+        deadline = time.monotonic() + patience
+        if not self._writer_lock.acquire(timeout=patience):
+            raise _locked()
+        try:
+            cursor = self._begin_immediate(deadline)
+            try:
+                yield Transaction(cursor, self._compiler)
+                cursor.execute("COMMIT")
+            finally:
+                if cursor.connection.in_transaction:
+                    cursor.execute("ROLLBACK")
+        except Exception as error:
+            self.raise_outage(error)
+            raise
+        finally:
+            self._writer_lock.release()
+
+    def give_way(self) -> None:
+        """Called between the transactions of a long job, so that a writer who waits for SQLite's lock gets it."""
+        if self.embedded:
+            time.sleep(LOCK_POLL * 1.5)
+
+    def trim_log(self) -> None:
+        """SQLite starts its log anew only at a moment with no reader, which a busy service may never have.
+
+        Readers that begin after a whole checkpoint do not use the log, so a short pause in writing gives that moment.
+        """
+        log = Path(f"{self.engine.url.database}-wal")
+        if not (self.embedded and log.exists() and log.stat().st_size > SQLITE_LOG_BYTES):
+            return
+        try:
+            with closing(self.engine.raw_connection()) as connection:
+                connection.detach()
+                cursor = connection.cursor()
+                cursor.execute(f"PRAGMA busy_timeout = {TRIM_MILLISECONDS}")
+                # The bulk is copied while writers go on. A reader that began before the last try is a long one, such
+                # as a backup, and waiting for it would hold up the writers in vain.
+                _, _, copied = cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                if copied != self._copied:
+                    _, _, self._copied = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except Exception as error:
+            self.raise_outage(error)
+            raise
+
+    def check_room(self, spare: int) -> None:
+        """On SQLite even erasing takes room, so a long job stops while `spare` bytes are left on the disk."""
+        if not self.embedded or self._free_bytes() >= spare:
+            return
+        with self.read() as tx:
+            reusable = tx.value(_REUSABLE_BYTES)
+        if reusable < spare:
+            raise Unavailable("database_unavailable", "The database's disk is too full for this table. Make room.")
+
+    def probe(self) -> None:
+        """Refuses unless writes work. One row may fit where no request does, so a full disk must show new room."""
+        full = self._was_full
+        with self.write(patience=3) as tx:
+            tx.run(_PROBE, id=0, probed_at=now())
+            if full and not self.embedded:
+                tx.run(_TAKE_A_MEGABYTE)
+        if full:
+            if self.embedded and self._free_bytes() < 2**20:
+                raise Unavailable("database_unavailable", "The database's disk is full. Make room.")
+            self._was_full = False
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(str(self.engine.url.database)).free
+
+    def raise_outage(self, error: Exception) -> None:
+        cause = error.orig if isinstance(error, exc.DBAPIError) and error.orig else error
+        if isinstance(cause, exc.TimeoutError):
+            raise Unavailable("overloaded", "Every database connection is in use. Try again shortly.") from error
+        if is_outage(self.engine, cause):
+            self._was_full |= is_full(cause)
+            reason = str(cause).strip().partition("\n")[0]
+            raise Unavailable("database_unavailable", f"The database failed: {reason}. Try again shortly.") from error
+
+    def _begin_immediate(self, deadline: float) -> Any:
+        if self._writer is None:
+            self._writer = self.engine.raw_connection()
+            self._writer.cursor().execute("PRAGMA busy_timeout = 0")
+        cursor = self._writer.cursor()
+        while True:
+            try:
+                return cursor.execute("BEGIN IMMEDIATE")
+            except Exception as error:
+                if not is_locked(error):
+                    raise
+                if time.monotonic() >= deadline:
+                    raise _locked() from error
+            time.sleep(LOCK_POLL)
+
+    @contextmanager
+    def _pooled(self, begin: str) -> Iterator[Transaction]:
+        try:
+            connection, cursor = self._begin(begin)
+            try:
+                yield Transaction(cursor, self._compiler)
+                cursor.execute("COMMIT")
+            except BaseException:
+                try:
+                    cursor.execute("ROLLBACK")
+                except Exception:
+                    connection.invalidate()
+                raise
+            finally:
+                connection.close()
+        except Exception as error:
+            self.raise_outage(error)
+            raise
+
+    def _begin(self, begin: str) -> tuple[PoolProxiedConnection, Any]:
+        """After a restart of Postgres all pooled connections are dead, which is no reason to fail a request."""
+        connection = self.engine.raw_connection()
+        with suppress(self.engine.dialect.loaded_dbapi.OperationalError):
+            return connection, self._cursor(connection).execute(begin)
+        connection.invalidate()
+        self.engine.dispose()
+        connection = self.engine.raw_connection()
+        return connection, self._cursor(connection).execute(begin)
+
+    def _cursor(self, connection: PoolProxiedConnection) -> Any:
+        return connection.cursor() if self.embedded else connection.cursor(binary=True)
+
+
+def _locked() -> Locked:
+    return Locked("database_locked", "The database is locked by another writer. Try again shortly.")

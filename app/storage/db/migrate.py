@@ -1,0 +1,82 @@
+"""Brings a database to this release's schema. Any number of processes may do so at once."""
+
+import time
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import OperationalError
+
+from app.errors import Conflict, Unavailable
+from app.storage.db.database import LOCK_TIMEOUT, Database
+from app.storage.db.engines import is_locked
+
+# The wheel carries the migrations inside the package; a checkout has them beside it.
+_PACKAGE = Path(__file__).parents[2]
+MIGRATIONS = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent / "migrations"
+
+_POSTGRES_LOCK = int.from_bytes(b"aftercas")
+
+
+def migrate(database: Database) -> None:
+    revisions = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+    try:
+        if database.embedded:
+            _create_private(Path(str(database.engine.url.database)))
+        with database.engine.connect() as connection:
+            revision = _revision(connection)
+            if revision is not None and revision not in revisions:
+                raise Conflict(
+                    "newer_database",
+                    f"The database was written by a newer release (schema {revision}; this one knows up to "
+                    f"{revisions[-1]}), and is left untouched. Upgrade Aftercast.",
+                )
+            if database.embedded:
+                _use_write_ahead_log(connection)
+            if revision != revisions[-1]:
+                _upgrade(connection, database.embedded)
+    except Exception as error:
+        database.raise_outage(error)
+        raise
+
+
+def _create_private(path: Path) -> None:
+    """The file holds users' rows, so it is for its owner alone. SQLite gives its log the same mode."""
+    try:
+        if not path.exists():
+            path.touch(mode=0o600)
+    except OSError as error:
+        raise Unavailable("database_unavailable", f"Cannot create {path}: {error.strerror}.") from error
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _use_write_ahead_log(connection: Connection) -> None:
+    """SQLite does not wait for its lock when two processes change the journal mode at once."""
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            return
+        except OperationalError as error:
+            if not is_locked(error.orig or error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _upgrade(connection: Connection, embedded: bool) -> None:
+    # Alembic takes a while to import, and most starts have nothing to migrate.
+    from alembic import command
+    from alembic.config import Config
+
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "BEGIN")
+    if not embedded:
+        connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})")
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
+    connection.commit()

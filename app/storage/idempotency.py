@@ -1,0 +1,45 @@
+"""The first reply to each `Idempotency-Key`, kept for a day."""
+
+from sqlalchemy import Text, delete, select, update
+
+from app.storage.db.database import Database
+from app.storage.db.sql import DatabaseTime, InsertOrSkip, given
+from app.storage.db.tables import replies
+from app.storage.db.transaction import Transaction
+
+KEPT_MICROSECONDS = 24 * 3600 * 1_000_000
+
+_THIS = (replies.c.owner == given("whose", Text)) & (replies.c.key == given("which", Text))
+_EXPIRED = replies.c.created_at < DatabaseTime() - KEPT_MICROSECONDS
+_GET = select(replies.c.request_hash, replies.c.reply).where(_THIS, ~_EXPIRED)
+_FREE = delete(replies).where(_THIS, _EXPIRED)
+_CLAIM = InsertOrSkip(replies).values(created_at=DatabaseTime())
+_KEEP = update(replies).where(_THIS)
+_OLDEST = select(replies.c.created_at).where(_EXPIRED).order_by(replies.c.created_at).limit(1000)
+_SWEEP = delete(replies).where(replies.c.created_at <= given("until"))
+
+
+def find(tx: Transaction, owner: str, key: str) -> tuple[str, bytes] | None:
+    """The hash of the request that used the key, and its reply."""
+    return next(iter(tx.rows(_GET, whose=owner, which=key)), None)
+
+
+def claim(tx: Transaction, owner: str, key: str, request_hash: str) -> bool:
+    """False when the key is in use. Postgres first waits for a rival that has claimed it and not yet committed."""
+    tx.run(_FREE, whose=owner, which=key)
+    return bool(tx.run(_CLAIM, owner=owner, key=key, request_hash=request_hash))
+
+
+def keep(tx: Transaction, owner: str, key: str, reply: bytes) -> None:
+    tx.run(_KEEP, whose=owner, which=key, reply=reply)
+
+
+def sweep(database: Database) -> None:
+    while True:
+        with database.read() as tx:
+            oldest = tx.rows(_OLDEST)
+        if not oldest:
+            return
+        with database.write() as tx:
+            tx.run(_SWEEP, until=oldest[-1][0])
+        database.give_way()

@@ -1,0 +1,130 @@
+"""Reads a name's ledger back, a stretch of positions at a time."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from sqlalchemy import func, select
+
+from app.columns import Cells, Floats, Ints
+from app.storage.db.sql import given
+from app.storage.db.tables import blocks
+from app.storage.db.transaction import Transaction
+from app.storage.ledger import actuals
+from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, issued_ids, join_column, open_inputs, pick
+
+_MINE = blocks.c.model_id == given("model")
+_FROM = select(func.max(blocks.c.first)).where(_MINE, blocks.c.first <= given("start")).scalar_subquery()
+_OVERLAP = (
+    _MINE
+    & (blocks.c.first >= func.coalesce(_FROM, 0))
+    & (blocks.c.first < given("stop"))
+    & (blocks.c.last >= given("start"))
+)
+_ENTRIES = select(blocks.c.entries).where(_OVERLAP).order_by(blocks.c.first)
+_IDS = select(blocks.c.first, blocks.c.rows, blocks.c.token, blocks.c.ids).where(_OVERLAP).order_by(blocks.c.first)
+_INPUTS = select(blocks.c.first, blocks.c.rows, blocks.c.inputs).where(_OVERLAP).order_by(blocks.c.first)
+_SPAN = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(_OVERLAP)
+_ANY = select(blocks.c.first).where(_MINE).limit(1)
+_ANY_OF_VERSION = _ANY.where(blocks.c.version == given("version"))
+
+
+class Alike(NamedTuple):
+    """Rows that were sent with the same columns. `rows` are their places among those asked for."""
+
+    rows: Ints
+    names: Sequence[str]
+    cells: Cells
+
+
+class Recorded:
+    """The blocks that hold any position from `start` up to `stop`. `rows` are ascending places in `entries`."""
+
+    def __init__(self, tx: Transaction, model_id: int, start: int, stop: int) -> None:
+        self._tx, self._model_id = tx, model_id
+        stored = tx.rows(_ENTRIES, model=model_id, start=start, stop=stop)
+        self.entries: Entries = np.frombuffer(b"".join([data for (data,) in stored]), ENTRY)
+        self.positions: Ints = self.entries["position"].copy()
+
+    @classmethod
+    def run(cls, tx: Transaction, model_id: int, run: int) -> Self:
+        return cls(tx, model_id, run * PARTITION_ROWS, (run + 1) * PARTITION_ROWS)
+
+    @classmethod
+    def at(cls, tx: Transaction, model_id: int, positions: Ints) -> Iterator[tuple[Self, Ints, Ints]]:
+        """Scattered positions, read in clusters: each with its rows, and their places in `positions`."""
+        order = np.argsort(positions, kind="stable")
+        ordered = positions[order]
+        breaks = np.flatnonzero((np.diff(ordered) > 1024) | (np.diff(ordered // PARTITION_ROWS) > 0)) + 1
+        for places in np.split(order, breaks) if len(order) else ():
+            recorded = cls(tx, model_id, int(positions[places[0]]), int(positions[places[-1]]) + 1)
+            yield recorded, np.searchsorted(recorded.positions, positions[places]), places
+
+    @cached_property
+    def reports(self) -> actuals.Reports:
+        if not len(self.positions):
+            return np.empty(0, actuals.REPORT)
+        return actuals.between(self._tx, self._model_id, int(self.positions[0]), int(self.positions[-1]))
+
+    @cached_property
+    def actuals(self) -> Floats:
+        """Each entry's actual, or NaN while it waits."""
+        return actuals.current(self.reports, self.positions)
+
+    def ids(self, rows: Ints) -> list[str]:
+        stored, start = self._blocks(_IDS, rows)
+        ids: list[str] = []
+        for first, count, token, callers in stored:
+            if callers:
+                ids += msgspec.msgpack.decode(callers)
+            else:
+                place = start + len(ids)
+                ids += issued_ids(token, first, (self.positions[place : place + count] - first).tolist())
+        return [ids[row] for row in (rows - start).tolist()]
+
+    def inputs(self, rows: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list) -> Iterator[Alike]:
+        """The inputs of these rows. `choose` is shown the columns that were sent, and names those to decode."""
+        stored, start = self._blocks(_INPUTS, rows)
+        kinds: dict[tuple[Any, ...], int] = {}
+        members: list[list[dict[str, bytes | str]]] = []
+        kind_of_block = []
+        for _, _, data in stored:
+            columns = open_inputs(data)
+            kind = kinds.setdefault((*columns, *map(type, columns.values())), len(kinds))
+            if kind == len(members):
+                members.append([])
+            members[kind].append(columns)
+            kind_of_block.append(kind)
+        kind_of_row = np.repeat(np.array(kind_of_block, np.int64), [count for _, count, _ in stored])
+        for kind, alike in enumerate(members):
+            places = np.flatnonzero(kind_of_row[rows - start] == kind)
+            if len(places):
+                names = list(alike[0])
+                cells = {name: join_column([columns[name] for columns in alike]) for name in choose(names)}
+                held = np.flatnonzero(kind_of_row == kind)
+                wanted = np.searchsorted(held, rows[places] - start)
+                yield Alike(
+                    places, names, cells if np.array_equal(wanted, np.arange(len(held))) else pick(cells, wanted)
+                )
+
+    def _blocks(self, statement: Any, rows: Ints) -> tuple[list[tuple[Any, ...]], int]:
+        """Just the blocks that span these rows, and the place in `entries` where they start."""
+        if not len(rows):
+            return [], 0
+        start, last = int(self.positions[rows[0]]), int(self.positions[rows[-1]])
+        stored = self._tx.rows(statement, model=self._model_id, start=start, stop=last + 1)
+        return stored, int(np.searchsorted(self.positions, stored[0][0]))
+
+
+def span(tx: Transaction, model_id: int, run: int) -> tuple[int, int] | None:
+    """The earliest and the latest prediction time in a run, or None when all of it has been pruned."""
+    ((earliest, latest),) = tx.rows(_SPAN, model=model_id, start=run * PARTITION_ROWS, stop=(run + 1) * PARTITION_ROWS)
+    return None if earliest is None else (earliest, latest)
+
+
+def has_entries(tx: Transaction, model_id: int, version: int | None) -> bool:
+    if version is None:
+        return tx.value(_ANY, model=model_id) is not None
+    return tx.value(_ANY_OF_VERSION, model=model_id, version=version) is not None

@@ -1,0 +1,126 @@
+"""The short way for JSON rows that need no judgement, with the very result of `read_sheet`.
+
+All rows have the same keys, and each field under its exact name with a clean value: of its own JSON type, an ISO time,
+or for text a whole number or a boolean. So no row's reading depends on another's, and the rows of several requests can
+be read together. msgspec checks keys and types, against a class that is made for each shape of row.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import starmap
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from app.columns import Cells, Column, Field, Frame
+from app.tabular.ids import plain_ids
+from app.tabular.request_table import RequestTable, as_sent
+from app.tabular.types.cells import text_of
+from app.tabular.types.dates import iso_time
+
+_WHOLE = frozenset((bool, int))
+_SCALAR = str | bool | int | float | None
+
+# Rows with more columns than this, besides their numbers, go the long way.
+_MAX_OTHERS = 64
+
+
+class RowDecoder:
+    """Rows with these keys, of which `numbers` hold numbers."""
+
+    def __init__(self, keys: tuple[str, ...], numbers: tuple[str, ...]) -> None:
+        others = sorted(set(keys) - set(numbers))
+        slots = {key: f"cell{place}" for place, key in enumerate((*numbers, *others))}
+        cells = [(slot, _SCALAR if key in others else float) for key, slot in slots.items()]
+        names = {slot: key for key, slot in slots.items()}
+        namespace = {"shape": self}
+        row: Any = msgspec.defstruct(
+            "Row", cells, rename=names, namespace=namespace, forbid_unknown_fields=True, gc=False
+        )
+        self._rows: Any = list[row]
+        table = msgspec.defstruct("Table", [("rows", self._rows)], forbid_unknown_fields=True)
+        self._decode = msgspec.json.Decoder(self._rows | table).decode
+        self.keys, self.numbers = keys, numbers
+        self._others = {key: attrgetter(slots[key]) for key in others}
+        self._pack = struct.Struct(f"{len(numbers)}d").pack
+
+    def decode(self, body: bytes) -> list[Any] | None:
+        """The rows of a body that holds rows of this shape and nothing else, twice as fast as into dicts."""
+        try:
+            table = self._decode(body)
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+        return (table if type(table) is list else table.rows) or None
+
+    def read(self, rows: list[Any], fields: Sequence[Field], id_column: str | None) -> RequestTable | None:
+        """`rows` are from `decode`, or dicts."""
+        if type(rows[0]) is dict:
+            try:
+                rows = msgspec.convert(rows, self._rows)
+            except (msgspec.ValidationError, OverflowError):
+                return None
+        frame: Frame = {}
+        cells: Cells = dict.fromkeys(self.keys)  # type: ignore[assignment]
+        if width := len(self.numbers):
+            values = map(msgspec.structs.astuple, rows)
+            packed = starmap(self._pack, [row[:width] for row in values] if self._others else values)
+            numbers = np.frombuffer(b"".join(packed)).reshape(-1, width).T
+            for name, column in zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers):  # noqa: B905
+                frame[name], cells[name] = Column("number", column), column
+        others = {key: list(map(get, rows)) for key, get in self._others.items()}
+        ids = None
+        if id_column in cells:
+            if id_column not in others or (ids := plain_ids(others[id_column])) is None:
+                return None
+        elif id_column and id_column.casefold() in map(str.casefold, self.keys):
+            return None
+        for field in fields if width < len(fields) else ():
+            if field.type != "number":
+                if field.name not in others or not (found := _column(others.pop(field.name), field)):
+                    return None
+                frame[field.name], cells[field.name] = found
+        for key, sent in others.items():
+            cells[key] = as_sent(sent)
+        return RequestTable(len(rows), frame, [], ids, cells, [], None)
+
+
+def may_repeat_a_key(body: bytes, width: int) -> bool:
+    """Whether the first row has more keys written than were decoded. msgspec keeps the last of two, unseen."""
+    start = body.find(b"[")
+    return body.count(b'":', start, body.find(b"}", start)) > width
+
+
+def shape_of(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
+    """The shape by which to read rows like this one, if they may be plain."""
+    numbers = tuple([field.name for field in fields if field.type == "number"])
+    if type(row) is dict:
+        plain = len(row) <= len(numbers) + _MAX_OTHERS and max(map(len, row), default=0) <= 100
+        return _shape(tuple(row), numbers) if plain else None
+    shape: RowDecoder | None = getattr(row, "shape", None)
+    return shape if shape and shape.numbers == numbers else None
+
+
+@lru_cache(maxsize=2048)
+def _shape(keys: tuple[str, ...], numbers: tuple[str, ...]) -> RowDecoder | None:
+    # msgspec takes no key that JSON must escape.
+    clean = all(key and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key) for key in keys)
+    return RowDecoder(keys, numbers) if clean and set(numbers) <= set(keys) else None
+
+
+def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
+    """The column, and its cells for the ledger."""
+    types = set(map(type, sent))
+    if field.type == "text" and types <= _WHOLE:
+        sent, types = list(map(text_of, sent)), {str}
+    if types != {bool if field.type == "boolean" else str}:
+        return None
+    if field.type == "text":
+        column = Column.of_text(sent)
+        return (column, sent) if all(level and level == text_of(level) for level in column.levels) else None
+    if field.type == "boolean":
+        return Column("boolean", np.array(sent, np.float64)), sent
+    column = Column("datetime", np.array(list(map(iso_time, sent))))
+    return None if column.missing().any() else (column, column.cells())

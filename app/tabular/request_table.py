@@ -1,0 +1,128 @@
+"""Rows to predict, and actuals: a whole table in memory, read by the fields that a model has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from app.columns import Cells, Column, Field, Floats, Frame
+from app.errors import Notice, RowError
+from app.schemas.reading import Reading, ReadOptions
+from app.settings import Settings
+from app.tabular.formats.json import json_batch, json_grid
+from app.tabular.ids import read_ids
+from app.tabular.types.batches import Batch, exact_numbers, no_rows
+from app.tabular.types.reader import IDS, TypedTable, grid_of, matches
+from app.tabular.upload import Source, check_rows
+
+_NO_OPTIONS = ReadOptions()
+
+
+@dataclass(slots=True)
+class RequestTable:
+    """`frame` has each field that the table has, with its bad cells missing and listed in `errors`.
+
+    `cells` is the whole rows, for the ledger, in a form that `read_cells` reads back the same.
+    `ids` is None where the table has no such column, and `reading` is None for JSON.
+    """
+
+    count: int
+    frame: Frame
+    errors: list[RowError]
+    ids: list[str | None] | None
+    cells: Cells
+    warnings: list[Notice]
+    reading: Reading | None
+
+
+def read_request_table(
+    source: Source,
+    options: ReadOptions,
+    settings: Settings,
+    fields: Sequence[Field],
+    id_column: str | None,
+    keep_cells: bool = True,
+) -> RequestTable:
+    """Any table. A missing cell, an absent column or an unseen level is for the caller to judge."""
+    if source.format == "json":
+        batch = json_batch(source, settings)
+        check_rows(batch.count, settings)
+        if not batch.count:
+            raise no_rows()
+        return _json_sheet(batch, options, settings, fields, id_column, keep_cells)
+
+    table = TypedTable(grid_of(source, options, settings), options, settings, fields, True, id_column)
+    frame, errors = _whole(table)
+    ids = None
+    if id_column and IDS in frame:
+        frame.setdefault(id_column, frame[IDS])
+        ids, bad_ids = read_ids(frame.pop(IDS).cells(), id_column)
+        errors += bad_ids
+    cells = {name: _kept(column) for name, column in frame.items()} if keep_cells else {}
+    wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
+    errors.sort(key=itemgetter("row"))
+    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.grid.reading)
+
+
+def read_cells(
+    cells: Cells, count: int, fields: Sequence[Field], id_column: str | None = None, keep_cells: bool = False
+) -> RequestTable:
+    """Columns that are already apart, as the ledger and tensors have them. No cell makes it raise."""
+    frame = {
+        field.name: Column("number", values)
+        for field in fields
+        if field.type == "number" and isinstance(values := cells.get(field.name), np.ndarray)
+    }
+    if len(frame) == len(fields) and not (id_column and matches([id_column], cells)):
+        return RequestTable(count, frame, [], None, cells, [], None)
+    return _json_sheet(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, keep_cells)
+
+
+def _json_sheet(
+    batch: Batch,
+    options: ReadOptions,
+    settings: Settings | None,
+    fields: Sequence[Field],
+    id_column: str | None,
+    keep_cells: bool,
+) -> RequestTable:
+    """Types only the fields. The other columns are kept as they were sent."""
+    found = matches((field.name for field in fields), batch.columns)
+    wanted = Batch(batch.count, {name: batch.columns[given] for name, given in found.items()})
+    if not batch.count:
+        types = {field.name: field.type for field in fields}
+        frame = {name: Column(types[name], np.zeros(0, np.int32 if types[name] == "text" else float)) for name in found}
+        return RequestTable(0, frame, [], None, dict(batch.columns), [], None)
+    table = TypedTable(json_grid(wanted), options, settings, fields, request=True)
+    frame, errors = _whole(table)
+    if options.totals_row:
+        batch = batch.part(0, table.rows)
+    ids = None
+    for name, given in matches([id_column] if id_column else [], batch.columns).items():
+        values = batch.columns[given]
+        ids, bad_ids = read_ids(values if isinstance(values, list) else values.tolist(), name)
+        errors += bad_ids
+    cells: Cells = {}
+    if keep_cells:
+        names = {given: name for name, given in found.items()}
+        for given, values in batch.columns.items():
+            cells[names.get(given, given)] = _kept(frame[names[given]]) if given in names else as_sent(values)
+    errors.sort(key=itemgetter("row"))
+    return RequestTable(table.rows, frame, errors, ids, cells, table.warnings, None)
+
+
+def _whole(table: TypedTable) -> tuple[Frame, list[RowError]]:
+    chunks = list(table.chunks())
+    frame = {name: Column.joined([chunk.frame.pop(name) for chunk in chunks]) for name in table.plans}
+    return frame, [error for chunk in chunks for error in chunk.errors]
+
+
+def _kept(column: Column) -> Floats | list[Any]:
+    return column.values if column.type == "number" else column.cells()
+
+
+def as_sent(values: Floats | list[Any]) -> Floats | list[Any]:
+    numbers = exact_numbers(values) if isinstance(values, list) and type(values[0]) is not str else None
+    return values if numbers is None else numbers

@@ -1,0 +1,1 @@
+"""Type inference, and conversion of cells to typed columns."""

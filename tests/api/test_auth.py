@@ -1,0 +1,166 @@
+import asyncio
+import json
+import re
+from functools import cache
+
+import httpx
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from app.main import create_app
+from app.services.maintenance import migrated
+from app.services.runtime.dispatcher import running
+from app.settings import Settings
+from tests.support.postgres import free_port
+from tests.support.server import aftercast, ok, problem, serving
+
+# The only routes that need no key, as they hold no data. A new route is closed until it is listed here.
+OPEN = {
+    "/healthz",
+    "/readyz",
+    "/docs",
+    "/openapi.json",
+    "/static-offline-docs",
+    "/ui/login",
+    "/ui/logout",
+    "/ui/static",
+}
+ANY_KEY = {"/v2/health/live", "/v2/health/ready"}
+PREDICT = {
+    "/v1/models/{ref}/predictions",
+    "/v1/models/{ref}/inverse",
+    "/v1/models/{name}/actuals",
+    "/v2/models/{name}/infer",
+    "/v2/models/{name}/versions/{version}/infer",
+}
+STORE_NOTHING = {"/v1/scores", "/v1/evaluations"}
+
+
+@cache
+def routes():
+    """Each method, route and a path that reaches it. A mount has no methods, and is asked for a file."""
+    found = [
+        (method, route.path, re.sub(r"{[^}]+}", "1", route.path) + ("" if route.methods else "/file"))
+        for route in iter_route_contexts(create_app(Settings()).app.routes)
+        for method in route.methods or ["GET"]
+    ]
+    assert {route for _, route, _ in found} >= PREDICT | ANY_KEY | STORE_NOTHING
+    return found
+
+
+def is_open(route):
+    return route in OPEN or route.startswith("/ui/static/")
+
+
+def refused(reply):
+    """A page may send a browser to the login instead."""
+    return reply.status_code in (401, 403) or "/ui/login" in reply.headers.get("location", "")
+
+
+def keys(server, *arguments):
+    done = aftercast("keys", *arguments, "--database", server.database)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def locked():
+    """A service that was running when its keys were made, and a key for each scope."""
+    with serving() as server:
+        ok(server.api.get("/v1/models"))
+        yield server, {scope: keys(server, "create", scope, "--scope", scope) for scope in ("predict", "read", "admin")}
+
+
+def test_a_new_key_is_all_that_is_printed_and_is_stored_only_as_a_hash(locked):
+    server, made = locked
+    stored = b"".join(file.read_bytes() for file in server.folder.iterdir())
+    for printed in made.values():
+        assert re.fullmatch(r"\S{40,}\n", printed)
+        assert printed.strip().encode() not in stored
+
+
+@pytest.mark.parametrize("key", [None, "ac_wrong"])
+def test_no_route_answers_without_a_key(locked, key):
+    with locked[0].client(key) as client:
+        answering = {route for method, route, path in routes() if not refused(client.request(method, path))}
+    assert {route for route in answering if not is_open(route)} == set()
+    assert {"/healthz", "/readyz", "/docs", "/openapi.json"} <= answering
+
+
+@pytest.mark.parametrize("scope", ["predict", "read", "admin"])
+def test_a_key_opens_just_the_routes_of_its_scope(locked, scope):
+    server, made = locked
+    with server.client(made[scope].strip()) as client:
+        for method, route, path in routes():
+            if is_open(route):
+                continue
+            allowed = {
+                "predict": route in ANY_KEY or (method == "POST" and route in PREDICT),
+                "read": method in ("GET", "HEAD") or route in STORE_NOTHING,
+                "admin": True,
+            }
+            assert refused(client.request(method, path)) != allowed[scope], f"{method} {route}"
+
+
+def test_the_dashboards_cookie_does_not_open_the_api(locked):
+    server, made = locked
+    problem(server.api.get("/v1/models", headers={"Cookie": f"aftercast_key={made['admin'].strip()}"}), 401)
+
+
+def test_a_revoked_key_stops_at_once_and_the_last_one_leaves_the_service_shut():
+    with serving() as server:
+        key = keys(server, "create", "only", "--scope", "read", "--scope", "predict").strip()
+        assert aftercast("models", "--json", url=server.url, api_key=key).stdout == "[]\n"
+        keys(server, "revoke", "only")
+        for client in (server.client(key), server.client()):
+            with client:
+                problem(client.get("/v1/models"), 401, "key_required")
+        (listed,) = json.loads(keys(server, "list", "--json"))
+        assert listed["scopes"] == ["predict", "read"] and listed["revoked_at"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Host": "localhost.rebound.example"},
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"X-Forwarded-For": "127.0.0.1"},
+        {"Forwarded": "for=127.0.0.1"},
+    ],
+)
+def test_with_no_key_a_request_that_came_from_elsewhere_is_refused_on_every_route(service, headers):
+    for method, route, path in routes():
+        assert service.api.request(method, path, headers=headers).status_code == 403, f"{method} {route}"
+
+
+def test_with_no_key_the_machines_own_names_and_pages_are_answered(service):
+    for host in ("localhost", "127.0.0.1", "[::1]"):
+        place = f"{host}:{service.port}"
+        ok(service.api.get("/v1/models", headers={"Host": place, "Origin": f"http://{place}"}))
+
+
+@pytest.mark.parametrize(("peer", "status"), [("192.0.2.7", 403), ("::ffff:127.0.0.1", 200)])
+def test_with_no_key_the_peers_own_address_decides(tmp_path, peer, status):
+    """The application is called in this process, which lets the test say who the peer is."""
+    settings = Settings(database=f"sqlite:///{tmp_path}/test.db", api_key=None)
+
+    async def ask():
+        async with running(settings) as service:
+
+            async def app(scope, receive, send):
+                await create_app(settings)(scope | {"state": {"service": service}}, receive, send)
+
+            async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(peer, 1))) as client:
+                return await client.get("http://localhost/v1/models")
+
+    with migrated(settings):
+        assert asyncio.run(ask()).status_code == status
+
+
+def test_serving_on_another_address_with_no_key_is_refused(tmp_path):
+    done = aftercast("serve", "--host", "0.0.0.0", "--port", free_port(), database=f"sqlite:///{tmp_path}/test.db")
+    assert done.returncode == 1
+    assert "aftercast keys create" in done.stderr and "Traceback" not in done.stderr
