@@ -82,15 +82,21 @@ def _figure_line(runs: list[Figure]) -> list[str]:
     first, target = runs[0], runs[0].target
     judged, theirs = median(run.judged for run in runs), [run.theirs for run in runs if run.theirs is not None]
 
+    def advantage(ratio: float) -> float:
+        """Every ratio is shown as how many times better we are."""
+        return ratio if target.side == "≥" else 1 / ratio
+
     def bound(value: float | None) -> str:
-        return "" if value is None else f"{target.side} {f'{value:.2g}×' if theirs else shown(value, first.unit)}"
+        if value is None:
+            return ""
+        return f"≥ {advantage(value):.2g}×" if theirs else f"{target.side} {shown(value, first.unit)}"
 
     verdict = "" if target.must is None else "must" if target.meets(judged, target.must) else "**no**"
     return [
         first.work,
         first.peer,
         shown(median(run.ours for run in runs), first.unit),
-        *([shown(median(theirs), first.unit), f"{judged:.2f}×"] if theirs else ["", ""]),
+        *([shown(median(theirs), first.unit), f"{advantage(judged):.2f}×"] if theirs else ["", ""]),
         bound(target.must),
         bound(target.aim),
         "aim" if target.meets(judged, target.aim) else verdict,
