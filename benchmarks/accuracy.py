@@ -45,7 +45,7 @@ def exact(x: Floats, y: Floats) -> list[float]:
 
 
 def solutions(formula: str, frame: Frame) -> dict[str, Any]:
-    """Each program's coefficients, at its default settings and on the same design matrix."""
+    """Each program's coefficients, on the same design matrix."""
     rows = FrameRows(frame)
     model = fit(FitOptions(formula), [Field(name, "number") for name in frame], rows, Settings())
     design, y = model.design, frame[model.response.name].values
@@ -56,6 +56,7 @@ def solutions(formula: str, frame: Frame) -> dict[str, Any]:
             "Exact": exact(x, y),
             "Aftercast": [term["estimate"] for term in model.describe()["coefficients"]],
             "statsmodels": OLS(y, x).fit().params,
+            "statsmodels, QR": OLS(y, x).fit(method="qr").params,
             "scikit-learn": [*[learnt.intercept_] * design.intercept, *learnt.coef_],
         }
 
