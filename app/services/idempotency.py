@@ -1,7 +1,7 @@
-"""`Idempotency-Key`: a retry gets the first reply, and does nothing again."""
+"""`Idempotency-Key`: a write commits with its result, which a retry gets instead of writing again."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -9,10 +9,13 @@ from app.errors import Conflict, Invalid, Problem, quoted
 from app.storage import idempotency
 from app.storage.db.database import Database
 from app.storage.db.transaction import Transaction
+from app.storage.idempotency import StoredReply
+
+T = TypeVar("T")
 
 
 class Reply(NamedTuple):
-    """The answer to a write, in its final bytes, as it is kept for retries."""
+    """A result as a transport has rendered it. That of a prediction or an actual is stored in this form."""
 
     body: bytes
     status: int = 200
@@ -31,45 +34,47 @@ class IdempotencyKey(NamedTuple):
     request_hash: str
 
 
-def json_reply(value: object, status: int = 200, headers: tuple[tuple[str, str], ...] = ()) -> Reply:
-    return Reply(msgspec.json.encode(value), status, "application/json", headers)
-
-
-def first_reply(database: Database, retry: IdempotencyKey | None) -> Reply | None:
-    """Asked before any work is done."""
-    if retry is None:
+def stored_result(database: Database, key: IdempotencyKey | None) -> Any:
+    """What `write_once` gave for this key before, or None. It is asked before any work is done."""
+    if key is None:
         return None
     with database.read() as tx:
-        return kept_reply(tx, retry)
+        reply = stored_reply(tx, key)
+    return reply and msgspec.json.decode(reply.body)
 
 
-def once(tx: Transaction, retry: IdempotencyKey | None, write: Callable[[], Reply]) -> Reply:
-    """Commits the key with its write. A refused request keeps neither."""
-    return write() if retry is None else each_once(tx, [retry], lambda: [write()])[0]
+def write_once(tx: Transaction, key: IdempotencyKey | None, write: Callable[[], T]) -> T:
+    """Commits the key with its write, whose result is a JSON document. A request that fails stores neither."""
+    if key is None:
+        return write()
+    (reply,) = write_batch_once(tx, [key], lambda: [Reply(msgspec.json.encode(write()))])
+    result: T = msgspec.json.decode(reply.body)
+    return result
 
 
-def each_once(tx: Transaction, retries: Sequence[IdempotencyKey], write: Callable[[], list[Reply]]) -> list[Reply]:
-    """For requests that share one write. Where there are several, a key that is in use refuses them all."""
+def write_batch_once(tx: Transaction, keys: Sequence[IdempotencyKey], write: Callable[[], list[Reply]]) -> list[Reply]:
+    """For requests that share one write. Where there are several, a key that is in use fails them all."""
     with tx.savepoint(Problem):
-        for retry in sorted(retries):
-            while not idempotency.claim(tx, *retry):
-                if len(retries) > 1:
+        for key in sorted(keys):
+            while not idempotency.claim(tx, *key):
+                if len(keys) > 1:
                     raise Conflict("idempotency_key_in_use", "These requests must be tried apart.")
-                if kept := kept_reply(tx, retry):
-                    return [kept]
-        written = write()
-        for retry, reply in zip(retries, written, strict=True):
-            idempotency.keep(tx, retry.owner, retry.key, msgspec.msgpack.encode(reply))
-        return written
+                if reply := stored_reply(tx, key):
+                    return [reply]
+        replies = write()
+        for key, reply in zip(keys, replies, strict=True):
+            idempotency.save(tx, key.owner, key.key, StoredReply(*reply))
+        return replies
 
 
-def kept_reply(tx: Transaction, retry: IdempotencyKey) -> Reply | None:
-    kept = idempotency.find(tx, retry.owner, retry.key)
-    if kept is None:
+def stored_reply(tx: Transaction, key: IdempotencyKey) -> Reply | None:
+    found = idempotency.find(tx, key.owner, key.key)
+    if found is None:
         return None
-    if kept[0] != retry.request_hash:
+    request_hash, stored = found
+    if request_hash != key.request_hash:
         raise Invalid(
             "idempotency_key_reused",
-            f"The Idempotency-Key {quoted(retry.key)} was used with another path, query or body. Use a new key.",
+            f"The Idempotency-Key {quoted(key.key)} was used with another path, query or body. Use a new key.",
         )
-    return msgspec.msgpack.decode(kept[1], type=Reply)
+    return Reply(stored.body, stored.status, stored.media_type, stored.headers)

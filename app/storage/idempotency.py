@@ -1,5 +1,6 @@
 """The first reply to each `Idempotency-Key`, kept for a day."""
 
+import msgspec
 from sqlalchemy import Text, delete, select, update
 
 from app.storage.db.database import Database
@@ -19,9 +20,19 @@ _OLDEST = select(replies.c.created_at).where(_EXPIRED).order_by(replies.c.create
 _SWEEP = delete(replies).where(replies.c.created_at <= given("until"))
 
 
-def find(tx: Transaction, owner: str, key: str) -> tuple[str, bytes] | None:
+class StoredReply(msgspec.Struct, array_like=True):
+    """Stored as a MessagePack array, in this order."""
+
+    body: bytes
+    status: int
+    media_type: str
+    headers: tuple[tuple[str, str], ...]
+
+
+def find(tx: Transaction, owner: str, key: str) -> tuple[str, StoredReply] | None:
     """The hash of the request that used the key, and its reply."""
-    return next(iter(tx.rows(_GET, whose=owner, which=key)), None)
+    rows = tx.rows(_GET, whose=owner, which=key)
+    return (rows[0][0], msgspec.msgpack.decode(rows[0][1], type=StoredReply)) if rows else None
 
 
 def claim(tx: Transaction, owner: str, key: str, request_hash: str) -> bool:
@@ -30,8 +41,8 @@ def claim(tx: Transaction, owner: str, key: str, request_hash: str) -> bool:
     return bool(tx.run(_CLAIM, owner=owner, key=key, request_hash=request_hash))
 
 
-def keep(tx: Transaction, owner: str, key: str, reply: bytes) -> None:
-    tx.run(_KEEP, whose=owner, which=key, reply=reply)
+def save(tx: Transaction, owner: str, key: str, reply: StoredReply) -> None:
+    tx.run(_KEEP, whose=owner, which=key, reply=msgspec.msgpack.encode(reply))
 
 
 def sweep(database: Database) -> None:

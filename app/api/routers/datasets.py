@@ -6,7 +6,7 @@ from fastapi import Query, Response
 
 from app.api.dependencies import TheCall, TheService
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY, takes_table
-from app.api.routing import Name, as_json, as_table, new_router, respond, table_format
+from app.api.routing import Name, as_json, as_table, new_router, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions
 from app.schemas.datasets import DatasetReport
 from app.services.datasets import datasets, deletion
@@ -37,7 +37,10 @@ _EXAMPLE = [
 async def store_dataset(name: Name, call: TheCall) -> Response:
     """Stores a table. A dataset is never overwritten: other content under the same name is a 409."""
     check_name(name)
-    return respond(call, await call.service.store(name, await call.upload(dataset=True), call.query()))
+    report, created = await call.service.store(name, await call.upload(dataset=True), call.query())
+    response = as_json(report)
+    response.status_code = 201 if created else 200
+    return response
 
 
 @router.post(
@@ -48,7 +51,7 @@ async def store_dataset(name: Name, call: TheCall) -> Response:
 async def append_rows(name: Name, call: TheCall) -> Response:
     """Adds rows, read by the types that the dataset has. Stored rows never change."""
     upload = await call.upload(dataset=True)
-    return respond(call, await call.service.append(name, upload, call.query(), call.retry(upload.content)))
+    return as_json(await call.service.append(name, upload, call.query(), call.retry(upload.content)))
 
 
 @router.get("/v1/datasets", response_model=Page[DatasetReport])

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import Body, Header, Query, Request, Response
 
-from app.api.dependencies import TheCall, TheService
+from app.api.dependencies import RequestContext, TheCall, TheService
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
-from app.api.routing import Name, Ref, as_json, as_table, new_router, respond, table_format
+from app.api.routing import Name, Ref, as_json, as_table, new_router, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
@@ -24,11 +24,18 @@ _FITS: dict[str, Any] = {
 }
 
 
+def _accepted(call: RequestContext, version: VersionReport) -> Response:
+    response = as_json(version)
+    response.status_code = 202 if version["status"] == "fitting" else 201
+    response.headers["location"] = f"{call.scope['root_path']}/v1/models/{version['name']}:{version['version']}"
+    return response
+
+
 @router.post("/v1/models", **_FITS)
 async def fit_model(wanted: FitRequest, request: Request, call: TheCall, prefer: Prefer = "") -> Response:
     """Fits the next version of `name`, or registers a known equation."""
     retry = call.retry(await request.body())
-    return respond(call, await call.service.fit(wanted, retry, "respond-async" in prefer.lower()))
+    return _accepted(call, await call.service.fit(wanted, retry, "respond-async" in prefer.lower()))
 
 
 @router.post("/v1/models/{ref}/refit", **_FITS)
@@ -41,7 +48,7 @@ async def refit_model(
 ) -> Response:
     """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
     retry = call.retry(await request.body())
-    return respond(
+    return _accepted(
         call, await call.service.refit(ref, wanted or RefitRequest(), retry, "respond-async" in prefer.lower())
     )
 

@@ -109,17 +109,17 @@ def _infer_aside(
     retry: IdempotencyKey | None,
 ) -> Reply:
     """A large or packed body is decoded where it holds up no other prediction."""
-    model, settings = context.catalog.resolve(ref).model, context.settings
+    model, settings = context.registry.resolve(ref).model, context.settings
     whole = unpacked(body.read_bytes() if isinstance(body, Path) else body, encoding, settings)
     return submit(context, PREDICTIONS, submission_of(ref, model, whole, json_length, query, retry, settings))
 
 
 def _recent(context: Context, ref: str) -> Version:
-    return context.catalog.recent(ref)
+    return context.registry.recent(ref)
 
 
 def _metadata(context: Context, ref: str) -> ModelMetadata:
-    found = context.catalog.resolve(ref)
+    found = context.registry.resolve(ref)
     versions = models.versions_of(context, found.name, PageOptions(limit=10_000, cursor=None))["items"]
     return {
         "name": found.name,

@@ -110,7 +110,7 @@ def submission_of(
     query: Mapping[str, Any],
     retry: IdempotencyKey | None,
     settings: Settings,
-) -> BatchRequest[PredictionResult]:
+) -> BatchRequest[PredictionResult, Reply]:
     """Whatever would keep the reply from being made is refused here, before anything is recorded."""
     request, binary = _split(body, json_length, settings)
     parameters = dict(request.parameters or ())

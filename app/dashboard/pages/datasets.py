@@ -42,15 +42,15 @@ async def upload_dataset(call: TheCall) -> Response:
     check_name(name)
     upload = await call.upload(dataset=True)
     try:
-        reply = await call.service.store(name, upload, query)
+        stored = await call.service.store(name, upload, query)
     except Conflict as clash:
         if replace != name or clash.code != "dataset_exists":
             raise
         await call.service.run(deletion.delete, name, False)
-        reply = await call.service.store(name, upload, query)
+        stored = await call.service.store(name, upload, query)
     rows = await call.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN))
     return await page(
-        call, "upload.html", dataset=reply.json(), rows=rows["items"], created=reply.status == 201 or replace == name
+        call, "upload.html", dataset=stored.report, rows=rows["items"], created=stored.created or replace == name
     )
 
 
@@ -74,7 +74,7 @@ async def fit_model(name: str, call: TheCall) -> Response:
     try:
         request = parse_options(FitRequest, form | {"dataset": name})
         plan = await call.service.run(fits.plan_fit, request)
-        version = (await call.service.fit(request, background=plan.heavy)).json()
+        version = await call.service.fit(request, background=plan.heavy)
     except Problem as problem:
         return await _show(call, name, form, problem)
     return redirect(call, f"/ui/models/{version['name']}:{version['version']}/fit")

@@ -15,15 +15,12 @@ from app.errors import Problem
 from app.schemas.common import parse_options
 from app.schemas.ledger import LedgerOptions
 from app.schemas.models import InputReport
-from app.services.idempotency import Reply, json_reply
 from app.services.ledger import export
 from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest, Columns
 from app.services.serving.results import PredictionResult
 
 router = new_router()
-
-ANSWERS_SHOWN = 10
 
 
 @router.get("/ui/models/{ref}/what-if")
@@ -39,10 +36,10 @@ async def what_if_page(ref: str, call: TheCall) -> Response:
         cells: Cells = {name: [value or None] for name, value in given.items()}
         options = {"record": False, "include": "contributions"}
         try:
-            reply = await call.service.predict(BatchRequest(ref, Columns(cells, 1), options, _first_answers))
+            result = await call.service.predict(BatchRequest(ref, Columns(cells, 1), options, PredictionResult.preview))
         except Problem as problem:
             return await page(call, "what_if.html", problem, **values)
-        values["answer"] = reply.json()["predictions"][0]
+        values["answer"] = result["predictions"][0]
     return await page(call, "what_if.html", **values)
 
 
@@ -55,14 +52,14 @@ async def record_page(ref: str, call: TheCall) -> Response:
 @router.post("/ui/models/{ref}/predictions")
 async def upload_rows(ref: str, call: TheCall) -> Response:
     model = await described(call, ref)
-    reply = await call.service.predict(BatchRequest(ref, await call.upload(), call.query(), _first_answers))
-    return await page(call, "predicted.html", model=model, ref=ref, answers=reply.json())
+    result = await call.service.predict(BatchRequest(ref, await call.upload(), call.query(), PredictionResult.preview))
+    return await page(call, "predicted.html", model=model, ref=ref, answers=result)
 
 
 @router.post("/ui/models/{name}/actuals")
 async def upload_actuals(name: str, call: TheCall) -> Response:
-    reply = await call.service.report(BatchRequest(name, await call.upload(), call.query(), _fates))
-    return await page(call, "reported.html", name=name, report=reply.json())
+    result = await call.service.report(BatchRequest(name, await call.upload(), call.query(), ActualsResult.document))
+    return await page(call, "reported.html", name=name, report=result)
 
 
 @router.get("/ui/models/{ref}/ledger.csv")
@@ -73,16 +70,6 @@ async def download_ledger(ref: str, call: TheCall) -> Response:
         dict(HEADERS) | {"content-disposition": f'attachment; filename="{ref.replace(":", "-")}.csv"'}
     )
     return response
-
-
-def _first_answers(answers: PredictionResult, start: int, stop: int) -> Reply:
-    skipped = 0 if answers.skipped.bad is None else int(answers.skipped.bad[start:stop].sum())
-    first = answers.document(start, min(stop, start + ANSWERS_SHOWN))
-    return json_reply({**first, "rows": stop - start - skipped, "skipped": skipped})
-
-
-def _fates(fates: ActualsResult, start: int, stop: int) -> Reply:
-    return json_reply(fates.document(start, stop))
 
 
 def _typical(known: InputReport) -> str:

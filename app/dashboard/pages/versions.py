@@ -43,7 +43,7 @@ async def refit_model(ref: str, call: TheCall) -> Response:
     try:
         request = parse_options(RefitRequest, form)
         plan = await call.service.run(plan_refit, ref, request)
-        version = (await call.service.refit(ref, request, background=plan.heavy)).json()
+        version = await call.service.refit(ref, request, background=plan.heavy)
     except Problem as problem:
         return await _show(call, ref, form, problem)
     return redirect(call, f"/ui/models/{version['name']}:{version['version']}/fit")

@@ -13,7 +13,7 @@ from app.schemas.common import Page, PageOptions, parse_options
 from app.schemas.datasets import DatasetReport
 from app.schemas.reading import Reading, ReadOptions
 from app.services.datasets.stored_rows import Part, StoredRows
-from app.services.idempotency import IdempotencyKey, Reply, first_reply, json_reply, once
+from app.services.idempotency import IdempotencyKey, stored_result, write_once
 from app.services.names import NAME, check_name
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
@@ -52,6 +52,13 @@ class Dataset(NamedTuple):
     part: Part
 
 
+class StoreResult(NamedTuple):
+    """`created` is false where the same content was stored already."""
+
+    report: DatasetReport
+    created: bool
+
+
 def find(tx: Transaction, name: str) -> DatasetRow:
     row = datasets.find(tx, name) if NAME.fullmatch(name) else None
     if row is None:
@@ -65,14 +72,14 @@ def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
     )
 
 
-def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any]) -> Reply:
+def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any]) -> StoreResult:
     check_name(name)
     with _staged(context, upload, query, None) as (staged, description):
         with context.database.write() as tx:
             created = datasets.create(tx, name, staged.rows, as_json(description))
             if created:
                 staged.publish(tx, created.id, 0)
-                return json_reply(_report(created, description), 201)
+                return StoreResult(_report(created, description), created=True)
             row = find(tx, name)
             stored = snapshot(tx, row).part
         sent = Part(staged.chunks, description.fields())
@@ -82,29 +89,30 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
                 f"The dataset {name} exists with other content, and is never overwritten. "
                 f"Use another name, append with POST /v1/datasets/{name}/rows, or delete it first.",
             )
-        return json_reply(_report(row, Description.of(row)))
+        return StoreResult(_report(row, Description.of(row)), created=False)
 
 
 def append(
     context: Context, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None
-) -> Reply:
-    if reply := first_reply(context.database, retry):
-        return reply
+) -> DatasetReport:
+    replayed: DatasetReport | None = stored_result(context.database, retry)
+    if replayed:
+        return replayed
     with context.database.read() as tx:
         before = find(tx, name)
 
-    def publish() -> Reply:
+    def publish() -> DatasetReport:
         row = datasets.lock(tx, before.id)
         if row is None:
             raise _unknown(name)
         whole = Description.of(row).merged(added)
         staged.publish(tx, row.id, row.rows)
         datasets.grow(tx, row.id, row.rows + staged.rows, as_json(whole))
-        return json_reply(_report(row._replace(rows=row.rows + staged.rows), whole))
+        return _report(row._replace(rows=row.rows + staged.rows), whole)
 
     known = Description.of(before).columns
     with _staged(context, upload, query, known) as (staged, added), context.database.write() as tx:
-        return once(tx, retry, publish)
+        return write_once(tx, retry, publish)
 
 
 def describe(context: Context, name: str) -> DatasetReport:

@@ -30,7 +30,7 @@ def _keep_fingerprints(context: Context, name: str) -> None:
         for ref in versions.fitted_on(tx, find(tx, name).id):
             head, number = find_model(tx, ref)
             if versions.status_of(tx, head.id, number or 0) == "ready":
-                version = context.catalog.version(tx, head, number)
+                version = context.registry.version(tx, head, number)
                 trainings.append((version, LeakageFilter(context, tx, version)))
     while trainings:
         version, training = trainings.pop()

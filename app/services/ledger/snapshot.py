@@ -72,7 +72,7 @@ class LedgerSnapshot:
 
     def version(self, number: int | None) -> Version:
         if number not in self._versions:
-            self._versions[number] = self.context.catalog.version(self.tx, self.head, number)
+            self._versions[number] = self.context.registry.version(self.tx, self.head, number)
         return self._versions[number]
 
     def runs(self, selection: Selection, start: int = 0) -> Iterator[Partition]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from app.columns import Field
 from app.errors import Conflict, Problem, Unavailable, quoted
 from app.schemas.fits import FitRequest, Fitting
-from app.schemas.models import Failure
+from app.schemas.models import Failure, VersionReport
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import Part, StoredRows
-from app.services.idempotency import IdempotencyKey, Reply, json_reply, once
+from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
 from app.services.models.fit_spec import FitSpec, shape_of
 from app.services.models.refit_rows import RecordedRows, copy_recorded
@@ -86,31 +86,31 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
     return FitPlan(request.name, options, request.live, list(dataset.part.fields), dataset, dataset.id)
 
 
-def fit_now(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> Reply:
+def fit_now(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> VersionReport:
     """Nothing is stored, and no number is taken, until the fit has succeeded."""
 
-    def add() -> Reply:
+    def add() -> VersionReport:
         head, number = _begin(tx, plan)
-        return _described(tx, _finish(context, tx, head, number, plan, model, copy), number, 201)
+        return _described(tx, _finish(context, tx, head, number, plan, model, copy), number)
 
     with _fitted(context, plan, lambda _: None) as (model, copy), context.database.write() as tx:
-        reply = once(tx, retry, add)
-    context.catalog.forget()
-    return reply
+        report = write_once(tx, retry, add)
+    context.registry.forget()
+    return report
 
 
-def begin(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> tuple[Reply, Ticket | None]:
+def begin(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> tuple[VersionReport, Ticket | None]:
     """Stores a version with the status `fitting`. There is no ticket when this is a retry."""
     tickets: list[Ticket] = []
 
-    def add() -> Reply:
+    def add() -> VersionReport:
         head, number = _begin(tx, plan)
         tickets.append(Ticket(head.id, number))
-        return _described(tx, head, number, 202)
+        return _described(tx, head, number)
 
     with context.database.write() as tx:
-        reply = once(tx, retry, add)
-    return reply, next(iter(tickets), None)
+        report = write_once(tx, retry, add)
+    return report, next(iter(tickets), None)
 
 
 def complete(context: Context, plan: FitPlan, ticket: Ticket) -> None:
@@ -130,7 +130,7 @@ def complete(context: Context, plan: FitPlan, ticket: Ticket) -> None:
         if head is None:
             raise _cancelled()
         _finish(context, tx, head, ticket.number, plan, model, copy)
-    context.catalog.forget()
+    context.registry.forget()
 
 
 def give_up(context: Context, ticket: Ticket, problem: Problem) -> None:
@@ -187,7 +187,7 @@ def _finish(
     copy: tuple[Staged, list[Field]] | None,
 ) -> ModelRow:
     if head.live_version is not None:
-        _check_same_outcome(head.name, context.catalog.model(tx, head.id, head.live_version), model)
+        _check_same_outcome(head.name, context.registry.model(tx, head.id, head.live_version), model)
     recorded_id, recorded_rows = None, 0
     if copy and copy[0].rows:
         staged, fields = copy
@@ -223,10 +223,10 @@ def _check_same_outcome(name: str, live: Model, new: Model) -> None:
         )
 
 
-def _described(tx: Transaction, head: ModelRow, number: int, status: int) -> Reply:
+def _described(tx: Transaction, head: ModelRow, number: int) -> VersionReport:
     row = versions.find(tx, head.id, number)
     assert row is not None
-    return json_reply(fit_spec.describe(tx, head, row), status, (("location", f"/v1/models/{head.name}:{number}"),))
+    return fit_spec.describe(tx, head, row)
 
 
 def _cancelled() -> Conflict:

@@ -57,7 +57,7 @@ def promote(context: Context, name: str, number: int) -> VersionReport:
         if check_ready(tx, head, number) != head.live_version:
             models.promote(tx, head, number)
         report = fit_spec.describe(tx, head._replace(live_version=number), row)
-    context.catalog.forget()
+    context.registry.forget()
     return report
 
 
@@ -76,7 +76,7 @@ def delete(context: Context, ref: str, force: bool) -> None:
             models.remove(tx, head)
         else:
             _delete_version(tx, head, _row(tx, head, number), has_entries)
-    context.catalog.forget()
+    context.registry.forget()
 
 
 def _delete_version(tx: Transaction, head: ModelRow, row: VersionRow, has_entries: bool) -> None:
@@ -115,7 +115,7 @@ def export_residuals(context: Context, ref: str) -> Export:
 
 def _residual_frames(context: Context, ref: str, start: int, step: int) -> Iterator[Frame]:
     with context.database.read() as tx:
-        version = context.catalog.version(tx, *find_model(tx, ref))
+        version = context.registry.version(tx, *find_model(tx, ref))
         rows = LeakageFilter(context, tx, version).rows()
     model = version.model
     columns = list({model.response.name, *(field.name for field in used_fields(model))})
@@ -134,7 +134,7 @@ def _residual_frames(context: Context, ref: str, start: int, step: int) -> Itera
 
 
 def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:
-    version = context.catalog.resolve(ref)
+    version = context.registry.resolve(ref)
     fields = used_fields(version.model)
     names = [field.name for field in fields]
     solve_for = match_name(request.solve_for, names) or request.solve_for

@@ -20,7 +20,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
 
     with context.database.read() as tx:
         head, number = find_model(tx, ref)
-        version = context.catalog.version(tx, head, number)
+        version = context.registry.version(tx, head, number)
         training = LeakageFilter(context, tx, version)
         dataset_id, dataset = training.dataset_id, None
         if request.dataset is not None:

@@ -58,7 +58,7 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
 class ModelComparison:
     def __init__(self, context: Context, tx: Transaction, refs: Sequence[str]) -> None:
         self._context = context
-        found = (context.catalog.version(tx, *find_model(tx, ref)) for ref in refs)
+        found = (context.registry.version(tx, *find_model(tx, ref)) for ref in refs)
         self._versions = list({version.ref: version for version in found}.values())
         for version in self._versions:
             self._check_comparable(version)

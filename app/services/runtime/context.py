@@ -15,6 +15,6 @@ class Context:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.database)
-        self.catalog = ModelRegistry(self.database)
+        self.registry = ModelRegistry(self.database)
         self.memo = LruCache(SUMMARY_BYTES)
         self.shapes: dict[object, RowDecoder] = {}

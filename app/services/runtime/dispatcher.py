@@ -12,10 +12,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from app.errors import Problem, Unavailable
 from app.logs import log, log_failure
+from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.schemas.fits import FitRequest, RefitRequest
+from app.schemas.models import VersionReport
 from app.services.datasets import datasets
-from app.services.idempotency import IdempotencyKey, Reply, first_reply
+from app.services.idempotency import IdempotencyKey, stored_result
 from app.services.keys import Keyring
 from app.services.models import fits
 from app.services.models.refits import plan_refit
@@ -34,6 +36,7 @@ from app.storage.db.database import LOCK_TIMEOUT
 from app.tabular.upload import Upload
 
 P = ParamSpec("P")
+R = TypeVar("R")
 T = TypeVar("T")
 
 THREADS = 16
@@ -96,15 +99,15 @@ class Dispatcher:
             self._jobs -= 1
             self._heavy_jobs -= heavy
             if heavy:
-                self.context.catalog.forget()
+                self.context.registry.forget()
 
-    def predict(self, submission: BatchRequest[PredictionResult]) -> Awaitable[Reply]:
+    def predict(self, submission: BatchRequest[PredictionResult, T]) -> Awaitable[T]:
         return self._submit(self._predictions, PREDICTIONS, submission)
 
-    def report(self, submission: BatchRequest[ActualsResult]) -> Awaitable[Reply]:
+    def report(self, submission: BatchRequest[ActualsResult, T]) -> Awaitable[T]:
         return self._submit(self._actuals, ACTUALS, submission)
 
-    def _submit(self, queue: GroupCommit[T], kind: BatchHandler[T], submission: BatchRequest[T]) -> Awaitable[Reply]:
+    def _submit(self, queue: GroupCommit[R], kind: BatchHandler[R], submission: BatchRequest[R, T]) -> Awaitable[T]:
         table = submission.table
         if isinstance(table, Columns):
             size = 8 * table.rows * len(table.cells)
@@ -118,25 +121,31 @@ class Dispatcher:
             size, queued, heavy = 0, False, is_heavy(table)
         return queue.submit(submission, size or 1) if queued else self.run_sized(heavy, submit, kind, submission)
 
-    async def store(self, name: str, upload: Upload, query: Mapping[str, Any]) -> Reply:
+    async def store(self, name: str, upload: Upload, query: Mapping[str, Any]) -> datasets.StoreResult:
         return await self.run_sized(is_heavy(upload), datasets.store, name, upload, query)
 
-    async def append(self, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None) -> Reply:
+    async def append(
+        self, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None
+    ) -> DatasetReport:
         return await self.run_sized(is_heavy(upload), datasets.append, name, upload, query, retry)
 
-    async def fit(self, request: FitRequest, retry: IdempotencyKey | None = None, background: bool = False) -> Reply:
+    async def fit(
+        self, request: FitRequest, retry: IdempotencyKey | None = None, background: bool = False
+    ) -> VersionReport:
         return await self._fit(partial(fits.plan_fit, request=request), retry, background)
 
     async def refit(
         self, ref: str, request: RefitRequest, retry: IdempotencyKey | None = None, background: bool = False
-    ) -> Reply:
+    ) -> VersionReport:
         return await self._fit(partial(plan_refit, ref=ref, request=request), retry, background)
 
     async def _fit(
         self, make_plan: Callable[[Context], fits.FitPlan], retry: IdempotencyKey | None, background: bool
-    ) -> Reply:
-        if retry and (reply := await self.run(lambda context: first_reply(context.database, retry))):
-            return reply
+    ) -> VersionReport:
+        if retry:
+            replayed: VersionReport | None = await self.run(lambda context: stored_result(context.database, retry))
+            if replayed:
+                return replayed
         plan = await self.run(make_plan)
         if not background:
             return await self.run_sized(plan.heavy, fits.fit_now, plan, retry)

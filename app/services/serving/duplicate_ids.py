@@ -60,7 +60,7 @@ class DuplicateIdCheck:
         for loaded, held, places in Recorded.at(self._tx, self._head.id, positions):
             numbers = loaded.entries["version"][held]
             for number in np.unique(numbers).tolist():
-                version = self._context.catalog.version(self._tx, self._head, number)
+                version = self._context.registry.version(self._tx, self._head, number)
                 replays += self._replay(version, loaded, held[numbers == number], rows[places[numbers == number]])
         self.clashes.add(self._differences.astype(bool), self._explain)
         return replays

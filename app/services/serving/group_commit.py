@@ -4,15 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from app.errors import Unavailable
-from app.services.idempotency import Reply
 from app.services.runtime.context import Context
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, MicroBatch
 from app.storage.db.database import Locked
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 # The bodies of one round, which bounds how long it keeps the event loop; and of all that wait.
 ROUND_BYTES = 2**20
@@ -29,7 +29,7 @@ class GroupCommit(Generic[R]):
         self._context, self._kind = context, kind
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "commit")
-        self._queue: deque[tuple[BatchRequest[R], int, asyncio.Future[Reply]]] = deque()
+        self._queue: deque[tuple[BatchRequest[R, Any], int, asyncio.Future[Any]]] = deque()
         self._bytes = 0
         self._busy = False
 
@@ -37,7 +37,7 @@ class GroupCommit(Generic[R]):
     def depth(self) -> int:
         return len(self._queue)
 
-    def submit(self, submission: BatchRequest[R], size: int) -> asyncio.Future[Reply]:
+    def submit(self, submission: BatchRequest[R, T], size: int) -> asyncio.Future[T]:
         settings = self._context.settings
         if len(self._queue) >= settings.max_queue or self._bytes > QUEUE_BYTES:
             raise Unavailable(
@@ -54,7 +54,7 @@ class GroupCommit(Generic[R]):
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _take(self, most_bytes: int) -> tuple[list[BatchRequest[R]], list[asyncio.Future[Reply]]]:
+    def _take(self, most_bytes: int) -> tuple[list[BatchRequest[R, Any]], list[asyncio.Future[Any]]]:
         submissions, futures, floor = [], [], self._bytes - most_bytes
         while self._queue and self._bytes > floor:
             submission, size, future = self._queue.popleft()
@@ -85,16 +85,16 @@ class GroupCommit(Generic[R]):
         work.add_done_callback(lambda _: self._loop.call_soon_threadsafe(done))
         return None
 
-    def _round(self, submissions: Sequence[BatchRequest[R]]) -> MicroBatch[R]:
-        return MicroBatch(self._context, self._kind, submissions, self._context.catalog.recent)
+    def _round(self, submissions: Sequence[BatchRequest[R, Any]]) -> MicroBatch[R]:
+        return MicroBatch(self._context, self._kind, submissions, self._context.registry.recent)
 
-    def _fail(self, futures: list[asyncio.Future[Reply]], error: BaseException) -> None:
+    def _fail(self, futures: list[asyncio.Future[Any]], error: BaseException) -> None:
         if isinstance(error, Unavailable):
             # Those behind have waited through the same outage, and are told now.
             futures += self._take(self._bytes + 1)[1]
         self._settle(futures, [error] * len(futures))
 
-    def _settle(self, futures: Sequence[asyncio.Future[Reply]], results: Sequence[Reply | BaseException]) -> None:
+    def _settle(self, futures: Sequence[asyncio.Future[Any]], results: Sequence[object]) -> None:
         for future, result in zip(futures, results, strict=True):
             if future.cancelled():
                 continue

@@ -7,7 +7,7 @@ and tried again, so that in the end a bad request stands alone, and fails alone 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -15,7 +15,7 @@ from app.columns import Cells, Field
 from app.errors import Problem, TooLarge
 from app.schemas.common import parse_options
 from app.schemas.predictions import RowOptions
-from app.services.idempotency import IdempotencyKey, Reply, each_once, kept_reply
+from app.services.idempotency import IdempotencyKey, Reply, stored_reply, write_batch_once
 from app.services.models.registry import REFS_KEPT, Version
 from app.services.runtime.context import Context
 from app.storage import models
@@ -28,6 +28,7 @@ from app.tabular.request_table import RequestTable, read_cells, read_request_tab
 from app.tabular.upload import Upload, opened
 
 R = TypeVar("R")
+T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
 # Reads the request's table by these fields, with the ids in this column.
@@ -42,13 +43,13 @@ class Columns(NamedTuple):
 
 
 @dataclass(slots=True)
-class BatchRequest(Generic[R]):
+class BatchRequest(Generic[R, T]):
     """`render` makes the reply from the result's rows `start` up to `stop`, which are this request's."""
 
     ref: str
     table: Upload | Columns
     query: Mapping[str, Any]
-    render: Callable[[R, int, int], Reply]
+    render: Callable[[R, int, int], T]
     retry: IdempotencyKey | None = None
 
 
@@ -71,7 +72,7 @@ class BatchHandler(NamedTuple, Generic[R]):
 
 @dataclass(slots=True)
 class _Member(Generic[R]):
-    submission: BatchRequest[R]
+    submission: BatchRequest[R, Any]
     rows: list[Any] | None = None
     options: Any = None
     result: Reply | Exception | None = None
@@ -87,12 +88,12 @@ class _NotPlain(Exception):
     """Rows of several requests can't be read as one table."""
 
 
-def submit(context: Context, kind: BatchHandler[R], submission: BatchRequest[R]) -> Reply:
+def submit(context: Context, kind: BatchHandler[R], submission: BatchRequest[R, T]) -> T:
     """One request alone."""
-    (result,) = MicroBatch(context, kind, [submission], context.catalog.resolve).finish()
+    (result,) = MicroBatch(context, kind, [submission], context.registry.resolve).finish()
     if isinstance(result, Exception):
         raise result
-    return result
+    return cast(T, result)
 
 
 class MicroBatch(Generic[R]):
@@ -102,7 +103,7 @@ class MicroBatch(Generic[R]):
         self,
         context: Context,
         kind: BatchHandler[R],
-        submissions: Sequence[BatchRequest[R]],
+        submissions: Sequence[BatchRequest[R, Any]],
         resolve: Callable[[str], Version],
     ) -> None:
         self._context, self._kind, self._resolve = context, kind, resolve
@@ -132,7 +133,7 @@ class MicroBatch(Generic[R]):
         with self._context.database.read() as tx:
             for member, retry in keyed:
                 try:
-                    member.result = kept_reply(tx, retry)
+                    member.result = stored_reply(tx, retry)
                 except Problem as problem:
                     member.result = problem
 
@@ -222,14 +223,14 @@ class MicroBatch(Generic[R]):
         head = models.lock(tx, version.model_id)
         if head is None or head.revision != version.revision:
             # A promotion or a deletion came between the lookup and the lock.
-            self._context.catalog.forget()
+            self._context.registry.forget()
             again = self._prepare(members)
         else:
             try:
                 if members[0].submission.retry is None:
                     return [(prepared, job.commit(tx, head))]
                 retries = [member.submission.retry for member in members if member.submission.retry]
-                _settle(members, each_once(tx, retries, lambda: _replies(prepared, job.commit(tx, head))))
+                _settle(members, write_batch_once(tx, retries, lambda: _replies(prepared, job.commit(tx, head))))
                 return []
             except Problem as problem:
                 again = self._halve(members, problem)

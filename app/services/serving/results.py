@@ -20,6 +20,16 @@ from app.tabular.request_table import RequestTable
 _Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Prediction.__annotations__], gc=False)
 
 
+PREVIEW_ROWS = 10
+
+
+class PredictionPreview(Predictions):
+    """The first entries of a request, with the number of its rows that were answered and skipped."""
+
+    rows: int
+    skipped: int
+
+
 @dataclass(slots=True)
 class Replay:
     """Rows that were answered before, scored again by the version that answered them."""
@@ -61,6 +71,14 @@ class PredictionResult:
         if self.sheet.warnings:
             reply["warnings"] = self.sheet.warnings
         return reply
+
+    def preview(self, start: int, stop: int) -> PredictionPreview:
+        """In plain values. JSON's encoding makes None of every number that is not finite, as the API does."""
+        skipped = 0 if self.skipped.bad is None else int(self.skipped.bad[start:stop].sum())
+        first: Predictions = msgspec.json.decode(
+            msgspec.json.encode(self.document(start, min(stop, start + PREVIEW_ROWS)))
+        )
+        return {**first, "rows": stop - start - skipped, "skipped": skipped}
 
     def entries(self) -> list[Any]:
         if self._entries is None:
