@@ -11,8 +11,8 @@ from app.schemas.common import microseconds
 from app.schemas.metrics import CalibrationBin
 from app.schemas.models import Residual
 from app.schemas.monitoring import Alarm
-from app.services.views.model_page import TrackRecord
-from app.services.views.samples import Resolved
+from app.services.views.model_page import ModelPage
+from app.services.views.samples import ScoredSample
 from app.services.views.timeline import PERIODS
 
 Figure = dict[str, Any]
@@ -29,16 +29,16 @@ def as_text(text: str) -> str:
     return (text if len(text) <= 40 else f"{text[:39]}…").translate(_ENTITIES)
 
 
-def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -> Figure:
+def error_over_time(record: ModelPage, family: str, alarms: Sequence[Alarm]) -> Figure:
     groups = [group for group in record.periods if group["metrics"]["n"]]
     times, metrics = [group["key"] for group in groups], [group["metrics"] for group in groups]
     errors = [error(each["mspe"], family) for each in metrics]
     bands = [(time, each["mspe_interval"]) for time, each in zip(times, metrics, strict=True) if each["mspe_interval"]]
-    stints, alarms = record.stints[-MAX_MARKS:], alarms[-MAX_MARKS:]
+    tenures, alarms = record.tenures[-MAX_MARKS:], alarms[-MAX_MARKS:]
     first = str(times[0])
     end = time_text((microseconds(datetime.fromisoformat(str(times[-1]))) or 0) + PERIODS[record.every])
-    last = max([end, *(stint.since for stint in stints), *(alarm["raised_at"] for alarm in alarms)])
-    steps = [(stint.since if place else first, stint.expected_mspe) for place, stint in enumerate(record.stints)]
+    last = max([end, *(tenure.since for tenure in tenures), *(alarm["raised_at"] for alarm in alarms)])
+    steps = [(tenure.since if place else first, tenure.expected_mspe) for place, tenure in enumerate(record.tenures)]
     steps = steps or [(first, record.whole["expected_mspe"])]
     expected = [error(mspe, family) for _, mspe in (*steps, steps[-1])]
 
@@ -63,7 +63,9 @@ def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -
         | {"line": _GUIDE | {"shape": "hv"}, "showlegend": any(value is not None for value in expected)},
         _series(times, errors, [each["n"] for each in metrics], ",.4~r") | {"name": error_name(family)} | middle,
     ]
-    shapes = [_upright("line", stint.since, stint.since) | {"line": _GUIDE | {"dash": "dot"}} for stint in stints[1:]]
+    shapes = [
+        _upright("line", tenure.since, tenure.since) | {"line": _GUIDE | {"dash": "dot"}} for tenure in tenures[1:]
+    ]
     shapes += [
         _upright("rect", alarm["raised_at"], alarm["cleared_at"] or last)
         | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}}
@@ -72,7 +74,7 @@ def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -
     shapes += [
         _upright("line", each["raised_at"], each["raised_at"]) | {"line": {"color": RED, "width": 1}} for each in alarms
     ]
-    notes = [_note(stint.since, f"v{stint.version}", GREY, "bottom") for stint in stints[1:]]
+    notes = [_note(tenure.since, f"v{tenure.version}", GREY, "bottom") for tenure in tenures[1:]]
     notes += [_note(alarm["raised_at"], "Alarm", RED, "top") for alarm in alarms]
     # A period with two or three actuals has a band so wide that it would flatten all the others.
     top = max((value for value in (*errors, *expected) if value is not None), default=0)
@@ -81,7 +83,7 @@ def error_over_time(record: TrackRecord, family: str, alarms: Sequence[Alarm]) -
     return {"data": data, "layout": layout | {"shapes": shapes, "annotations": notes}}
 
 
-def coverage_over_time(record: TrackRecord) -> Figure | None:
+def coverage_over_time(record: ModelPage) -> Figure | None:
     groups = [group for group in record.periods if group["metrics"].get("coverage") is not None]
     if not groups:
         return None
@@ -94,18 +96,18 @@ def coverage_over_time(record: TrackRecord) -> Figure | None:
     return {"data": data, "layout": axes}
 
 
-def predicted_against_actual(sample: Resolved, response: str) -> Figure:
+def predicted_against_actual(sample: ScoredSample, response: str) -> Figure:
     ends = [min(sample.predictions), max(sample.predictions)]
     data = [_points(sample.predictions, sample.actuals), _guide(ends, ends)]
     return _plot(data, f"Predicted {response}", f"Actual {response}")
 
 
-def errors_against_predicted(sample: Resolved, response: str) -> Figure:
+def errors_against_predicted(sample: ScoredSample, response: str) -> Figure:
     errors = [actual - predicted for predicted, actual in zip(sample.predictions, sample.actuals, strict=True)]
     return _around_zero(sample.predictions, errors, f"Predicted {response}", "Actual − predicted")
 
 
-def probabilities_by_outcome(sample: Resolved, positive: str) -> Figure:
+def probabilities_by_outcome(sample: ScoredSample, positive: str) -> Figure:
     pairs = list(zip(sample.predictions, sample.actuals, strict=True))
     bars = {
         "type": "histogram",

@@ -15,7 +15,7 @@ from app.schemas.monitoring import Drift, DriftOptions
 from app.services.datasets import datasets
 from app.services.models import models
 from app.services.monitoring.drift import drift
-from app.services.views.model_page import TrackRecord, track_record
+from app.services.views.model_page import ModelPage, read_model_page
 from app.services.views.overview import overview
 from app.services.views.samples import training_residuals
 
@@ -33,10 +33,10 @@ async def front_page(call: TheCall) -> Response:
         return await page(call, "welcome.html", datasets=stored["items"])
     trends = [
         charts.sparkline(
-            [error(group["metrics"]["mspe"], glance.family) for group in glance.trend],
-            error(glance.health.expected_mspe, glance.family),
+            [error(group["metrics"]["mspe"], card.family) for group in card.trend],
+            error(card.status.expected_mspe, card.family),
         )
-        for glance in found.glances
+        for card in found.cards
     ]
     pages = -(-found.found // MODELS_SHOWN)
     return await page(call, "models.html", overview=found, trends=trends, search=search, page=number, pages=pages)
@@ -48,7 +48,7 @@ async def model_page(ref: str, call: TheCall) -> Response:
     if model["status"] != "ready":
         return await page(call, "unready.html", model=model, ref=ref)
     form = asked(call)
-    record = await call.service.run(track_record, ref, form.get("every"), form.get("by"))
+    record = await call.service.run(read_model_page, ref, form.get("every"), form.get("by"))
     change = await call.service.run(drift, ref, DriftOptions())
     figures = _figures(model, record, change)
     return await page(call, "model.html", model=model, ref=ref, record=record, drift=change, figures=figures, form=form)
@@ -77,7 +77,7 @@ async def described(call: RequestContext, ref: str) -> dict[str, Any]:
     return dict(await call.service.run(models.describe, ref))
 
 
-def _figures(model: dict[str, Any], record: TrackRecord, change: Drift) -> dict[str, charts.Figure | None]:
+def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:
     figures: dict[str, charts.Figure | None] = {}
     linear = model["family"] == "linear"
     if record.whole["metrics"]["n"]:

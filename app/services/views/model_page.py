@@ -22,23 +22,23 @@ FEW_LEVELS = 50
 class Segments(NamedTuple):
     column: str | None
     groups: list[Group]
-    refusal: str | None = None
+    error: str | None = None
 
 
-class TrackRecord(NamedTuple):
-    """`whole`, `periods` and `stints` cover all versions on a bare name. The rest are the one version's."""
+class ModelPage(NamedTuple):
+    """`whole`, `periods` and `tenures` cover all versions on a bare name. The rest are the one version's."""
 
     whole: Performance
     metrics: Metrics | None
     every: str
     choices: list[str]
     periods: list[Group]
-    stints: list[timeline.Stint]
-    sample: samples.Resolved
+    tenures: list[timeline.Tenure]
+    sample: samples.ScoredSample
     segments: Segments
 
 
-def track_record(context: Context, ref: str, every: str | None, by: str | None) -> TrackRecord:
+def read_model_page(context: Context, ref: str, every: str | None, by: str | None) -> ModelPage:
     with viewing(context, ref) as (view, number):
         version, selection = view.version(number), Selection(number)
         whole = measure(view, selection, ByVersion(), with_auc=False)
@@ -49,14 +49,14 @@ def track_record(context: Context, ref: str, every: str | None, by: str | None) 
         choices = timeline.periods_for(view, selection)
         period = every if every is not None and every in choices else timeline.natural_period(view, selection)
         scored = {run.number for run in scored_runs(view, version.model.family, selection).get(version.number, ())}
-        return TrackRecord(
+        return ModelPage(
             whole,
             metrics,
             period,
             choices,
             timeline.by_period(view, selection, period),
-            [] if number else timeline.stints(view, period),
-            samples.latest_resolved(view, version.number, scored),
+            [] if number else timeline.tenures(view, period),
+            samples.latest_scored(view, version.number, scored),
             _segments(view, version.number, by) if metrics else Segments(None, []),
         )
 
@@ -71,8 +71,8 @@ def _segments(view: LedgerSnapshot, number: int, by: str | None) -> Segments:
         return Segments(None, [])
     try:
         groups = measure(view, Selection(number), ByColumn(column), with_auc=False)["groups"]
-    except Invalid as refusal:
-        return Segments(column, [], refusal.detail)
+    except Invalid as error:
+        return Segments(column, [], error.detail)
     return Segments(column, [group for group in groups if group["metrics"]["n"]])
 
 

@@ -1,4 +1,4 @@
-"""All models at a glance, those that need attention first."""
+"""All models on one page, those that need attention first."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -17,10 +17,10 @@ from app.storage import models
 TREND_PERIODS = 30
 
 
-class Glance(NamedTuple):
+class ModelCard(NamedTuple):
     """A model with a live version. `trend` is that version's latest periods that have actuals."""
 
-    health: ModelStatus
+    status: ModelStatus
     family: FamilyName
     formula: str
     every: str
@@ -30,7 +30,7 @@ class Glance(NamedTuple):
 class Overview(NamedTuple):
     """One page of the `found` models. `unready` are those with no live version, and `totals` count all that match."""
 
-    glances: list[Glance]
+    cards: list[ModelCard]
     unready: list[VersionReport]
     found: int
     totals: Counter[str]
@@ -44,18 +44,18 @@ def overview(context: Context, search: str, start: int, count: int) -> Overview:
         }
         heads.sort(key=lambda head: 1 if head.id not in states else 0 if states[head.id].status == "alarm" else 2)
         shown = heads[start : start + count]
-        glances = [_glance(LedgerSnapshot(context, tx, head), states[head.id]) for head in shown if head.id in states]
+        cards = [_card(LedgerSnapshot(context, tx, head), states[head.id]) for head in shown if head.id in states]
     totals = Counter(
         alarms=sum(state.status == "alarm" for state in states.values()),
         predictions=sum(state.predictions for state in states.values()),
         waiting=sum(state.waiting for state in states.values()),
     )
     unready = [describe(context, head.name) for head in shown if head.id not in states]
-    return Overview(glances, unready, len(heads), totals)
+    return Overview(cards, unready, len(heads), totals)
 
 
-def _glance(view: LedgerSnapshot, state: ModelStatus) -> Glance:
+def _card(view: LedgerSnapshot, state: ModelStatus) -> ModelCard:
     model = view.version(None).model
     every = timeline.natural_period(view, Selection())
     trend = [group for group in timeline.by_period(view, Selection(state.version), every) if group["metrics"]["n"]]
-    return Glance(state, model.family, model.describe()["formula"], every, trend[-TREND_PERIODS:])
+    return ModelCard(state, model.family, model.describe()["formula"], every, trend[-TREND_PERIODS:])

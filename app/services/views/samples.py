@@ -14,7 +14,7 @@ POINTS = 1_000
 STRETCHES = 5
 
 
-class Resolved(NamedTuple):
+class ScoredSample(NamedTuple):
     """Scored predictions. `columns` are those that the last of them was recorded with."""
 
     predictions: list[float]
@@ -22,11 +22,11 @@ class Resolved(NamedTuple):
     columns: list[str]
 
 
-def latest_resolved(view: LedgerSnapshot, number: int, runs_with_actuals: set[int]) -> Resolved:
+def latest_scored(view: LedgerSnapshot, number: int, runs_with_actuals: set[int]) -> ScoredSample:
     """A version's latest scored predictions, out of the runs that are known to have some."""
     selection = Selection(number)
     runs = [run for run in view.runs(selection) if run.number in runs_with_actuals]
-    found = Resolved([], [], [])
+    found = ScoredSample([], [], [])
     for run in sorted(runs, key=lambda run: (run.latest, run.number), reverse=True):
         loaded, rows = view.load(run, selection)
         rows = rows[view.counted(loaded, rows)]

@@ -18,7 +18,7 @@ NATURAL_PERIODS = 75
 MAX_PERIODS = 1_000
 
 
-class Stint(NamedTuple):
+class Tenure(NamedTuple):
     """From `since` on, most predictions came from this version."""
 
     since: str
@@ -41,7 +41,7 @@ def by_period(view: LedgerSnapshot, selection: Selection, every: str) -> list[Gr
     return measure(view, selection, ByPeriod(every, time_zone("UTC")), with_auc=False)["groups"]
 
 
-def stints(view: LedgerSnapshot, every: str) -> list[Stint]:
+def tenures(view: LedgerSnapshot, every: str) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
     parts = [
         view.digest("served", run, Selection(), _served, lambda found: found.nbytes) for run in view.runs(Selection())
@@ -59,7 +59,7 @@ def stints(view: LedgerSnapshot, every: str) -> list[Stint]:
     live, promoted_at = models.promotions_of(view.tx, view.head.id)[-1]
     if not changes or (changes[-1][1] != live and promoted_at > changes[-1][0]):
         changes.append((promoted_at, live))
-    return [Stint(time_text(time), number, view.version(number).model.expected_mspe) for time, number in changes]
+    return [Tenure(time_text(time), number, view.version(number).model.expected_mspe) for time, number in changes]
 
 
 def _served(loaded: Recorded, rows: Ints) -> Ints:
