@@ -1,1 +1,1 @@
-"""One module for each use case. Each owns its transactions, and every way in calls the same ones."""
+"""The use cases, grouped by what the product does. Each owns its transactions, and every transport shares them."""

@@ -18,7 +18,7 @@ from app.storage.db.database import Database
 Scope = Literal["predict", "read", "admin"]
 
 # How long a process goes by the keys that it last read.
-TRUSTED_SECONDS = 0.5
+CACHE_SECONDS = 0.5
 
 
 class Caller(NamedTuple):
@@ -45,7 +45,7 @@ class Keyring:
     """The keys at one moment. `required` is true once any key has been made."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.expires = time.monotonic() + TRUSTED_SECONDS
+        self.expires = time.monotonic() + CACHE_SECONDS
         with database.read() as tx:
             stored = keys.every(tx)
         self.required = bool(stored or settings.api_key)
@@ -68,7 +68,7 @@ def create(database: Database, name: str, scopes: Iterable[Scope]) -> str:
     with database.write() as tx:
         if not keys.create(tx, name, _hashed(key.encode()), " ".join(sorted(set(scopes)))):
             raise Conflict("key_exists", f"There is a key named {name} already. Revoke it, or use another name.")
-    time.sleep(TRUSTED_SECONDS)
+    time.sleep(CACHE_SECONDS)
     return key
 
 
@@ -77,7 +77,7 @@ def revoke(database: Database, name: str) -> None:
     with database.write() as tx:
         if not (NAME.fullmatch(name) and keys.revoke(tx, name)):
             raise NotFound("unknown_key", f"No key named {quoted(name)} is in use. `aftercast keys list` shows them.")
-    time.sleep(TRUSTED_SECONDS)
+    time.sleep(CACHE_SECONDS)
 
 
 def listing(database: Database) -> list[KeyReport]:

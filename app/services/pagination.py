@@ -11,6 +11,9 @@ from app.services.names import NAME
 T = TypeVar("T")
 R = TypeVar("R")
 
+# One row of a user's table, by column name.
+Record = dict[str, Any]
+
 
 class Export(NamedTuple):
     """A whole list of rows, read as it is sent."""
@@ -38,11 +41,11 @@ def number_cursor(options: PageOptions) -> int:
     return int(cursor)
 
 
-def records(frame: Frame) -> list[dict[str, Any]]:
+def records(frame: Frame) -> list[Record]:
     return zipped(frame, [column.cells() for column in frame.values()])
 
 
-def zipped(names: Iterable[str], columns: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
+def zipped(names: Iterable[str], columns: Iterable[Sequence[Any]]) -> list[Record]:
     keys = list(names)
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 

@@ -35,12 +35,12 @@ class Chunk(NamedTuple):
 
 _THIS = segments.c.id == given("segment")
 _HELD = _THIS & (segments.c.lease_until > 0)
-_LOOSE = segments.c.dataset_id.is_(None)
+_UNPUBLISHED = segments.c.dataset_id.is_(None)
 _OPEN = insert(segments).values(first_row=0, chunk_rows="[]", lease_until=LEASE_END).returning(segments.c.id)
 _RENEW = update(segments).where(_HELD).values(lease_until=LEASE_END)
 _PUBLISH = update(segments).where(_HELD).values(lease_until=0)
-_RELEASE = update(segments).where(_THIS, _LOOSE, segments.c.lease_until < given("before")).values(lease_until=0)
-_ABANDONED = select(segments.c.id, DatabaseTime()).where(_LOOSE, segments.c.lease_until < DatabaseTime())
+_RELEASE = update(segments).where(_THIS, _UNPUBLISHED, segments.c.lease_until < given("before")).values(lease_until=0)
+_ABANDONED = select(segments.c.id, DatabaseTime()).where(_UNPUBLISHED, segments.c.lease_until < DatabaseTime())
 _DELETE = delete(segments).where(_THIS)
 _OF_DATASET = (
     select(segments.c.id, segments.c.chunk_rows)
@@ -57,7 +57,7 @@ _ERASE = delete(chunks).where(
 )
 
 
-class Staged:
+class StagedRows:
     """Rows that are stored, but belong to no dataset yet."""
 
     def __init__(self, database: Database) -> None:
@@ -75,11 +75,11 @@ class Staged:
             size += len(data)
             if size >= PIECE_BYTES or place == len(columns) - 1:
                 self._bytes += size
-                self._database.check_room(min(self._bytes, SPARE_BYTES) + size)
+                self._database.check_free_space(min(self._bytes, SPARE_BYTES) + size)
                 with self._database.write() as tx:
                     self.renew(tx)
                     tx.many(_PUT, piece)
-                self._database.give_way()
+                self._database.yield_lock()
                 piece, size = [], 0
         self.chunks.append(Chunk(self.id, number, len(columns[0])))
         self.rows += len(columns[0])
@@ -88,7 +88,7 @@ class Staged:
         for _ in self.chunks:
             with self._database.write() as tx:
                 tx.run(_ERASE, segment=self.id)
-            self._database.give_way()
+            self._database.yield_lock()
         self.chunks, self.rows, self._bytes = [], 0, 0
 
     def renew(self, tx: Transaction) -> None:
@@ -100,9 +100,9 @@ class Staged:
 
 
 @contextmanager
-def staging(database: Database) -> Iterator[Staged]:
+def staging(database: Database) -> Iterator[StagedRows]:
     """What is not published by the end of the block is erased: at once, or after an outage by `sweep`."""
-    staged = Staged(database)
+    staged = StagedRows(database)
     try:
         with renewing(database, staged.renew):
             yield staged
@@ -144,7 +144,7 @@ def _erase(database: Database, segment: int, before: int) -> None:
             if not tx.run(_ERASE, segment=segment):
                 tx.run(_DELETE, segment=segment)
                 return
-        database.give_way()
+        database.yield_lock()
 
 
 def _check_held(changed: int) -> None:

@@ -64,5 +64,5 @@ def grow(tx: Transaction, dataset_id: int, rows: int, description: str) -> None:
 
 
 def remove(tx: Transaction, dataset_id: int) -> None:
-    """Its segments are left to `segments.sweep`."""
+    """Its segments are left to `dataset_chunks.sweep`."""
     tx.run(_DELETE, dataset=dataset_id)

@@ -8,10 +8,10 @@ from app.storage.db.sql import DatabaseTime, InsertOrSkip, given
 from app.storage.db.tables import replies
 from app.storage.db.transaction import Transaction
 
-KEPT_MICROSECONDS = 24 * 3600 * 1_000_000
+TTL_MICROSECONDS = 24 * 3600 * 1_000_000
 
 _THIS = (replies.c.owner == given("whose", Text)) & (replies.c.key == given("which", Text))
-_EXPIRED = replies.c.created_at < DatabaseTime() - KEPT_MICROSECONDS
+_EXPIRED = replies.c.created_at < DatabaseTime() - TTL_MICROSECONDS
 _GET = select(replies.c.request_hash, replies.c.reply).where(_THIS, ~_EXPIRED)
 _FREE = delete(replies).where(_THIS, _EXPIRED)
 _CLAIM = InsertOrSkip(replies).values(created_at=DatabaseTime())
@@ -53,4 +53,4 @@ def sweep(database: Database) -> None:
             return
         with database.write() as tx:
             tx.run(_SWEEP, until=oldest[-1][0])
-        database.give_way()
+        database.yield_lock()

@@ -1,4 +1,4 @@
-"""Models by name, and the lock that orders every write to a name's versions and ledger."""
+"""Models by name, and the lock that orders every write to a model's versions and ledger."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,14 @@ from app.storage.db.transaction import Transaction
 
 
 class ModelRow(NamedTuple):
-    """`revision` counts changes to what a name or a version refers to, and `tick` all writes."""
+    """`revision` counts changes to what a reference resolves to, and `write_counter` all writes."""
 
     id: int
     name: str
     revision: int
     live_version: int | None
     next_version: int
-    tick: int
+    write_counter: int
     next_position: int
     pending: int
 
@@ -33,8 +33,13 @@ _PAGE = (
     .order_by(models.c.name)
     .limit(given("count"))
 )
-_CREATE = InsertOrSkip(models).values(revision=0, next_version=1, tick=0, next_position=0, pending=0).inline()
-_LOCK = update(models).where(_THIS, models.c.name.is_not(None)).values(tick=models.c.tick + 1).returning(*models.c)
+_CREATE = InsertOrSkip(models).values(revision=0, next_version=1, write_counter=0, next_position=0, pending=0).inline()
+_LOCK = (
+    update(models)
+    .where(_THIS, models.c.name.is_not(None))
+    .values(write_counter=models.c.write_counter + 1)
+    .returning(*models.c)
+)
 _CHANGE = update(models).where(_THIS)
 _COUNT_PENDING = _CHANGE.values(pending=models.c.pending + given("change"))
 _PROMOTE = insert(promotions)
@@ -84,31 +89,31 @@ def lock(tx: Transaction, model_id: int) -> ModelRow | None:
 def lock_or_create(tx: Transaction, name: str) -> ModelRow:
     while True:
         found = find(tx, name)
-        if found and (head := lock(tx, found.id)):
-            return head
+        if found and (model_row := lock(tx, found.id)):
+            return model_row
         tx.run(_CREATE, name=name)
 
 
-def take_version_number(tx: Transaction, head: ModelRow) -> int:
-    tx.run(_CHANGE, model=head.id, next_version=head.next_version + 1)
-    return head.next_version
+def take_version_number(tx: Transaction, model_row: ModelRow) -> int:
+    tx.run(_CHANGE, model=model_row.id, next_version=model_row.next_version + 1)
+    return model_row.next_version
 
 
-def advance(tx: Transaction, head: ModelRow, next_position: int) -> None:
-    tx.run(_CHANGE, model=head.id, next_position=next_position)
+def advance(tx: Transaction, model_row: ModelRow, next_position: int) -> None:
+    tx.run(_CHANGE, model=model_row.id, next_position=next_position)
 
 
 def count_pending(tx: Transaction, model_id: int, change: int) -> None:
     tx.run(_COUNT_PENDING, model=model_id, change=change)
 
 
-def revise(tx: Transaction, head: ModelRow) -> None:
-    tx.run(_CHANGE, model=head.id, revision=head.revision + 1)
+def revise(tx: Transaction, model_row: ModelRow) -> None:
+    tx.run(_CHANGE, model=model_row.id, revision=model_row.revision + 1)
 
 
-def promote(tx: Transaction, head: ModelRow, version: int) -> None:
-    tx.run(_CHANGE, model=head.id, revision=head.revision + 1, live_version=version)
-    tx.run(_PROMOTE, model_id=head.id, revision=head.revision + 1, version=version, promoted_at=now())
+def promote(tx: Transaction, model_row: ModelRow, version: int) -> None:
+    tx.run(_CHANGE, model=model_row.id, revision=model_row.revision + 1, live_version=version)
+    tx.run(_PROMOTE, model_id=model_row.id, revision=model_row.revision + 1, version=version, promoted_at=now())
 
 
 def promotions_of(tx: Transaction, model_id: int) -> list[tuple[int, int]]:
@@ -116,11 +121,11 @@ def promotions_of(tx: Transaction, model_id: int) -> list[tuple[int, int]]:
     return tx.rows(_PROMOTIONS, model=model_id)
 
 
-def remove(tx: Transaction, head: ModelRow) -> None:
+def remove(tx: Transaction, model_row: ModelRow) -> None:
     """Frees the name at once. The ledger, which may be large, is left to `sweep`."""
-    tx.run(_CHANGE, model=head.id, name=None)
-    tx.run(_DROP_RECORDED, model=head.id)
-    tx.run(_DROP_VERSIONS, model=head.id)
+    tx.run(_CHANGE, model=model_row.id, name=None)
+    tx.run(_DROP_RECORDED, model=model_row.id)
+    tx.run(_DROP_VERSIONS, model=model_row.id)
 
 
 def sweep(database: Database) -> None:
@@ -133,4 +138,4 @@ def sweep(database: Database) -> None:
             while erased:
                 with database.write() as tx:
                     erased = tx.run(statement, model=model_id)
-                database.give_way()
+                database.yield_lock()

@@ -13,7 +13,7 @@ from app.storage.db.transaction import Transaction
 
 
 class VersionRow(NamedTuple):
-    """`recipe` is what was asked for, and `report` what came of it: the fit's description, or its error."""
+    """`spec` is what was asked for, and `report` what came of it: the fit's description, or its error."""
 
     model_id: int
     number: int
@@ -22,7 +22,7 @@ class VersionRow(NamedTuple):
     created_at: int
     dataset_id: int | None
     recorded_id: int | None
-    recipe: str
+    spec: str
     report: str | None
 
 
@@ -47,11 +47,11 @@ _END = update(versions).where(_FITTING)
 _EXPIRED = select(versions.c.model_id, versions.c.number).where(versions.c.lease_until < DatabaseTime())
 _DELETE = delete(versions).where(_THIS)
 
-_PRINTS = (fingerprints.c.model_id == given("model")) & (fingerprints.c.version == given("version"))
-_GET_PRINTS = select(fingerprints.c.data).where(_PRINTS, fingerprints.c.subject == given("subject", Text))
-_HAS_PRINTS = _GET_PRINTS.with_only_columns(fingerprints.c.version)
-_PUT_PRINTS = InsertOrSkip(fingerprints)
-_DELETE_PRINTS = delete(fingerprints).where(_PRINTS)
+_FINGERPRINTS = (fingerprints.c.model_id == given("model")) & (fingerprints.c.version == given("version"))
+_GET_FINGERPRINTS = select(fingerprints.c.data).where(_FINGERPRINTS, fingerprints.c.subject == given("subject", Text))
+_HAS_FINGERPRINTS = _GET_FINGERPRINTS.with_only_columns(fingerprints.c.version)
+_PUT_FINGERPRINTS = InsertOrSkip(fingerprints)
+_DELETE_FINGERPRINTS = delete(fingerprints).where(_FINGERPRINTS)
 
 
 def find(tx: Transaction, model_id: int, number: int) -> VersionRow | None:
@@ -80,8 +80,8 @@ def fitted_on(tx: Transaction, dataset_id: int) -> list[str]:
     return [f"{name}:{number}" for name, number in tx.rows(_FITTED_ON, dataset=dataset_id)]
 
 
-def begin(tx: Transaction, model_id: int, number: int, dataset_id: int | None, recipe: str) -> None:
-    tx.run(_BEGIN, model_id=model_id, number=number, created_at=now(), dataset_id=dataset_id, recipe=recipe)
+def begin(tx: Transaction, model_id: int, number: int, dataset_id: int | None, spec: str) -> None:
+    tx.run(_BEGIN, model_id=model_id, number=number, created_at=now(), dataset_id=dataset_id, spec=spec)
 
 
 def renew(tx: Transaction, model_id: int, number: int) -> None:
@@ -94,9 +94,9 @@ def report_progress(tx: Transaction, model_id: int, number: int, progress: float
 
 
 def finish(
-    tx: Transaction, model_id: int, number: int, recorded_id: int | None, recipe: str, report: str, data: bytes
+    tx: Transaction, model_id: int, number: int, recorded_id: int | None, spec: str, report: str, data: bytes
 ) -> bool:
-    result = {"recorded_id": recorded_id, "recipe": recipe, "report": report, "data": data}
+    result = {"recorded_id": recorded_id, "spec": spec, "report": report, "data": data}
     return bool(tx.run(_END, model=model_id, version=number, status="ready", progress=1.0, lease_until=None, **result))
 
 
@@ -111,19 +111,19 @@ def expired(tx: Transaction) -> list[tuple[int, int]]:
 
 def remove(tx: Transaction, version: VersionRow) -> None:
     tx.run(_DELETE, model=version.model_id, version=version.number)
-    tx.run(_DELETE_PRINTS, model=version.model_id, version=version.number)
+    tx.run(_DELETE_FINGERPRINTS, model=version.model_id, version=version.number)
     if version.recorded_id is not None:
         datasets.remove(tx, version.recorded_id)
 
 
 def fingerprints_of(tx: Transaction, model_id: int, number: int, subject: str) -> bytes | None:
-    data: bytes | None = tx.value(_GET_PRINTS, model=model_id, version=number, subject=subject)
+    data: bytes | None = tx.value(_GET_FINGERPRINTS, model=model_id, version=number, subject=subject)
     return data
 
 
 def has_fingerprints(tx: Transaction, model_id: int, number: int, subject: str) -> bool:
-    return tx.value(_HAS_PRINTS, model=model_id, version=number, subject=subject) is not None
+    return tx.value(_HAS_FINGERPRINTS, model=model_id, version=number, subject=subject) is not None
 
 
-def keep_fingerprints(tx: Transaction, model_id: int, number: int, subject: str, data: bytes) -> None:
-    tx.run(_PUT_PRINTS, model_id=model_id, version=number, subject=subject, data=data)
+def save_fingerprints(tx: Transaction, model_id: int, number: int, subject: str, data: bytes) -> None:
+    tx.run(_PUT_FINGERPRINTS, model_id=model_id, version=number, subject=subject, data=data)

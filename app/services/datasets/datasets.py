@@ -12,10 +12,10 @@ from app.errors import Conflict, NotFound, Notice, quoted
 from app.schemas.common import Page, PageOptions, parse_options
 from app.schemas.datasets import DatasetReport
 from app.schemas.reading import Reading, ReadOptions
-from app.services.datasets.stored_rows import Part, StoredRows
+from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, stored_result, write_once
 from app.services.names import NAME, check_name
-from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
+from app.services.pagination import Export, Record, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
 from app.stats.monitoring.fingerprints import hashes
 from app.storage import dataset_chunks, datasets
@@ -49,7 +49,7 @@ class Dataset(NamedTuple):
 
     id: int
     name: str
-    part: Part
+    table: StoredTable
 
 
 class StoreResult(NamedTuple):
@@ -68,7 +68,9 @@ def find(tx: Transaction, name: str) -> DatasetRow:
 
 def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
     return Dataset(
-        row.id, row.name or "", Part(dataset_chunks.chunks_of(tx, row.id, row.rows), Description.of(row).fields())
+        row.id,
+        row.name or "",
+        StoredTable(dataset_chunks.chunks_of(tx, row.id, row.rows), Description.of(row).fields()),
     )
 
 
@@ -81,9 +83,9 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
                 staged.publish(tx, created.id, 0)
                 return StoreResult(_report(created, description), created=True)
             row = find(tx, name)
-            stored = snapshot(tx, row).part
-        sent = Part(staged.chunks, description.fields())
-        if stored.rows != sent.rows or _digests(context, stored) != _digests(context, sent):
+            stored = snapshot(tx, row).table
+        sent = StoredTable(staged.chunks, description.fields())
+        if stored.rows != sent.rows or _column_hashes(context, stored) != _column_hashes(context, sent):
             raise Conflict(
                 "dataset_exists",
                 f"The dataset {name} exists with other content, and is never overwritten. "
@@ -93,9 +95,9 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
 
 
 def append(
-    context: Context, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None
+    context: Context, name: str, upload: Upload, query: Mapping[str, Any], idempotency_key: IdempotencyKey | None
 ) -> DatasetReport:
-    replayed: DatasetReport | None = stored_result(context.database, retry)
+    replayed: DatasetReport | None = stored_result(context.database, idempotency_key)
     if replayed:
         return replayed
     with context.database.read() as tx:
@@ -112,7 +114,7 @@ def append(
 
     known = Description.of(before).columns
     with _staged(context, upload, query, known) as (staged, added), context.database.write() as tx:
-        return write_once(tx, retry, publish)
+        return write_once(tx, idempotency_key, publish)
 
 
 def describe(context: Context, name: str) -> DatasetReport:
@@ -127,33 +129,33 @@ def listing(context: Context, options: PageOptions) -> Page[DatasetReport]:
     return page_of(rows, options.limit, lambda row: _report(row, Description.of(row)), lambda row: row.name)
 
 
-def rows(context: Context, name: str, options: PageOptions) -> Page[dict[str, Any]]:
-    part = _part(context, name)
+def rows(context: Context, name: str, options: PageOptions) -> Page[Record]:
+    table = _table(context, name)
     start = number_cursor(options)
     stop = start + options.limit
     items = []
-    for first_row, count, frame in StoredRows(context, [part]).frames([field.name for field in part.fields], start):
+    for first_row, count, frame in StoredRows(context, [table]).frames([field.name for field in table.fields], start):
         items += records(take(frame, slice(max(start - first_row, 0), stop - first_row)))
         if first_row + count >= stop:
             break
-    return {"items": items, "next": str(stop) if stop < part.rows else None}
+    return {"items": items, "next": str(stop) if stop < table.rows else None}
 
 
 def export(context: Context, name: str) -> Export:
-    part = _part(context, name)
-    frames = StoredRows(context, [part]).frames([field.name for field in part.fields])
-    return Export(part.fields, (frame for _, _, frame in frames))
+    table = _table(context, name)
+    frames = StoredRows(context, [table]).frames([field.name for field in table.fields])
+    return Export(table.fields, (frame for _, _, frame in frames))
 
 
-def _part(context: Context, name: str) -> Part:
+def _table(context: Context, name: str) -> StoredTable:
     with context.database.read() as tx:
-        return snapshot(tx, find(tx, name)).part
+        return snapshot(tx, find(tx, name)).table
 
 
 @contextmanager
 def _staged(
     context: Context, upload: Upload, query: Mapping[str, Any], known: Sequence[ColumnSummary] | None
-) -> Iterator[tuple[dataset_chunks.Staged, Description]]:
+) -> Iterator[tuple[dataset_chunks.StagedRows, Description]]:
     from app.tabular.dataset import read_dataset
 
     with opened(upload, context.settings, dataset=True) as source, dataset_chunks.staging(context.database) as staged:
@@ -163,13 +165,13 @@ def _staged(
         yield staged, Description(table.columns, table.warnings, table.reading)
 
 
-def _digests(context: Context, part: Part) -> dict[tuple[str, str], bytes]:
+def _column_hashes(context: Context, table: StoredTable) -> dict[tuple[str, str], bytes]:
     """The same for the same content, whatever the order of its columns and however it was cut into chunks."""
-    digests = {field.name: hashlib.sha256() for field in part.fields}
-    for _, _, frame in StoredRows(context, [part]).frames(list(digests)):
+    hashers = {field.name: hashlib.sha256() for field in table.fields}
+    for _, _, frame in StoredRows(context, [table]).frames(list(hashers)):
         for name, column in frame.items():
-            digests[name].update(hashes(column).tobytes())
-    return {(field.name, field.type): digests[field.name].digest() for field in part.fields}
+            hashers[name].update(hashes(column).tobytes())
+    return {(field.name, field.type): hashers[field.name].digest() for field in table.fields}
 
 
 def _report(row: DatasetRow, description: Description) -> DatasetReport:

@@ -10,7 +10,7 @@ from app.storage import datasets, models, versions
 
 def delete(context: Context, name: str, force: bool) -> None:
     if force:
-        _keep_fingerprints(context, name)
+        _save_fingerprints(context, name)
     with context.database.write() as tx:
         row = find(tx, name)
         datasets.lock(tx, row.id)
@@ -23,18 +23,18 @@ def delete(context: Context, name: str, force: bool) -> None:
         datasets.remove(tx, row.id)
 
 
-def _keep_fingerprints(context: Context, name: str) -> None:
+def _save_fingerprints(context: Context, name: str) -> None:
     """So that its rows are still known as trained on when they come again."""
-    trainings = []
+    filters = []
     with context.database.read() as tx:
         for ref in versions.fitted_on(tx, find(tx, name).id):
-            head, number = find_model(tx, ref)
-            if versions.status_of(tx, head.id, number or 0) == "ready":
-                version = context.registry.version(tx, head, number)
-                trainings.append((version, LeakageFilter(context, tx, version)))
-    while trainings:
-        version, training = trainings.pop()
-        keep = training.keeper([field.name for field in version.model.inputs])
+            model_row, number = find_model(tx, ref)
+            if versions.status_of(tx, model_row.id, number or 0) == "ready":
+                version = context.registry.version(tx, model_row, number)
+                filters.append((version, LeakageFilter(context, tx, version)))
+    while filters:
+        version, leakage = filters.pop()
+        save = leakage.fingerprint_writer([field.name for field in version.model.inputs])
         with context.database.write() as tx:
             if models.lock(tx, version.model_id):
-                keep(tx)
+                save(tx)

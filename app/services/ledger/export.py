@@ -8,14 +8,14 @@ import numpy as np
 
 from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, take
 from app.schemas.ledger import LedgerOptions
-from app.services.ledger.entries import chosen
-from app.services.ledger.snapshot import LedgerSnapshot, viewing
+from app.services.ledger.entries import selected_entries
+from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
+from app.services.models.model_columns import with_missing_columns
 from app.services.names import unknown_model
 from app.services.pagination import Export
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import completed
 from app.services.serving.results import column_of
-from app.storage.ledger.reader import Recorded
+from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
 T = TypeVar("T")
@@ -23,25 +23,29 @@ T = TypeVar("T")
 
 def export(context: Context, ref: str, options: LedgerOptions) -> Export:
     """Rows may have been sent with different columns, so a first pass finds them all, and their types."""
-    with viewing(context, ref) as (view, number):
-        model_id, end = view.head.id, view.head.next_position
-        model = view.version(number).model
+    with open_snapshot(context, ref) as (ledger, number):
+        model_id, end = ledger.model_row.id, ledger.model_row.next_position
+        model = ledger.version(number).model
 
-    def by_run(read: Callable[[LedgerSnapshot, Recorded, Ints], T]) -> Iterator[T]:
-        """Each run has its own snapshot, so that a slow client keeps no transaction open."""
+    def by_partition(read: Callable[[LedgerSnapshot, LedgerSlice, Ints], T]) -> Iterator[T]:
+        """Each partition has its own snapshot, so that a slow client keeps no transaction open."""
         start = 0
         while start < end:
-            with viewing(context, ref) as (view, _):
-                if view.head.id != model_id:
+            with open_snapshot(context, ref) as (ledger, _):
+                if ledger.model_row.id != model_id:
                     raise unknown_model(ref)
-                loaded, rows = next(chosen(view, number, options, start), (None, np.empty(0, np.int64)))
-                if loaded is None or not len(rows := rows[loaded.positions[rows] < end]):
+                found = next(selected_entries(ledger, number, options, start), None)
+                if found is None:
                     return
-                start, result = int(loaded.positions[-1]) + 1, read(view, loaded, rows)
+                loaded, rows = found
+                rows = rows[loaded.positions[rows] < end]
+                if not len(rows):
+                    return
+                start, result = int(loaded.positions[-1]) + 1, read(ledger, loaded, rows)
             yield result
 
     kinds: dict[str, set[ColumnType]] = {}
-    for found in by_run(_kinds):
+    for found in by_partition(_kinds):
         for name, kind in found:
             kinds.setdefault(name, set()).update(kind)
     inputs = [Field(name, kind.pop() if len(kind) == 1 else "text") for name, kind in kinds.items()]
@@ -59,19 +63,19 @@ def export(context: Context, ref: str, options: LedgerOptions) -> Export:
     taken = {field.name for field in own}
     names = {field.name: f"inputs.{field.name}" if field.name.casefold() in taken else field.name for field in inputs}
 
-    def frame(view: LedgerSnapshot, loaded: Recorded, rows: Ints) -> Frame:
+    def frame(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> Frame:
         sent = _inputs(loaded, rows, inputs)
-        return _own(view, loaded, rows, label_type) | {names[name]: column for name, column in sent.items()}
+        return _own(ledger, loaded, rows, label_type) | {names[name]: column for name, column in sent.items()}
 
-    return Export([*own, *(Field(names[field.name], field.type) for field in inputs)], by_run(frame))
+    return Export([*own, *(Field(names[field.name], field.type) for field in inputs)], by_partition(frame))
 
 
-def _kinds(view: LedgerSnapshot, loaded: Recorded, rows: Ints) -> list[tuple[str, set[ColumnType]]]:
-    models = [view.version(number).model for number in np.unique(loaded.entries["version"][rows]).tolist()]
+def _kinds(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[tuple[str, set[ColumnType]]]:
+    models = [ledger.version(number).model for number in np.unique(loaded.entries["version"][rows]).tolist()]
     known = {field.name: field.type for model in models for field in model.inputs}
     found = []
-    for alike in loaded.inputs(rows):
-        for name, cells in alike.cells.items():
+    for group in loaded.inputs(rows):
+        for name, cells in group.cells.items():
             sure = name in known and len(models) == 1
             found.append((name, {known[name]} if sure else _kinds_of(cells)))
     return found
@@ -86,13 +90,13 @@ def _kinds_of(cells: Floats | list[Any]) -> set[ColumnType]:
     return {"boolean" if kind is bool else "number" if kind in (int, float) else "text" for kind in types}
 
 
-def _inputs(loaded: Recorded, rows: Ints, fields: list[Field]) -> Frame:
+def _inputs(loaded: LedgerSlice, rows: Ints, fields: list[Field]) -> Frame:
     frames, places = [], []
-    for alike in loaded.inputs(rows):
-        cells = {name: _flat(values) if isinstance(values, list) else values for name, values in alike.cells.items()}
-        read = read_cells(cells, len(alike.rows), [field for field in fields if field.name in cells])
-        frames.append(completed(read.frame, fields, len(alike.rows)))
-        places.append(alike.rows)
+    for group in loaded.inputs(rows):
+        cells = {name: _flat(values) if isinstance(values, list) else values for name, values in group.cells.items()}
+        read = read_cells(cells, len(group.rows), [field for field in fields if field.name in cells])
+        frames.append(with_missing_columns(read.frame, fields, len(group.rows)))
+        places.append(group.rows)
     joined = {field.name: Column.joined([frame[field.name] for frame in frames]) for field in fields}
     return joined if len(frames) == 1 else take(joined, np.argsort(np.concatenate(places)))
 
@@ -104,7 +108,7 @@ def _flat(values: list[Any]) -> list[Any]:
 
 
 @np.errstate(over="ignore")
-def _own(view: LedgerSnapshot, loaded: Recorded, rows: Ints, label_type: ColumnType | None) -> Frame:
+def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: ColumnType | None) -> Frame:
     entries, actuals = loaded.entries[rows], loaded.actuals[rows]
     frame = {
         "id": Column("text", np.arange(len(rows), dtype=np.int32), loaded.ids(rows)),
@@ -115,8 +119,8 @@ def _own(view: LedgerSnapshot, loaded: Recorded, rows: Ints, label_type: ColumnT
     }
     actual = Column("number", actuals)
     if label_type:
-        spelt = [*(view.version(None).model.labels or ()), None]
-        labels = read_cells({"label": spelt}, 3, [Field("label", label_type)]).frame["label"]
-        frame["label"] = labels[(entries["prediction"] >= view.outcomes(loaded, rows).threshold).astype(np.int64)]
+        names = [*(ledger.version(None).model.labels or ()), None]
+        labels = read_cells({"label": names}, 3, [Field("label", label_type)]).frame["label"]
+        frame["label"] = labels[(entries["prediction"] >= ledger.outcomes(loaded, rows).threshold).astype(np.int64)]
         actual = labels[np.nan_to_num(actuals, nan=2).astype(np.int64)]
     return frame | {"actual": actual, "residual": Column("number", actuals - entries["prediction"])}

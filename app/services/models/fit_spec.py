@@ -13,7 +13,7 @@ from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 from app.storage.versions import VersionRow
 
-Shape = list[tuple[str, ColumnType]]
+ColumnTypes = list[tuple[str, ColumnType]]
 
 
 class FitSpec(msgspec.Struct):
@@ -23,39 +23,39 @@ class FitSpec(msgspec.Struct):
     """
 
     options: FitOptions
-    columns: Shape = []
-    formula_columns: Shape = []
+    columns: ColumnTypes = []
+    formula_columns: ColumnTypes = []
     dataset_rows: int = 0
     recorded_rows: int = 0
     refit_of: int | None = None
 
     @classmethod
     def of(cls, row: VersionRow) -> "FitSpec":
-        return msgspec.json.decode(row.recipe, type=cls)
+        return msgspec.json.decode(row.spec, type=cls)
 
 
-def shape_of(fields: Iterable[Field]) -> Shape:
+def column_types(fields: Iterable[Field]) -> ColumnTypes:
     return [(field.name, field.type) for field in fields]
 
 
-def fields_of(shape: Shape) -> list[Field]:
-    return [Field(name, kind) for name, kind in shape]
+def fields_of(types: ColumnTypes) -> list[Field]:
+    return [Field(name, kind) for name, kind in types]
 
 
-def describe(tx: Transaction, head: ModelRow, row: VersionRow) -> VersionReport:
-    recipe = FitSpec.of(row)
+def describe(tx: Transaction, model_row: ModelRow, row: VersionRow) -> VersionReport:
+    spec = FitSpec.of(row)
     state: VersionState = {
-        "name": head.name,
+        "name": model_row.name,
         "version": row.number,
-        "live": row.number == head.live_version,
+        "live": row.number == model_row.live_version,
         "status": row.status,
         "progress": row.progress,
         "created_at": time_text(row.created_at),
-        "formula": recipe.options.formula,
+        "formula": spec.options.formula,
         "dataset": None if row.dataset_id is None else datasets.name_of(tx, row.dataset_id),
-        "dataset_rows": recipe.dataset_rows,
-        "recorded_rows": recipe.recorded_rows,
-        "refit_of": recipe.refit_of,
+        "dataset_rows": spec.dataset_rows,
+        "recorded_rows": spec.recorded_rows,
+        "refit_of": spec.refit_of,
     }
     report: dict[str, Any] = msgspec.json.decode(row.report or "{}")
     return cast(VersionReport, {**state, **report})

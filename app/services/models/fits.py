@@ -1,4 +1,4 @@
-"""Making the next version of a name: while the caller waits, or in the background."""
+"""Fitting the next version of a model: while the caller waits, or in the background."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,21 +6,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from app.columns import Field
-from app.errors import Conflict, Problem, Unavailable, quoted
+from app.errors import Conflict, Problem, Unavailable
 from app.schemas.fits import FitRequest, Fitting
 from app.schemas.models import Failure, VersionReport
 from app.services.datasets.datasets import Dataset, find, snapshot
-from app.services.datasets.stored_rows import Part, StoredRows
+from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
-from app.services.models.fit_spec import FitSpec, shape_of
+from app.services.models.fit_spec import FitSpec, column_types
+from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.runtime.context import Context
-from app.stats.families.labels import same_label
 from app.stats.models.model import Model
 from app.stats.models.options import FitOptions
 from app.storage import dataset_chunks, datasets, models, versions
-from app.storage.dataset_chunks import Staged
+from app.storage.dataset_chunks import StagedRows
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
@@ -47,7 +47,7 @@ class FitPlan:
 
     @property
     def heavy(self) -> bool:
-        rows = (self.dataset.part.rows if self.dataset else 0) + (self.recorded.most_rows if self.recorded else 0)
+        rows = (self.dataset.table.rows if self.dataset else 0) + (self.recorded.max_rows if self.recorded else 0)
         formula = self.options.formula.casefold()
         used = [field for field in self.fields if "." in formula or field.name.casefold() in formula]
         width = sum(max(len(field.levels), 1) for field in used)
@@ -56,14 +56,16 @@ class FitPlan:
             or rows * width ** (4 if any(sign in formula for sign in "*:^") else 2) > MAX_INLINE_WORK
         )
 
-    def recipe(self, recorded_rows: int = 0) -> FitSpec:
-        part = self.dataset.part if self.dataset else Part([], [])
+    def spec(self, recorded_rows: int = 0) -> FitSpec:
+        table = self.dataset.table if self.dataset else StoredTable([], [])
         refit_of = self.recorded.version if self.recorded else None
-        return FitSpec(self.options, shape_of(part.fields), shape_of(self.fields), part.rows, recorded_rows, refit_of)
+        return FitSpec(
+            self.options, column_types(table.fields), column_types(self.fields), table.rows, recorded_rows, refit_of
+        )
 
 
 @dataclass(frozen=True)
-class Ticket:
+class PendingVersion:
     """A version that is being fitted in the background."""
 
     model_id: int
@@ -82,38 +84,40 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
         return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients)
     with context.database.read() as tx:
         dataset = snapshot(tx, find(tx, request.dataset))
-    check_fit(options, dataset.part.fields, context.settings)
-    return FitPlan(request.name, options, request.live, list(dataset.part.fields), dataset, dataset.id)
+    check_fit(options, dataset.table.fields, context.settings)
+    return FitPlan(request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id)
 
 
-def fit_now(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> VersionReport:
+def fit_now(context: Context, plan: FitPlan, idempotency_key: IdempotencyKey | None) -> VersionReport:
     """Nothing is stored, and no number is taken, until the fit has succeeded."""
 
     def add() -> VersionReport:
-        head, number = _begin(tx, plan)
-        return _described(tx, _finish(context, tx, head, number, plan, model, copy), number)
+        model_row, number = _begin(tx, plan)
+        return _described(tx, _finish(context, tx, model_row, number, plan, model, copy), number)
 
     with _fitted(context, plan, lambda _: None) as (model, copy), context.database.write() as tx:
-        report = write_once(tx, retry, add)
-    context.registry.forget()
+        report = write_once(tx, idempotency_key, add)
+    context.registry.invalidate()
     return report
 
 
-def begin(context: Context, plan: FitPlan, retry: IdempotencyKey | None) -> tuple[VersionReport, Ticket | None]:
-    """Stores a version with the status `fitting`. There is no ticket when this is a retry."""
-    tickets: list[Ticket] = []
+def begin(
+    context: Context, plan: FitPlan, idempotency_key: IdempotencyKey | None
+) -> tuple[VersionReport, PendingVersion | None]:
+    """Stores a version with the status `fitting`. There is no pending version when this is a retry."""
+    begun: list[PendingVersion] = []
 
     def add() -> VersionReport:
-        head, number = _begin(tx, plan)
-        tickets.append(Ticket(head.id, number))
-        return _described(tx, head, number)
+        model_row, number = _begin(tx, plan)
+        begun.append(PendingVersion(model_row.id, number))
+        return _described(tx, model_row, number)
 
     with context.database.write() as tx:
-        report = write_once(tx, retry, add)
-    return report, next(iter(tickets), None)
+        report = write_once(tx, idempotency_key, add)
+    return report, next(iter(begun), None)
 
 
-def complete(context: Context, plan: FitPlan, ticket: Ticket) -> None:
+def complete(context: Context, plan: FitPlan, pending: PendingVersion) -> None:
     """Fits a version that `begin` stored. Deleting the version stops it at its next report of progress."""
     reported = time.monotonic()
 
@@ -121,24 +125,24 @@ def complete(context: Context, plan: FitPlan, ticket: Ticket) -> None:
         nonlocal reported
         if time.monotonic() - reported >= PROGRESS_SECONDS:
             with context.database.write() as tx:
-                if not versions.report_progress(tx, ticket.model_id, ticket.number, progress):
+                if not versions.report_progress(tx, pending.model_id, pending.number, progress):
                     raise _cancelled()
             reported = time.monotonic()
 
     with _fitted(context, plan, report) as (model, copy), context.database.write() as tx:
-        head = models.lock(tx, ticket.model_id)
-        if head is None:
+        model_row = models.lock(tx, pending.model_id)
+        if model_row is None:
             raise _cancelled()
-        _finish(context, tx, head, ticket.number, plan, model, copy)
-    context.registry.forget()
+        _finish(context, tx, model_row, pending.number, plan, model, copy)
+    context.registry.invalidate()
 
 
-def give_up(context: Context, ticket: Ticket, problem: Problem) -> None:
+def mark_failed(context: Context, pending: PendingVersion, problem: Problem) -> None:
     """Marks a version as failed, if it is still fitting. After an outage, `fail_abandoned` does it."""
     failure: Failure = {"code": problem.code, "detail": problem.detail, "errors": problem.errors}
     with suppress(Unavailable), context.database.write() as tx:
-        if models.lock(tx, ticket.model_id):
-            versions.fail(tx, ticket.model_id, ticket.number, as_json({"error": failure}))
+        if models.lock(tx, pending.model_id):
+            versions.fail(tx, pending.model_id, pending.number, as_json({"error": failure}))
 
 
 def fail_abandoned(context: Context) -> None:
@@ -146,72 +150,61 @@ def fail_abandoned(context: Context) -> None:
         expired = versions.expired(tx)
     for model_id, number in expired:
         problem = Problem("interrupted", "The process that was fitting this version stopped. Send the fit again.")
-        give_up(context, Ticket(model_id, number), problem)
+        mark_failed(context, PendingVersion(model_id, number), problem)
 
 
 @contextmanager
 def _fitted(
     context: Context, plan: FitPlan, progress: Callable[[float], None]
-) -> Iterator[tuple[Model, tuple[Staged, list[Field]] | None]]:
+) -> Iterator[tuple[Model, tuple[StagedRows, list[Field]] | None]]:
     """The model, and for a refit its staged copy of the recorded rows."""
     from app.stats.models.fitting import fit, known_equation
 
-    parts = [plan.dataset.part] if plan.dataset else []
+    tables = [plan.dataset.table] if plan.dataset else []
     if plan.coefficients is not None:
         yield known_equation(plan.options, plan.coefficients, context.settings), None
     elif plan.recorded is None:
-        yield fit(plan.options, plan.fields, StoredRows(context, parts), context.settings, progress), None
+        yield fit(plan.options, plan.fields, StoredRows(context, tables), context.settings, progress), None
     else:
         with dataset_chunks.staging(context.database) as staged:
             fields = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
-            rows = StoredRows(context, [*parts, Part(staged.chunks, fields)])
+            rows = StoredRows(context, [*tables, StoredTable(staged.chunks, fields)])
             yield fit(plan.options, plan.fields, rows, context.settings, progress), (staged, fields)
 
 
 def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
-    head = models.lock_or_create(tx, plan.name)
-    if plan.recorded and plan.recorded.model_id != head.id:
+    model_row = models.lock_or_create(tx, plan.name)
+    if plan.recorded and plan.recorded.model_id != model_row.id:
         raise Conflict("model_deleted", f"{plan.name} was deleted while it was being refitted.")
-    number = models.take_version_number(tx, head)
-    versions.begin(tx, head.id, number, plan.dataset_id, as_json(plan.recipe()))
-    return head, number
+    number = models.take_version_number(tx, model_row)
+    versions.begin(tx, model_row.id, number, plan.dataset_id, as_json(plan.spec()))
+    return model_row, number
 
 
 def _finish(
     context: Context,
     tx: Transaction,
-    head: ModelRow,
+    model_row: ModelRow,
     number: int,
     plan: FitPlan,
     model: Model,
-    copy: tuple[Staged, list[Field]] | None,
+    copy: tuple[StagedRows, list[Field]] | None,
 ) -> ModelRow:
-    if head.live_version is not None:
-        _check_same_outcome(head.name, context.registry.model(tx, head.id, head.live_version), model)
+    if model_row.live_version is not None:
+        _check_same_outcome(model_row.name, context.registry.model(tx, model_row.id, model_row.live_version), model)
     recorded_id, recorded_rows = None, 0
     if copy and copy[0].rows:
         staged, fields = copy
-        recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(shape_of(fields))), staged.rows
+        recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
     settled = replace(plan.options, family=model.family, positive=model.labels[1] if model.labels else None)
-    recipe = as_json(replace(plan, options=settled).recipe(recorded_rows))
-    if not versions.finish(tx, head.id, number, recorded_id, recipe, as_json(model.describe()), model.to_bytes()):
+    spec = as_json(replace(plan, options=settled).spec(recorded_rows))
+    if not versions.finish(tx, model_row.id, number, recorded_id, spec, as_json(model.describe()), model.to_bytes()):
         raise _cancelled()
-    if head.live_version is not None and not plan.live:
-        return head
-    models.promote(tx, head, number)
-    return head._replace(live_version=number)
-
-
-def same_outcome(one: Model, other: Model) -> bool:
-    if one.response.name.casefold() != other.response.name.casefold() or one.family != other.family:
-        return False
-    return one.labels is None or other.labels is None or same_label(one.labels[1], other.labels[1])
-
-
-def outcome_of(model: Model) -> str:
-    positive = "" if model.labels is None else f", positive label {quoted(model.labels[1])}"
-    return f"{quoted(model.response.name)} ({model.family}{positive})"
+    if model_row.live_version is not None and not plan.live:
+        return model_row
+    models.promote(tx, model_row, number)
+    return model_row._replace(live_version=number)
 
 
 def _check_same_outcome(name: str, live: Model, new: Model) -> None:
@@ -223,10 +216,10 @@ def _check_same_outcome(name: str, live: Model, new: Model) -> None:
         )
 
 
-def _described(tx: Transaction, head: ModelRow, number: int) -> VersionReport:
-    row = versions.find(tx, head.id, number)
+def _described(tx: Transaction, model_row: ModelRow, number: int) -> VersionReport:
+    row = versions.find(tx, model_row.id, number)
     assert row is not None
-    return fit_spec.describe(tx, head, row)
+    return fit_spec.describe(tx, model_row, row)
 
 
 def _cancelled() -> Conflict:

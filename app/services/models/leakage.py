@@ -1,4 +1,4 @@
-"""Which rows a version learnt from, so that it is never judged on them."""
+"""Leakage detection: finds a version's training rows in other tables, by fingerprint, so that they are not scored."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +11,8 @@ import numpy as np
 from app.columns import Cells, Field, Floats, Frame, Ints, Mask, match_name
 from app.errors import Conflict
 from app.schemas.common import Label
-from app.services.datasets.stored_rows import Part, StoredRows
-from app.services.models.fit_spec import FitSpec, Shape, fields_of
+from app.services.datasets.stored_rows import StoredRows, StoredTable
+from app.services.models.fit_spec import ColumnTypes, FitSpec, fields_of
 from app.services.models.registry import Version
 from app.services.names import unknown_version
 from app.services.runtime.context import Context
@@ -37,10 +37,10 @@ def cells_reader(cells: Cells, count: int) -> Reader:
 
 @dataclass
 class TrainingSource:
-    """Stored rows that others may repeat. `first_row` is where they start among the rows that `split` divides."""
+    """One stored table of training rows. `first_row` is where it starts among the rows that `split` divides."""
 
     context: Context
-    part: Part
+    table: StoredTable
     response: str
     labels: tuple[Label, Label] | None
     split: Split | None = None
@@ -49,23 +49,23 @@ class TrainingSource:
 
     def shared(self, names: Sequence[str]) -> tuple[Field, ...]:
         """The columns that these rows share with a table, apart from the outcome."""
-        mine = (field for field in self.part.fields if field.name not in (self.response, POSITION))
+        mine = (field for field in self.table.fields if field.name not in (self.response, POSITION))
         return tuple(field for field in mine if match_name(field.name, names))
 
-    def prints(self, shared: Sequence[Field]) -> Prints:
+    def hashes(self, shared: Sequence[Field]) -> Prints:
         names = tuple(field.name for field in shared)
         if names not in self.known:
-            of_chunk = partial(_prints, names, self.response, self.labels, self.split, self.first_row)
-            found = StoredRows(self.context, [self.part]).map(of_chunk, [*names, self.response], keep=False)
+            of_chunk = partial(_hashes, names, self.response, self.labels, self.split, self.first_row)
+            found = StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False)
             self.known[names] = telling(np.concatenate([np.empty(0, np.uint64), *found]))
         return self.known[names]
 
-    def repeats(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
+    def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
         shared = self.shared(names)
-        return _repeats(self.prints(shared), shared, read, outcomes)
+        return _duplicates(self.hashes(shared), shared, read, outcomes)
 
 
-def _prints(
+def _hashes(
     names: Sequence[str],
     response: str,
     labels: tuple[Label, Label] | None,
@@ -81,7 +81,7 @@ def _prints(
     return fingerprints([frame[name] for name in names], outcomes)[used]
 
 
-def _repeats(known: Prints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
+def _duplicates(known: Prints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
     if not len(known):
         return np.zeros(len(outcomes), bool)
     frame = read(shared)
@@ -89,30 +89,30 @@ def _repeats(known: Prints, shared: Sequence[Field], read: Reader, outcomes: Flo
 
 
 class LeakageFilter:
-    """A version's training rows: some of a dataset's, and after a refit some of the ledger's."""
+    """Tells which rows a version was trained on: some of a dataset's, and after a refit some of the ledger's."""
 
     def __init__(self, context: Context, tx: Transaction, version: Version) -> None:
         row = versions.find(tx, version.model_id, version.number)
         if row is None:
             raise unknown_version(version.name, version.number)
         self._context, self._version, self._model = context, version, version.model
-        self.recipe, self.dataset_id = FitSpec.of(row), row.dataset_id
+        self.spec, self.dataset_id = FitSpec.of(row), row.dataset_id
         self._sources: dict[str, TrainingSource] = {}
         self._deleted = False
-        if row.dataset_id is not None and self.recipe.dataset_rows:
-            chunks = dataset_chunks.chunks_of(tx, row.dataset_id, self.recipe.dataset_rows)
+        if row.dataset_id is not None and self.spec.dataset_rows:
+            chunks = dataset_chunks.chunks_of(tx, row.dataset_id, self.spec.dataset_rows)
             self._deleted = not chunks
-            self._add("dataset", Part(chunks, fields_of(self.recipe.columns)), 0)
+            self._add("dataset", StoredTable(chunks, fields_of(self.spec.columns)), 0)
         if row.recorded_id is not None and (copy := datasets.by_id(tx, row.recorded_id)):
-            fields = fields_of(msgspec.json.decode(copy.description, type=Shape))
+            fields = fields_of(msgspec.json.decode(copy.description, type=ColumnTypes))
             self._add(
-                "ledger", Part(dataset_chunks.chunks_of(tx, copy.id, copy.rows), fields), self.recipe.dataset_rows
+                "ledger", StoredTable(dataset_chunks.chunks_of(tx, copy.id, copy.rows), fields), self.spec.dataset_rows
             )
 
-    def _add(self, kind: str, part: Part, first_row: int) -> None:
+    def _add(self, kind: str, table: StoredTable, first_row: int) -> None:
         model = self._model
         self._sources[kind] = TrainingSource(
-            self._context, part, model.response.name, model.labels, model.split, first_row
+            self._context, table, model.response.name, model.labels, model.split, first_row
         )
 
     @property
@@ -123,13 +123,13 @@ class LeakageFilter:
         if self._deleted or not self._sources:
             cause = "'s dataset has been deleted" if self._deleted else " is a known equation"
             raise Conflict("no_training_rows", f"{self._version.ref}{cause}, so it has no training rows to show.")
-        return StoredRows(self._context, [source.part for source in self._sources.values()])
+        return StoredRows(self._context, [source.table for source in self._sources.values()])
 
     def of_dataset(self, dataset_id: int, first_row: int, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
-        """Which of a dataset's rows were trained on: by their place in the version's own dataset, else as repeats."""
+        """Which of a dataset's rows were trained on: by position in the version's own, else by fingerprint."""
         count = len(outcomes)
-        own = min(self.recipe.dataset_rows - first_row, count) if dataset_id == self.dataset_id else 0
-        trained = self.repeats(names, read, outcomes) if own < count else np.zeros(count, bool)
+        own = min(self.spec.dataset_rows - first_row, count) if dataset_id == self.dataset_id else 0
+        trained = self.duplicates(names, read, outcomes) if own < count else np.zeros(count, bool)
         if own > 0:
             trained[:own] = ~self._model.split.held_out(first_row, own)
         return trained
@@ -144,63 +144,63 @@ class LeakageFilter:
     def _positions(self) -> Prints:
         found = [np.empty(0)]
         if source := self._sources.get("ledger"):
-            for first_row, count, frame in StoredRows(self._context, [source.part]).frames([POSITION]):
+            for first_row, count, frame in StoredRows(self._context, [source.table]).frames([POSITION]):
                 found.append(frame[POSITION].values[~self._model.split.held_out(source.first_row + first_row, count)])
         return np.concatenate(found).astype(np.uint64)
 
     def needs(self, names: Sequence[str]) -> set[str]:
-        """Those of a table's columns that `repeats` will read."""
+        """Those of a table's columns that `duplicates` will read."""
         fields = [field for _, shared, _ in self._known(names) for field in shared]
         return {match for field in fields if (match := match_name(field.name, names))}
 
-    def repeats(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
+    def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
         """Which rows of another table repeat a training row in every shared column and in their outcome."""
         found = np.zeros(len(outcomes), bool)
-        for _, shared, prints in self._known(names):
-            found |= _repeats(prints, shared, read, outcomes)
+        for _, shared, hashes in self._known(names):
+            found |= _duplicates(hashes, shared, read, outcomes)
         return found
 
-    def keeper(self, names: Sequence[str]) -> Callable[[Transaction], None]:
-        """Works out what `repeats` needs for a table of these columns, and gives the write that stores it.
+    def fingerprint_writer(self, names: Sequence[str]) -> Callable[[Transaction], None]:
+        """Works out what `duplicates` needs for a table of these columns, and gives the write that stores it.
 
         Once stored, it holds also after the dataset is gone.
         """
         known, version = list(self._known(names)), self._version
 
-        def keep(tx: Transaction) -> None:
-            for subject, _, prints in known:
+        def save(tx: Transaction) -> None:
+            for subject, _, hashes in known:
                 if not versions.has_fingerprints(tx, version.model_id, version.number, subject):
-                    versions.keep_fingerprints(tx, version.model_id, version.number, subject, prints.tobytes())
+                    versions.save_fingerprints(tx, version.model_id, version.number, subject, hashes.tobytes())
 
-        return keep
+        return save
 
     def _known(self, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Field], Prints]]:
-        """For each source with telling rows: the key of its stored prints, the columns in them, and the prints."""
+        """For each source with distinctive rows: the key of its stored fingerprints, their columns, and themselves."""
         inputs = [field.name for field in self._model.inputs]
         for kind, source in self._sources.items():
-            gone = self._deleted and kind == "dataset"
-            if not gone and source.part.rows < MIN_ROWS:
+            deleted = self._deleted and kind == "dataset"
+            if not deleted and source.table.rows < MIN_ROWS:
                 continue
-            # Deleting a dataset keeps the prints of each version's own inputs.
-            for columns in (names, inputs) if gone else (names,):
+            # Deleting a dataset keeps the fingerprints of each version's own inputs.
+            for columns in (names, inputs) if deleted else (names,):
                 shared = source.shared(columns)
                 subject = hashlib.sha256(as_json([kind, *(field.name for field in shared)]).encode()).hexdigest()
-                prints = self._prints(subject, source, shared, gone)
-                if prints is not None:
-                    if len(prints) and all(match_name(field.name, names) for field in shared):
-                        yield subject, shared, prints
+                hashes = self._hashes(subject, source, shared, deleted)
+                if hashes is not None:
+                    if len(hashes) and all(match_name(field.name, names) for field in shared):
+                        yield subject, shared, hashes
                     break
 
-    def _prints(self, subject: str, source: TrainingSource, shared: Sequence[Field], gone: bool) -> Prints | None:
+    def _hashes(self, subject: str, source: TrainingSource, shared: Sequence[Field], deleted: bool) -> Prints | None:
         version, names = self._version, tuple(field.name for field in shared)
         key = ("prints", version.model_id, version.number, subject)
-        prints: Prints | None = source.known.get(names, self._context.memo.find(key))
-        if prints is None:
+        hashes: Prints | None = source.known.get(names, self._context.cache.get(key))
+        if hashes is None:
             with self._context.database.read() as tx:
                 stored = versions.fingerprints_of(tx, version.model_id, version.number, subject)
-            if stored is None and gone:
+            if stored is None and deleted:
                 return None
-            prints = source.prints(shared) if stored is None else np.frombuffer(stored, "<u8")
-            self._context.memo.keep(key, None, prints, prints.nbytes)
-        source.known[names] = prints
-        return prints
+            hashes = source.hashes(shared) if stored is None else np.frombuffer(stored, "<u8")
+            self._context.cache.put(key, None, hashes, hashes.nbytes)
+        source.known[names] = hashes
+        return hashes

@@ -11,18 +11,18 @@ from app.schemas.common import Page, PageOptions
 from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
 from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
+from app.services.models.model_columns import used_fields, with_missing_columns
 from app.services.models.registry import check_ready, find_model, lock_model
 from app.services.names import unknown_model, unknown_version
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import completed, used_fields
 from app.stats.inference.influence import residuals as residuals_of
 from app.stats.models.inverse import solve
 from app.storage import models, versions
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import reader, writer
 from app.storage.ledger.blocks import PARTITION_ROWS
-from app.storage.ledger.reader import Recorded
+from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 from app.storage.versions import VersionRow
 from app.tabular.request_table import read_cells
@@ -30,70 +30,73 @@ from app.tabular.request_table import read_cells
 
 def describe(context: Context, ref: str) -> VersionReport:
     with context.database.read() as tx:
-        head, number = find_model(tx, ref)
-        return fit_spec.describe(tx, head, _row(tx, head, number))
+        model_row, number = find_model(tx, ref)
+        return fit_spec.describe(tx, model_row, _row(tx, model_row, number))
 
 
 def listing(context: Context, options: PageOptions) -> Page[VersionReport]:
-    """Each name's live version, or its newest where none is live yet."""
+    """Each model's live version, or its newest where none is live yet."""
     with context.database.read() as tx:
-        heads = models.page(tx, name_cursor(options), options.limit + 1)
+        model_rows = models.page(tx, name_cursor(options), options.limit + 1)
         return page_of(
-            heads, options.limit, lambda head: fit_spec.describe(tx, head, _row(tx, head, None)), lambda head: head.name
+            model_rows,
+            options.limit,
+            lambda model_row: fit_spec.describe(tx, model_row, _row(tx, model_row, None)),
+            lambda model_row: model_row.name,
         )
 
 
 def versions_of(context: Context, name: str, options: PageOptions) -> Page[VersionReport]:
     with context.database.read() as tx:
-        head, _ = find_model(tx, name)
-        rows = versions.page(tx, head.id, number_cursor(options), options.limit + 1)
-        return page_of(rows, options.limit, lambda row: fit_spec.describe(tx, head, row), lambda row: row.number)
+        model_row, _ = find_model(tx, name)
+        rows = versions.page(tx, model_row.id, number_cursor(options), options.limit + 1)
+        return page_of(rows, options.limit, lambda row: fit_spec.describe(tx, model_row, row), lambda row: row.number)
 
 
 def promote(context: Context, name: str, number: int) -> VersionReport:
     with context.database.write() as tx:
-        head, _ = lock_model(tx, name)
-        row = _row(tx, head, number)
-        if check_ready(tx, head, number) != head.live_version:
-            models.promote(tx, head, number)
-        report = fit_spec.describe(tx, head._replace(live_version=number), row)
-    context.registry.forget()
+        model_row, _ = lock_model(tx, name)
+        row = _row(tx, model_row, number)
+        if check_ready(tx, model_row, number) != model_row.live_version:
+            models.promote(tx, model_row, number)
+        report = fit_spec.describe(tx, model_row._replace(live_version=number), row)
+    context.registry.invalidate()
     return report
 
 
 def delete(context: Context, ref: str, force: bool) -> None:
     with context.database.write() as tx:
-        head, number = lock_model(tx, ref)
-        if number is not None and number == head.live_version:
+        model_row, number = lock_model(tx, ref)
+        if number is not None and number == model_row.live_version:
             raise Conflict(
-                "live_version", f"{ref} is live. Promote another version first, or delete {head.name} whole."
+                "live_version", f"{ref} is live. Promote another version first, or delete {model_row.name} whole."
             )
-        has_entries = reader.has_entries(tx, head.id, number)
-        if not force and (has_entries or (number is None and head.pending)):
+        has_entries = reader.has_entries(tx, model_row.id, number)
+        if not force and (has_entries or (number is None and model_row.pending)):
             kind = "predictions" if has_entries else "actuals"
             raise Conflict("has_predictions", f"{ref} has recorded {kind}. `force=true` deletes them with it.")
         if number is None:
-            models.remove(tx, head)
+            models.remove(tx, model_row)
         else:
-            _delete_version(tx, head, _row(tx, head, number), has_entries)
-    context.registry.forget()
+            _delete_version(tx, model_row, _row(tx, model_row, number), has_entries)
+    context.registry.invalidate()
 
 
-def _delete_version(tx: Transaction, head: ModelRow, row: VersionRow, has_entries: bool) -> None:
-    for run in range(head.next_position // PARTITION_ROWS + 1) if has_entries else ():
-        entries = Recorded.run(tx, head.id, run).entries
-        writer.erase(tx, head, run, entries, entries["version"] == row.number)
+def _delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_entries: bool) -> None:
+    for partition in range(model_row.next_position // PARTITION_ROWS + 1) if has_entries else ():
+        entries = LedgerSlice.partition(tx, model_row.id, partition).entries
+        writer.erase(tx, model_row, partition, entries, entries["version"] == row.number)
     versions.remove(tx, row)
-    models.revise(tx, head)
+    models.revise(tx, model_row)
 
 
-def _row(tx: Transaction, head: ModelRow, number: int | None) -> VersionRow:
-    number = number or head.live_version or versions.newest(tx, head.id)
+def _row(tx: Transaction, model_row: ModelRow, number: int | None) -> VersionRow:
+    number = number or model_row.live_version or versions.newest(tx, model_row.id)
     if number is None:
-        raise unknown_model(head.name)
-    row = versions.find(tx, head.id, number)
+        raise unknown_model(model_row.name)
+    row = versions.find(tx, model_row.id, number)
     if row is None:
-        raise unknown_version(head.name, number)
+        raise unknown_version(model_row.name, number)
     return row
 
 
@@ -147,5 +150,7 @@ def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:
     given = read_cells(cells, 1, others)
     if given.errors:
         raise bad_rows(given.errors)
-    solutions = solve(version.model, request.target, solve_for, completed(given.frame, others, 1), request.level)
+    solutions = solve(
+        version.model, request.target, solve_for, with_missing_columns(given.frame, others, 1), request.level
+    )
     return {"model": version.name, "version": version.number, "solutions": solutions}

@@ -1,4 +1,4 @@
-"""A refit's copy of the ledger rows that it learns from, which later corrections and pruning leave as it is."""
+"""A refit's copy of the ledger rows that it is trained on, which later corrections and pruning leave as it is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,33 +8,33 @@ import numpy as np
 from app.columns import Column, Field, Frame, Ints, match_name, spelt_as, take
 from app.errors import Invalid
 from app.services.datasets.datasets import Dataset
-from app.services.ledger.snapshot import Selection, columns_for, viewing
+from app.services.ledger.snapshot import Selection, open_snapshot
 from app.services.models.leakage import POSITION, TrainingSource, cells_reader
+from app.services.models.model_columns import columns_for, used_fields, with_missing_columns
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import completed, used_fields
 from app.stats.models.model import Model
-from app.storage.dataset_chunks import Staged
-from app.storage.ledger.reader import Recorded
+from app.storage.dataset_chunks import StagedRows
+from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
 
 @dataclass(frozen=True)
 class RecordedRows:
-    """The rows of a name's ledger that have an actual, as the version to refit reads them."""
+    """The rows of a model's ledger that have an actual, as the version to refit reads them."""
 
     name: str
     model_id: int
     version: int
     since: int | None
-    most_rows: int
+    max_rows: int
 
 
 def copy_recorded(
-    context: Context, recorded: RecordedRows, known: Sequence[Field], dataset: Dataset | None, staged: Staged
+    context: Context, recorded: RecordedRows, known: Sequence[Field], dataset: Dataset | None, staged: StagedRows
 ) -> list[Field]:
     """Stages the rows, less those that repeat a row of the dataset. Gives the copy's columns, typed as `known`."""
-    with viewing(context, f"{recorded.name}:{recorded.version}") as (view, _):
-        model = view.version(recorded.version).model
+    with open_snapshot(context, f"{recorded.name}:{recorded.version}") as (ledger, _):
+        model = ledger.version(recorded.version).model
         by_name = {field.name: field for field in known}
 
         def as_known(field: Field) -> Field:
@@ -42,11 +42,11 @@ def copy_recorded(
             return replace(found, levels=tuple(dict.fromkeys((*found.levels, *field.levels))))
 
         fields, response = [as_known(field) for field in used_fields(model)], as_known(model.response)
-        learnt = TrainingSource(context, dataset.part, response.name, model.labels) if dataset else None
+        source = TrainingSource(context, dataset.table, response.name, model.labels) if dataset else None
         selection = Selection(since=recorded.since)
-        for run in view.runs(selection):
-            loaded, rows = view.load(run, selection)
-            frame = _rows(model, loaded, rows[~np.isnan(loaded.actuals[rows])], fields, response, learnt)
+        for partition in ledger.partitions(selection):
+            loaded, rows = ledger.load(partition, selection)
+            frame = _rows(model, loaded, rows[~np.isnan(loaded.actuals[rows])], fields, response, source)
             if frame and len(frame[POSITION]):
                 staged.add(list(frame.values()))
     if not staged.rows and dataset is None:
@@ -59,21 +59,21 @@ def copy_recorded(
 
 def _rows(
     model: Model,
-    loaded: Recorded,
+    loaded: LedgerSlice,
     rows: Ints,
     fields: list[Field],
     response: Field,
-    learnt: TrainingSource | None,
+    source: TrainingSource | None,
 ) -> Frame:
     frames, kept = [], []
-    for alike in loaded.inputs(
-        rows, lambda names: columns_for([*fields, *(learnt.shared(names) if learnt else ())], names)
+    for group in loaded.inputs(
+        rows, lambda names: columns_for([*fields, *(source.shared(names) if source else ())], names)
     ):
-        read, these = cells_reader(alike.cells, len(alike.rows)), rows[alike.rows]
+        read, these = cells_reader(group.cells, len(group.rows)), rows[group.rows]
         new = np.arange(len(these))
-        if learnt:
-            new = new[~learnt.repeats(alike.names, read, loaded.actuals[these])]
-        frames.append(take(completed(read(fields), fields, len(these)), new))
+        if source:
+            new = new[~source.duplicates(group.names, read, loaded.actuals[these])]
+        frames.append(take(with_missing_columns(read(fields), fields, len(these)), new))
         kept.append(these[new])
     if not frames:
         return {}

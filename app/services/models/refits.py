@@ -1,4 +1,4 @@
-"""Planning the next version from what has happened since this one was fitted."""
+"""Planning a refit: a version's formula, on its dataset plus the recorded rows that have an actual."""
 
 from app.columns import match_name
 from app.errors import Conflict, Invalid, listed
@@ -8,10 +8,10 @@ from app.services.datasets.datasets import find, snapshot
 from app.services.models.fit_spec import fields_of
 from app.services.models.fits import FitPlan
 from app.services.models.leakage import LeakageFilter
+from app.services.models.model_columns import used_fields
 from app.services.models.refit_rows import RecordedRows
 from app.services.models.registry import find_model
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import used_fields
 from app.storage import datasets
 
 
@@ -19,10 +19,10 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
     from app.stats.models.fitting import check_fit
 
     with context.database.read() as tx:
-        head, number = find_model(tx, ref)
-        version = context.registry.version(tx, head, number)
-        training = LeakageFilter(context, tx, version)
-        dataset_id, dataset = training.dataset_id, None
+        model_row, number = find_model(tx, ref)
+        version = context.registry.version(tx, model_row, number)
+        leakage = LeakageFilter(context, tx, version)
+        dataset_id, dataset = leakage.dataset_id, None
         if request.dataset is not None:
             dataset = snapshot(tx, find(tx, request.dataset))
             dataset_id = dataset.id
@@ -36,11 +36,11 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
                 )
             dataset = snapshot(tx, row)
 
-    model, options = version.model, training.recipe.options
-    fields = fields_of(training.recipe.formula_columns) or [*used_fields(model), model.response]
+    model, options = version.model, leakage.spec.options
+    fields = fields_of(leakage.spec.formula_columns) or [*used_fields(model), model.response]
     if dataset:
         # `.` stands for the columns that it stood for before, and not for others that this dataset has.
-        theirs = {field.name: field for field in dataset.part.fields}
+        theirs = {field.name: field for field in dataset.table.fields}
         needed = {field.name for field in (*used_fields(model), model.response)}
         if lacking := [name for name in needed if match_name(name, theirs) is None]:
             raise Invalid(
@@ -49,5 +49,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
             )
         fields = [theirs.get(match_name(field.name, theirs) or "", field) for field in fields]
     check_fit(options, fields, context.settings)
-    recorded = RecordedRows(head.name, head.id, version.number, microseconds(request.since), head.next_position)
-    return FitPlan(head.name, options, request.live, fields, dataset, dataset_id, recorded=recorded)
+    recorded = RecordedRows(
+        model_row.name, model_row.id, version.number, microseconds(request.since), model_row.next_position
+    )
+    return FitPlan(model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded)

@@ -1,4 +1,4 @@
-"""From a reference to a model that is ready to predict."""
+"""Resolves a reference such as `houses:3` to a loaded model, and caches both."""
 
 import time
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
 MODEL_BYTES = 512 * 2**20
-TRUSTED_SECONDS = 0.5
-REFS_KEPT = 10_000
+CACHE_SECONDS = 0.5
+MAX_CACHED_REFS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """`revision` is the name's when this was looked up, and `pinned` says that the reference gave the number."""
+    """`revision` is the model's when this was looked up, and `pinned` says that the reference gave the number."""
 
     name: str
     model_id: int
@@ -36,12 +36,12 @@ class Version:
 def find_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
     """The model that `ref` names, and the version if it names one."""
     name, number = parse_ref(ref)
-    head = models.find(tx, name)
-    if head is None:
+    model_row = models.find(tx, name)
+    if model_row is None:
         raise unknown_model(name)
-    if number is not None and versions.status_of(tx, head.id, number) is None:
+    if number is not None and versions.status_of(tx, model_row.id, number) is None:
         raise unknown_version(name, number)
-    return head, number
+    return model_row, number
 
 
 def lock_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
@@ -52,15 +52,15 @@ def lock_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
     return find_model(tx, ref)
 
 
-def check_ready(tx: Transaction, head: ModelRow, number: int | None) -> int:
+def check_ready(tx: Transaction, model_row: ModelRow, number: int | None) -> int:
     """The version's number, or the live one's for None."""
-    number = number or head.live_version or versions.newest(tx, head.id)
+    number = number or model_row.live_version or versions.newest(tx, model_row.id)
     if number is None:
-        raise unknown_model(head.name)
-    status = versions.status_of(tx, head.id, number)
+        raise unknown_model(model_row.name)
+    status = versions.status_of(tx, model_row.id, number)
     if status != "ready":
         state = "is still being fitted" if status == "fitting" else "failed to fit"
-        raise Conflict("not_ready", f"{head.name}:{number} {state}. See GET /v1/models/{head.name}:{number}.")
+        raise Conflict("not_ready", f"{model_row.name}:{number} {state}. See GET /v1/models/{model_row.name}:{number}.")
     return number
 
 
@@ -72,16 +72,23 @@ class ModelRegistry:
 
     def model(self, tx: Transaction, model_id: int, number: int) -> Model:
         """A ready version never changes, and its id and number are never used again."""
-        model: Model | None = self._models.find((model_id, number))
+        model: Model | None = self._models.get((model_id, number))
         if model is None:
             data = versions.data_of(tx, model_id, number)
             model = Model.from_bytes(data)
-            self._models.keep((model_id, number), None, model, 4 * len(data))
+            self._models.put((model_id, number), None, model, 4 * len(data))
         return model
 
-    def version(self, tx: Transaction, head: ModelRow, number: int | None) -> Version:
-        ready = check_ready(tx, head, number)
-        return Version(head.name, head.id, ready, head.revision, number is not None, self.model(tx, head.id, ready))
+    def version(self, tx: Transaction, model_row: ModelRow, number: int | None) -> Version:
+        ready = check_ready(tx, model_row, number)
+        return Version(
+            model_row.name,
+            model_row.id,
+            ready,
+            model_row.revision,
+            number is not None,
+            self.model(tx, model_row.id, ready),
+        )
 
     def resolve(self, ref: str) -> Version:
         with self._database.read() as tx:
@@ -92,11 +99,11 @@ class ModelRegistry:
         recent, moment = self._recent, time.monotonic()
         entry = recent.get(ref)
         if entry is None or entry[0] < moment:
-            if len(recent) >= REFS_KEPT:
+            if len(recent) >= MAX_CACHED_REFS:
                 recent.clear()
-            entry = recent[ref] = (moment + TRUSTED_SECONDS, self.resolve(ref))
+            entry = recent[ref] = (moment + CACHE_SECONDS, self.resolve(ref))
         return entry[1]
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         # A new dict, so that a lookup which began before the change is stored in the old one.
         self._recent = {}

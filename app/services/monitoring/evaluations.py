@@ -11,12 +11,12 @@ from app.schemas.common import microseconds
 from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, columns_for
-from app.services.models.fits import MAX_INLINE_ROWS, fit_options, outcome_of, same_outcome
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.models.fits import MAX_INLINE_ROWS, fit_options
 from app.services.models.leakage import LeakageFilter, Reader, cells_reader
+from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import completed, used_fields
 from app.stats.families.labels import outcomes_of
 from app.stats.models.scoring import score
 from app.stats.monitoring.metrics import Outcomes
@@ -35,23 +35,23 @@ def is_heavy(context: Context, request: EvaluationRequest) -> bool:
 
 def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
     with context.database.read() as tx:
-        contest = ModelComparison(context, tx, request.models) if request.models else None
-        if contest and request.actuals is not None:
-            head, number = find_model(tx, request.actuals)
+        scorer = ModelComparison(context, tx, request.models) if request.models else None
+        if scorer and request.actuals is not None:
+            model_row, number = find_model(tx, request.actuals)
             selection = Selection(number, microseconds(request.since), microseconds(request.until))
-            contest.replay(LedgerSnapshot(context, tx, head), selection)
-            return _evaluation(contest.comparison, contest.trained_on)
+            scorer.replay(LedgerSnapshot(context, tx, model_row), selection)
+            return _evaluation(scorer.comparison, scorer.trained_on)
         dataset = snapshot(tx, find(tx, request.dataset or ""))
-    if contest:
-        contest.score_dataset(dataset)
-        return _evaluation(contest.comparison, contest.trained_on)
+    if scorer:
+        scorer.score_dataset(dataset)
+        return _evaluation(scorer.comparison, scorer.trained_on)
 
     from app.stats.selection.cross_validation import cross_validate
 
     candidates = [fit_options(request, formula) for formula in request.formulas or ()]
-    rows = StoredRows(context, [dataset.part])
+    rows = StoredRows(context, [dataset.table])
     return _evaluation(
-        cross_validate(candidates, dataset.part.fields, rows, request.folds, request.seed, context.settings), 0
+        cross_validate(candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings), 0
     )
 
 
@@ -62,7 +62,7 @@ class ModelComparison:
         self._versions = list({version.ref: version for version in found}.values())
         for version in self._versions:
             self._check_comparable(version)
-        self._trainings = [LeakageFilter(context, tx, version) for version in self._versions]
+        self._leakage_filters = [LeakageFilter(context, tx, version) for version in self._versions]
         self.comparison = Comparison(self._versions[0].model.family, [version.ref for version in self._versions])
         self.trained_on = 0
 
@@ -79,32 +79,33 @@ class ModelComparison:
         return [field for version in self._versions for field in used_fields(version.model)]
 
     def _needs(self, names: Sequence[str]) -> set[str]:
-        return columns_for(self._fields(), names).union(*(training.needs(names) for training in self._trainings))
+        return columns_for(self._fields(), names).union(*(leakage.needs(names) for leakage in self._leakage_filters))
 
     def score_dataset(self, dataset: Dataset) -> None:
-        model, names = self._versions[0].model, [field.name for field in dataset.part.fields]
+        model, names = self._versions[0].model, [field.name for field in dataset.table.fields]
         wanted = dict.fromkeys(field.name for each in self._versions for field in (model.response, *each.model.inputs))
         if lacking := [name for name in wanted if match_name(name, names) is None]:
             detail = f"The dataset {dataset.name} lacks {listed(lacking)}. It has {listed(names)}."
             raise Invalid("missing_column", detail)
         response = match_name(model.response.name, names) or ""
-        rows = StoredRows(self._context, [dataset.part])
+        rows = StoredRows(self._context, [dataset.table])
         for first_row, _, frame in rows.frames([response, *self._needs(names)]):
             outcomes, read = outcomes_of(frame[response], model.labels)[0], partial(_as_fields, frame)
-            trained = [each.of_dataset(dataset.id, first_row, names, read, outcomes) for each in self._trainings]
+            trained = [each.of_dataset(dataset.id, first_row, names, read, outcomes) for each in self._leakage_filters]
             self._add(read, outcomes, np.any(trained, axis=0))
 
-    def replay(self, view: LedgerSnapshot, selection: Selection) -> None:
-        self._check_comparable(view.version(selection.version))
-        for run in view.runs(selection):
-            loaded, rows = view.load(run, selection)
+    def replay(self, ledger: LedgerSnapshot, selection: Selection) -> None:
+        self._check_comparable(ledger.version(selection.version))
+        for partition in ledger.partitions(selection):
+            loaded, rows = ledger.load(partition, selection)
             rows = rows[~np.isnan(loaded.actuals[rows])]
-            for alike in loaded.inputs(rows, self._needs):
-                these, read = rows[alike.rows], cells_reader(alike.cells, len(alike.rows))
+            for group in loaded.inputs(rows, self._needs):
+                these, read = rows[group.rows], cells_reader(group.cells, len(group.rows))
                 outcomes = loaded.actuals[these]
                 trained = [
-                    each.of_ledger(view.head.id, loaded.positions[these]) | each.repeats(alike.names, read, outcomes)
-                    for each in self._trainings
+                    each.of_ledger(ledger.model_row.id, loaded.positions[these])
+                    | each.duplicates(group.names, read, outcomes)
+                    for each in self._leakage_filters
                 ]
                 self._add(read, outcomes, np.any(trained, axis=0))
 
@@ -114,7 +115,7 @@ class ModelComparison:
         if not len(rows):
             return
         models = [version.model for version in self._versions]
-        frames = (completed(read(used_fields(model)), model.inputs, len(outcomes)) for model in models)
+        frames = (with_missing_columns(read(used_fields(model)), model.inputs, len(outcomes)) for model in models)
         scores = [
             score(model, frame if len(rows) == len(outcomes) else take(frame, rows), len(rows))
             for model, frame in zip(models, frames, strict=True)

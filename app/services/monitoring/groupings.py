@@ -1,4 +1,4 @@
-"""The ways to divide a ledger's rows. Each gives the distinct keys of some rows, and each row's place among them."""
+"""The ways to group a ledger's rows. Each gives the distinct keys of some rows, and each row's place among them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 from app.columns import Column, Ints, match_name, spelt_as, time_texts
 from app.errors import Invalid, quoted
 from app.schemas.common import EPOCH
-from app.storage.ledger.reader import Recorded
+from app.storage.ledger.reader import LedgerSlice
 from app.tabular.types.cells import text_of
 
 # Every time zone's offset is a multiple of this, so a quarter hour lies within one period.
@@ -29,8 +29,8 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Whole:
-    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+class Ungrouped:
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
         return Groups([0] if len(rows) else [], np.zeros(len(rows), np.int64))
 
     def shown(self, keys: list[Any]) -> list[Any]:
@@ -38,8 +38,8 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class ByVersion(Whole):
-    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+class ByVersion(Ungrouped):
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
         numbers, of_row = np.unique(loaded.entries["version"][rows], return_inverse=True)
         return Groups(numbers.tolist(), of_row)
 
@@ -49,7 +49,7 @@ class ByPeriod:
     every: str
     zone: ZoneInfo
 
-    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
         quarters, of_row = np.unique(loaded.entries["time"][rows] // QUARTER_HOUR, return_inverse=True)
         starts = [_period_start(quarter, self.every, self.zone) for quarter in quarters.tolist()]
         keys, of_quarter = np.unique(np.array(starts, np.int64), return_inverse=True)
@@ -79,17 +79,17 @@ class ByColumn:
     name: str
     levels: tuple[str, ...] = ()
 
-    def divide(self, loaded: Recorded, rows: Ints) -> Groups:
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
         places: dict[Segment, int] = {}
         of_row = np.empty(len(rows), np.int64)
         columns: set[str] = set()
-        for alike in loaded.inputs(rows, self._column):
-            columns.update(alike.names)
-            distinct, codes = _distinct(next(iter(alike.cells.values()), [None] * len(alike.rows)))
+        for group in loaded.inputs(rows, self._column):
+            columns.update(group.names)
+            distinct, codes = _distinct(next(iter(group.cells.values()), [None] * len(group.rows)))
             if self.levels:
                 distinct = spelt_as(Column.of_text(text_of(value) or None for value in distinct), self.levels).cells()
             found = [places.setdefault(_segment(value), len(places)) for value in distinct]
-            of_row[alike.rows] = np.array(found)[codes]
+            of_row[group.rows] = np.array(found)[codes]
         return Groups(list(places), of_row, frozenset(columns))
 
     def shown(self, keys: list[Any]) -> list[Any]:
@@ -100,7 +100,7 @@ class ByColumn:
         return [] if match is None else [match]
 
 
-Grouping = Whole | ByPeriod | ByColumn
+Grouping = Ungrouped | ByPeriod | ByColumn
 
 
 def time_zone(name: str) -> ZoneInfo:

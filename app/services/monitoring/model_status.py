@@ -1,4 +1,4 @@
-"""Each model's state at a glance, for the dashboard and for Prometheus."""
+"""Each model's counts, error and alarm status, for the dashboard and for Prometheus."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,26 +26,30 @@ class ModelStatus(NamedTuple):
     status: Status
 
 
-def of_model(view: LedgerSnapshot) -> ModelStatus:
-    head = view.head
-    return view.context.memo.get((head.id, "health"), head.tick, lambda: _measure(view))
+def of_model(ledger: LedgerSnapshot) -> ModelStatus:
+    model_row = ledger.model_row
+    return ledger.context.cache.get_or_compute(
+        (model_row.id, "status"), model_row.write_counter, lambda: _measure(ledger)
+    )
 
 
 def of_all_models(context: Context) -> Iterator[ModelStatus]:
     after = ""
     while True:
         with context.database.read() as tx:
-            heads = models.page(tx, after, 100)
-            found = [of_model(LedgerSnapshot(context, tx, head)) for head in heads if head.live_version]
-        if not heads:
+            model_rows = models.page(tx, after, 100)
+            found = [
+                of_model(LedgerSnapshot(context, tx, model_row)) for model_row in model_rows if model_row.live_version
+            ]
+        if not model_rows:
             return
         yield from found
-        after = heads[-1].name
+        after = model_rows[-1].name
 
 
-def _measure(view: LedgerSnapshot) -> ModelStatus:
-    version = view.version(None)
-    report = measure(view, Selection(), ByVersion(), with_auc=False)
+def _measure(ledger: LedgerSnapshot) -> ModelStatus:
+    version = ledger.version(None)
+    report = measure(ledger, Selection(), ByVersion(), with_auc=False)
     live = next((group["metrics"] for group in report["groups"] if group["key"] == version.number), None)
     return ModelStatus(
         name=version.name,
@@ -56,5 +60,5 @@ def _measure(view: LedgerSnapshot) -> ModelStatus:
         scored=live["n"] if live else 0,
         mspe=live["mspe"] if live else None,
         expected_mspe=report["expected_mspe"],
-        status=drift.status(view, version),
+        status=drift.status(ledger, version),
     )

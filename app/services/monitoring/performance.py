@@ -1,4 +1,4 @@
-"""How good the predictions that were served turned out to be."""
+"""The performance report: metrics of the served predictions against their actuals, overall and by group."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.metrics import Metrics
 from app.schemas.monitoring import Performance, PerformanceOptions
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, viewing
-from app.services.monitoring.groupings import ByColumn, ByPeriod, ByVersion, Grouping, Whole, time_zone
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
+from app.services.monitoring.groupings import ByColumn, ByPeriod, ByVersion, Grouping, Ungrouped, time_zone
 from app.services.monitoring.summaries import exact_aucs, histogram_auc, roll_up
 from app.services.runtime.context import Context
 from app.stats.monitoring import metrics
@@ -18,17 +18,17 @@ from app.stats.monitoring.metrics import EXACT_AUC_ROWS
 
 
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
-    with viewing(context, ref) as (view, number):
+    with open_snapshot(context, ref) as (ledger, number):
         selection = Selection(number, microseconds(options.since), microseconds(options.until))
-        return measure(view, selection, _grouping(options))
+        return measure(ledger, selection, _grouping(options))
 
 
-def measure(view: LedgerSnapshot, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
-    model = view.version(selection.version).model
+def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
+    model = ledger.version(selection.version).model
     if isinstance(grouping, ByColumn):
         levels = {field.name: field.levels for field in model.inputs}
         grouping = ByColumn(grouping.name, levels.get(match_name(grouping.name, levels) or "", ()))
-    keys, counts, tallies, columns = roll_up(view, model.family, selection, grouping)
+    keys, counts, sums, columns = roll_up(ledger, model.family, selection, grouping)
     if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
         raise Invalid(
             "unknown_column",
@@ -36,23 +36,23 @@ def measure(view: LedgerSnapshot, selection: Selection, grouping: Grouping, with
             f"`by` takes {listed(['version', *sorted(columns)])}.",
         )
     predictions, waiting, scored = counts.sum(axis=0).tolist()
-    (overall,) = metrics.report(model.family, metrics.merge(model.family, tallies))
-    by_group = [] if grouping == Whole() else metrics.report(model.family, tallies)
+    (overall,) = metrics.report(model.family, metrics.merge(model.family, sums))
+    by_group = [] if grouping == Ungrouped() else metrics.report(model.family, sums)
     if model.family == "logistic" and with_auc and scored:
-        _add_auc(view, selection, overall)
+        _add_auc(ledger, selection, overall)
         if grouping == ByVersion():
             for number, report in zip(keys, by_group, strict=True):
-                _add_auc(view, selection._replace(version=number), report)
+                _add_auc(ledger, selection._replace(version=number), report)
         elif by_group:
-            for report, value in zip(by_group, exact_aucs(view, selection, grouping, keys).tolist(), strict=True):
+            for report, value in zip(by_group, exact_aucs(ledger, selection, grouping, keys).tolist(), strict=True):
                 report["auc"] = _defined(value)
     return {
-        "model": view.head.name,
+        "model": ledger.model_row.name,
         "version": selection.version,
         "predictions": predictions,
         "waiting": waiting,
         "rows_trained_on": predictions - waiting - scored,
-        "pending_actuals": view.head.pending,
+        "pending_actuals": ledger.model_row.pending,
         "expected_mspe": model.expected_mspe,
         "metrics": overall,
         "groups": [
@@ -67,15 +67,15 @@ def _grouping(options: PerformanceOptions) -> Grouping:
     if options.every:
         return ByPeriod(options.every, zone)
     if options.by is None:
-        return Whole()
+        return Ungrouped()
     return ByVersion() if options.by == "version" else ByColumn(options.by)
 
 
-def _add_auc(view: LedgerSnapshot, selection: Selection, report: Metrics) -> None:
+def _add_auc(ledger: LedgerSnapshot, selection: Selection, report: Metrics) -> None:
     if report["n"] <= EXACT_AUC_ROWS:
-        report["auc"] = _defined(exact_aucs(view, selection, Whole(), [0])[0])
+        report["auc"] = _defined(exact_aucs(ledger, selection, Ungrouped(), [0])[0])
     else:
-        report["auc"], report["auc_error"] = map(_defined, histogram_auc(view, selection))
+        report["auc"], report["auc_error"] = map(_defined, histogram_auc(ledger, selection))
 
 
 def _defined(value: Any) -> float | None:

@@ -29,17 +29,17 @@ def scores(context: Context, body: bytes | Path) -> Metrics:
         )
 
     fields = [Field("predicted", "number"), Field("actual", "text" if logistic else "number")]
-    sheet = read_cells({"predicted": request.predicted, "actual": request.actual}, count, fields)
-    predicted, column = sheet.frame["predicted"].values, sheet.frame["actual"]
+    table = read_cells({"predicted": request.predicted, "actual": request.actual}, count, fields)
+    predicted, column = table.frame["predicted"].values, table.frame["actual"]
     actual, unknown = outcomes_of(column, _labels(list(column.levels), request.positive) if logistic else None)
-    faults = RowErrors(count)
-    faults.add_each(sheet.errors)
-    faults.add_each({"row": row, "column": "actual", "detail": detail} for row, detail in unknown.items())
+    row_errors = RowErrors(count)
+    row_errors.add_each(table.errors)
+    row_errors.add_each({"row": row, "column": "actual", "detail": detail} for row, detail in unknown.items())
     for name, values in (("predicted", predicted), ("actual", actual)):
-        faults.add_same(np.isnan(values), name, "The value is missing.")
+        row_errors.add_same(np.isnan(values), name, "The value is missing.")
     if logistic:
-        faults.add_same((predicted < 0) | (predicted > 1), "predicted", "A probability must be from 0 to 1.")
-    faults.refuse()
+        row_errors.add_same((predicted < 0) | (predicted > 1), "predicted", "A probability must be from 0 to 1.")
+    row_errors.raise_any()
     return metrics(request.family, Outcomes(actual, predicted, threshold=request.threshold))
 
 

@@ -1,4 +1,4 @@
-"""A bounded cache of what can be worked out again from the database."""
+"""A least-recently-used cache, bounded in bytes, of values that can be computed again from the database."""
 
 import threading
 from collections import OrderedDict
@@ -14,11 +14,11 @@ class LruCache:
     """A value is kept with a stamp of the state that it came from, and is good only for that stamp."""
 
     def __init__(self, budget: int) -> None:
-        self._room = self._budget = budget
+        self._free = self._budget = budget
         self._entries: OrderedDict[Hashable, tuple[object, Any, int]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def find(self, key: Hashable, stamp: object = None) -> Any:
+    def get(self, key: Hashable, stamp: object = None) -> Any:
         with self._lock:
             entry = self._entries.get(key)
             if entry is None or entry[0] != stamp:
@@ -26,19 +26,21 @@ class LruCache:
             self._entries.move_to_end(key)
             return entry[1]
 
-    def keep(self, key: Hashable, stamp: object, value: object, size: int = 0) -> None:
+    def put(self, key: Hashable, stamp: object, value: object, size: int = 0) -> None:
         size += ENTRY_OVERHEAD
         if size > self._budget:
             return
         with self._lock:
-            self._room += self._entries.pop(key, (None, None, 0))[2] - size
+            self._free += self._entries.pop(key, (None, None, 0))[2] - size
             self._entries[key] = (stamp, value, size)
-            while self._room < 0:
-                self._room += self._entries.popitem(last=False)[1][2]
+            while self._free < 0:
+                self._free += self._entries.popitem(last=False)[1][2]
 
-    def get(self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0) -> T:
-        value: T | None = self.find(key, stamp)
+    def get_or_compute(
+        self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0
+    ) -> T:
+        value: T | None = self.get(key, stamp)
         if value is None:
             value = make()
-            self.keep(key, stamp, value, size(value))
+            self.put(key, stamp, value, size(value))
         return value

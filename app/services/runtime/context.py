@@ -1,4 +1,4 @@
-"""What every use case is given."""
+"""The settings, database and caches that every use case is given."""
 
 from app.services.models.registry import ModelRegistry
 from app.services.runtime.cache import LruCache
@@ -16,5 +16,5 @@ class Context:
         self.settings = settings
         self.database = Database(settings.database)
         self.registry = ModelRegistry(self.database)
-        self.memo = LruCache(SUMMARY_BYTES)
-        self.shapes: dict[object, RowDecoder] = {}
+        self.cache = LruCache(SUMMARY_BYTES)
+        self.row_decoders: dict[object, RowDecoder] = {}

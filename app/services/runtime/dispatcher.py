@@ -40,7 +40,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 THREADS = 16
-# Each holds up to LIGHT_BYTES of memory. Heavy jobs are long, and must not crowd the others out.
+# Each holds up to MAX_INLINE_BYTES of memory. Heavy jobs are long, and must not crowd the others out.
 MAX_JOBS = 512
 MAX_HEAVY_JOBS = 128
 MAX_BACKGROUND_FITS = 64
@@ -48,7 +48,7 @@ SWEEP_SECONDS = 2
 
 # A body up to this size is kept in memory, and its work stays in this process.
 MAX_INLINE_BYTES = 2**20
-# A packed body may be any size within.
+# A compressed body may be any size within.
 MAX_INLINE_COMPRESSED_BYTES = 2**14
 
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
@@ -99,16 +99,16 @@ class Dispatcher:
             self._jobs -= 1
             self._heavy_jobs -= heavy
             if heavy:
-                self.context.registry.forget()
+                self.context.registry.invalidate()
 
-    def predict(self, submission: BatchRequest[PredictionResult, T]) -> Awaitable[T]:
-        return self._submit(self._predictions, PREDICTIONS, submission)
+    def predict(self, request: BatchRequest[PredictionResult, T]) -> Awaitable[T]:
+        return self._submit(self._predictions, PREDICTIONS, request)
 
-    def report(self, submission: BatchRequest[ActualsResult, T]) -> Awaitable[T]:
-        return self._submit(self._actuals, ACTUALS, submission)
+    def report(self, request: BatchRequest[ActualsResult, T]) -> Awaitable[T]:
+        return self._submit(self._actuals, ACTUALS, request)
 
-    def _submit(self, queue: GroupCommit[R], kind: BatchHandler[R], submission: BatchRequest[R, T]) -> Awaitable[T]:
-        table = submission.table
+    def _submit(self, queue: GroupCommit[R], handler: BatchHandler[R], request: BatchRequest[R, T]) -> Awaitable[T]:
+        table = request.table
         if isinstance(table, Columns):
             size = 8 * table.rows * len(table.cells)
             queued, heavy = size <= MAX_INLINE_BYTES, size > 8 * MAX_INLINE_BYTES
@@ -116,59 +116,61 @@ class Dispatcher:
             content: bytes = table.content  # type: ignore[assignment]
             # Loading history may take a pass over the training rows, which no live prediction should wait for.
             size, heavy = len(content), False
-            queued = "time_column" not in submission.query and b'"time_column"' not in content
+            queued = "time_column" not in request.query and b'"time_column"' not in content
         else:
             size, queued, heavy = 0, False, is_heavy(table)
-        return queue.submit(submission, size or 1) if queued else self.run_sized(heavy, submit, kind, submission)
+        return queue.submit(request, size or 1) if queued else self.run_sized(heavy, submit, handler, request)
 
     async def store(self, name: str, upload: Upload, query: Mapping[str, Any]) -> datasets.StoreResult:
         return await self.run_sized(is_heavy(upload), datasets.store, name, upload, query)
 
     async def append(
-        self, name: str, upload: Upload, query: Mapping[str, Any], retry: IdempotencyKey | None
+        self, name: str, upload: Upload, query: Mapping[str, Any], idempotency_key: IdempotencyKey | None
     ) -> DatasetReport:
-        return await self.run_sized(is_heavy(upload), datasets.append, name, upload, query, retry)
+        return await self.run_sized(is_heavy(upload), datasets.append, name, upload, query, idempotency_key)
 
     async def fit(
-        self, request: FitRequest, retry: IdempotencyKey | None = None, background: bool = False
+        self, request: FitRequest, idempotency_key: IdempotencyKey | None = None, background: bool = False
     ) -> VersionReport:
-        return await self._fit(partial(fits.plan_fit, request=request), retry, background)
+        return await self._fit(partial(fits.plan_fit, request=request), idempotency_key, background)
 
     async def refit(
-        self, ref: str, request: RefitRequest, retry: IdempotencyKey | None = None, background: bool = False
+        self, ref: str, request: RefitRequest, idempotency_key: IdempotencyKey | None = None, background: bool = False
     ) -> VersionReport:
-        return await self._fit(partial(plan_refit, ref=ref, request=request), retry, background)
+        return await self._fit(partial(plan_refit, ref=ref, request=request), idempotency_key, background)
 
     async def _fit(
-        self, make_plan: Callable[[Context], fits.FitPlan], retry: IdempotencyKey | None, background: bool
+        self, make_plan: Callable[[Context], fits.FitPlan], idempotency_key: IdempotencyKey | None, background: bool
     ) -> VersionReport:
-        if retry:
-            replayed: VersionReport | None = await self.run(lambda context: stored_result(context.database, retry))
+        if idempotency_key:
+            replayed: VersionReport | None = await self.run(
+                lambda context: stored_result(context.database, idempotency_key)
+            )
             if replayed:
                 return replayed
         plan = await self.run(make_plan)
         if not background:
-            return await self.run_sized(plan.heavy, fits.fit_now, plan, retry)
+            return await self.run_sized(plan.heavy, fits.fit_now, plan, idempotency_key)
         if len(self._fitting) >= MAX_BACKGROUND_FITS:
             raise Unavailable("overloaded", f"{MAX_BACKGROUND_FITS} fits are under way already. Try again shortly.")
-        accepted, ticket = await self.run(fits.begin, plan, retry)
-        if ticket:
-            task = asyncio.create_task(self._complete(plan, ticket))
+        accepted, pending = await self.run(fits.begin, plan, idempotency_key)
+        if pending:
+            task = asyncio.create_task(self._complete(plan, pending))
             self._fitting.add(task)
             task.add_done_callback(self._fitting.discard)
         return accepted
 
-    async def _complete(self, plan: fits.FitPlan, ticket: fits.Ticket) -> None:
-        with leases.renewing(self.context.database, lambda tx: versions.renew(tx, ticket.model_id, ticket.number)):
+    async def _complete(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
+        with leases.renewing(self.context.database, lambda tx: versions.renew(tx, pending.model_id, pending.number)):
             try:
-                await self.run_sized(plan.heavy, fits.complete, plan, ticket)
+                await self.run_sized(plan.heavy, fits.complete, plan, pending)
                 return
-            except Problem as refusal:
-                problem = refusal
+            except Problem as error:
+                problem = error
             except Exception as error:
                 log_failure("A fit in the background failed", error)
                 problem = Problem("internal_error", "The fit failed on a fault of the service, which is in its log.")
-        await asyncio.to_thread(fits.give_up, self.context, ticket, problem)
+        await asyncio.to_thread(fits.mark_failed, self.context, pending, problem)
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
         return await self.run_sized(await self.run(evaluations.is_heavy, request), evaluations.evaluate, request)

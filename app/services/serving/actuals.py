@@ -1,4 +1,4 @@
-"""Taking the outcomes: late, early, repeated, corrected or withdrawn."""
+"""Recording actuals: late, early, repeated, corrected or withdrawn."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,8 @@ from app.services.serving.micro_batch import BatchHandler, ReadTable
 from app.services.serving.row_errors import RowErrors, needs_column
 from app.stats.families.labels import outcomes_of
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, writer
+from app.storage.ledger import actuals
+from app.storage.ledger.ids import NOT_FOUND, locate, stored_id
 from app.storage.models import ModelRow
 from app.tabular.request_table import RequestTable
 
@@ -22,31 +23,31 @@ MATCHED, CORRECTED, UNCHANGED, PENDING, SKIPPED = range(5)
 
 @dataclass(slots=True)
 class ActualsResult:
-    sheet: RequestTable
+    table: RequestTable
     ids: list[str]
-    of_row: list[int]
+    statuses: list[int]
     errors: list[RowError]
 
     def document(self, start: int, stop: int) -> ActualsReport:
-        fates = self.of_row[start:stop]
+        statuses = self.statuses[start:stop]
         reply: ActualsReport = {
-            "matched": fates.count(MATCHED),
-            "corrected": fates.count(CORRECTED),
-            "unchanged": fates.count(UNCHANGED),
-            "pending": fates.count(PENDING),
-            "skipped": fates.count(SKIPPED),
+            "matched": statuses.count(MATCHED),
+            "corrected": statuses.count(CORRECTED),
+            "unchanged": statuses.count(UNCHANGED),
+            "pending": statuses.count(PENDING),
+            "skipped": statuses.count(SKIPPED),
             "pending_ids": [],
             "errors": self.errors,
         }
         if reply["pending"]:
             pending = dict.fromkeys(
-                text for text, fate in zip(self.ids[start:stop], fates, strict=True) if fate == PENDING
+                text for text, status in zip(self.ids[start:stop], statuses, strict=True) if status == PENDING
             )
             reply["pending_ids"] = list(pending)[:ERRORS_SHOWN]
-        if self.sheet.reading:
-            reply["reading"] = self.sheet.reading
-        if self.sheet.warnings:
-            reply["warnings"] = self.sheet.warnings
+        if self.table.reading:
+            reply["reading"] = self.table.reading
+        if self.table.warnings:
+            reply["warnings"] = self.table.warnings
         return reply
 
 
@@ -61,77 +62,75 @@ class ActualsJob:
         if match_name(column, [normal_text(options.id_column)]):
             raise Invalid("bad_options", "`id_column` and `actual_column` must be two columns.")
         levels = tuple(label for label in labels or () if isinstance(label, str))
-        sheet = self._sheet = read([Field(column, "number" if labels is None else "text", levels)], options.id_column)
-        if sheet.ids is None:
-            raise needs_column(sheet, options.id_column, "id_column")
-        if column not in sheet.frame:
-            raise needs_column(sheet, column, "actual_column")
-        self.count, self._ids = sheet.count, [text or "" for text in sheet.ids]
-        self._values, unknown = outcomes_of(sheet.frame[column], labels)
+        table = self._table = read([Field(column, "number" if labels is None else "text", levels)], options.id_column)
+        if table.ids is None:
+            raise needs_column(table, options.id_column, "id_column")
+        if column not in table.frame:
+            raise needs_column(table, column, "actual_column")
+        self.count, self._ids = table.count, [text or "" for text in table.ids]
+        self._values, unknown = outcomes_of(table.frame[column], labels)
 
-        faults, given = RowErrors(self.count), ~np.isnan(self._values)
-        if sheet.errors or unknown:
-            faults.add_each(sheet.errors)
-            faults.add_each({"row": row, "column": column, "detail": detail} for row, detail in unknown.items())
+        row_errors, given = RowErrors(self.count), ~np.isnan(self._values)
+        if table.errors or unknown:
+            row_errors.add_each(table.errors)
+            row_errors.add_each({"row": row, "column": column, "detail": detail} for row, detail in unknown.items())
         if "" in self._ids:
-            faults.add_same(given & np.array([not text for text in self._ids]), options.id_column, "The id is empty.")
-        self._rows = self._firsts = np.flatnonzero(given if faults.bad is None else given & ~faults.bad)
+            row_errors.add_same(
+                given & np.array([not text for text in self._ids]), options.id_column, "The id is empty."
+            )
+        self._rows = self._firsts = np.flatnonzero(given if row_errors.bad is None else given & ~row_errors.bad)
         if len(set(self._ids)) < self.count:
-            self._set_repeats_aside(faults)
+            self._drop_duplicate_ids(row_errors)
         if options.on_error == "fail":
-            faults.refuse()
-        self._errors = faults.first()
+            row_errors.raise_any()
+        self._errors = row_errors.first()
 
-    def _set_repeats_aside(self, faults: RowErrors) -> None:
+    def _drop_duplicate_ids(self, row_errors: RowErrors) -> None:
         """Of rows with one id and one value the first is stored. Where the values differ, none is."""
         first_of: dict[str, int] = {}
         firsts = np.array([first_of.setdefault(self._ids[row], row) for row in self._rows.tolist()], np.int64)
         disputed = np.isin(firsts, firsts[self._values[self._rows] != self._values[firsts]])
-        faults.add_each(
-            {"row": row, "column": self._options.id_column, "detail": _twice(self._ids[row])}
+        row_errors.add_each(
+            {"row": row, "column": self._options.id_column, "detail": _conflicting_values(self._ids[row])}
             for row in self._rows[disputed].tolist()
         )
         self._rows, self._firsts = self._rows[~disputed], firsts[~disputed]
 
-    def commit(self, tx: Transaction, head: ModelRow) -> ActualsResult:
+    def commit(self, tx: Transaction, model_row: ModelRow) -> ActualsResult:
         rows: Ints = self._rows[self._rows == self._firsts]
         ids = self._ids if len(rows) == self.count else [self._ids[row] for row in rows.tolist()]
-        values, positions = self._values[rows], writer.locate(tx, head.id, ids)
-        found = positions != writer.NOWHERE
-        before = actuals.report(tx, head, positions[found], values[found])
-        fates = np.full(self.count, SKIPPED)
-        fates[rows[found]] = np.where(
+        values, positions = self._values[rows], locate(tx, model_row.id, ids)
+        found = positions != NOT_FOUND
+        before = actuals.report(tx, model_row, positions[found], values[found])
+        statuses = np.full(self.count, SKIPPED)
+        statuses[rows[found]] = np.where(
             np.isnan(before), MATCHED, np.where(before == values[found], UNCHANGED, CORRECTED)
         )
         if self._options.unmatched == "keep" and not found.all():
-            actuals.hold(tx, head, [ids[place] for place in np.flatnonzero(~found).tolist()], values[~found])
-            fates[rows[~found]] = PENDING
+            actuals.hold(tx, model_row, [ids[place] for place in np.flatnonzero(~found).tolist()], values[~found])
+            statuses[rows[~found]] = PENDING
         if len(rows) < len(self._rows):
             repeated = self._rows != self._firsts
-            fates[self._rows[repeated]] = np.maximum(fates[self._firsts[repeated]], UNCHANGED)
-        return ActualsResult(self._sheet, self._ids, fates.tolist(), self._errors)
+            original = statuses[self._firsts[repeated]]
+            statuses[self._rows[repeated]] = np.where(np.isin(original, (MATCHED, CORRECTED)), UNCHANGED, original)
+        return ActualsResult(self._table, self._ids, statuses.tolist(), self._errors)
 
 
-def _twice(text: str) -> str:
+def _conflicting_values(text: str) -> str:
     return f"The id {quoted(text)} comes more than once, with different values. Send one."
 
 
 def withdraw(context: Context, name: str, prediction_id: str) -> None:
-    ids = lookup_ids(prediction_id)
+    ids = [stored_id(prediction_id)]
     with context.database.write() as tx:
-        head, _ = lock_model(tx, name)
-        positions = writer.locate(tx, head.id, ids)
-        if writer.NOWHERE in positions:
-            withdrawn = bool(actuals.take_pending(tx, head, ids))
+        model_row, _ = lock_model(tx, name)
+        positions = locate(tx, model_row.id, ids)
+        if NOT_FOUND in positions:
+            withdrawn = bool(actuals.take_pending(tx, model_row, ids))
         else:
-            withdrawn = not np.isnan(actuals.report(tx, head, positions, np.array([np.nan]))[0])
+            withdrawn = not np.isnan(actuals.report(tx, model_row, positions, np.array([np.nan]))[0])
         if not withdrawn:
-            raise NotFound("unknown_actual", f"{head.name} has no actual for the id {quoted(prediction_id)}.")
-
-
-def lookup_ids(text: str) -> list[str]:
-    """An id from a path, as the reader would have stored it. None that is stored holds NUL, which Postgres refuses."""
-    return [normal_text(text).replace("\0", "\1")]
+            raise NotFound("unknown_actual", f"{model_row.name} has no actual for the id {quoted(prediction_id)}.")
 
 
 ACTUALS = BatchHandler(ActualOptions, ActualsJob)

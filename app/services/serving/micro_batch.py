@@ -16,7 +16,7 @@ from app.errors import Problem, TooLarge
 from app.schemas.common import parse_options
 from app.schemas.predictions import RowOptions
 from app.services.idempotency import IdempotencyKey, Reply, stored_reply, write_batch_once
-from app.services.models.registry import REFS_KEPT, Version
+from app.services.models.registry import MAX_CACHED_REFS, Version
 from app.services.runtime.context import Context
 from app.storage import models
 from app.storage.db.database import LOCK_TIMEOUT
@@ -50,7 +50,7 @@ class BatchRequest(Generic[R, T]):
     table: Upload | Columns
     query: Mapping[str, Any]
     render: Callable[[R, int, int], T]
-    retry: IdempotencyKey | None = None
+    idempotency_key: IdempotencyKey | None = None
 
 
 class Job(Protocol[R_co]):
@@ -62,7 +62,7 @@ class Job(Protocol[R_co]):
     def unrecorded(self) -> R_co | None:
         """The result, where there is nothing to commit."""
 
-    def commit(self, tx: Transaction, head: ModelRow) -> R_co: ...
+    def commit(self, tx: Transaction, model_row: ModelRow) -> R_co: ...
 
 
 class BatchHandler(NamedTuple, Generic[R]):
@@ -72,7 +72,7 @@ class BatchHandler(NamedTuple, Generic[R]):
 
 @dataclass(slots=True)
 class _Member(Generic[R]):
-    submission: BatchRequest[R, Any]
+    request: BatchRequest[R, Any]
     rows: list[Any] | None = None
     options: Any = None
     result: Reply | Exception | None = None
@@ -88,9 +88,9 @@ class _NotPlain(Exception):
     """Rows of several requests can't be read as one table."""
 
 
-def submit(context: Context, kind: BatchHandler[R], submission: BatchRequest[R, T]) -> T:
+def submit(context: Context, kind: BatchHandler[R], request: BatchRequest[R, T]) -> T:
     """One request alone."""
-    (result,) = MicroBatch(context, kind, [submission], context.registry.resolve).finish()
+    (result,) = MicroBatch(context, kind, [request], context.registry.resolve).finish()
     if isinstance(result, Exception):
         raise result
     return cast(T, result)
@@ -103,12 +103,14 @@ class MicroBatch(Generic[R]):
         self,
         context: Context,
         kind: BatchHandler[R],
-        submissions: Sequence[BatchRequest[R, Any]],
+        requests: Sequence[BatchRequest[R, Any]],
         resolve: Callable[[str], Version],
     ) -> None:
         self._context, self._kind, self._resolve = context, kind, resolve
-        self._members = [_Member(submission) for submission in submissions]
-        if keyed := [(member, member.submission.retry) for member in self._members if member.submission.retry]:
+        self._members = [_Member(request) for request in requests]
+        if keyed := [
+            (member, member.request.idempotency_key) for member in self._members if member.request.idempotency_key
+        ]:
             self._look_up(keyed)
         groups: dict[object, list[_Member[R]]] = {}
         for member in self._members:
@@ -120,10 +122,10 @@ class MicroBatch(Generic[R]):
         # Replicas take their locks in the same order, and so never deadlock.
         self._waiting = sorted(waiting, key=lambda prepared: prepared.version.model_id)
 
-    def finish(self, patience: float = LOCK_TIMEOUT) -> list[Reply | Exception]:
-        """Commits, and gives each request's reply or refusal. It may be called again after `Locked`."""
+    def finish(self, lock_timeout: float = LOCK_TIMEOUT) -> list[Reply | Exception]:
+        """Commits, and gives each request's reply or error. It may be called again after `Locked`."""
         if self._waiting:
-            with self._context.database.write(patience) as tx:
+            with self._context.database.write(lock_timeout) as tx:
                 done = [each for prepared in self._waiting for each in self._commit(tx, prepared)]
             for prepared, result in done:
                 _settle(prepared.members, _replies(prepared, result))
@@ -131,20 +133,20 @@ class MicroBatch(Generic[R]):
 
     def _look_up(self, keyed: list[tuple[_Member[R], IdempotencyKey]]) -> None:
         with self._context.database.read() as tx:
-            for member, retry in keyed:
+            for member, idempotency_key in keyed:
                 try:
-                    member.result = stored_reply(tx, retry)
+                    member.result = stored_reply(tx, idempotency_key)
                 except Problem as problem:
                     member.result = problem
 
     def _open(self, member: _Member[R]) -> object:
         """Takes plain rows out of a JSON body. Gives a key, which is the same for requests that may be merged."""
-        submission, table = member.submission, member.submission.table
+        request, table = member.request, member.request.table
         if member.result or not (isinstance(table, Upload) and is_bare_json(table)):
             return id(member)
         body: bytes = table.content  # type: ignore[assignment]
         # A caller's rows mostly have the shape that they had last time.
-        shape = self._context.shapes.get((self._kind.options, submission.ref))
+        shape = self._context.row_decoders.get((self._kind.options, request.ref))
         rows, beside = shape.decode(body) if shape else None, None
         if rows is None:
             shape, document = None, decode_json(body, self._context.settings)
@@ -153,15 +155,17 @@ class MicroBatch(Generic[R]):
                 return id(member)
         if may_repeat_a_key(body, len(shape.keys if shape else rows[0])):
             return id(member)
-        options = member.options = _options(self._kind.options, submission.query, beside)
+        options = member.options = _options(self._kind.options, request.query, beside)
         if not options.plain or len(rows) > self._context.settings.max_request_rows:
             return id(member)
         member.rows = rows
-        return id(member) if options.on_error == "skip" else (submission.ref, id(options), shape, not submission.retry)
+        return (
+            id(member) if options.on_error == "skip" else (request.ref, id(options), shape, not request.idempotency_key)
+        )
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Prepared[R]]:
         try:
-            version = self._resolve(members[0].submission.ref)
+            version = self._resolve(members[0].request.ref)
         except Problem as problem:
             for member in members:
                 member.result = problem
@@ -183,7 +187,7 @@ class MicroBatch(Generic[R]):
 
     def _job(self, members: list[_Member[R]], version: Version) -> Job[R]:
         context, first = self._context, members[0]
-        table, query = first.submission.table, first.submission.query
+        table, query = first.request.table, first.request.query
         if first.rows is not None:
             rows = first.rows if len(members) == 1 else [row for member in members for row in member.rows or ()]
             try:
@@ -207,30 +211,30 @@ class MicroBatch(Generic[R]):
     def _read_plain(
         self, first: _Member[R], rows: list[Any], fields: Sequence[Field], id_column: str | None
     ) -> RequestTable:
-        shapes, key = self._context.shapes, (self._kind.options, first.submission.ref)
+        row_decoders, key = self._context.row_decoders, (self._kind.options, first.request.ref)
         shape = shape_of(rows[0], fields)
         sheet = shape.read(rows, fields, id_column) if shape else None
         if shape is None or sheet is None or len(shape.keys) > self._context.settings.max_columns:
-            shapes.pop(key, None)
+            row_decoders.pop(key, None)
             raise _NotPlain
-        if len(shapes) >= REFS_KEPT:
-            shapes.clear()
-        shapes[key] = shape
+        if len(row_decoders) >= MAX_CACHED_REFS:
+            row_decoders.clear()
+        row_decoders[key] = shape
         return sheet
 
     def _commit(self, tx: Transaction, prepared: _Prepared[R]) -> list[tuple[_Prepared[R], R]]:
         members, version, job = prepared
-        head = models.lock(tx, version.model_id)
-        if head is None or head.revision != version.revision:
+        model_row = models.lock(tx, version.model_id)
+        if model_row is None or model_row.revision != version.revision:
             # A promotion or a deletion came between the lookup and the lock.
-            self._context.registry.forget()
+            self._context.registry.invalidate()
             again = self._prepare(members)
         else:
             try:
-                if members[0].submission.retry is None:
-                    return [(prepared, job.commit(tx, head))]
-                retries = [member.submission.retry for member in members if member.submission.retry]
-                _settle(members, write_batch_once(tx, retries, lambda: _replies(prepared, job.commit(tx, head))))
+                if members[0].request.idempotency_key is None:
+                    return [(prepared, job.commit(tx, model_row))]
+                keys = [member.request.idempotency_key for member in members if member.request.idempotency_key]
+                _settle(members, write_batch_once(tx, keys, lambda: _replies(prepared, job.commit(tx, model_row))))
                 return []
             except Problem as problem:
                 again = self._halve(members, problem)
@@ -241,7 +245,7 @@ def _replies(prepared: _Prepared[R], result: R) -> list[Reply]:
     replies, start = [], 0
     for member in prepared.members:
         stop = start + (prepared.job.count if member.rows is None else len(member.rows))
-        replies.append(member.submission.render(result, start, stop))
+        replies.append(member.request.render(result, start, stop))
         start = stop
     return replies
 
@@ -252,7 +256,7 @@ def _settle(members: list[_Member[R]], replies: list[Reply]) -> None:
 
 
 def is_bare_json(upload: Upload) -> bool:
-    """JSON that is in memory, in UTF-8 and not packed."""
+    """JSON that is in memory, in UTF-8 and not compressed."""
     return type(upload.content) is bytes and upload.content_type in _JSON_TYPES and not upload.content_encoding
 
 

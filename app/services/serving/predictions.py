@@ -8,9 +8,10 @@ from app.columns import Field, Floats, Ints, match_name
 from app.errors import Conflict, Invalid, Problem, quoted
 from app.schemas.predictions import PredictionOptions
 from app.services.models.leakage import LeakageFilter
+from app.services.models.model_columns import with_missing_columns
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
-from app.services.serving.duplicate_ids import DuplicateIdCheck, completed
+from app.services.serving.duplicate_ids import DuplicateIdCheck
 from app.services.serving.micro_batch import BatchHandler, ReadTable
 from app.services.serving.results import PredictionResult, Replay
 from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
@@ -20,6 +21,7 @@ from app.storage.db.sql import now
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import writer
 from app.storage.ledger.blocks import blank_entries, pick
+from app.storage.ledger.ids import NOT_FOUND, locate
 from app.storage.models import ModelRow
 
 # Microseconds since 1970 are exact in a float64 only for some 285 years either way.
@@ -34,120 +36,122 @@ class PredictionJob:
         model = version.model
         fields, time_column = _fields(model, options.time_column)
         self._id_column = options.id_column or "id"
-        sheet = self._sheet = read(fields, self._id_column if options.record else None)
-        count = self.count = sheet.count
-        if options.id_column and options.record and sheet.ids is None:
-            raise needs_column(sheet, options.id_column, "id_column")
+        table = self._table = read(fields, self._id_column if options.record else None)
+        count = self.count = table.count
+        if options.id_column and options.record and table.ids is None:
+            raise needs_column(table, options.id_column, "id_column")
 
-        # A row with a fault in its inputs may yet be answered from the ledger; one with a bad id or time can't.
-        self._input_faults, self._own_faults = RowErrors(count), RowErrors(count)
-        if sheet.errors:
-            own = [error["column"] == time_column or error["column"] not in sheet.frame for error in sheet.errors]
-            self._own_faults.add_each(error for error, is_own in zip(sheet.errors, own, strict=True) if is_own)
-            self._input_faults.add_each(error for error, is_own in zip(sheet.errors, own, strict=True) if not is_own)
-        if sheet.ids is not None and None in sheet.ids:
-            empty = np.array([text is None for text in sheet.ids])
-            self._own_faults.add_same(
+        # A row with an error in its inputs may yet be answered from the ledger; one with a bad id or time can't.
+        self._input_errors, self._id_time_errors = RowErrors(count), RowErrors(count)
+        if table.errors:
+            own = [error["column"] == time_column or error["column"] not in table.frame for error in table.errors]
+            self._id_time_errors.add_each(error for error, is_own in zip(table.errors, own, strict=True) if is_own)
+            self._input_errors.add_each(error for error, is_own in zip(table.errors, own, strict=True) if not is_own)
+        if table.ids is not None and None in table.ids:
+            empty = np.array([text is None for text in table.ids])
+            self._id_time_errors.add_same(
                 empty,
                 self._id_column,
                 "The id is empty, or a word for missing such as NA. Give every row one, or none.",
             )
         self._times = None if time_column is None else self._read_times(time_column)
 
-        frame = sheet.frame
+        frame = table.frame
         if len(frame) < len(fields):
-            frame = completed(frame, model.inputs, count)
+            frame = with_missing_columns(frame, model.inputs, count)
             for field in model.inputs:
-                if field.name not in sheet.frame:
-                    self._input_faults.add_same(np.ones(count, bool), field.name, no_such_column(sheet, field.name))
+                if field.name not in table.frame:
+                    self._input_errors.add_same(np.ones(count, bool), field.name, no_such_column(table, field.name))
         scores = self._scores = score(model, frame, count, options.level, options.interval, options.include)
         if scores.bad is not None:
-            self._input_faults.add(scores.bad, scores.error_of)
-        if sheet.ids is None:
-            self._own_faults.add_all(self._input_faults, True)
-            self._check(self._own_faults)
-        self._keep_fingerprints = None
+            self._input_errors.add(scores.bad, scores.error_of)
+        if table.ids is None:
+            self._id_time_errors.add_all(self._input_errors, True)
+            self._check(self._id_time_errors)
+        self._save_fingerprints = None
         if time_column and options.record:
             with context.database.read() as tx:
-                training = LeakageFilter(context, tx, version)
-            self._keep_fingerprints = training.keeper(list(sheet.cells))
+                leakage = LeakageFilter(context, tx, version)
+            self._save_fingerprints = leakage.fingerprint_writer(list(table.cells))
 
     def _read_times(self, column: str) -> Ints:
-        if column not in self._sheet.frame:
-            raise needs_column(self._sheet, column, "time_column")
-        times: Floats = self._sheet.frame[column].values
-        self._own_faults.add_same(np.isnan(times), column, "The time of the prediction is missing.")
-        self._own_faults.add_same((times < EARLIEST) | (times >= LATEST), column, "The year must be 1900 to 2199.")
+        if column not in self._table.frame:
+            raise needs_column(self._table, column, "time_column")
+        times: Floats = self._table.frame[column].values
+        self._id_time_errors.add_same(np.isnan(times), column, "The time of the prediction is missing.")
+        self._id_time_errors.add_same((times < EARLIEST) | (times >= LATEST), column, "The year must be 1900 to 2199.")
         return np.nan_to_num(times).astype(np.int64)
 
-    def _check(self, faults: RowErrors) -> None:
+    def _check(self, row_errors: RowErrors) -> None:
         if self._options.on_error == "fail":
-            faults.refuse()
+            row_errors.raise_any()
 
     @property
     def unrecorded(self) -> PredictionResult | None:
-        return None if self._options.record else self._answers([None] * self.count, self._own_faults, [])
+        return None if self._options.record else self._result([None] * self.count, self._id_time_errors, [])
 
-    def commit(self, tx: Transaction, head: ModelRow) -> PredictionResult:
-        if self._sheet.ids is not None:
-            return self._commit_by_ids(tx, head, [text or "" for text in self._sheet.ids])
-        faults = self._own_faults
-        if faults.bad is None and self._times is None:
-            return self._answers(self._append(tx, head, None, None), faults, [])
-        rows = self._in_order(faults.good_rows())
+    def commit(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
+        if self._table.ids is not None:
+            return self._commit_by_ids(tx, model_row, [text or "" for text in self._table.ids])
+        row_errors = self._id_time_errors
+        if row_errors.bad is None and self._times is None:
+            return self._result(self._append(tx, model_row, None, None), row_errors, [])
+        rows = self._in_order(row_errors.good_rows())
         ids = np.full(self.count, None)
-        ids[rows] = list(self._append(tx, head, rows, None))
-        return self._answers(ids.tolist(), faults, [])
+        ids[rows] = list(self._append(tx, model_row, rows, None))
+        return self._result(ids.tolist(), row_errors, [])
 
-    def _commit_by_ids(self, tx: Transaction, head: ModelRow, ids: list[str]) -> PredictionResult:
-        positions = writer.locate(tx, head.id, ids)
-        unknown = positions == writer.NOWHERE
-        faults = RowErrors(self.count)
-        faults.add_all(self._own_faults, True)
-        faults.add_all(self._input_faults, unknown)
-        self._check(faults)
+    def _commit_by_ids(self, tx: Transaction, model_row: ModelRow, ids: list[str]) -> PredictionResult:
+        positions = locate(tx, model_row.id, ids)
+        unknown = positions == NOT_FOUND
+        row_errors = RowErrors(self.count)
+        row_errors.add_all(self._id_time_errors, True)
+        row_errors.add_all(self._input_errors, unknown)
+        self._check(row_errors)
         distinct = len(set(ids)) == len(ids)
-        if distinct and faults.bad is None and self._times is None and unknown.all():
-            return self._answers(self._append(tx, head, None, ids), faults, [])
+        if distinct and row_errors.bad is None and self._times is None and unknown.all():
+            return self._result(self._append(tx, model_row, None, ids), row_errors, [])
 
-        good = faults.good_rows()
+        good = row_errors.good_rows()
         firsts = {ids[row]: row for row in reversed(good[unknown[good]].tolist())}
         new = self._in_order(np.array(sorted(firsts.values()), np.int64))
         again = np.setdiff1d(good, new)
         with tx.savepoint(Problem):
-            self._append(tx, head, new, [ids[row] for row in new.tolist()])
+            self._append(tx, model_row, new, [ids[row] for row in new.tolist()])
             if not distinct:
-                positions = writer.locate(tx, head.id, ids)
-            repeats = DuplicateIdCheck(self._context, tx, head, self._version, self._options, self._sheet, self._times)
-            replays = repeats.replay(again, positions[again])
-            if repeats.clashes.bad is not None and self._options.on_error == "fail":
-                raise _clash(repeats.clashes)
-        faults.add_all(repeats.clashes, True)
-        return self._answers(self._sheet.ids or [], faults, replays)
+                positions = locate(tx, model_row.id, ids)
+            duplicates = DuplicateIdCheck(
+                self._context, tx, model_row, self._version, self._options, self._table, self._times
+            )
+            replays = duplicates.replay(again, positions[again])
+            if duplicates.conflicts.bad is not None and self._options.on_error == "fail":
+                raise _id_taken(duplicates.conflicts)
+        row_errors.add_all(duplicates.conflicts, True)
+        return self._result(self._table.ids or [], row_errors, replays)
 
     def _in_order(self, rows: Ints) -> Ints:
-        """History is recorded in order of time, so that a run of the ledger covers few periods."""
+        """History is recorded in order of time, so that a partition of the ledger covers few periods."""
         return rows if self._times is None else rows[np.argsort(self._times[rows], kind="stable")]
 
-    def _append(self, tx: Transaction, head: ModelRow, rows: Ints | None, ids: list[str] | None) -> Iterable[str]:
+    def _append(self, tx: Transaction, model_row: ModelRow, rows: Ints | None, ids: list[str] | None) -> Iterable[str]:
         """Records these rows, or all for None."""
         if rows is not None and not len(rows):
             return []
-        scores, options, cells = self._scores, self._options, self._sheet.cells
+        scores, options, cells = self._scores, self._options, self._table.cells
         # The time is taken under the lock, so that times follow positions.
         entries = blank_entries(self.count, now(), options.level, self._version.number, options.interval == "conformal")
         entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
         entries["lower"], entries["upper"] = scores.lower, scores.upper
         if self._times is not None:
             entries["time"], entries["history"] = self._times, True
-        if self._keep_fingerprints:
-            self._keep_fingerprints(tx)
+        if self._save_fingerprints:
+            self._save_fingerprints(tx)
         if rows is not None and not np.array_equal(rows, np.arange(self.count)):
             entries, cells = entries[rows], pick(cells, rows)
-        return writer.append(tx, head, entries, cells, ids)
+        return writer.append(tx, model_row, entries, cells, ids)
 
-    def _answers(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:
-        return PredictionResult(self._version, self._sheet, ids, self._scores, skipped, replays)
+    def _result(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:
+        return PredictionResult(self._version, self._table, ids, self._scores, skipped, replays)
 
 
 def _fields(model: Model, time_column: str | None) -> tuple[Sequence[Field], str | None]:
@@ -166,8 +170,8 @@ def _fields(model: Model, time_column: str | None) -> tuple[Sequence[Field], str
     return list(fields.values()), time_column
 
 
-def _clash(clashes: RowErrors) -> Conflict:
-    errors = clashes.first()
+def _id_taken(conflicts: RowErrors) -> Conflict:
+    errors = conflicts.first()
     return Conflict(
         "id_taken",
         f"{errors[0]['detail']} An id names one prediction, not a customer or a house. Use a new id; ask a what-if "

@@ -11,6 +11,7 @@ from msgspec import UNSET
 from app.columns import Column, Floats, Frame, Ints
 from app.schemas.predictions import Prediction, Predictions
 from app.services.models.registry import Version
+from app.services.pagination import Record
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.models.scoring import Scores
@@ -42,7 +43,7 @@ class Replay:
 @dataclass(slots=True)
 class PredictionResult:
     version: Version
-    sheet: RequestTable
+    table: RequestTable
     _ids: Iterable[str | None]
     scores: Scores
     skipped: RowErrors
@@ -58,7 +59,8 @@ class PredictionResult:
     def document(self, start: int, stop: int) -> Predictions:
         entries = self.entries()[start:stop]
         reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": entries}
-        if self.replays and UNSET not in (served := {getattr(entry, "version", UNSET) for entry in entries}):
+        served = {getattr(entry, "version", UNSET) for entry in entries} if self.replays else {UNSET}
+        if UNSET not in served:
             reply["replayed"] = True
             if served == {self.version.number}:
                 # A plain retry gets the very entries that it got before.
@@ -66,10 +68,10 @@ class PredictionResult:
                     entry.replayed = entry.version = UNSET
             elif len(served) == 1:
                 reply["version"] = entries[0].version
-        if self.sheet.reading:
-            reply["reading"] = self.sheet.reading
-        if self.sheet.warnings:
-            reply["warnings"] = self.sheet.warnings
+        if self.table.reading:
+            reply["reading"] = self.table.reading
+        if self.table.warnings:
+            reply["warnings"] = self.table.warnings
         return reply
 
     def preview(self, start: int, stop: int) -> PredictionPreview:
@@ -138,7 +140,7 @@ def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
     return entries
 
 
-def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
+def _flattened(entry: Record) -> Record:
     if "error" in entry:
         return {"error": f"{entry['error']['column']}: {entry['error']['detail']}"}
     flat = {name: value for name, value in entry.items() if not isinstance(value, list | dict)}

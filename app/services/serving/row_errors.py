@@ -10,7 +10,7 @@ from app.tabular.request_table import RequestTable
 
 
 class RowErrors:
-    """Rows are explained only when asked for, as a million may be bad. The first fault noted in a cell stands."""
+    """Rows are explained only when asked for, as a million may be bad. The first error noted in a cell stands."""
 
     __slots__ = ("_count", "_sources", "bad")
 
@@ -34,7 +34,7 @@ class RowErrors:
         self._add(rows, by_row.__getitem__)
 
     def add_all(self, other: "RowErrors", rows: Mask | bool) -> None:
-        """The faults that `other` has in these rows."""
+        """The errors that `other` has in these rows."""
         for mask, explain in other._sources:
             self._add(mask & rows, explain)
 
@@ -57,15 +57,15 @@ class RowErrors:
         rows = [] if self.bad is None else np.flatnonzero(self.bad)[:ERRORS_SHOWN].tolist()
         return [error for row in rows for error in self.of_row(row)][:ERRORS_SHOWN]
 
-    def refuse(self) -> None:
+    def raise_any(self) -> None:
         if self.bad is not None:
             raise bad_rows(self.first())
 
 
-def no_such_column(sheet: RequestTable, column: str) -> str:
-    return f"The table has no column {quoted(column)}; it has {listed(list(sheet.cells)) or 'none'}."
+def no_such_column(table: RequestTable, column: str) -> str:
+    return f"The table has no column {quoted(column)}; it has {listed(list(table.cells)) or 'none'}."
 
 
-def needs_column(sheet: RequestTable, column: str, option: str) -> Invalid:
-    detail = f"{no_such_column(sheet, column)} Add it, or name another with `{option}`."
+def needs_column(table: RequestTable, column: str, option: str) -> Invalid:
+    detail = f"{no_such_column(table, column)} Add it, or name another with `{option}`."
     return Invalid("missing_column", detail, [{"row": None, "column": column, "detail": detail}])

@@ -1,4 +1,4 @@
-"""Everything that a ledger says of one version, from one snapshot."""
+"""The data of a model's page, read from one snapshot of its ledger."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ from app.errors import Invalid
 from app.schemas.metrics import Metrics
 from app.schemas.models import VersionReport
 from app.schemas.monitoring import Group, Performance
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, viewing
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.fit_spec import describe
-from app.services.monitoring.groupings import ByColumn, ByVersion, Whole
+from app.services.monitoring.groupings import ByColumn, ByVersion, Ungrouped
 from app.services.monitoring.performance import measure
-from app.services.monitoring.summaries import scored_runs
+from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.services.views import samples, timeline
 from app.storage import versions
@@ -39,30 +39,33 @@ class ModelPage(NamedTuple):
 
 
 def read_model_page(context: Context, ref: str, every: str | None, by: str | None) -> ModelPage:
-    with viewing(context, ref) as (view, number):
-        version, selection = view.version(number), Selection(number)
-        whole = measure(view, selection, ByVersion(), with_auc=False)
+    with open_snapshot(context, ref) as (ledger, number):
+        version, selection = ledger.version(number), Selection(number)
+        whole = measure(ledger, selection, ByVersion(), with_auc=False)
         own = (group["metrics"] for group in whole["groups"] if group["key"] == version.number)
         metrics = next((each for each in own if each["n"]), None)
         if metrics and version.model.family == "logistic":
-            metrics = measure(view, Selection(version.number), Whole())["metrics"]
-        choices = timeline.periods_for(view, selection)
-        period = every if every is not None and every in choices else timeline.natural_period(view, selection)
-        scored = {run.number for run in scored_runs(view, version.model.family, selection).get(version.number, ())}
+            metrics = measure(ledger, Selection(version.number), Ungrouped())["metrics"]
+        choices = timeline.periods_for(ledger, selection)
+        period = every if every is not None and every in choices else timeline.natural_period(ledger, selection)
+        scored = {
+            partition.number
+            for partition in scored_partitions(ledger, version.model.family, selection).get(version.number, ())
+        }
         return ModelPage(
             whole,
             metrics,
             period,
             choices,
-            timeline.by_period(view, selection, period),
-            [] if number else timeline.tenures(view, period),
-            samples.latest_scored(view, version.number, scored),
-            _segments(view, version.number, by) if metrics else Segments(None, []),
+            timeline.by_period(ledger, selection, period),
+            [] if number else timeline.tenures(ledger, period),
+            samples.latest_scored(ledger, version.number, scored),
+            _segments(ledger, version.number, by) if metrics else Segments(None, []),
         )
 
 
-def _segments(view: LedgerSnapshot, number: int, by: str | None) -> Segments:
-    inputs = view.version(number).model.describe()["inputs"]
+def _segments(ledger: LedgerSnapshot, number: int, by: str | None) -> Segments:
+    inputs = ledger.version(number).model.describe()["inputs"]
     few = (
         each["name"] for each in inputs if each["type"] == "boolean" or 0 < len(each.get("levels", ())) <= FEW_LEVELS
     )
@@ -70,7 +73,7 @@ def _segments(view: LedgerSnapshot, number: int, by: str | None) -> Segments:
     if column is None:
         return Segments(None, [])
     try:
-        groups = measure(view, Selection(number), ByColumn(column), with_auc=False)["groups"]
+        groups = measure(ledger, Selection(number), ByColumn(column), with_auc=False)["groups"]
     except Invalid as error:
         return Segments(column, [], error.detail)
     return Segments(column, [group for group in groups if group["metrics"]["n"]])
@@ -79,10 +82,12 @@ def _segments(view: LedgerSnapshot, number: int, by: str | None) -> Segments:
 def side_by_side(
     context: Context, name: str, start: int, count: int
 ) -> tuple[list[tuple[VersionReport, Group | None]], int]:
-    """Some of a name's versions, newest first, each with what it has served; and how many there are."""
-    with viewing(context, name) as (view, _):
-        groups = measure(view, Selection(), ByVersion(), with_auc=False)["groups"] if view.head.live_version else []
+    """Some of a model's versions, newest first, each with what it has served; and how many there are."""
+    with open_snapshot(context, name) as (ledger, _):
+        groups = (
+            measure(ledger, Selection(), ByVersion(), with_auc=False)["groups"] if ledger.model_row.live_version else []
+        )
         served: dict[object, Group] = {group["key"]: group for group in groups}
-        rows = versions.page(view.tx, view.head.id, 0, view.head.next_version)[::-1]
+        rows = versions.page(ledger.tx, ledger.model_row.id, 0, ledger.model_row.next_version)[::-1]
         shown = rows[start : start + count]
-        return [(describe(view.tx, view.head, row), served.get(row.number)) for row in shown], len(rows)
+        return [(describe(ledger.tx, ledger.model_row, row), served.get(row.number)) for row in shown], len(rows)

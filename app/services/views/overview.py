@@ -38,24 +38,33 @@ class Overview(NamedTuple):
 
 def overview(context: Context, search: str, start: int, count: int) -> Overview:
     with context.database.read() as tx:
-        heads = [head for head in models.page(tx, "", 2**31 - 1) if search.casefold() in head.name.casefold()]
+        model_rows = [
+            model_row for model_row in models.page(tx, "", 2**31 - 1) if search.casefold() in model_row.name.casefold()
+        ]
         states = {
-            head.id: model_status.of_model(LedgerSnapshot(context, tx, head)) for head in heads if head.live_version
+            model_row.id: model_status.of_model(LedgerSnapshot(context, tx, model_row))
+            for model_row in model_rows
+            if model_row.live_version
         }
-        heads.sort(key=lambda head: 1 if head.id not in states else 0 if states[head.id].status == "alarm" else 2)
-        shown = heads[start : start + count]
-        cards = [_card(LedgerSnapshot(context, tx, head), states[head.id]) for head in shown if head.id in states]
+        alarmed = {model_id for model_id, state in states.items() if state.status == "alarm"}
+        model_rows.sort(key=lambda row: (row.id not in alarmed, row.id in states))
+        shown = model_rows[start : start + count]
+        cards = [
+            _card(LedgerSnapshot(context, tx, model_row), states[model_row.id])
+            for model_row in shown
+            if model_row.id in states
+        ]
     totals = Counter(
-        alarms=sum(state.status == "alarm" for state in states.values()),
+        alarms=len(alarmed),
         predictions=sum(state.predictions for state in states.values()),
         waiting=sum(state.waiting for state in states.values()),
     )
-    unready = [describe(context, head.name) for head in shown if head.id not in states]
-    return Overview(cards, unready, len(heads), totals)
+    unready = [describe(context, model_row.name) for model_row in shown if model_row.id not in states]
+    return Overview(cards, unready, len(model_rows), totals)
 
 
-def _card(view: LedgerSnapshot, state: ModelStatus) -> ModelCard:
-    model = view.version(None).model
-    every = timeline.natural_period(view, Selection())
-    trend = [group for group in timeline.by_period(view, Selection(state.version), every) if group["metrics"]["n"]]
+def _card(ledger: LedgerSnapshot, state: ModelStatus) -> ModelCard:
+    model = ledger.version(None).model
+    every = timeline.natural_period(ledger, Selection())
+    trend = [group for group in timeline.by_period(ledger, Selection(state.version), every) if group["metrics"]["n"]]
     return ModelCard(state, model.family, model.describe()["formula"], every, trend[-TREND_PERIODS:])

@@ -1,4 +1,4 @@
-"""As many rows as a chart can show, at a cost that does not grow with their number."""
+"""Samples of rows for charts, at a cost that does not grow with the ledger or the dataset."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from app.services.models.models import residuals
 from app.services.runtime.context import Context
 
 POINTS = 1_000
-STRETCHES = 5
+RANGES = 5
 
 
 class ScoredSample(NamedTuple):
@@ -22,17 +22,17 @@ class ScoredSample(NamedTuple):
     columns: list[str]
 
 
-def latest_scored(view: LedgerSnapshot, number: int, runs_with_actuals: set[int]) -> ScoredSample:
-    """A version's latest scored predictions, out of the runs that are known to have some."""
+def latest_scored(ledger: LedgerSnapshot, number: int, with_actuals: set[int]) -> ScoredSample:
+    """A version's latest scored predictions, out of the partitions that are known to have some."""
     selection = Selection(number)
-    runs = [run for run in view.runs(selection) if run.number in runs_with_actuals]
+    partitions = [partition for partition in ledger.partitions(selection) if partition.number in with_actuals]
     found = ScoredSample([], [], [])
-    for run in sorted(runs, key=lambda run: (run.latest, run.number), reverse=True):
-        loaded, rows = view.load(run, selection)
-        rows = rows[view.counted(loaded, rows)]
+    for partition in sorted(partitions, key=lambda partition: (partition.latest, partition.number), reverse=True):
+        loaded, rows = ledger.load(partition, selection)
+        rows = rows[ledger.counted(loaded, rows)]
         rows = rows[np.argsort(loaded.entries["time"][rows], kind="stable")][len(found.actuals) - POINTS :]
         if not found.columns:
-            found.columns.extend(name for alike in loaded.inputs(rows[-1:], lambda _: ()) for name in alike.names)
+            found.columns.extend(name for group in loaded.inputs(rows[-1:], lambda _: ()) for name in group.names)
         found.predictions.extend(loaded.entries["prediction"][rows].tolist())
         found.actuals.extend(loaded.actuals[rows].tolist())
         if len(found.actuals) == POINTS:
@@ -41,9 +41,9 @@ def latest_scored(view: LedgerSnapshot, number: int, runs_with_actuals: set[int]
 
 
 def training_residuals(context: Context, ref: str, rows: int) -> list[Residual]:
-    """All of a small fit's. Of a larger one, stretches spread from end to end, since a file is often sorted."""
-    size = POINTS // STRETCHES
-    starts = np.linspace(0, rows - size, STRETCHES).astype(int).tolist()
+    """All of a small fit's. Of a larger one, ranges spread from end to end, since a file is often sorted."""
+    size = POINTS // RANGES
+    starts = np.linspace(0, rows - size, RANGES).astype(int).tolist()
     pages = [(0, 2 * POINTS)] if rows <= 2 * POINTS else [(start, size) for start in starts]
     found = {
         row["row"]: row

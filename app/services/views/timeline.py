@@ -1,4 +1,4 @@
-"""A ledger along time: periods that suit its length, and which version served when."""
+"""A ledger's timeline: periods that suit its length, and which version served when."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.groupings import ByPeriod, time_zone
 from app.services.monitoring.performance import measure
 from app.storage import models
-from app.storage.ledger.reader import Recorded
+from app.storage.ledger.reader import LedgerSlice
 
 HOUR = 3_600_000_000
 PERIODS = {"hour": HOUR, "day": 24 * HOUR, "week": 7 * 24 * HOUR, "month": 30 * 24 * HOUR}
@@ -26,25 +26,30 @@ class Tenure(NamedTuple):
     expected_mspe: float | None
 
 
-def periods_for(view: LedgerSnapshot, selection: Selection, most: int = MAX_PERIODS) -> list[str]:
-    """The periods of which the ledger spans no more than `most`, shortest first. Months always do."""
-    runs = list(view.runs(selection))
-    span = max(run.latest for run in runs) - min(run.earliest for run in runs) if runs else 0
-    return [every for every, length in PERIODS.items() if span <= most * length or every == "month"]
+def periods_for(ledger: LedgerSnapshot, selection: Selection, limit: int = MAX_PERIODS) -> list[str]:
+    """The periods of which the ledger spans no more than `limit`, shortest first. Months always do."""
+    partitions = list(ledger.partitions(selection))
+    span = (
+        max(partition.latest for partition in partitions) - min(partition.earliest for partition in partitions)
+        if partitions
+        else 0
+    )
+    return [every for every, length in PERIODS.items() if span <= limit * length or every == "month"]
 
 
-def natural_period(view: LedgerSnapshot, selection: Selection) -> str:
-    return periods_for(view, selection, NATURAL_PERIODS)[0]
+def natural_period(ledger: LedgerSnapshot, selection: Selection) -> str:
+    return periods_for(ledger, selection, NATURAL_PERIODS)[0]
 
 
-def by_period(view: LedgerSnapshot, selection: Selection, every: str) -> list[Group]:
-    return measure(view, selection, ByPeriod(every, time_zone("UTC")), with_auc=False)["groups"]
+def by_period(ledger: LedgerSnapshot, selection: Selection, every: str) -> list[Group]:
+    return measure(ledger, selection, ByPeriod(every, time_zone("UTC")), with_auc=False)["groups"]
 
 
-def tenures(view: LedgerSnapshot, every: str) -> list[Tenure]:
+def tenures(ledger: LedgerSnapshot, every: str) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
     parts = [
-        view.digest("served", run, Selection(), _served, lambda found: found.nbytes) for run in view.runs(Selection())
+        ledger.partition_summary("served", partition, Selection(), _served, lambda found: found.nbytes)
+        for partition in ledger.partitions(Selection())
     ]
     served = np.concatenate([np.empty((0, 3), np.int64), *parts])
     served = _summed(served[:, 0], served[:, 1], served[:, 2], PERIODS[every])
@@ -56,13 +61,13 @@ def tenures(view: LedgerSnapshot, every: str) -> list[Tenure]:
         # The version may have taken over late in the period before.
         before = served[(served[:, 1] == number) & (period == time // PERIODS[every] - 1), 0]
         changes.append((int(before[0]) if len(before) and changes and before[0] > changes[-1][0] else time, number))
-    live, promoted_at = models.promotions_of(view.tx, view.head.id)[-1]
+    live, promoted_at = models.promotions_of(ledger.tx, ledger.model_row.id)[-1]
     if not changes or (changes[-1][1] != live and promoted_at > changes[-1][0]):
         changes.append((promoted_at, live))
-    return [Tenure(time_text(time), number, view.version(number).model.expected_mspe) for time, number in changes]
+    return [Tenure(time_text(time), number, ledger.version(number).model.expected_mspe) for time, number in changes]
 
 
-def _served(loaded: Recorded, rows: Ints) -> Ints:
+def _served(loaded: LedgerSlice, rows: Ints) -> Ints:
     entries = loaded.entries
     return _summed(entries["time"][rows], entries["version"][rows], np.ones(len(rows), np.int64), HOUR)
 

@@ -1,4 +1,4 @@
-"""Transactions on either database, with every outage turned into one refusal."""
+"""Transactions on either database, with every outage turned into one error."""
 
 import shutil
 import threading
@@ -57,14 +57,14 @@ class Database:
             yield tx
 
     @contextmanager
-    def write(self, patience: float = LOCK_TIMEOUT) -> Iterator[Transaction]:
-        """All or nothing, and on disk when the block ends. `patience` is how long to wait for SQLite's one lock."""
+    def write(self, lock_timeout: float = LOCK_TIMEOUT) -> Iterator[Transaction]:
+        """All or nothing, and on disk when the block ends. `lock_timeout` is how long to wait for SQLite's one lock."""
         if not self.embedded:
             with self._pooled("BEGIN ISOLATION LEVEL READ COMMITTED") as tx:
                 yield tx
             return
-        deadline = time.monotonic() + patience
-        if not self._writer_lock.acquire(timeout=patience):
+        deadline = time.monotonic() + lock_timeout
+        if not self._writer_lock.acquire(timeout=lock_timeout):
             raise _locked()
         try:
             cursor = self._begin_immediate(deadline)
@@ -80,7 +80,7 @@ class Database:
         finally:
             self._writer_lock.release()
 
-    def give_way(self) -> None:
+    def yield_lock(self) -> None:
         """Called between the transactions of a long job, so that a writer who waits for SQLite's lock gets it."""
         if self.embedded:
             time.sleep(LOCK_POLL * 1.5)
@@ -107,7 +107,7 @@ class Database:
             self.raise_outage(error)
             raise
 
-    def check_room(self, spare: int) -> None:
+    def check_free_space(self, spare: int) -> None:
         """On SQLite even erasing takes room, so a long job stops while `spare` bytes are left on the disk."""
         if not self.embedded or self._free_bytes() >= spare:
             return
@@ -119,7 +119,7 @@ class Database:
     def probe(self) -> None:
         """Refuses unless writes work. One row may fit where no request does, so a full disk must show new room."""
         full = self._was_full
-        with self.write(patience=3) as tx:
+        with self.write(lock_timeout=3) as tx:
             tx.run(_PROBE, id=0, probed_at=now())
             if full and not self.embedded:
                 tx.run(_TAKE_A_MEGABYTE)

@@ -18,12 +18,12 @@ def renewing(database: Database, renew: Callable[[Transaction], object]) -> Iter
     """Keeps a lease alive while the block runs. The holder learns of a lost lease when it next writes."""
     done = threading.Event()
 
-    def beat() -> None:
+    def heartbeat() -> None:
         while not done.wait(LEASE_SECONDS / 5):
             with suppress(Problem), database.write() as tx:
                 renew(tx)
 
-    threading.Thread(target=beat, name="lease", daemon=True).start()
+    threading.Thread(target=heartbeat, name="lease", daemon=True).start()
     try:
         yield
     finally:

@@ -38,15 +38,15 @@ def _model_id() -> Column[int]:
     return Column("model_id", BigInteger, ForeignKey("models.id", ondelete="CASCADE"), primary_key=True)
 
 
-def _required(name: str, kind: Any = BigInteger) -> Column[Any]:
-    return Column(name, kind, nullable=False)
+def _required(name: str, kind: Any = BigInteger, key: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, key=key)
 
 
-def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
-    return Column(name, kind, primary_key=True, autoincrement=False)
+def _key(name: str, kind: Any = BigInteger, key: str | None = None) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False, key=key)
 
 
-# A dataset with no name holds the ledger rows that a refit learnt from.
+# A dataset with no name holds the ledger rows that a refit was trained on.
 datasets = Table(
     "datasets",
     metadata,
@@ -88,7 +88,7 @@ models = Table(
     _required("revision"),
     Column("live_version", BigInteger),
     _required("next_version"),
-    _required("tick"),
+    _required("tick", key="write_counter"),
     _required("next_position"),
     _required("pending"),
     sqlite_autoincrement=True,
@@ -106,7 +106,7 @@ versions = Table(
     _required("created_at"),
     Column("dataset_id", BigInteger, index=True),
     Column("recorded_id", BigInteger),
-    _required("recipe", Text),
+    _required("recipe", Text, key="spec"),
     Column("report", Text),
     Column("data", LargeBinary),
 )
@@ -153,8 +153,15 @@ pending_actuals = Table(
     sqlite_with_rowid=False,
 )
 
-# The model's tick when a run of its ledger last had an actual reported or an entry pruned.
-runs = Table("runs", metadata, _model_id(), _key("run"), _required("tick"), sqlite_with_rowid=False)
+# The model's write_counter when a partition of its ledger last had an actual reported or an entry pruned.
+partitions = Table(
+    "runs",
+    metadata,
+    _model_id(),
+    _key("run", key="partition"),
+    _required("tick", key="write_counter"),
+    sqlite_with_rowid=False,
+)
 
 fingerprints = Table(
     "fingerprints", metadata, _model_id(), _key("version"), _key("subject", Name), _required("data", LargeBinary)

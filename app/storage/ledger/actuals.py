@@ -15,7 +15,7 @@ from sqlalchemy import delete, select
 from app.columns import Floats, Ints
 from app.storage import models
 from app.storage.db.sql import Among, Upsert, as_json, as_keys, given, now
-from app.storage.db.tables import actuals, pending_actuals, runs
+from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.models import ModelRow
@@ -31,8 +31,10 @@ _GET = select(actuals.c.page, actuals.c.reports).where(_THESE)
 _BETWEEN = select(actuals.c.reports).where(_MINE, actuals.c.page.between(given("first"), given("last")))
 _PUT = Upsert(actuals)
 _DROP = delete(actuals).where(_THESE)
-_TOUCH = Upsert(runs)
-_TICKS = select(runs.c.run, runs.c.tick).where(runs.c.model_id == given("model"))
+_TOUCH = Upsert(partitions)
+_WRITE_COUNTERS = select(partitions.c.partition, partitions.c.write_counter).where(
+    partitions.c.model_id == given("model")
+)
 
 _MY_PENDING = pending_actuals.c.model_id == given("model")
 _THESE_PENDING = Among(_MY_PENDING, pending_actuals.c.id, "ids")
@@ -58,60 +60,60 @@ def current(reports: Reports, positions: Ints) -> Floats:
     return np.where(reported[last] == positions, reports["actual"][order[last]], np.nan)
 
 
-def report(tx: Transaction, head: ModelRow, positions: Ints, values: Floats) -> Floats:
+def report(tx: Transaction, model_row: ModelRow, positions: Ints, values: Floats) -> Floats:
     """Records the values that differ from those stored, and gives the stored ones. Positions are distinct."""
-    pages = _pages(tx, head.id, positions)
+    pages = _pages(tx, model_row.id, positions)
     before = current(np.frombuffer(b"".join(pages.values()), REPORT), positions)
     changed = (before != values) & ~(np.isnan(before) & np.isnan(values))
-    _append(tx, head, pages, _reports(positions[changed], values[changed]))
+    _append(tx, model_row, pages, _reports(positions[changed], values[changed]))
     return before
 
 
-def hold(tx: Transaction, head: ModelRow, ids: Sequence[str], values: Floats) -> None:
+def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
-    held = dict(tx.rows(_GET_PENDING, model=head.id, ids=as_keys(ids)))
+    held = dict(tx.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
     reports, size, time = _reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = [
-        (head.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
+        (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
         for row, text in enumerate(ids)
         if text not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
     ]
     tx.many(_PUT_PENDING, sorted(rows, key=itemgetter(1)))
-    models.count_pending(tx, head.id, len(ids) - len(held))
+    models.count_pending(tx, model_row.id, len(ids) - len(held))
 
 
-def take_pending(tx: Transaction, head: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
-    taken = dict(tx.rows(_TAKE_PENDING, model=head.id, ids=as_keys(ids)))
+def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
+    taken = dict(tx.rows(_TAKE_PENDING, model=model_row.id, ids=as_keys(ids)))
     if taken:
-        models.count_pending(tx, head.id, -len(taken))
+        models.count_pending(tx, model_row.id, -len(taken))
     return taken
 
 
-def join_pending(tx: Transaction, head: ModelRow, ids: Sequence[str], positions: Ints) -> None:
+def join_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str], positions: Ints) -> None:
     """Gives new predictions the actuals that waited for them, with their history."""
-    if taken := take_pending(tx, head, ids):
+    if taken := take_pending(tx, model_row, ids):
         reports = np.frombuffer(b"".join([taken.get(text, b"") for text in ids]), REPORT).copy()
         reports["position"] = np.repeat(positions, [len(taken.get(text, b"")) // REPORT.itemsize for text in ids])
-        _append(tx, head, _pages(tx, head.id, reports["position"]), reports)
+        _append(tx, model_row, _pages(tx, model_row.id, reports["position"]), reports)
 
 
-def prune_pending(tx: Transaction, head: ModelRow, until: int) -> int:
-    pruned = tx.run(_PRUNE_PENDING, model=head.id, until=until)
-    models.count_pending(tx, head.id, -pruned)
+def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:
+    pruned = tx.run(_PRUNE_PENDING, model=model_row.id, until=until)
+    models.count_pending(tx, model_row.id, -pruned)
     return pruned
 
 
-def erase(tx: Transaction, head: ModelRow, positions: Ints) -> None:
-    pages = _pages(tx, head.id, positions)
+def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
+    pages = _pages(tx, model_row.id, positions)
     reports = np.frombuffer(b"".join(pages.values()), REPORT)
-    tx.run(_DROP, model=head.id, pages=as_json(list(pages)))
-    _append(tx, head, {}, reports[~np.isin(reports["position"], positions)])
-    _touch(tx, head, set(np.unique(positions // PARTITION_ROWS).tolist()))
+    tx.run(_DROP, model=model_row.id, pages=as_json(list(pages)))
+    _append(tx, model_row, {}, reports[~np.isin(reports["position"], positions)])
+    _touch(tx, model_row, set(np.unique(positions // PARTITION_ROWS).tolist()))
 
 
-def ticks(tx: Transaction, model_id: int) -> dict[int, int]:
-    """For each run that has changed other than by growing, the model's tick when it last did."""
-    return dict(tx.rows(_TICKS, model=model_id))
+def write_counters(tx: Transaction, model_id: int) -> dict[int, int]:
+    """For each partition that has changed other than by growing, the model's write_counter when it last did."""
+    return dict(tx.rows(_WRITE_COUNTERS, model=model_id))
 
 
 def _reports(positions: Ints, values: Floats) -> Reports:
@@ -124,7 +126,7 @@ def _pages(tx: Transaction, model_id: int, positions: Ints) -> dict[int, bytes]:
     return dict(tx.rows(_GET, model=model_id, pages=as_json(np.unique(positions // PAGE_ROWS).tolist())))
 
 
-def _append(tx: Transaction, head: ModelRow, pages: Mapping[int, bytes], reports: Reports) -> None:
+def _append(tx: Transaction, model_row: ModelRow, pages: Mapping[int, bytes], reports: Reports) -> None:
     if not len(reports):
         return
     reports = reports[np.argsort(reports["position"], kind="stable")]
@@ -132,11 +134,12 @@ def _append(tx: Transaction, head: ModelRow, pages: Mapping[int, bytes], reports
     data = reports.tobytes()
     bounds = pairwise([*(starts * REPORT.itemsize).tolist(), len(data)])
     rows = [
-        (head.id, page, pages.get(page, b"") + data[a:b]) for page, (a, b) in zip(numbers.tolist(), bounds, strict=True)
+        (model_row.id, page, pages.get(page, b"") + data[a:b])
+        for page, (a, b) in zip(numbers.tolist(), bounds, strict=True)
     ]
     tx.many(_PUT, rows)
-    _touch(tx, head, {page * PAGE_ROWS // PARTITION_ROWS for _, page, _ in rows})
+    _touch(tx, model_row, {page * PAGE_ROWS // PARTITION_ROWS for _, page, _ in rows})
 
 
-def _touch(tx: Transaction, head: ModelRow, touched: set[int]) -> None:
-    tx.many(_TOUCH, [(head.id, run, head.tick) for run in touched])
+def _touch(tx: Transaction, model_row: ModelRow, touched: set[int]) -> None:
+    tx.many(_TOUCH, [(model_row.id, partition, model_row.write_counter) for partition in touched])

@@ -1,8 +1,8 @@
 """The ledger's stored format.
 
-Each prediction of a name has a position, which grows and is never used again. Predictions that were committed together
-are one block: one database row, whatever their number. A block never crosses the end of a run, the stretch of positions
-that readers load and summarise at a time.
+Each prediction of a model has a position, which grows and is never used again. Predictions that were committed together
+are one block: one database row, whatever their number. A block never crosses the end of a partition, the range of
+positions that readers load and summarise at a time.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Reads a name's ledger back, a stretch of positions at a time."""
+"""Reads a model's ledger back, a range of positions at a time."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
@@ -31,7 +31,7 @@ _ANY = select(blocks.c.first).where(_MINE).limit(1)
 _ANY_OF_VERSION = _ANY.where(blocks.c.version == given("version"))
 
 
-class Alike(NamedTuple):
+class InputGroup(NamedTuple):
     """Rows that were sent with the same columns. `rows` are their places among those asked for."""
 
     rows: Ints
@@ -39,7 +39,7 @@ class Alike(NamedTuple):
     cells: Cells
 
 
-class Recorded:
+class LedgerSlice:
     """The blocks that hold any position from `start` up to `stop`. `rows` are ascending places in `entries`."""
 
     def __init__(self, tx: Transaction, model_id: int, start: int, stop: int) -> None:
@@ -49,8 +49,8 @@ class Recorded:
         self.positions: Ints = self.entries["position"].copy()
 
     @classmethod
-    def run(cls, tx: Transaction, model_id: int, run: int) -> Self:
-        return cls(tx, model_id, run * PARTITION_ROWS, (run + 1) * PARTITION_ROWS)
+    def partition(cls, tx: Transaction, model_id: int, partition: int) -> Self:
+        return cls(tx, model_id, partition * PARTITION_ROWS, (partition + 1) * PARTITION_ROWS)
 
     @classmethod
     def at(cls, tx: Transaction, model_id: int, positions: Ints) -> Iterator[tuple[Self, Ints, Ints]]:
@@ -84,7 +84,7 @@ class Recorded:
                 ids += issued_ids(token, first, (self.positions[place : place + count] - first).tolist())
         return [ids[row] for row in (rows - start).tolist()]
 
-    def inputs(self, rows: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list) -> Iterator[Alike]:
+    def inputs(self, rows: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list) -> Iterator[InputGroup]:
         """The inputs of these rows. `choose` is shown the columns that were sent, and names those to decode."""
         stored, start = self._blocks(_INPUTS, rows)
         kinds: dict[tuple[Any, ...], int] = {}
@@ -98,14 +98,14 @@ class Recorded:
             members[kind].append(columns)
             kind_of_block.append(kind)
         kind_of_row = np.repeat(np.array(kind_of_block, np.int64), [count for _, count, _ in stored])
-        for kind, alike in enumerate(members):
+        for kind, same_columns in enumerate(members):
             places = np.flatnonzero(kind_of_row[rows - start] == kind)
             if len(places):
-                names = list(alike[0])
-                cells = {name: join_column([columns[name] for columns in alike]) for name in choose(names)}
+                names = list(same_columns[0])
+                cells = {name: join_column([columns[name] for columns in same_columns]) for name in choose(names)}
                 held = np.flatnonzero(kind_of_row == kind)
                 wanted = np.searchsorted(held, rows[places] - start)
-                yield Alike(
+                yield InputGroup(
                     places, names, cells if np.array_equal(wanted, np.arange(len(held))) else pick(cells, wanted)
                 )
 
@@ -118,9 +118,11 @@ class Recorded:
         return stored, int(np.searchsorted(self.positions, stored[0][0]))
 
 
-def span(tx: Transaction, model_id: int, run: int) -> tuple[int, int] | None:
-    """The earliest and the latest prediction time in a run, or None when all of it has been pruned."""
-    ((earliest, latest),) = tx.rows(_SPAN, model=model_id, start=run * PARTITION_ROWS, stop=(run + 1) * PARTITION_ROWS)
+def span(tx: Transaction, model_id: int, partition: int) -> tuple[int, int] | None:
+    """The earliest and the latest prediction time in a partition, or None when all of it has been pruned."""
+    ((earliest, latest),) = tx.rows(
+        _SPAN, model=model_id, start=partition * PARTITION_ROWS, stop=(partition + 1) * PARTITION_ROWS
+    )
     return None if earliest is None else (earliest, latest)
 
 

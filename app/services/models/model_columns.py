@@ -1,0 +1,41 @@
+"""The columns that a model reads and predicts, and how a table's columns are matched to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.columns import Column, Field, Frame, match_name
+from app.errors import quoted
+from app.stats.families.labels import same_label
+from app.stats.models.model import Model
+
+
+def with_missing_columns(frame: Frame, fields: Sequence[Field], count: int) -> Frame:
+    """The frame, with a column of missing values for each field that it lacks."""
+    absent = [field for field in fields if field.name not in frame]
+    return frame | {
+        field.name: Column(field.type, np.full(count, -1, np.int32) if field.type == "text" else np.full(count, np.nan))
+        for field in absent
+    }
+
+
+def used_fields(model: Model) -> list[Field]:
+    """The columns that a model's answer depends on."""
+    weights = [] if model.weights is None else [Field(model.weights, "number")]
+    return list({field.name: field for field in (*weights, *model.inputs)}.values())
+
+
+def columns_for(fields: Sequence[Field], names: Sequence[str]) -> set[str]:
+    """Those of the recorded columns that stand for these fields."""
+    return {match for field in fields if (match := match_name(field.name, names))}
+
+
+def same_outcome(one: Model, other: Model) -> bool:
+    if one.response.name.casefold() != other.response.name.casefold() or one.family != other.family:
+        return False
+    return one.labels is None or other.labels is None or same_label(one.labels[1], other.labels[1])
+
+
+def outcome_of(model: Model) -> str:
+    positive = "" if model.labels is None else f", positive label {quoted(model.labels[1])}"
+    return f"{quoted(model.response.name)} ({model.family}{positive})"

@@ -1,0 +1,56 @@
+"""Finds predictions by id. An issued id holds its own position, and a caller's id is looked up in an index."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlalchemy import select
+
+from app.columns import Ints, Mask, normal_text
+from app.storage.db.sql import Among, as_json, as_keys, given
+from app.storage.db.tables import blocks, caller_ids
+from app.storage.db.transaction import Transaction
+from app.storage.ledger.blocks import ENTRY, parse_issued
+
+NOT_FOUND = -1
+
+_MINE = blocks.c.model_id == given("model")
+_HEADERS = select(*blocks.c["first", "token", "last", "rows"]).where(Among(_MINE, blocks.c.first, "firsts"))
+_ENTRIES = select(blocks.c.entries).where(_MINE, blocks.c.first == given("block"))
+_LOOK_UP = select(*caller_ids.c["id", "position"]).where(
+    Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids")
+)
+
+
+def stored_id(text: str) -> str:
+    """An id from a path, as the reader would have stored it. None that is stored holds NUL, which Postgres refuses."""
+    return normal_text(text).replace("\0", "\1")
+
+
+def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
+    """The position of each id, or NOT_FOUND."""
+    positions = np.full(len(ids), NOT_FOUND)
+    rows, tokens, firsts, offsets = parse_issued(ids)
+    if len(rows):
+        exist = _issued_here(tx, model_id, tokens, firsts, offsets)
+        positions[rows[exist]] = (firsts + offsets)[exist]
+    unknown = np.flatnonzero(positions == NOT_FOUND)
+    if len(unknown):
+        wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
+        if found := dict(tx.rows(_LOOK_UP, model=model_id, ids=as_keys(wanted))):
+            positions[unknown] = [found.get(text, NOT_FOUND) for text in wanted]
+    return positions
+
+
+def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, offsets: Ints) -> Mask:
+    headers = sorted(tx.rows(_HEADERS, model=model_id, firsts=as_json(np.unique(firsts).tolist())))
+    if not headers:
+        return np.zeros(len(firsts), bool)
+    table: Ints = np.array(headers)
+    first, token, last, _ = table[np.searchsorted(table[:, 0], firsts).clip(max=len(table) - 1)].T
+    exist: Mask = (first == firsts) & (token == tokens) & (firsts + offsets <= last)
+    pruned = [(start, end) for start, _, end, rows in headers if rows <= end - start]
+    if pruned:
+        left = b"".join(tx.value(_ENTRIES, model=model_id, block=start) for start, _ in pruned)
+        in_pruned = np.isin(firsts, [start for start, _ in pruned])
+        exist &= ~in_pruned | np.isin(firsts + offsets, np.frombuffer(left, ENTRY)["position"])
+    return exist
