@@ -8,7 +8,7 @@ from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.summary import ColumnSummary
-from app.tabular.types.reader import TypedTable, grid_of
+from app.tabular.types.reader import TypedTable, open_table
 from app.tabular.upload import Source
 
 
@@ -20,16 +20,16 @@ class Table:
         self.rows = 0
         self.columns: list[ColumnSummary] = []
         self.warnings: list[Notice] = []
-        self.reading = typed.grid.reading
+        self.reading = typed.raw.reading
 
-    def chunks(self, take_back: Callable[[], None]) -> Iterator[Frame]:
-        """The typed rows. Some chunks may be followed by a refusal, or by a call of `take_back` and all chunks anew."""
+    def chunks(self, rollback: Callable[[], None]) -> Iterator[Frame]:
+        """The typed rows. Some chunks may be followed by an error, or by a call of `rollback` and all chunks anew."""
         names: list[str] = []
 
         def start_again() -> None:
             names.clear()
             self.rows, self.columns = 0, []
-            take_back()
+            rollback()
 
         for chunk in self._typed.chunks(start_again):
             names = names or self._names()
@@ -70,7 +70,7 @@ def read_dataset(
 ) -> Table:
     """With `known`, the rows are read by those columns' types and levels, and come in their order."""
     fields = [column.field() for column in known or ()]
-    return Table(TypedTable(grid_of(source, options, settings), options, settings, fields), known)
+    return Table(TypedTable(open_table(source, options, settings), options, settings, fields), known)
 
 
 def _alike(texts: Iterable[str]) -> list[str]:

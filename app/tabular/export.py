@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 from app.columns import Column, Field, Frame, take
 from app.schemas.reading import ReadOptions
 from app.tabular.formats.parquet import TEXT_MARK
-from app.tabular.types.batches import FormatCount, Raw, reading_of
-from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_formula, is_guarded, read_text, total_label
-from app.tabular.types.infer import Evidence, TypeInferrer, among_codes, forms_of
+from app.tabular.types.batches import reading_of
+from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_escaped, is_formula, read_text, total_label
+from app.tabular.types.chunks import FormatCount, Raw
+from app.tabular.types.infer import FormatCounts, TypeInferrer, among_codes, forms_of
 
 _ARROW_TYPES: dict[str, Any] = {
     "number": pa.float64(),
@@ -41,10 +42,10 @@ def _array(column: Column) -> Raw:
     return pa.array(np.where(missing, 0, column.values).astype(dtype), _ARROW_TYPES[column.type], mask=missing)
 
 
-class _Outlet(io.BytesIO):
+class _StreamingSink(io.BytesIO):
     """A sink that is emptied as it fills. pyarrow counts the position itself."""
 
-    def drained(self) -> bytes:
+    def drain(self) -> bytes:
         data = self.getvalue()
         self.seek(0)
         self.truncate()
@@ -56,12 +57,12 @@ def _parquet(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes
         pa.field(field.name, _ARROW_TYPES[field.type], metadata=TEXT_MARK if _is_plain_text(field) else None)
         for field in fields
     )
-    outlet = _Outlet()
-    with pq.ParquetWriter(outlet, schema, use_dictionary=[f.name for f in fields if f.type == "text"]) as writer:  # type: ignore[arg-type]
+    sink = _StreamingSink()
+    with pq.ParquetWriter(sink, schema, use_dictionary=[f.name for f in fields if f.type == "text"]) as writer:  # type: ignore[arg-type]
         for frame in chunks:
             writer.write_batch(pa.record_batch([_array(frame[field.name]) for field in fields], schema=schema))
-            yield outlet.drained()
-    yield outlet.drained()
+            yield sink.drain()
+    yield sink.drain()
 
 
 def _is_plain_text(field: Field) -> bool:
@@ -70,20 +71,20 @@ def _is_plain_text(field: Field) -> bool:
 
 def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
     yield (",".join(_header_cell(field.name) for field in fields) + "\n").encode()
-    disguised = {field.name for field in fields if _passes_for_another_type(field)}
+    mistakable = {field.name for field in fields if _passes_for_another_type(field)}
     frame = next(chunks, None)
     while frame is not None:
         following = next(chunks, None)
         if following is None:  # A last row that says Total would be taken for one.
-            yield _csv_rows(fields, take(frame, slice(-1)), disguised, last=False)
+            yield _csv_rows(fields, take(frame, slice(-1)), mistakable, last=False)
             frame = take(frame, slice(-1, None))
-        yield _csv_rows(fields, frame, disguised, last=following is None)
+        yield _csv_rows(fields, frame, mistakable, last=following is None)
         frame = following
 
 
 def _header_cell(name: str) -> str:
     no_name = read_text(name).form.kind in ("number", "datetime", "boolean") or name.lower().startswith("sep=")
-    if no_name or is_formula(name) or is_guarded(name):
+    if no_name or is_formula(name) or is_escaped(name):
         name = "'" + name
     return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n]', name) else name
 
@@ -91,13 +92,13 @@ def _header_cell(name: str) -> str:
 def _passes_for_another_type(field: Field) -> bool:
     if not _is_plain_text(field) or not field.levels:
         return False
-    seen = Evidence().add(FormatCount(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
+    seen = FormatCounts().add(FormatCount(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
     plan = TypeInferrer(ReadOptions(), reading_of("csv")).plans({field.name: seen}, {})[field.name]
     return plan.type != "text" or plan.stray is not None
 
 
-def _csv_rows(fields: Sequence[Field], frame: Frame, disguised: set[str], last: bool) -> bytes:
-    arrays = [_csv_array(frame[field.name], field, field.name in disguised, last) for field in fields]
+def _csv_rows(fields: Sequence[Field], frame: Frame, mistakable: set[str], last: bool) -> bytes:
+    arrays = [_csv_array(frame[field.name], field, field.name in mistakable, last) for field in fields]
     empty = reduce(np.logical_and, (frame[field.name].missing() for field in fields))
     if empty.any():  # A row of empty cells would be skipped as blank.
         arrays[0] = pc.if_else(pa.array(empty), "NaN", arrays[0].cast(pa.string()))
@@ -107,7 +108,7 @@ def _csv_rows(fields: Sequence[Field], frame: Frame, disguised: set[str], last: 
     return sink.getvalue()
 
 
-def _csv_array(column: Column, field: Field, disguised: bool, last: bool) -> Raw:
+def _csv_array(column: Column, field: Field, mistakable: bool, last: bool) -> Raw:
     if column.type == "datetime":
         return pa.array(column.cells(), pa.string())
     if column.type == "text":
@@ -117,22 +118,14 @@ def _csv_array(column: Column, field: Field, disguised: bool, last: bool) -> Raw
         if "NA" in levels and among_codes(forms_of(field.levels or column.levels)):
             words -= {"NA"}
 
-        def needs_guard(text: str) -> bool:
-            return is_formula(text) or is_guarded(text) or (disguised and is_guarded(f"'{text}"))
+        def needs_escape(text: str) -> bool:
+            if text in words or (last and total_label(text)) or (mistakable and is_escaped(f"'{text}")):
+                return True
+            # Text that starts with a letter is no formula and is not escaped, which spares ids the closer look.
+            return not text[0].isalpha() and (is_formula(text) or is_escaped(text))
 
-        # Text that starts with a letter is no formula and has no guard, which spares a column of ids the closer look.
-        guarded = [
-            f"'{text}"
-            if text
-            and (
-                text in words
-                or (last and total_label(text))
-                or ((disguised or not text[0].isalpha()) and needs_guard(text))
-            )
-            else text
-            for text in levels
-        ]
-        return pa.array(guarded, pa.string()).take(codes)
+        escaped = [f"'{text}" if text and needs_escape(text) else text for text in levels]
+        return pa.array(escaped, pa.string()).take(codes)
     array = _array(column)
     values = column.values[~column.missing()]
     whole = column.type == "number" and (values == np.trunc(values)).all() and (np.abs(values) < EXACT_WHOLE).all()

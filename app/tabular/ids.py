@@ -11,7 +11,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def plain_ids(values: list[Any]) -> list[str | None] | None:
-    """The ids, if all are whole numbers, or ASCII text that needs no second look."""
+    """The ids, if all are whole numbers, or ASCII text that needs no further check."""
     types = set(map(type, values))
     if not types <= {str, int}:
         return None
@@ -30,16 +30,16 @@ def read_ids(values: list[Any], column: str) -> tuple[list[str | None], list[Row
     for row, value in enumerate(values):
         text = text_of(value)
         if isinstance(value, bool | list | dict):
-            fault = "is not an id. Send text or a whole number."
+            cause = "is not an id. Send text or a whole number."
         elif isinstance(value, float) and abs(value) >= EXACT_WHOLE:
-            fault = "has lost digits as a floating-point number. Send the id as text."
+            cause = "has lost digits as a floating-point number. Send the id as text."
         elif len(text) > MAX_ID_LENGTH:
-            fault = f"is too long for an id, which has at most {MAX_ID_LENGTH} characters."
+            cause = f"is too long for an id, which has at most {MAX_ID_LENGTH} characters."
         elif text and _CONTROL.search(value.strip() if isinstance(value, str) else text):
-            fault = "holds a control character, which an id may not."
+            cause = "holds a control character, which an id may not."
         else:
             ids.append(text or None)
             continue
         ids.append(None)
-        errors.append({"row": row, "column": column, "detail": f"{quoted(value)} {fault}"})
+        errors.append({"row": row, "column": column, "detail": f"{quoted(value)} {cause}"})
     return ids, errors

@@ -11,10 +11,11 @@ from app.columns import Cells, Column, Field, Floats, Frame
 from app.errors import Notice, RowError
 from app.schemas.reading import Reading, ReadOptions
 from app.settings import Settings
-from app.tabular.formats.json import json_batch, json_grid
+from app.tabular.formats.json import json_batch, json_table
 from app.tabular.ids import read_ids
-from app.tabular.types.batches import Batch, exact_numbers, no_rows
-from app.tabular.types.reader import IDS, TypedTable, grid_of, matches
+from app.tabular.types.batches import Batch, no_rows
+from app.tabular.types.chunks import exact_numbers
+from app.tabular.types.reader import IDS, TypedTable, matches, open_table
 from app.tabular.upload import Source, check_rows
 
 _NO_OPTIONS = ReadOptions()
@@ -45,25 +46,25 @@ def read_request_table(
     id_column: str | None,
     keep_cells: bool = True,
 ) -> RequestTable:
-    """Any table. A missing cell, an absent column or an unseen level is for the caller to judge."""
+    """Any table. A missing cell, an absent column or an unseen level is for the caller to handle."""
     if source.format == "json":
         batch = json_batch(source, settings)
         check_rows(batch.count, settings)
         if not batch.count:
             raise no_rows()
-        return _json_sheet(batch, options, settings, fields, id_column, keep_cells)
+        return _from_json(batch, options, settings, fields, id_column, keep_cells)
 
-    table = TypedTable(grid_of(source, options, settings), options, settings, fields, True, id_column)
-    frame, errors = _whole(table)
+    table = TypedTable(open_table(source, options, settings), options, settings, fields, True, id_column)
+    frame, errors = _concatenated(table)
     ids = None
     if id_column and IDS in frame:
         frame.setdefault(id_column, frame[IDS])
         ids, bad_ids = read_ids(frame.pop(IDS).cells(), id_column)
         errors += bad_ids
-    cells = {name: _kept(column) for name, column in frame.items()} if keep_cells else {}
+    cells = {name: _ledger_cells(column) for name, column in frame.items()} if keep_cells else {}
     wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
     errors.sort(key=itemgetter("row"))
-    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.grid.reading)
+    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading)
 
 
 def read_cells(
@@ -77,10 +78,10 @@ def read_cells(
     }
     if len(frame) == len(fields) and not (id_column and matches([id_column], cells)):
         return RequestTable(count, frame, [], None, cells, [], None)
-    return _json_sheet(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, keep_cells)
+    return _from_json(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, keep_cells)
 
 
-def _json_sheet(
+def _from_json(
     batch: Batch,
     options: ReadOptions,
     settings: Settings | None,
@@ -95,8 +96,8 @@ def _json_sheet(
         types = {field.name: field.type for field in fields}
         frame = {name: Column(types[name], np.zeros(0, np.int32 if types[name] == "text" else float)) for name in found}
         return RequestTable(0, frame, [], None, dict(batch.columns), [], None)
-    table = TypedTable(json_grid(wanted), options, settings, fields, request=True)
-    frame, errors = _whole(table)
+    table = TypedTable(json_table(wanted), options, settings, fields, request=True)
+    frame, errors = _concatenated(table)
     if options.totals_row:
         batch = batch.part(0, table.rows)
     ids = None
@@ -108,18 +109,18 @@ def _json_sheet(
     if keep_cells:
         names = {given: name for name, given in found.items()}
         for given, values in batch.columns.items():
-            cells[names.get(given, given)] = _kept(frame[names[given]]) if given in names else as_sent(values)
+            cells[names.get(given, given)] = _ledger_cells(frame[names[given]]) if given in names else as_sent(values)
     errors.sort(key=itemgetter("row"))
     return RequestTable(table.rows, frame, errors, ids, cells, table.warnings, None)
 
 
-def _whole(table: TypedTable) -> tuple[Frame, list[RowError]]:
+def _concatenated(table: TypedTable) -> tuple[Frame, list[RowError]]:
     chunks = list(table.chunks())
     frame = {name: Column.joined([chunk.frame.pop(name) for chunk in chunks]) for name in table.plans}
     return frame, [error for chunk in chunks for error in chunk.errors]
 
 
-def _kept(column: Column) -> Floats | list[Any]:
+def _ledger_cells(column: Column) -> Floats | list[Any]:
     return column.values if column.type == "number" else column.cells()
 
 

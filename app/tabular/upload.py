@@ -1,12 +1,12 @@
-"""From an HTTP body to one file of a known format: gzip, multipart and the limits on size."""
+"""From an HTTP body to one file of a known format: decompression, multipart and the limits on size."""
 
-import gzip
 import io
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -15,7 +15,8 @@ from python_multipart.multipart import Field, File, FormParser, parse_options_he
 from app.errors import Invalid, TooLarge, UnsupportedMedia, listed, quoted
 from app.schemas.reading import Format
 from app.settings import Settings
-from app.tabular.formats.json_body import check_names_once, decode_json, rows_in
+from app.tabular.formats import text_encoding
+from app.tabular.formats.json_body import decode_table, rows_in
 
 MULTIPART = "multipart/form-data"
 MEDIA_TYPES: dict[str, Format] = {
@@ -26,24 +27,9 @@ MEDIA_TYPES: dict[str, Format] = {
     "application/vnd.apache.parquet": "parquet",
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
 }
-_ALIASES: dict[str, Format] = {
-    "application/csv": "csv",
-    "application/ndjson": "ndjson",
-    "application/jsonl": "ndjson",
-    "application/x-parquet": "parquet",
-}
-EXTENSIONS: dict[str, Format] = {
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".txt": "csv",
-    ".ndjson": "ndjson",
-    ".jsonl": "ndjson",
-    ".parquet": "parquet",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-}
-_PIECE = 2**20
+_ALIASES: dict[str, Format] = {"csv": "csv", "ndjson": "ndjson", "jsonl": "ndjson", "x-parquet": "parquet"}
+EXTENSIONS: dict[str, Format] = {f".{format}": format for format in MEDIA_TYPES.values()}
+EXTENSIONS |= {".tsv": "csv", ".txt": "csv", ".jsonl": "ndjson", ".xlsm": "xlsx"}
 
 
 @dataclass(slots=True)
@@ -57,7 +43,7 @@ class Upload:
 
 @dataclass
 class Source:
-    """One unpacked table. `limit` names the setting that caps it; `options` came with it in the body."""
+    """One uncompressed table. `limit` names the setting that caps it; `options` came with it in the body."""
 
     format: Format
     file: IO[bytes]
@@ -78,30 +64,24 @@ def byte_limit(content_type: str, settings: Settings, dataset: bool) -> str:
 
 def check_size(size: int, limit: str, settings: Settings) -> None:
     if size > getattr(settings, limit):
-        raise TooLarge(
-            "too_large", f"Unpacked, the table has more bytes than {settings.limit(limit)}. Send it in parts."
-        )
+        detail = f"Uncompressed, the table has more bytes than {settings.limit(limit)}. Send it in parts."
+        raise TooLarge("too_large", detail)
 
 
 def check_rows(count: int, settings: Settings) -> None:
     if count > settings.max_request_rows:
-        raise TooLarge(
-            "too_many_rows", f"The request has more rows than {settings.limit('max_request_rows')}. Send it in parts."
-        )
+        detail = f"The request has more rows than {settings.limit('max_request_rows')}. Send it in parts."
+        raise TooLarge("too_many_rows", detail)
 
 
 @contextmanager
 def opened(upload: Upload, settings: Settings, dataset: bool) -> Iterator[Source]:
-    """The table in a body. The temporary files that unpacking needs last as long as the context."""
+    """The table in a body. The temporary files that decompression needs last as long as the context."""
     limit = byte_limit(upload.content_type, settings, dataset)
     with ExitStack() as stack:
         content = upload.content
         file: IO[bytes] = io.BytesIO(content) if isinstance(content, bytes) else stack.enter_context(content.open("rb"))
-        encoding = upload.content_encoding.strip().lower()
-        if encoding in ("gzip", "x-gzip"):
-            file = _gunzip(file, limit, settings, stack)
-        elif encoding not in ("", "identity"):
-            raise UnsupportedMedia("unsupported_encoding", f"Content-Encoding {quoted(encoding)} is unknown. Use gzip.")
+        file = stack.enter_context(decompressed(file, upload.content_encoding, limit, settings))
         media = _media_type(upload.content_type)
         if media == MULTIPART:
             source = _file_part(file, _parameter(upload.content_type, b"boundary"), settings, dataset, stack)
@@ -125,7 +105,7 @@ def _parameter(content_type: str | None, name: bytes) -> str | None:
 
 
 def _format_of(media: str) -> Format:
-    if found := MEDIA_TYPES.get(media) or _ALIASES.get(media):
+    if found := MEDIA_TYPES.get(media) or _ALIASES.get(media.removeprefix("application/")):
         return found
     sent = f"Content-Type {quoted(media)} is not a table" if media else "The request has no Content-Type"
     raise UnsupportedMedia(
@@ -139,17 +119,29 @@ def _limit_of(format: Format, dataset: bool) -> str:
     return "max_dataset_bytes" if dataset and format not in ("json", "xlsx") else "max_body_bytes"
 
 
-def _gunzip(file: IO[bytes], limit: str, settings: Settings, stack: ExitStack) -> IO[bytes]:
-    unpacked = stack.enter_context(tempfile.SpooledTemporaryFile(8 * _PIECE))  # noqa: SIM115
-    try:
-        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
-            while piece := packed.read(_PIECE):
-                check_size(unpacked.tell() + len(piece), limit, settings)
-                unpacked.write(piece)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise Invalid("bad_gzip", f"The body is not whole, valid gzip: {error}. Pack and send it again.") from None
-    unpacked.seek(0)
-    return unpacked
+@contextmanager
+def decompressed(file: IO[bytes], encoding: str, limit: str, settings: Settings) -> Iterator[IO[bytes]]:
+    """A body without its Content-Encoding, held to the size that the setting `limit` allows."""
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        yield file
+        return
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise UnsupportedMedia("unsupported_encoding", f"Content-Encoding {quoted(encoding)} is unknown. Use gzip.")
+    new_stream = partial(zlib.decompressobj, 32 + zlib.MAX_WBITS)  # With 32 added, zlib reads either header.
+    stream = new_stream()
+    with tempfile.SpooledTemporaryFile(8 * 2**20) as output:
+        with suppress(zlib.error):
+            # gzip may have several members, with zeros after each. 8 kB of it hold at most 8 MB.
+            while data := stream.unused_data.lstrip(b"\0") or file.read(2**13):
+                if stream.eof and (data := data.lstrip(b"\0")):
+                    stream = new_stream()
+                output.write(stream.decompress(data))
+                check_size(output.tell(), limit, settings)
+        if not stream.eof:
+            raise Invalid("bad_gzip", f"The body is not whole, valid {encoding}. Compress and send it again.")
+        output.seek(0)
+        yield output
 
 
 def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, dataset: bool, stack: ExitStack) -> Source:
@@ -166,8 +158,8 @@ def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, datase
     try:
         limits = {"MAX_FIELDS": settings.max_columns + 100, "MAX_FIELD_SIZE": 2**16}
         parser = FormParser(MULTIPART, fields.append, on_file, lambda: ended.append(True), boundary, config=limits)
-        while piece := body.read(_PIECE):
-            parser.write(piece)
+        while chunk := body.read(2**20):
+            parser.write(chunk)
         if not ended:
             raise ValueError("it breaks off before its last boundary")
         if not files or files[0].field_name != b"file":
@@ -182,34 +174,21 @@ def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, datase
     extension = PurePosixPath(name.removesuffix(".gz")).suffix
     format = EXTENSIONS.get(extension) or MEDIA_TYPES.get(_media_type(files[0].content_type or ""))
     if format is None:
-        raise UnsupportedMedia(
-            "unsupported_media_type", f"The file {quoted(name)} must end in one of {listed(list(EXTENSIONS))}."
-        )
+        detail = f"The file {quoted(name)} must end in one of {listed(list(EXTENSIONS))}."
+        raise UnsupportedMedia("unsupported_media_type", detail)
     limit = _limit_of(format, dataset)
     file: IO[bytes] = files[0].file_object
     file.seek(0)
     if name.endswith(".gz"):
-        file = _gunzip(file, limit, settings, stack)
+        file = stack.enter_context(decompressed(file, "gzip", limit, settings))
     options = {option: given[0] if len(given) == 1 else given for option, given in values.items()}
     return Source(format, file, limit, _parameter(files[0].content_type, b"charset"), options)
 
 
 def _decode_table(source: Source, settings: Settings, dataset: bool) -> None:
-    body = source.file.read()
+    encoding = text_encoding.encoding_of(source.file, None)
+    body = b"".join(text_encoding.utf8_chunks(source.file, encoding, -1))
     if not dataset and len(body) > 2 * settings.max_request_rows and body.count(b"{") > settings.max_request_rows:
         check_rows(rows_in(body), settings)
-    value = decode_json(body, settings)
-    if isinstance(value, list):
-        source.decoded = value
-    elif isinstance(value, dict) and isinstance(value.get("rows"), list) and "columns" not in value:
-        source.decoded = value.pop("rows")
-    elif isinstance(value, dict) and isinstance(value.get("columns"), dict) and "rows" not in value:
-        source.decoded = value.pop("columns")
-    else:
-        raise Invalid(
-            "bad_table",
-            'A JSON table is {"rows": [{"x": 1}, ...]}, a bare list of rows, or {"columns": {"x": [1, ...]}}.',
-        )
-    if isinstance(value, dict):
-        source.options.update(value)
-    check_names_once(body, source.decoded)
+    source.decoded, options = decode_table(body, settings)
+    source.options.update(options)

@@ -1,4 +1,4 @@
-"""Short ways for the tests to send a table to the reader. All data here is made up."""
+"""Shortcuts for the tests to send a table to the reader. All data here is made up."""
 
 import io
 import json
@@ -45,7 +45,7 @@ def read(content, media=CSV, encoding="", settings=SETTINGS, known=None, **optio
     return table
 
 
-def sheet(content, fields, media=CSV, id_column="id", settings=SETTINGS, **options):
+def request_table(content, fields, media=CSV, id_column="id", settings=SETTINGS, **options):
     with opened(upload_of(content, media), settings, dataset=False) as source:
         return read_request_table(source, ReadOptions(**options), settings, fields, id_column)
 
@@ -54,7 +54,7 @@ def cells_of(frame):
     return {name: column.cells() for name, column in frame.items()}
 
 
-def refusal(*arguments, by=read, **options):
+def error_of(*arguments, by=read, **options):
     with pytest.raises(Problem) as caught:
         by(*arguments, **options)
     return caught.value

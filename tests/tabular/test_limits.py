@@ -20,12 +20,12 @@ from tests.tabular.reading import (
     PARQUET,
     SETTINGS,
     XLSX,
+    error_of,
     form,
     parquet,
     read,
-    refusal,
+    request_table,
     saved,
-    sheet,
     workbook,
 )
 
@@ -45,15 +45,15 @@ def table_in(media, rows, columns):
 @pytest.mark.parametrize("media", [CSV, JSON, NDJSON, PARQUET, XLSX])
 def test_the_limit_on_columns(media):
     assert len(read(table_in(media, 1, 5000), media).columns) == 5000
-    problem = refusal(table_in(media, 1, 5001), media)
+    problem = error_of(table_in(media, 1, 5001), media)
     assert problem.status == 422 and "5,000 (AFTERCAST_MAX_COLUMNS)" in problem.detail
 
 
 @pytest.mark.parametrize("media", [CSV, JSON, NDJSON, PARQUET, XLSX])
 def test_the_limit_on_a_requests_rows(media):
     settings, fields = Settings(max_request_rows=50), [Field("c0", "number")]
-    assert sheet(table_in(media, 50, 2), fields, media, settings=settings).count == 50
-    problem = refusal(table_in(media, 51, 2), fields, media, by=sheet, settings=settings)
+    assert request_table(table_in(media, 50, 2), fields, media, settings=settings).count == 50
+    problem = error_of(table_in(media, 51, 2), fields, media, by=request_table, settings=settings)
     assert problem.status == 413 and "AFTERCAST_MAX_REQUEST_ROWS" in problem.detail
     assert read(table_in(media, 51, 2), media, settings=settings).rows == 51
 
@@ -66,7 +66,7 @@ def test_the_limit_on_bytes_counts_them_unpacked(media, name, limit):
     content = table_in(media, 500, 2).encode()
     for sent in ((content, media), (gzip.compress(content), media, "gzip"), form(name, content)):
         assert read(*sent, settings=Settings(**{limit: len(content)})).rows == 500
-        problem = refusal(*sent, settings=Settings(**{limit: len(content) - 1}))
+        problem = error_of(*sent, settings=Settings(**{limit: len(content) - 1}))
         assert problem.status == 413 and limit.upper() in problem.detail
 
 
@@ -74,13 +74,13 @@ def test_a_workbook_is_measured_unpacked():
     book = table_in(XLSX, 500, 2)
     size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(book)).infolist())
     assert read(book, XLSX, settings=Settings(max_body_bytes=size)).rows == 500
-    assert refusal(book, XLSX, settings=Settings(max_body_bytes=size - 1)).status == 413
+    assert error_of(book, XLSX, settings=Settings(max_body_bytes=size - 1)).status == 413
 
 
 def test_a_workbook_with_one_far_cell_is_refused_before_it_is_laid_out():
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "a", 1
-    assert refusal(saved(book), XLSX).status == 413
+    assert error_of(saved(book), XLSX).status == 413
 
 
 def test_shared_text_counts_at_each_use():
@@ -88,34 +88,34 @@ def test_shared_text_counts_at_each_use():
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'x' * 30_000}</t></si></sst>")
         archive.writestr("xl/worksheets/sheet1.xml", '<row><c t="s"><v>0</v></c></row>' * 10_000)
-    assert refusal(packed.getvalue(), XLSX).status == 413
+    assert error_of(packed.getvalue(), XLSX).status == 413
 
 
 def test_parquet_is_measured_unpacked():
     content = parquet(a=np.zeros(100_000))
     assert read(content, PARQUET, settings=Settings(max_dataset_bytes=800_000)).rows == 100_000
-    assert refusal(content, PARQUET, settings=Settings(max_dataset_bytes=799_999)).status == 413
+    assert error_of(content, PARQUET, settings=Settings(max_dataset_bytes=799_999)).status == 413
 
 
 def test_absent_cells_count_too():
     names = [f"c{column}" for column in range(5000)]
-    assert refusal([dict.fromkeys(names, 1), *[{}] * 100_000]).status == 413
-    assert refusal(",".join(names) + "\n" + "1\n" * 100_000).code == "short_rows"
+    assert error_of([dict.fromkeys(names, 1), *[{}] * 100_000]).status == 413
+    assert error_of(",".join(names) + "\n" + "1\n" * 100_000).code == "short_rows"
 
 
 def test_the_limit_on_nesting():
     assert decode_json(b"[" * 32 + b"]" * 32, SETTINGS)
     assert decode_json(json.dumps([{"a": '\\"[{' * 99, "b": [[1]]}] * 40).encode(), SETTINGS)
     for deep in (b"[" * 33 + b"]" * 33, b"[" * 10**6, b"[" + b"1," * 99 + b'{"a":' * 32 + b"1" + b"}" * 32 + b"]"):
-        assert "AFTERCAST_MAX_NESTING" in refusal(deep, SETTINGS, by=decode_json).detail
-    assert sheet('{"a":' * 32 + "1" + "}" * 32, [], NDJSON).count == 1
-    assert refusal('{"a":' * 33 + "1" + "}" * 33, NDJSON).code == "too_deep"
+        assert "AFTERCAST_MAX_NESTING" in error_of(deep, SETTINGS, by=decode_json).detail
+    assert request_table('{"a":' * 32 + "1" + "}" * 32, [], NDJSON).count == 1
+    assert error_of('{"a":' * 33 + "1" + "}" * 33, NDJSON).code == "too_deep"
 
 
 def test_the_limit_on_a_rows_length(small_blocks, monkeypatch):
     monkeypatch.setattr(text_encoding, "MAX_ROW_BYTES", 5000)
     assert read("a\n" + "x" * 4999 + "\ny\n").rows == 2
-    assert refusal("a\n" + "x" * 6000 + "\ny\n").code == "long_row"
+    assert error_of("a\n" + "x" * 6000 + "\ny\n").code == "long_row"
 
 
 def test_chunks_are_bounded():

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.columns import Field
-from app.tabular.formats.json_fast import shape_of
+from app.tabular.formats.json_fast import decoder_for
 from app.tabular.request_table import read_cells
-from tests.tabular.reading import NDJSON, PARQUET, XLSX, cells_of, parquet, refusal, sheet, workbook
+from tests.tabular.reading import NDJSON, PARQUET, XLSX, cells_of, error_of, parquet, request_table, workbook
 
 X = Field("x", "number")
 FIELDS = [X, Field("zone", "text", ("02139", "NA")), Field("new", "boolean"), Field("at", "datetime")]
@@ -22,7 +22,7 @@ def listed(cells):
 
 
 def test_rows_are_read_by_the_fields_and_kept_whole():
-    got = sheet("ID;X;Zone;new;at;size;odd\n007;1,5;NA;yes;31.01.2026;2,5;inf\n;NA;60601;0;;3;1\n", FIELDS)
+    got = request_table("ID;X;Zone;new;at;size;odd\n007;1,5;NA;yes;31.01.2026;2,5;inf\n;NA;60601;0;;3;1\n", FIELDS)
     expected = {"x": [1.5, None], "zone": ["NA", "60601"], "new": [True, False], "at": ["2026-01-31T00:00:00Z", None]}
     assert (cells_of(got.frame), got.ids, got.errors) == (expected, ["007", None], [])
     assert listed(got.cells) == {**expected, "size": [2.5, 3], "odd": ["inf", "1"], "id": ["007", None]}
@@ -30,35 +30,39 @@ def test_rows_are_read_by_the_fields_and_kept_whole():
 
 
 def test_every_bad_cell_is_listed_in_row_order():
-    got = sheet([{"x": "tall", "id": True}, {"x": None, "id": "a\nb"}, {"x": [1], "id": "a" * 256}] * 10, [X])
+    got = request_table([{"x": "tall", "id": True}, {"x": None, "id": "a\nb"}, {"x": [1], "id": "a" * 256}] * 10, [X])
     assert [(e["row"], e["column"]) for e in got.errors[:5]] == [(0, "x"), (0, "id"), (1, "id"), (2, "x"), (2, "id")]
     assert len(got.errors) == 50 and got.frame["x"].missing().all()
 
 
 def test_ids_never_pass_through_a_float():
     long = 2**53 + 1
-    assert sheet([{"id": long}, {"id": 17.0}, {"id": " 17 "}, {"id": "a" * 255}], []).ids[:3] == [str(long), "17", "17"]
-    assert sheet(f"id,x\n{long},1\n1.50,2\n", [X]).ids == [str(long), "1.50"]
-    assert sheet(parquet(id=[long], x=[1]), [X], PARQUET).ids == [str(long)]
-    assert sheet(json.dumps({"id": long}), [X], NDJSON).ids == [str(long)]
-    assert sheet(workbook(data=[["id", "x"], [17, 1]]), [X], XLSX).ids == ["17"]
-    assert sheet([{"id": 1e17}], []).errors[0]["column"] == "id"
+    assert request_table([{"id": long}, {"id": 17.0}, {"id": " 17 "}, {"id": "a" * 255}], []).ids[:3] == [
+        str(long),
+        "17",
+        "17",
+    ]
+    assert request_table(f"id,x\n{long},1\n1.50,2\n", [X]).ids == [str(long), "1.50"]
+    assert request_table(parquet(id=[long], x=[1]), [X], PARQUET).ids == [str(long)]
+    assert request_table(json.dumps({"id": long}), [X], NDJSON).ids == [str(long)]
+    assert request_table(workbook(data=[["id", "x"], [17, 1]]), [X], XLSX).ids == ["17"]
+    assert request_table([{"id": 1e17}], []).errors[0]["column"] == "id"
 
 
 def test_an_input_may_also_be_the_id(small_blocks):
-    got = sheet("x,y\n" + "1.50,1\n" * 500, [X], id_column="x")
+    got = request_table("x,y\n" + "1.50,1\n" * 500, [X], id_column="x")
     assert (got.ids, got.frame["x"].cells()) == (["1.50"] * 500, [1.5] * 500)
 
 
 def test_a_name_is_matched_without_case_only_when_one_fits():
-    assert sheet("X,x\n1,2\n", [X]).frame["x"].cells() == [2]
-    assert sheet("Ab,aB\n1,2\n", [Field("ab", "number")]).frame == {}
+    assert request_table("X,x\n1,2\n", [X]).frame["x"].cells() == [2]
+    assert request_table("Ab,aB\n1,2\n", [Field("ab", "number")]).frame == {}
 
 
 def test_an_extra_column_is_never_a_reason_to_refuse():
-    assert sheet('x,day,n\n1,03/04/2026,"1,234"\n', [X]).cells["n"] == ["1,234"]
-    assert sheet([{"x": 1, "tags": {"a": [1]}}], [X]).cells["tags"] == [{"a": [1]}]
-    assert refusal('x\n"1,234"\n', [X], by=sheet).code == "ambiguous_decimal"
+    assert request_table('x,day,n\n1,03/04/2026,"1,234"\n', [X]).cells["n"] == ["1,234"]
+    assert request_table([{"x": 1, "tags": {"a": [1]}}], [X]).cells["tags"] == [{"a": [1]}]
+    assert error_of('x\n"1,234"\n', [X], by=request_table).code == "ambiguous_decimal"
 
 
 def test_cells_never_raise():
@@ -84,15 +88,15 @@ ODD = st.sampled_from([None, True, 1, 1.5, "", " a", "1", "e\u0301", "2026-13-01
     st.lists(st.fixed_dictionaries(CLEAN), min_size=1, max_size=3),
     st.dictionaries(st.sampled_from([*CLEAN, "ID", "X", "x "]), ODD, max_size=1),
 )
-def test_the_short_way_gives_the_long_ways_result_or_none(rows, change):
+def test_the_fast_path_gives_the_general_paths_result_or_none(rows, change):
     rows[-1] |= change
-    shape = shape_of(rows[0], FIELDS)
+    shape = decoder_for(rows[0], FIELDS)
     decoded = shape and shape.decode(json.dumps({"rows": rows}).encode())
     for given_rows in rows, decoded:
         short = shape and given_rows and shape.read(given_rows, FIELDS, "id")
         assert short is not None or change
         if short is not None:
-            long = sheet(rows, FIELDS)
+            long = request_table(rows, FIELDS)
             assert (cells_of(short.frame), short.ids, long.errors) == (cells_of(long.frame), long.ids, [])
             assert listed(short.cells) == listed(long.cells)
 

@@ -1,4 +1,4 @@
-"""Random tables, written in random dialects or exported, read back equal. Any bytes give a table or a refusal."""
+"""Random tables, written in random dialects or exported, read back equal. Any bytes give a table or an error."""
 
 import csv
 import gzip
@@ -16,7 +16,19 @@ from app.columns import Column, Field, take
 from app.errors import Problem
 from app.tabular.export import write_table
 from app.tabular.types.cells import text_of
-from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, cells_of, form, parquet, read, sheet, workbook
+from tests.tabular.reading import (
+    CSV,
+    JSON,
+    NDJSON,
+    PARQUET,
+    XLSX,
+    cells_of,
+    form,
+    parquet,
+    read,
+    request_table,
+    workbook,
+)
 
 WORDS = ["Köln", "São Paulo", "a;b", "c, d", 'the "best"', "two\nlines", "None", "tab\tbed", "x|y", "€uro"]
 DATES = ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d/%m/%Y %H:%M:%S", "%d %b %Y %H:%M"]
@@ -163,12 +175,12 @@ def outcome(function, *arguments):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", SEEDS)
-def test_any_bytes_give_a_table_or_a_refusal(name):
+def test_any_bytes_give_a_table_or_an_error(name):
     rng = random.Random(name)
     content, media, encoding = SEEDS[name]
     outcomes = set()
     for _ in range(150):
         damaged = mutated(rng, content) if rng.random() < 0.9 else b"".join(rng.choices(PIECES, k=rng.randrange(20)))
         outcomes.add(outcome(read, damaged, media, encoding))
-        outcomes.add(outcome(sheet, damaged, [Field("x", "number"), Field("d", "datetime")], media))
+        outcomes.add(outcome(request_table, damaged, [Field("x", "number"), Field("d", "datetime")], media))
     assert outcomes == {"read", "refused"}

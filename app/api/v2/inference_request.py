@@ -1,6 +1,6 @@
 """From the body of an inference request to a submission, and from its answers to the reply."""
 
-import zlib
+import io
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NotRequired
@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from app.api.v2.tensors import Datatype, InputTensor, Parameters, columns_of, to_binary
 from app.columns import Cells, match_name
-from app.errors import Invalid, UnsupportedMedia, listed, quoted
+from app.errors import Invalid, listed, quoted
 from app.schemas.common import parse_options
 from app.schemas.predictions import PredictionOptions
 from app.services.idempotency import IdempotencyKey, Reply
@@ -22,7 +22,7 @@ from app.stats.models.model import Model
 from app.tabular.formats.json_body import repeated_column, too_deep
 from app.tabular.types.batches import check_width, column_names, no_rows
 from app.tabular.types.cells import text_of
-from app.tabular.upload import check_rows, check_size
+from app.tabular.upload import check_rows, decompressed
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
@@ -86,20 +86,8 @@ def outputs_of(model: Model) -> dict[str, Datatype]:
 
 
 def unpacked(body: bytes, encoding: str, settings: Settings) -> bytes:
-    if encoding in ("", "identity"):
-        return body
-    if encoding not in ("gzip", "x-gzip", "deflate"):
-        raise UnsupportedMedia("unsupported_encoding", f"Content-Encoding {quoted(encoding)} is unknown. Use gzip.")
-    # With 32 added to the window's bits, zlib reads either kind of header.
-    unpacker = zlib.decompressobj(32 + zlib.MAX_WBITS)
-    try:
-        whole = unpacker.decompress(body, settings.max_body_bytes + 1)
-    except zlib.error:
-        whole = b""
-    check_size(len(whole), "max_body_bytes", settings)
-    if not unpacker.eof or unpacker.unused_data:
-        raise Invalid("bad_gzip", f"The body is not whole, valid {encoding}. Pack and send it again.")
-    return whole
+    with decompressed(io.BytesIO(body), encoding, "max_body_bytes", settings) as file:
+        return file.read()
 
 
 def submission_of(

@@ -6,9 +6,9 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,22 +20,22 @@ from app.errors import Invalid
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.formats import text_encoding
-from app.tabular.formats.csv_dialect import read_head
-from app.tabular.formats.header import extent, long_row
-from app.tabular.types.batches import Batch, Grid, Raw, column_names, reading_of
-from app.tabular.types.cells import QUOTED_NA, unguarded
+from app.tabular.formats.csv_dialect import Dialect, sniff_dialect
+from app.tabular.formats.header import long_row, row_length
+from app.tabular.types.batches import Batch, RawTable, column_names, reading_of
+from app.tabular.types.cells import QUOTED_NA, unescaped
+from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source
 
 _THREADS = 2
-_HEAD_BYTES = 2**20
-_CACHED_BYTES = 2**19  # Arrow parses fastest in pieces that fit the processor's cache.
+_SAMPLE_BYTES = 2**20
+_CACHED_BYTES = 2**19  # Arrow parses fastest in blocks that fit the processor's cache.
 # A last row added to each block that has quotes. It is swallowed if the block ends inside one.
 _END = "\x1e"
 _QUOTED_CODE = re.compile(rb'"(?<!"")[A-Z][A-Z0-9]+"')
 
 
-@dataclass
-class _Parsed:
+class _Parsed(NamedTuple):
     """One block's rows, and the first of them that is too long or too short."""
 
     batches: list[Batch]
@@ -43,39 +43,34 @@ class _Parsed:
     short: int | None
 
 
-def csv_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
+_Parse = Callable[[bytes], _Parsed | None]
+
+
+def read_csv(source: Source, options: ReadOptions, settings: Settings) -> RawTable:
     encoding = text_encoding.encoding_of(source.file, source.charset)
-    start = _decoded(next(text_encoding.blocks(source.file, encoding, _HEAD_BYTES)))
-    if start.startswith(("PK\x03\x04", "PAR1\x15", "\x1f‹", "ÐÏ\x11")):  # a workbook, Parquet or gzip
-        raise text_encoding.not_text()
-    head = read_head(start, options, settings)
-    names = column_names([unguarded(name) for name in head.header.texts], settings)
+    start = _decoded(next(text_encoding.blocks(source.file, encoding, _SAMPLE_BYTES)))
+    dialect = sniff_dialect(start, options, settings)
+    names = column_names([unescaped(name) for name in dialect.header.texts], settings)
 
     # Each column of each block has a fixed cost, so wide files take larger blocks.
     size = text_encoding.BLOCK_BYTES * min(3, 1 + len(names) // 250)
 
-    def parse(block: bytes) -> _Parsed | None:
-        return _parse(names, head.separator, head.width, grid.settled, block)
-
     def batches() -> Iterator[Batch]:
         row = 0
-        body = _after(text_encoding.blocks(source.file, encoding, size), len(start[: head.length].encode()))
-        for parsed in _whole_rows(parse, body):
+        body = text_encoding.blocks(source.file, encoding, size, skip=len(start[: dialect.length].encode()))
+        for parsed in _whole_rows(lambda block: _parse(names, dialect, table.decimal_columns, block), body):
             if parsed.long:
                 raise long_row(row + parsed.long[0], parsed.long[1], len(names))
             if parsed.short is not None:
-                detail = (
-                    f"Row {row + parsed.short} is the first with fewer cells than the header. They count as missing."
-                )
-                grid.warnings.setdefault("short_rows", {"code": "short_rows", "detail": detail})
+                detail = f"Row {row + parsed.short} is the first with fewer cells than the header, so some are missing."
+                table.warnings.setdefault("short_rows", {"code": "short_rows", "detail": detail})
             yield from parsed.batches
             row += sum(batch.count for batch in parsed.batches)
 
-    grid = Grid(
-        batches, reading_of("csv"), [name for name, given in zip(names, head.header.texts, strict=True) if not given]
-    )
-    grid.reading.update({"encoding": encoding, "separator": head.separator, "header_row": head.header.place + 1})
-    return grid
+    unnamed = [name for name, given in zip(names, dialect.header.texts, strict=True) if not given]
+    table = RawTable(batches, reading_of("csv"), unnamed)
+    table.reading.update({"encoding": encoding, "separator": dialect.separator, "header_row": dialect.header.place + 1})
+    return table
 
 
 def _decoded(block: bytes) -> str:
@@ -85,17 +80,10 @@ def _decoded(block: bytes) -> str:
         raise text_encoding.not_text() from None
 
 
-def _after(blocks: Iterator[bytes], skip: int) -> Iterator[bytes]:
-    for block in blocks:
-        if skip < len(block):
-            yield block[skip:]
-        skip = max(0, skip - len(block))
-
-
-def _whole_rows(parse: Callable[[bytes], _Parsed | None], blocks: Iterator[bytes]) -> Iterator[_Parsed]:
+def _whole_rows(parse: _Parse, blocks: Iterator[bytes]) -> Iterator[_Parsed]:
     """Each block parsed. One that was cut inside quotes is parsed again, together with the next."""
     unfinished = b""
-    for block, result in _ahead(parse, blocks):
+    for block, result in _prefetch(parse, blocks):
         parsed = parse(unfinished + block) if unfinished else result()
         unfinished = b"" if parsed else unfinished + block
         if parsed:
@@ -106,15 +94,13 @@ def _whole_rows(parse: Callable[[bytes], _Parsed | None], blocks: Iterator[bytes
         raise _open_quote()
 
 
-def _ahead(
-    parse: Callable[[bytes], _Parsed | None], blocks: Iterator[bytes]
-) -> Iterator[tuple[bytes, Callable[[], _Parsed | None]]]:
+def _prefetch(parse: _Parse, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Callable[[], _Parsed | None]]]:
     first = list(islice(blocks, 2))
     if len(first) < 2:
         yield from ((block, partial(parse, block)) for block in first)
         return
     with ThreadPoolExecutor(_THREADS) as pool:
-        started = ((block, pool.submit(parse, block).result) for block in _even_quotes(chain(first, blocks)))
+        started = ((block, pool.submit(parse, block).result) for block in _cut_outside_quotes(chain(first, blocks)))
         waiting = deque(islice(started, 2 * _THREADS))
         for job in started:
             waiting.append(job)
@@ -122,14 +108,14 @@ def _ahead(
         yield from waiting
 
 
-def _even_quotes(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _cut_outside_quotes(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Moves each cut back to a line end after an even number of quotes, which is nearly always a row's end."""
     rest = b""
     for block in blocks:
         block, rest = rest + block, b""
         if b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2:
             end, quotes = len(block), 0
-            while end and quotes % 2 == 0 and len(block) - end < _HEAD_BYTES:
+            while end and quotes % 2 == 0 and len(block) - end < _SAMPLE_BYTES:
                 start = block.rfind(b"\n", 0, end - 1) + 1
                 end, quotes = start, quotes + block.count(b'"', start, end)
             if end and quotes % 2:
@@ -143,9 +129,9 @@ def _open_quote() -> Invalid:
     return Invalid("open_quote", 'A cell opens a quote that it does not close. Inside quotes, write a quote as "".')
 
 
-def _parse(names: list[str], separator: str, width: int, settled: frozenset[str], block: bytes) -> _Parsed | None:
+def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: bytes) -> _Parsed | None:
     """A block's rows without the blank ones, or None if it ends inside quotes."""
-    has_quotes = b'"' in block
+    separator, width, has_quotes = dialect.separator, dialect.width, b'"' in block
     spaced, may_have_codes = _beside_quotes(block, separator) if has_quotes else (False, False)
     quoted = may_have_codes and bool(_QUOTED_CODE.search(block))
     if may_have_codes:
@@ -154,17 +140,16 @@ def _parse(names: list[str], separator: str, width: int, settled: frozenset[str]
     if has_quotes:
         block = block.rstrip(b"\r\n") + f"\n{_END}{separator * (width - 1)}".encode()
     # Arrow takes rows of one length, with quotes right after the separator. The csv module takes the rest.
-    columns, unspelt = None, settled - {names[0]} if has_quotes else settled
-    if not spaced:
-        if unspelt:
-            columns = _even_columns(block, separator, width, {at for at, name in enumerate(names) if name in unspelt})
-        if columns is None:
-            columns, unspelt = _even_columns(block, separator, width, set()), frozenset()
+    as_floats = decimals - {names[0]} if has_quotes else decimals
+    floats = {at for at, name in enumerate(names) if name in as_floats}
+    columns = _arrow_columns(block, separator, width, floats) if floats and not spaced else None
+    if columns is None:
+        columns, as_floats = None if spaced else _arrow_columns(block, separator, width, set()), frozenset()
     if columns is not None and has_quotes:
         if columns[0][-1].as_py() != _END:
             return None
-        if any(pc.any(pc.match_substring_regex(column, '(?s)[\r\n].*"')).as_py() for column in _quoting(columns)):
-            _check_quotes(block, separator)
+        if any(map(_may_swallow_rows, columns)):
+            _rows(block, separator, strict=True)
         columns = [column[:-1] for column in columns]
     long = short = None
     if columns is None:
@@ -172,8 +157,8 @@ def _parse(names: list[str], separator: str, width: int, settled: frozenset[str]
         if has_quotes and (not rows or rows.pop()[0] != _END):
             return None
         if has_quotes and any('"' in cell and ("\n" in cell or "\r" in cell) for row in rows for cell in row):
-            _check_quotes(block, separator)
-        long = next(((at, row[end - 1]) for at, row in enumerate(rows) if (end := extent(row)) > len(names)), None)
+            _rows(block, separator, strict=True)
+        long = next(((at, row[end - 1]) for at, row in enumerate(rows) if (end := row_length(row)) > len(names)), None)
         short = next((at for at, row in enumerate(rows) if len(row) < len(names)), None)
         if len(rows) * len(names) > 4 * len(block) + 2**20:
             raise Invalid("short_rows", "Most rows have far fewer cells than the header. Check `separator`.")
@@ -184,9 +169,9 @@ def _parse(names: list[str], separator: str, width: int, settled: frozenset[str]
         for column in columns[len(names) :]:
             if column.null_count < len(column) and (at := pc.index(_is_blank(column), False).as_py()) >= 0:
                 long = min(long or (at, column[at].as_py()), (at, column[at].as_py()))
-    batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted, unspelt).chunked()
+    batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted, as_floats).chunked()
     for batch in batches:
-        _ = batch.pieces  # Converts the plain columns in this thread.
+        _ = batch.chunks  # Converts the plain columns in this thread.
     return _Parsed(batches, long, short)
 
 
@@ -206,14 +191,12 @@ def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
     return spaced, len(beside(beside(quotes, 1, "A", "Z"), 2, "0", "Z")) > 0
 
 
-def _even_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:
-    places = [str(place) for place in range(width)]
+def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:
+    places, block_size = [str(place) for place in range(width)], max(_CACHED_BYTES, 1024 * width)
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),  # type: ignore[arg-type]
-            pyarrow.csv.ReadOptions(
-                column_names=places, use_threads=False, block_size=max(_CACHED_BYTES, 1024 * width)
-            ),
+            pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=block_size),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block),
             pyarrow.csv.ConvertOptions(
                 column_types={place: pa.float64() if at in floats else pa.string() for at, place in enumerate(places)},
@@ -228,23 +211,19 @@ def _even_columns(block: bytes, separator: str, width: int, floats: set[int]) ->
 
 
 def _rows(block: bytes, separator: str, strict: bool = False) -> list[list[str]]:
-    reader = csv.reader(
-        io.StringIO(_decoded(block), newline=""), delimiter=separator, skipinitialspace=True, strict=strict
-    )
+    """A quote left open swallows rows up to the next quote. Only a `strict` reading tells that from a long text."""
+    lines = io.StringIO(_decoded(block), newline="")
     try:
-        return [row for row in reader if "".join(row).strip() or row[:1] == [_END]]
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        return [row for row in rows if "".join(row).strip() or row[:1] == [_END]]
     except csv.Error:
         raise _open_quote() from None
 
 
-def _quoting(columns: list[Raw]) -> Iterator[Raw]:
-    texts = (column for column in columns if column.type == pa.string())
-    return (column for column in texts if (data := column.buffers()[2]) and b'"' in data.to_pybytes())
-
-
-def _check_quotes(block: bytes, separator: str) -> None:
-    """A quote left open swallows rows up to the next quote. Only a strict reading tells that from a long text."""
-    _rows(block, separator, strict=True)
+def _may_swallow_rows(column: Raw) -> bool:
+    """Whether some cell has a line break and then a quote."""
+    has_quote = column.type == pa.string() and b'"' in bytes(column.buffers()[2] or b"")
+    return has_quote and bool(pc.any(pc.match_substring_regex(column, '(?s)[\r\n].*"')).as_py())
 
 
 def _is_blank(column: Raw) -> Raw:

@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Any, Self
 
 from app.errors import Invalid, quoted
-from app.tabular.types.batches import no_rows
+from app.tabular.types.batches import no_rows, row_error
 from app.tabular.types.cells import read_cell, text_of
 
 SAMPLE_ROWS = 60
@@ -28,7 +28,7 @@ class Row:
 
     @classmethod
     def of(cls, place: int, cells: Sequence[Any]) -> Self:
-        texts = [text_of(cell) for cell in cells[: extent(cells)]]
+        texts = [text_of(cell) for cell in cells[: row_length(cells)]]
         filled = {column for column, text in enumerate(texts) if text}
         kinds = {column: read_cell(cells[column]).form.kind for column in sorted(filled)[:_SAMPLE_COLUMNS]}
         typed = {column for column, kind in kinds.items() if kind in ("number", "datetime", "boolean")}
@@ -36,7 +36,7 @@ class Row:
         return cls(place, texts, filled, typed, numbers, words)
 
     @property
-    def is_remark(self) -> bool:
+    def is_comment(self) -> bool:
         first = self.texts[min(self.filled)]
         return first.endswith(":") or first.startswith("# ")
 
@@ -46,7 +46,7 @@ class Row:
         return {column for column in self.typed if not _YEAR.fullmatch(self.texts[column])}
 
 
-def extent(cells: Sequence[Any]) -> int:
+def row_length(cells: Sequence[Any]) -> int:
     """The length of a row without its trailing empty cells."""
     return next((end for end in range(len(cells), 0, -1) if text_of(cells[end - 1])), 0)
 
@@ -65,9 +65,9 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Row:
     width = median_low(len(row.filled) for row in data)
     numbers = _mostly([row.numbers for row in data])
     for index, row in enumerate(rows[1:-1], 1):
-        if row.words and not row.values and _heads_better(rows, index, rows[best]):
+        if row.words and not row.values and _is_better_header(rows, index, rows[best]):
             best = index
-        elif row.typed and row.numbers >= numbers and len(row.filled) >= width and not row.is_remark:
+        elif row.typed and row.numbers >= numbers and len(row.filled) >= width and not row.is_comment:
             break  # The data have begun, and none of them may be taken for a title.
     header = rows[best]
     numeric = _mostly([row.numbers for row in rows[best + 1 :]])
@@ -76,7 +76,7 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Row:
     return header
 
 
-def _heads_better(rows: Sequence[Row], index: int, header: Row) -> bool:
+def _is_better_header(rows: Sequence[Row], index: int, header: Row) -> bool:
     """Whether the row at `index` holds the names, so that `header` is only a title. Refuses where it can't tell."""
     row, below = rows[index], rows[index + 1 :]
     used = _mostly([later.filled for later in below])
@@ -88,11 +88,11 @@ def _heads_better(rows: Sequence[Row], index: int, header: Row) -> bool:
             return False  # pandas and R leave the column of row labels unnamed.
         if not unnamed & used:
             return False
-        sure = bool(len(header.filled) == 1 or words_over_values or set_apart or header.is_remark)
+        sure = bool(len(header.filled) == 1 or words_over_values or set_apart or header.is_comment)
     elif not words_over_values or not used <= row.filled:
         return False
-    elif set_apart or header.is_remark:
-        sure = header.is_remark or words_over_values > 1 or len(row.filled) == 1
+    elif set_apart or header.is_comment:
+        sure = header.is_comment or words_over_values > 1 or len(row.filled) == 1
     elif words_over_values > 1 and any(" " in text for text in header.texts):  # a title that holds the separator
         sure = len(header.texts) > max(len(later.texts) for later in (row, *below))
     else:
@@ -116,8 +116,5 @@ def _ambiguous(cause: str, row: Row) -> Invalid:
 
 def long_row(row: int, value: str, width: int) -> Invalid:
     detail = f"The row has more cells than the header's {width}: {quoted(value)} is under no name."
-    return Invalid(
-        "long_row",
-        f"In row {row}: {detail} Quote values that hold the separator, or set `separator` or `header_row`.",
-        [{"row": row, "column": None, "detail": detail}],
-    )
+    advice = "Quote values that hold the separator, or set `separator` or `header_row`."
+    return row_error("long_row", row, None, f"{detail} {advice}")

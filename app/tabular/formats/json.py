@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from app.errors import Invalid, bad_rows, quoted
+from app.errors import Invalid, quoted
 from app.settings import Settings
 from app.tabular.formats import text_encoding
-from app.tabular.formats.json_body import check_nesting, too_deep
-from app.tabular.types.batches import Batch, Grid, check_width, column_names, reading_of
+from app.tabular.formats.json_body import check_nesting, check_unique_keys, may_repeat_keys, too_deep
+from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
 from app.tabular.types.cells import text_of
 from app.tabular.upload import Source, check_size
 
@@ -33,11 +33,11 @@ def json_batch(source: Source, settings: Settings) -> Batch:
     return Batch(count or 0, columns)
 
 
-def json_grid(batch: Batch) -> Grid:
-    return Grid(lambda: iter(batch.chunked()), reading_of("json"))
+def json_table(batch: Batch) -> RawTable:
+    return RawTable(lambda: iter(batch.chunked()), reading_of("json"))
 
 
-def ndjson_grid(source: Source, settings: Settings) -> Grid:
+def read_ndjson(source: Source, settings: Settings) -> RawTable:
     encoding = text_encoding.encoding_of(source.file, source.charset)
 
     def batches() -> Iterator[Batch]:
@@ -47,15 +47,16 @@ def ndjson_grid(source: Source, settings: Settings) -> Grid:
             yield from _from_rows(rows, row, settings).chunked()
             row += len(rows)
 
-    grid = Grid(batches, reading_of("ndjson"))
-    grid.reading["encoding"] = encoding
-    return grid
+    table = RawTable(batches, reading_of("ndjson"))
+    table.reading["encoding"] = encoding
+    return table
 
 
 def _decode_lines(block: bytes, first_row: int, settings: Settings) -> list[Any]:
     rows: list[Any] = []
+    lines = list(filter(bytes.strip, block.splitlines()))
     try:
-        for line in filter(bytes.strip, block.splitlines()):
+        for line in lines:
             rows.append(_decoder.decode(line))
     except RecursionError:
         raise too_deep(settings) from None
@@ -64,12 +65,11 @@ def _decode_lines(block: bytes, first_row: int, settings: Settings) -> list[Any]
             f"The line is not valid JSON: {error}. NDJSON has one object a line, with null for a missing value; "
             "send a JSON list as application/json."
         )
-        raise Invalid(
-            "bad_json",
-            f"In row {first_row + len(rows)}: {detail}",
-            [{"row": first_row + len(rows), "column": None, "detail": detail}],
-        ) from None
-    check_nesting(block, block.count(b"{") + block.count(b"["), rows, settings)
+        raise row_error("bad_json", first_row + len(rows), None, detail) from None
+    check_nesting(block, rows, settings)
+    if may_repeat_keys(block, sum(len(row) for row in rows if type(row) is dict)):
+        for line, row in zip(lines, rows, strict=True):
+            check_unique_keys(line, len(row) if type(row) is dict else 0)
     return rows
 
 
@@ -77,7 +77,7 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
     if set(map(type, rows)) - {dict}:
         row = next(row for row, cells in enumerate(rows) if type(cells) is not dict)
         detail = f'A row must be an object such as {{"x": 1}}, not {quoted(rows[row])}.'
-        raise bad_rows([{"row": first_row + row, "column": None, "detail": detail}])
+        raise row_error("bad_rows", first_row + row, None, detail)
     if rows and len(set(map(len, rows))) == 1:
         try:
             names = column_names(list(rows[0]), settings)
@@ -86,14 +86,11 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
         except KeyError:
             pass
 
-    spellings: dict[str, list[str]] = {}
-    for key in dict.fromkeys(chain.from_iterable(rows)):
-        spellings.setdefault(text_of(key), []).append(key)
-        check_width(len(spellings), settings)
-    # Keys that rows leave out take no room in the body, but do in a table.
-    check_size(2 * len(rows) * len(spellings), "max_body_bytes", settings)
-    if any(len(keys) > 1 for keys in spellings.values()):
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    if len(set(map(text_of, keys))) < len(keys):  # Rows spell one name in several ways.
         rows = [dict(zip(column_names(list(row), settings), row.values(), strict=True)) for row in rows]
-        spellings = {key: [key] for key in dict.fromkeys(chain.from_iterable(rows))}
-    columns = [[row.get(key) for row in rows] for key, *_ in spellings.values()]
-    return Batch(len(rows), dict(zip(column_names(list(spellings), settings), columns, strict=True)))
+        keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    names = column_names(keys, settings)
+    # Keys that rows leave out take no room in the body, but do in a table.
+    check_size(2 * len(rows) * len(keys), "max_body_bytes", settings)
+    return Batch(len(rows), {name: [row.get(key) for row in rows] for name, key in zip(names, keys, strict=True)})

@@ -1,4 +1,4 @@
-"""JSON bodies, held to the limit on nesting."""
+"""JSON bodies: decoding, the envelope of a table, and the checks for deep nesting and repeated keys."""
 
 import codecs
 import json
@@ -14,9 +14,6 @@ from app.errors import Invalid, quoted
 from app.settings import Settings
 
 _decode = msgspec.json.Decoder().decode
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_COLUMNS_START = re.compile(rb'"columns"\s*:\s*\{')
-_FIRST_ROW_START = re.compile(rb"\[\s*\{")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -24,48 +21,59 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 def decode_json(body: bytes, settings: Settings) -> Any:
     """Any JSON body as Python values, with whole numbers exact."""
     try:
-        if body.startswith(_BYTE_ORDER_MARKS):
-            body = body.decode(json.detect_encoding(body)).encode()
-        value = _decode(body)
+        value = _decode(body.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
         raise too_deep(settings) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Invalid(
             "bad_json", f"The body is not valid JSON: {error}. Numbers must be finite; a missing value is null."
         ) from None
-    brackets = body.count(b"{") + body.count(b"[")
-    if brackets > settings.max_nesting:
-        check_nesting(body, brackets, value.get("rows") if type(value) is dict else value, settings)
+    check_nesting(body, value.get("rows") if type(value) is dict else value, settings)
     return value
 
 
-def check_nesting(text: bytes, brackets: int, rows: Any, settings: Settings) -> None:
+def decode_table(body: bytes, settings: Settings) -> tuple[list[Any] | dict[str, Any], dict[str, Any]]:
+    """A JSON table's list of rows or dict of columns, and the options that stand beside it."""
+    document = decode_json(body, settings)
+    options, keys = (document, len(document)) if type(document) is dict else ({"rows": document}, 0)
+    key, other, expected = ("rows", "columns", list) if "rows" in options else ("columns", "rows", dict)
+    table: Any = options.pop(key, None)
+    if type(table) is not expected or other in options:
+        detail = 'A JSON table is {"rows": [{"x": 1}, ...]}, a bare list of rows, or {"columns": {"x": [1, ...]}}.'
+        raise Invalid("bad_table", detail)
+    objects = [*(table if expected is list else [table]), *options.values()]
+    check_unique_keys(body, keys + sum([len(each) for each in objects if type(each) is dict]))
+    return table, options
+
+
+def check_nesting(text: bytes, rows: Any, settings: Settings) -> None:
     """Refuses valid JSON that nests too deep. `rows`, a list in it, spares a flat table the scan."""
+    brackets = text.count(b"{") + text.count(b"[")
+    if brackets <= settings.max_nesting:
+        return
     if type(rows) is list and brackets - len(rows) < settings.max_nesting and set(map(type, rows)) == {dict}:
         return
     if _depths(_brackets(text)).max(initial=0) > settings.max_nesting:
         raise too_deep(settings)
 
 
-def check_names_once(body: bytes, table: list[Any] | dict[str, Any]) -> None:
-    """Refuses a name that stands twice in `columns` or in the first row, where msgspec keeps the last unseen."""
-    start = (_COLUMNS_START if isinstance(table, dict) else _FIRST_ROW_START).search(body)
-    if not start:
-        return
-    end = None if isinstance(table, dict) else start.end() + 2**16
-    # The slower decoder is needed only where more names are written than were decoded.
-    first = table if isinstance(table, dict) else table[0] if table else None
-    text = body[start.end() - 1 : end]
-    written = text if isinstance(table, dict) else text.partition(b"}")[0]
-    if not isinstance(first, dict) or written.count(b'":') <= len(first):
-        return
-    try:
-        pairs, _ = json.JSONDecoder(object_pairs_hook=list).raw_decode(text.decode(errors="replace"))
-    except ValueError:
-        return
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            raise repeated_column(name)
+def check_unique_keys(text: bytes, decoded_keys: int) -> None:
+    """Refuses valid JSON in which an object has a key twice, of which msgspec silently keeps the last."""
+    if may_repeat_keys(text, decoded_keys):
+        json.loads(text, object_pairs_hook=lambda pairs: check_unique([key for key, _ in pairs]), parse_int=len)
+
+
+def may_repeat_keys(text: bytes, decoded_keys: int) -> bool:
+    """Whether more colons follow a quote or white space, as each key's does, than keys were decoded."""
+    if len(text) < 4096:
+        return text.count(b":") > decoded_keys and text.translate(None, b" \t\r\n").count(b'":') > decoded_keys
+    data = np.frombuffer(text, np.uint8)
+    return bool(np.count_nonzero((data[1:] == ord(":")) & (data[:-1] <= ord('"'))) > decoded_keys)
+
+
+def check_unique(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise repeated_column(Counter(names).most_common(1)[0][0])
 
 
 def repeated_column(name: str) -> Invalid:

@@ -1,6 +1,6 @@
-"""The short way for JSON rows that need no judgement, with the very result of `read_sheet`.
+"""The fast path for JSON rows that need no type inference, with the same result as `read_request_table`.
 
-All rows have the same keys, and each field under its exact name with a clean value: of its own JSON type, an ISO time,
+All rows have the same keys, and each field under its exact name with a value of its own JSON type, an ISO time,
 or for text a whole number or a boolean. So no row's reading depends on another's, and the rows of several requests can
 be read together. msgspec checks keys and types, against a class that is made for each shape of row.
 """
@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from app.columns import Cells, Column, Field, Frame
+from app.tabular.formats.json_body import check_unique_keys
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
 from app.tabular.types.cells import text_of
@@ -24,7 +25,7 @@ from app.tabular.types.dates import iso_time
 _WHOLE = frozenset((bool, int))
 _SCALAR = str | bool | int | float | None
 
-# Rows with more columns than this, besides their numbers, go the long way.
+# Rows with more columns than this, besides their numbers, take the general path.
 _MAX_OTHERS = 64
 
 
@@ -36,7 +37,7 @@ class RowDecoder:
         slots = {key: f"cell{place}" for place, key in enumerate((*numbers, *others))}
         cells = [(slot, _SCALAR if key in others else float) for key, slot in slots.items()]
         names = {slot: key for key, slot in slots.items()}
-        namespace = {"shape": self}
+        namespace = {"decoder": self}
         row: Any = msgspec.defstruct(
             "Row", cells, rename=names, namespace=namespace, forbid_unknown_fields=True, gc=False
         )
@@ -53,7 +54,9 @@ class RowDecoder:
             table = self._decode(body)
         except (msgspec.DecodeError, UnicodeError):
             return None
-        return (table if type(table) is list else table.rows) or None
+        rows, envelope_keys = (table, 0) if type(table) is list else (table.rows, 1)
+        check_unique_keys(body, len(rows) * len(self.keys) + envelope_keys)
+        return rows or None
 
     def read(self, rows: list[Any], fields: Sequence[Field], id_column: str | None) -> RequestTable | None:
         """`rows` are from `decode`, or dicts."""
@@ -66,8 +69,8 @@ class RowDecoder:
         cells: Cells = dict.fromkeys(self.keys)  # type: ignore[assignment]
         if width := len(self.numbers):
             values = map(msgspec.structs.astuple, rows)
-            packed = starmap(self._pack, [row[:width] for row in values] if self._others else values)
-            numbers = np.frombuffer(b"".join(packed)).reshape(-1, width).T
+            doubles = starmap(self._pack, [row[:width] for row in values] if self._others else values)
+            numbers = np.frombuffer(b"".join(doubles)).reshape(-1, width).T
             for name, column in zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers):  # noqa: B905
                 frame[name], cells[name] = Column("number", column), column
         others = {key: list(map(get, rows)) for key, get in self._others.items()}
@@ -87,27 +90,21 @@ class RowDecoder:
         return RequestTable(len(rows), frame, [], ids, cells, [], None)
 
 
-def may_repeat_a_key(body: bytes, width: int) -> bool:
-    """Whether the first row has more keys written than were decoded. msgspec keeps the last of two, unseen."""
-    start = body.find(b"[")
-    return body.count(b'":', start, body.find(b"}", start)) > width
-
-
-def shape_of(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
-    """The shape by which to read rows like this one, if they may be plain."""
+def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
+    """The decoder for rows like this one, if they can take the fast path."""
     numbers = tuple([field.name for field in fields if field.type == "number"])
     if type(row) is dict:
         plain = len(row) <= len(numbers) + _MAX_OTHERS and max(map(len, row), default=0) <= 100
-        return _shape(tuple(row), numbers) if plain else None
-    shape: RowDecoder | None = getattr(row, "shape", None)
-    return shape if shape and shape.numbers == numbers else None
+        return _decoder(tuple(row), numbers) if plain else None
+    decoder: RowDecoder | None = getattr(row, "decoder", None)
+    return decoder if decoder and decoder.numbers == numbers else None
 
 
 @lru_cache(maxsize=2048)
-def _shape(keys: tuple[str, ...], numbers: tuple[str, ...]) -> RowDecoder | None:
+def _decoder(keys: tuple[str, ...], numbers: tuple[str, ...]) -> RowDecoder | None:
     # msgspec takes no key that JSON must escape.
-    clean = all(key and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key) for key in keys)
-    return RowDecoder(keys, numbers) if clean and set(numbers) <= set(keys) else None
+    plain = all(key and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key) for key in keys)
+    return RowDecoder(keys, numbers) if plain and set(numbers) <= set(keys) else None
 
 
 def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
@@ -124,3 +121,11 @@ def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
         return Column("boolean", np.array(sent, np.float64)), sent
     column = Column("datetime", np.array(list(map(iso_time, sent))))
     return None if column.missing().any() else (column, column.cells())
+
+
+shape_of = decoder_for
+
+
+def may_repeat_a_key(body: bytes, width: int) -> bool:
+    start = body.find(b"[")
+    return body.count(b'":', start, body.find(b"}", start)) > width

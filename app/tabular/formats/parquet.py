@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.errors import Invalid
+from app.schemas.reading import ReadOptions
 from app.settings import Settings
-from app.tabular.types.batches import CHUNK_BYTES, Batch, Grid, chunk_rows, column_names, reading_of
+from app.tabular.types.batches import CHUNK_BYTES, Batch, RawTable, chunk_rows, column_names, reading_of
 from app.tabular.upload import Source, check_size
 
 # Marks an exported column as text, whatever its values look like.
 TEXT_MARK = {b"aftercast.type": b"text"}
 
 
-def parquet_grid(source: Source, settings: Settings) -> Grid:
+def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> RawTable:
     with _readable():
         file = pq.ParquetFile(source.file)
         metadata, schema = file.metadata, file.schema_arrow
@@ -42,11 +43,11 @@ def parquet_grid(source: Source, settings: Settings) -> Grid:
                     batch.validate(full=True)
                     columns = {name: batch.column(field.name) for name, field in zip(names, kept, strict=True)}
                     converted = Batch(batch.num_rows, columns)
-                    _ = converted.pieces
+                    _ = converted.chunks  # Its errors are the file's.
                     yield converted
 
     texts = [name for name, field in zip(names, kept, strict=True) if field.metadata == TEXT_MARK]
-    return Grid(batches, reading_of("parquet"), rows=rows, texts=texts)
+    return RawTable(batches, reading_of("parquet"), rows=rows, texts=texts)
 
 
 @contextmanager

@@ -7,13 +7,14 @@ import numpy as np
 
 from app.columns import Frame
 from app.errors import Invalid, quoted
-from app.tabular.types.batches import Batch, Clean, DictionaryColumn
+from app.tabular.types.batches import Batch
 from app.tabular.types.cells import text_of, total_label
+from app.tabular.types.chunks import DictionaryColumn, TypedColumn
 
 _NOTES = 6
 
 
-class LastRow:
+class TotalsRow:
     """Holds back a table's last row if it is labelled as a total, or if `totals_row` says that it is one."""
 
     def __init__(self, totals_row: bool | None) -> None:
@@ -34,7 +35,7 @@ class LastRow:
         if last is None:
             return
         self.label = _label(last, -1)
-        numbers = [piece.values[-_NOTES:] for piece in last.pieces.values() if isinstance(piece, Clean)]
+        numbers = [chunk.values[-_NOTES:] for chunk in last.chunks.values() if isinstance(chunk, TypedColumn)]
         with_numbers = [row for row in range(-min(_NOTES, last.count), 0) if any(v[row] == v[row] for v in numbers)]
         if with_numbers and with_numbers[-1] < -1 and total_label(_label(last, with_numbers[-1])) == "whole":
             self.above_notes = rows + with_numbers[-1]
@@ -74,12 +75,8 @@ class LastRow:
 
 
 def _label(batch: Batch, row: int) -> str:
-    texts = (
-        text_of(piece.distinct[piece.codes[row]])
-        for piece in batch.pieces.values()
-        if isinstance(piece, DictionaryColumn)
-    )
-    return next(filter(total_label, texts), "")
+    columns = [chunk for chunk in batch.chunks.values() if isinstance(chunk, DictionaryColumn)]
+    return next(filter(total_label, (text_of(column.distinct[column.codes[row]]) for column in columns)), "")
 
 
 def _is_mean(total: float, summed: float, size: float, count: float, _: float) -> bool:

@@ -17,7 +17,8 @@ from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.formats.header import SAMPLE_ROWS, Row, find_header, long_row
 from app.tabular.types.arrow import mask_of
-from app.tabular.types.batches import Batch, Grid, Raw, check_width, column_names, no_rows, reading_of
+from app.tabular.types.batches import Batch, RawTable, check_width, column_names, no_rows, reading_of
+from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source, check_size
 
 _CELL_PLACE = re.compile(rb"""r=["']([A-Za-z]{0,7})(\d{1,10})["'][^>/]{0,200}>""")
@@ -36,14 +37,14 @@ class _Sheet:
         self.visible = loaded.visible == "visible"
         texts, errors = loaded.to_arrow_with_errors()
         self.texts: list[Raw] = list(texts.columns)
-        faulty: dict[int, list[Any]] = {}
+        with_errors: dict[int, list[Any]] = {}
         for error in errors.errors if errors else ():
             row, column = error.offset_position
-            if column not in faulty:
-                faulty[column] = self.texts[column].to_pylist()
+            if column not in with_errors:
+                with_errors[column] = self.texts[column].to_pylist()
             kind = error.detail.rpartition("(")[2].partition(")")[0]
-            faulty[column][row] = _ERRORS.get(kind, f"#{kind.upper()}!")
-        for column, cells in faulty.items():
+            with_errors[column][row] = _ERRORS.get(kind, f"#{kind.upper()}!")
+        for column, cells in with_errors.items():
             self.texts[column] = pa.array(cells, pa.string())
         self.filled = [mask_of(pc.match_substring_regex(column, r"[^\s\pZ]")) for column in self.texts]
         self.rows: Ints = np.flatnonzero(reduce(np.logical_or, self.filled, np.zeros(texts.num_rows, bool)))
@@ -54,9 +55,8 @@ class _Sheet:
     def holds_table(self) -> bool:
         """Notes are one column of words."""
         used = [texts for texts, filled in zip(self.texts, self.filled, strict=True) if filled.any()]
-        return len(self.rows) > 1 and bool(
-            len(used) > 1 or mask_of(pc.match_substring_regex(used[0], r"^-?[\d.]+$")).any()
-        )
+        has_numbers = (mask_of(pc.match_substring_regex(texts, r"^-?[\d.]+$")).any() for texts in used)
+        return len(self.rows) > 1 and (len(used) > 1 or any(has_numbers))
 
     def numbers(self) -> list[Floats]:
         """The cells that are stored as numbers, with every digit (as text they have nine decimals); else NaN."""
@@ -72,7 +72,7 @@ class _Sheet:
         ]
 
 
-def xlsx_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
+def read_xlsx(source: Source, options: ReadOptions, settings: Settings) -> RawTable:
     try:
         uncalculated = _inspect(source.file, settings)
         source.file.seek(0)
@@ -97,13 +97,12 @@ def xlsx_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
         texts = pc.replace_substring_regex(texts, "^1899-12-31 ", "")  # A time of day has this date.
         if not is_number.any():
             return texts
-        return [
-            text if number != number else number
-            for number, text in zip(values.tolist(), texts.to_pylist(), strict=True)
-        ]
+        pairs = zip(values.tolist(), texts.to_pylist(), strict=True)
+        return [text if number != number else number for number, text in pairs]
 
     first = sheet.rows[sheet.rows >= (options.header_row or 1) - 1][:SAMPLE_ROWS]
-    sample = zip(*(_as_list(cells(column, first)) for column in used), strict=True)
+    columns = [cells(column, first) for column in used]
+    sample = zip(*(raw if isinstance(raw, list) else raw.tolist() for raw in columns), strict=True)
     rows = [Row.of(place, row) for place, row in zip(first.tolist(), sample, strict=False)]
     header = find_header([row for row in rows if row.filled], options.header_row)
     body = sheet.rows[sheet.rows > header.place]
@@ -114,19 +113,15 @@ def xlsx_grid(source: Source, options: ReadOptions, settings: Settings) -> Grid:
     batches = Batch(len(body), {name: cells(column, body) for name, column in zip(names, used, strict=False)}).chunked()
 
     unnamed = [name for name, given in zip(names, header.texts, strict=True) if not given]
-    grid = Grid(lambda: iter(batches), reading_of("xlsx"), unnamed)
-    grid.reading.update({"header_row": header.place + 1, "sheet": sheet.name})
+    table = RawTable(lambda: iter(batches), reading_of("xlsx"), unnamed)
+    table.reading.update({"header_row": header.place + 1, "sheet": sheet.name})
     if uncalculated:
         detail = "The workbook has formulas with no stored result, which count as missing. Open it and save it again."
-        grid.warnings["uncalculated"] = {"code": "uncalculated_formulas", "detail": detail}
+        table.warnings["uncalculated"] = {"code": "uncalculated_formulas", "detail": detail}
     if others:
         detail = f"The sheet {quoted(sheet.name)} was read, and not {listed(others)}. `sheet` picks another."
-        grid.warnings["other_sheets"] = {"code": "other_sheets", "detail": detail}
-    return grid
-
-
-def _as_list(raw: Raw) -> list[Any]:
-    return raw if isinstance(raw, list) else list(raw.tolist())
+        table.warnings["other_sheets"] = {"code": "other_sheets", "detail": detail}
+    return table
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None) -> tuple[_Sheet, list[str]]:
@@ -136,9 +131,8 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None) -> tuple[_She
         places = {str(place): name for place, name in enumerate(names, 1)}
         name = wanted if wanted in names else match_name(wanted, names) or places.get(wanted)
         if name is None:
-            raise Invalid(
-                "unknown_sheet", f"There is no sheet {quoted(wanted)}. Set `sheet` to one of {listed(names)}."
-            )
+            detail = f"There is no sheet {quoted(wanted)}. Set `sheet` to one of {listed(names)}."
+            raise Invalid("unknown_sheet", detail)
         return _Sheet(book, name), []
     sheets = [sheet for name in names if len((sheet := _Sheet(book, name)).rows)]
     shown = [sheet for sheet in sheets if sheet.visible] or sheets
@@ -171,8 +165,8 @@ def _inspect(file: IO[bytes], settings: Settings) -> bool:
             height = width = 0
             with archive.open(part) as content:  # Reading to the end also proves the declared size.
                 rest = b""
-                while piece := content.read(2**20):
-                    xml, rest = rest + piece, piece[-300:]
+                while chunk := content.read(2**20):
+                    xml, rest = rest + chunk, chunk[-300:]
                     uncalculated |= any(
                         b't="str"' not in xml[xml.rfind(b"<c ", 0, found.start()) : found.start()]
                         for found in _NO_RESULT.finditer(xml)
@@ -181,11 +175,9 @@ def _inspect(file: IO[bytes], settings: Settings) -> bool:
                     height = max([height, *map(int, {row for _, row in places})])
                     width = max([width, *map(_column_number, {letters for letters, _ in places})])
                     check_size(cell_bytes + _CELL_BYTES * height * width, "max_body_bytes", settings)
-                    if lengths:
-                        text_bytes += sum(
-                            lengths[at] for at in map(int, _SHARED_TEXT.findall(xml)) if at < len(lengths)
-                        )
-                        check_size(text_bytes, "max_body_bytes", settings)
+                    shared = map(int, _SHARED_TEXT.findall(xml) if lengths else ())
+                    text_bytes += sum(lengths[at] for at in shared if at < len(lengths))
+                    check_size(text_bytes, "max_body_bytes", settings)
             cell_bytes += _CELL_BYTES * height * width
     return uncalculated
 

@@ -1,4 +1,4 @@
-"""Arrow columns as pieces. The plain ones, which are most of any large file, are converted whole."""
+"""Arrow arrays as column chunks. Those of one format, which are most of any large file, are converted whole."""
 
 import re
 from functools import partial
@@ -9,46 +9,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.columns import Column, ColumnType, Floats, Mask
-from app.tabular.types.batches import Clean, ColumnChunk, DictionaryColumn, FormatCount, Raw, number_piece
 from app.tabular.types.cells import DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, Nested, read_text
+from app.tabular.types.chunks import ColumnChunk, DictionaryColumn, FormatCount, Raw, TypedColumn, number_chunk
 from app.tabular.types.dates import EARLIEST, LATEST
 
-_PROBE = 32
+_SAMPLE = 32
 _EMPTY = ["", *sorted(MISSING_WORDS)]
-_ADORNED = re.compile(r"-?([^\d.,(+-]*)-?\d[\d.,'’ \xa0\u202f]*(?<=\d)([^\d.,)-]*)")
+_WITH_AFFIXES = re.compile(r"-?([^\d.,(+-]*)-?\d[\d.,'’ \xa0\u202f]*(?<=\d)([^\d.,)-]*)")
 # Once the mark is a point: a number whose mark can't be one that groups thousands.
 _PROVES_MARK = r"^[-+]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"
 
 
-def arrow_piece(array: Raw) -> ColumnChunk:
+def arrow_chunk(array: Raw) -> ColumnChunk:
+    array = pa.array(array, pa.string()) if isinstance(array, list) else array
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return _spelt(array) if pa.types.is_string(kind.value_type) else arrow_piece(array.dictionary_decode())
+        return _dictionary(array) if pa.types.is_string(kind.value_type) else arrow_chunk(array.dictionary_decode())
     if pa.types.is_string(kind):
-        return _plain_numbers(array) or _iso_times(array) or _amounts(array) or _spelt(array)
+        return _plain_numbers(array) or _iso_times(array) or _amounts(array) or _dictionary(array)
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
-        return number_piece(_floats(array))
+        return number_chunk(_floats(array))
     if pa.types.is_integer(kind):
         values = _floats(array)
-        return _spelt(array) if (np.abs(values) >= EXACT_WHOLE).any() else number_piece(values)
+        return _dictionary(array) if (np.abs(values) >= EXACT_WHOLE).any() else number_chunk(values)
     if pa.types.is_decimal(kind):  # Through text, which rounds correctly and keeps long ids.
         texts = array.cast(pa.string())
-        return number_piece(_floats(texts)) if kind.scale else arrow_piece(texts)
+        return number_chunk(_floats(texts)) if kind.scale else arrow_chunk(texts)
     if pa.types.is_boolean(kind):
         return _typed("boolean", _floats(array), Form("boolean"))
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return _typed("datetime", _microseconds(array), Form("datetime"))
     try:
         if not isinstance(kind, pa.BaseExtensionType):
-            return arrow_piece(array.cast(pa.string()))
+            return arrow_chunk(array.cast(pa.string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         pass
     as_text = Nested if pa.types.is_nested(kind) else str
     return DictionaryColumn.of([None if value is None else as_text(value) for value in array.to_pylist()])
-
-
-def texts_in_arrow(texts: list[str | None]) -> Raw:
-    return pa.array(texts, pa.string())
 
 
 def mask_of(flags: Raw) -> Mask:
@@ -76,11 +73,11 @@ def _microseconds(array: Raw) -> Floats:
     return np.clip(_floats(array.cast(pa.int64())) * scale, EARLIEST, LATEST)
 
 
-def _typed(type: ColumnType, values: Floats, form: Form) -> Clean:
-    return Clean.of(type, values, form, lambda: DictionaryColumn.of(Column(type, values).cells()))
+def _typed(type: ColumnType, values: Floats, form: Form) -> TypedColumn:
+    return TypedColumn.of(type, values, form, lambda: DictionaryColumn.of(Column(type, values).cells()))
 
 
-def _spelt(array: Raw) -> DictionaryColumn:
+def _dictionary(array: Raw) -> DictionaryColumn:
     encoded = array.dictionary_encode()
     codes = np.nan_to_num(_floats(encoded.indices), nan=len(encoded.dictionary)).astype(np.int32)
     levels = encoded.dictionary
@@ -93,7 +90,7 @@ def _spelt(array: Raw) -> DictionaryColumn:
 
 def _cast(texts: Raw, kind: Any) -> Raw | None:
     try:
-        texts[:_PROBE].cast(kind)  # A cast goes on after a failure, and slowly.
+        texts[:_SAMPLE].cast(kind)  # A cast goes on after a failure, and slowly.
         return texts.cast(kind)
     except pa.ArrowInvalid:
         return None
@@ -106,8 +103,8 @@ def _buffers(texts: Raw) -> tuple[Any, bytes]:
     return starts - starts[0], data[starts[0] : starts[-1]].to_pybytes() if data else b""
 
 
-def _plain_numbers(array: Raw) -> Clean | None:
-    """Numbers with one decimal mark and no other adornment, among missing cells."""
+def _plain_numbers(array: Raw) -> TypedColumn | None:
+    """Numbers with one decimal mark and no other symbol, among missing cells."""
     texts, (starts, data) = array, _buffers(array)
     words: list[FormatCount] = []
     mark = "," if b"," in data else "."
@@ -125,13 +122,13 @@ def _plain_numbers(array: Raw) -> Clean | None:
     values = _floats(numbers)
     if np.count_nonzero(np.isfinite(values)) != len(values) - numbers.null_count:
         return None
-    clean = Clean.of("number", values, DIGITS, partial(_spelt, array))
+    chunk = TypedColumn.of("number", values, DIGITS, partial(_dictionary, array))
     if texts is not array:
         starts, data = _buffers(texts)
-    if clean.sightings:
-        clean.sightings = _number_forms(clean.sightings[0], texts, values, mark, starts, data)
-    clean.sightings += words
-    return clean
+    if chunk.format_counts:
+        chunk.format_counts = _number_forms(chunk.format_counts[0], texts, values, mark, starts, data)
+    chunk.format_counts += words
+    return chunk
 
 
 def _without_words(texts: Raw) -> tuple[Raw, list[FormatCount]]:
@@ -140,13 +137,13 @@ def _without_words(texts: Raw) -> tuple[Raw, list[FormatCount]]:
     return pc.if_else(missing, pa.scalar(None, pa.string()), texts), words
 
 
-def _amounts(array: Raw) -> Clean | None:
+def _amounts(array: Raw) -> TypedColumn | None:
     """Numbers with thousands separators or a unit, if all are written like the first that proves its decimal mark."""
-    if len(array) < 32 * _PROBE:
+    if len(array) < 32 * _SAMPLE:
         return None
-    probed = ((text, read_text(text.strip()).form) for text in array[:_PROBE].drop_null().to_pylist())
-    text, form = next(((text, form) for text, form in probed if form.style in (".", ",")), ("", NUMBER))
-    if not (around := _ADORNED.fullmatch(text)):
+    sampled = ((text, read_text(text.strip()).form) for text in array[:_SAMPLE].drop_null().to_pylist())
+    text, form = next(((text, form) for text, form in sampled if form.style in (".", ",")), ("", NUMBER))
+    if not (around := _WITH_AFFIXES.fullmatch(text)):
         return None
     before, after = (f"\\Q{part}\\E" for part in around.groups())
     mark, groups = form.style, "," if form.style == "." else "."
@@ -156,26 +153,26 @@ def _amounts(array: Raw) -> Clean | None:
     if not pc.all(pc.match_substring_regex(texts, pattern)).as_py():
         return None
     _, data = _buffers(texts)
-    for adornment in (*around.groups(), groups, *" \xa0\u202f'’"):
-        texts = pc.replace_substring(texts, adornment, "") if adornment and adornment.encode() in data else texts
+    for symbol in (*around.groups(), groups, *" \xa0\u202f'’"):
+        texts = pc.replace_substring(texts, symbol, "") if symbol and symbol.encode() in data else texts
     texts = pc.replace_substring(texts, ",", ".")
     values = _floats(pc.binary_replace_slice(texts, 2**30, 2**30, "e-2") if form.unit == "%" else texts)
-    clean = Clean.of("number", values, form, partial(_spelt, array))
-    clean.sightings += words
-    return None if np.isinf(values).any() else clean
+    chunk = TypedColumn.of("number", values, form, partial(_dictionary, array))
+    chunk.format_counts += words
+    return None if np.isinf(values).any() else chunk
 
 
 def _number_forms(
     whole: FormatCount, texts: Raw, values: Floats, mark: str, starts: Any, data: bytes
 ) -> list[FormatCount]:
-    """What a column's judgement needs to know of plain numbers, as `read_text` would find it."""
+    """What type inference needs to know of plain numbers, as `read_text` would find it."""
     if b"." in data:
-        if any(pc.any(pc.match_substring_regex(part, _PROVES_MARK)).as_py() for part in (texts[:_PROBE], texts)):
+        if any(pc.any(pc.match_substring_regex(part, _PROVES_MARK)).as_py() for part in (texts[:_SAMPLE], texts)):
             return [whole._replace(form=Form("number", mark))]
         marked = mask_of(pc.match_substring(texts, "."))
         count, row = int(marked.sum()), int(marked.argmax())
-        doubtful = FormatCount(Form("number", mark + "?"), count, row, texts[row].as_py().replace(".", mark))
-        return [doubtful, whole._replace(cells=whole.cells - count)] if count < whole.cells else [doubtful]
+        ambiguous = FormatCount(Form("number", mark + "?"), count, row, texts[row].as_py().replace(".", mark))
+        return [ambiguous, whole._replace(cells=whole.cells - count)] if count < whole.cells else [ambiguous]
     if b"e" in data or b"E" in data:
         return [whole._replace(form=NUMBER)]
     first_of_several = starts[:-1][(np.diff(starts) > 1) & ~np.isnan(values)]
@@ -185,8 +182,10 @@ def _number_forms(
     return [whole._replace(form=Form("number", "long")) if (np.abs(values) >= EXACT_WHOLE).any() else whole]
 
 
-def _iso_times(array: Raw) -> Clean | None:
+def _iso_times(array: Raw) -> TypedColumn | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         if (times := _cast(array, kind)) is not None and not pc.any(pc.starts_with(array, "0000")).as_py():
-            return Clean.of("datetime", _microseconds(times), Form("datetime", "ymd"), partial(_spelt, array))
+            return TypedColumn.of(
+                "datetime", _microseconds(times), Form("datetime", "ymd"), partial(_dictionary, array)
+            )
     return None

@@ -1,136 +1,58 @@
-"""What every format's reader hands to the typing: batches of untyped columns."""
+"""What every format's reader hands to type inference: batches of untyped columns."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from app.columns import ColumnType, Floats
-from app.errors import Invalid, Notice, quoted
+from app.errors import Invalid, Notice, bad_rows, quoted
 from app.schemas.reading import Format, Reading
 from app.settings import Settings
-from app.tabular.formats.json_body import repeated_column
-from app.tabular.types.cells import DIGITS, EXACT_WHOLE, NUMBER, Form, Nested, text_of
+from app.tabular.formats.json_body import check_unique
+from app.tabular.types.cells import text_of
+from app.tabular.types.chunks import ColumnChunk, DictionaryColumn, Raw, exact_numbers, number_chunk
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 32 * 2**20
 # Arrow converts a column of times or numbers in text at once. With more cells than this, that is worth its import.
 _WORTH_ARROW = 4096
 
-# One column's cells: a list of JSON values, a float64 array, or an Arrow array.
-Raw = Any
 
-
-class FormatCount(NamedTuple):
-    """How many cells have a form, and the first that does."""
-
-    form: Form
-    cells: int
-    row: int
-    text: str
-
-
-@dataclass
-class DictionaryColumn:
-    """Cells as their distinct values, which are read one by one."""
-
-    codes: NDArray[np.integer[Any]]
-    distinct: list[Any]
-
-    @classmethod
-    def of(cls, values: list[Any]) -> Self:
-        types = set(map(type, values)) - {type(None)}
-        if types & {list, dict}:
-            values = [Nested(msgspec.json.encode(v).decode()) if type(v) in (list, dict) else v for v in values]
-        # True, 1 and 1.0 are one key to a dict.
-        keys = values if len(types) < 2 else list(zip(map(type, values), values, strict=True))
-        places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-        codes = np.fromiter(map(places.__getitem__, keys), np.int32, len(keys))
-        return cls(codes, list(places) if keys is values else [value for _, value in places])
-
-
-@dataclass
-class Clean:
-    """Cells of one plain form, converted at once. `spelt` gives them back where their column is of another."""
-
-    type: ColumnType
-    values: Floats
-    sightings: list[FormatCount]
-    spelt: Callable[[], DictionaryColumn]
-
-    @classmethod
-    def of(cls, type: ColumnType, values: Floats, form: Form, spelt: Callable[[], DictionaryColumn]) -> Self:
-        missing = np.isnan(values)
-        present = len(values) - int(np.count_nonzero(missing))
-        row = int(missing.argmin()) if present else 0
-        shown = text_of(float(values[row])) if type == "number" else f"a {type}"
-        return cls(type, values, [FormatCount(form, present, row, shown)] if present else [], spelt)
-
-
-ColumnChunk = Clean | DictionaryColumn
-
-
-def exact_numbers(values: list[Any]) -> Floats | None:
-    """JSON values as floats, if all are numbers or null and none loses a digit."""
-    types = set(map(type, values))
-    if not types <= {float, int, type(None)}:
-        return None
-    try:
-        numbers = np.array(values, dtype=np.float64)
-    except OverflowError:
-        return None
-    return None if int in types and (np.abs(numbers) >= EXACT_WHOLE).any() else numbers
-
-
-def number_piece(values: Floats) -> ColumnChunk:
-    """Numbers that their format has typed."""
-    if np.isinf(values).any():
-        return DictionaryColumn.of(values.tolist())
-    whole = (
-        not values[0] % 1 > 0 and not ((np.abs(values - np.trunc(values)) > 0) | (np.abs(values) >= EXACT_WHOLE)).any()
-    )
-    return Clean.of("number", values, DIGITS if whole else NUMBER, lambda: DictionaryColumn.of(values.tolist()))
-
-
-def piece_of(raw: Raw) -> ColumnChunk:
+def chunk_of(raw: Raw) -> ColumnChunk:
     if isinstance(raw, np.ndarray):
-        return number_piece(raw)
+        return number_chunk(raw)
     if isinstance(raw, list):
         if (numbers := exact_numbers(raw)) is not None:
-            return number_piece(numbers)
+            return number_chunk(numbers)
         if len(raw) <= _WORTH_ARROW or set(map(type, raw)) - {type(None)} != {str}:
             return DictionaryColumn.of(raw)
 
-    from app.tabular.types.arrow import arrow_piece, texts_in_arrow
+    from app.tabular.types.arrow import arrow_chunk
 
-    return arrow_piece(texts_in_arrow(raw) if isinstance(raw, list) else raw)
+    return arrow_chunk(raw)
 
 
 @dataclass
 class Batch:
     """Up to a chunk of rows.
 
-    `quoted` says that the file puts quotes around short codes. Columns that are `unspelt` were parsed straight to
+    `quoted` says that the file puts quotes around short codes. The columns in `as_floats` were parsed straight to
     floats, and must be read again if they turn out to be anything else.
     """
 
     count: int
     columns: dict[str, Raw]
     quoted: bool = False
-    unspelt: frozenset[str] = frozenset()
+    as_floats: frozenset[str] = frozenset()
 
     @cached_property
-    def pieces(self) -> dict[str, ColumnChunk]:
-        return {name: piece_of(raw) for name, raw in self.columns.items()}
+    def chunks(self) -> dict[str, ColumnChunk]:
+        return {name: chunk_of(raw) for name, raw in self.columns.items()}
 
     def part(self, start: int, stop: int) -> "Batch":
         columns = {name: raw[start:stop] for name, raw in self.columns.items()}
-        return Batch(min(stop, self.count) - start, columns, self.quoted, self.unspelt)
+        return Batch(min(stop, self.count) - start, columns, self.quoted, self.as_floats)
 
     def chunked(self) -> list["Batch"]:
         step = chunk_rows(len(self.columns))
@@ -140,7 +62,7 @@ class Batch:
 
 
 @dataclass
-class Grid:
+class RawTable:
     """A table whose batches can be read more than once. Columns that are `unnamed` go if they hold nothing."""
 
     batches: Callable[[], Iterator[Batch]]
@@ -148,7 +70,7 @@ class Grid:
     unnamed: Sequence[str] = ()
     warnings: dict[str, Notice] = field(default_factory=dict)
     rows: int = 0  # where the file says so before it is read
-    settled: frozenset[str] = frozenset()  # columns known to have a decimal point, which a CSV may parse to floats
+    decimal_columns: frozenset[str] = frozenset()  # known to have a decimal point, so a CSV may parse them to floats
     texts: Sequence[str] = ()  # columns that the file declares to be text
 
 
@@ -171,12 +93,16 @@ def column_names(given: Sequence[str], settings: Settings) -> list[str]:
     """Names in their normal form. An empty one becomes `column_` and its place."""
     check_width(len(given), settings)
     names = [text_of(name) or f"column_{place}" for place, name in enumerate(given, 1)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise repeated_column(name)
+    check_unique(names)
+    for name in names:
         if "\0" in name or len(name) > 1_000:
             raise Invalid("bad_column_name", f"The column name {quoted(name)} holds a NUL or over 1,000 characters.")
     return names
+
+
+def row_error(code: str, row: int, column: str | None, detail: str) -> Invalid:
+    error = bad_rows([{"row": row, "column": column, "detail": detail}])
+    return Invalid(code, error.detail, error.errors)
 
 
 def no_rows() -> Invalid:

@@ -1,4 +1,4 @@
-"""What one cell can mean, taken alone. Its column then decides (see `plans`)."""
+"""What one cell can mean, taken alone. Its column then decides (see `infer`)."""
 
 import math
 import re
@@ -12,7 +12,7 @@ Kind = Literal["blank", "word", "number", "infinite", "boolean", "datetime", "te
 
 
 class Form(NamedTuple):
-    """How a cell is written, with its value left out. A column is judged on the count of each form.
+    """How a cell is written, with its value left out. A column's type is inferred from the count of each form.
 
     - `word` is one that stands for missing, such as NA; its style is the word.
     - A `number` has the style `digits`, `padded` (a leading zero), `long` (more digits than a float holds), the
@@ -160,7 +160,7 @@ def is_formula(text: str) -> bool:
     return text.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"-\d+(\.\d+)?", text)
 
 
-def is_guarded(text: str) -> bool:
+def is_escaped(text: str) -> bool:
     """Whether a leading apostrophe only marks as text what would otherwise be read as something else."""
     bare = text.lstrip("'")
     if not bare or bare == text:
@@ -171,6 +171,6 @@ def is_guarded(text: str) -> bool:
     return is_formula(bare) or form.kind != "text" or form.style in ("letter", "measure") or bool(total_label(bare))
 
 
-def unguarded(text: str) -> str:
+def unescaped(text: str) -> str:
     """The text that a cell of a CSV stands for."""
-    return "NA" if text == QUOTED_NA else text[1:] if is_guarded(text) else text
+    return "NA" if text == QUOTED_NA else text[1:] if is_escaped(text) else text

@@ -1,4 +1,4 @@
-"""Each column's type and conventions, judged on the forms of all its cells and on the rest of the file."""
+"""Each column's type and conventions, inferred from the forms of all its cells and on the rest of the file."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -7,22 +7,23 @@ from dataclasses import dataclass, field, replace
 from app.columns import ColumnType, Field
 from app.errors import Invalid, quoted
 from app.schemas.reading import Reading, ReadOptions, date_order
-from app.tabular.types.batches import FormatCount
+from app.tabular.types.batches import row_error
 from app.tabular.types.cells import MISSING_WORDS, QUOTED_NA, Form, read_text
+from app.tabular.types.chunks import FormatCount
 
-_RIVALS = {"number": (".", ","), "datetime": ("dmy", "mdy")}
+_CONVENTIONS = {"number": (".", ","), "datetime": ("dmy", "mdy")}
 _WHOLE = {"digits", "padded", "long"}
 
 
 @dataclass
-class Evidence:
+class FormatCounts:
     """The count of each form in a column, and the row and text of its first cell."""
 
     counts: Counter[Form] = field(default_factory=Counter)
     first: dict[Form, tuple[int, str]] = field(default_factory=dict)
 
-    def add(self, sightings: Iterable[FormatCount], first_row: int = 0) -> "Evidence":
-        for form, cells, row, text in sightings:
+    def add(self, format_counts: Iterable[FormatCount], first_row: int = 0) -> "FormatCounts":
+        for form, cells, row, text in format_counts:
             if form.kind != "blank":
                 self.counts[form] += cells
                 self.first.setdefault(form, (first_row + row, text))
@@ -41,14 +42,15 @@ class Plan:
     """How to convert a column. Two plans are equal if they convert alike.
 
     `style` is the decimal mark or the order of dates (`?` takes neither), and `kept` the missing words that are values.
-    `doubt` is set while the style is only a guess, and `stray` on text that is mostly numbers or dates.
+    `ambiguity` is the error to raise while the style is only a guess. `stray` is set on text
+    that is mostly numbers or dates.
     """
 
     type: ColumnType
     style: str = ""
     unit: str = ""
     kept: frozenset[str] = frozenset()
-    doubt: Invalid | None = field(default=None, compare=False)
+    ambiguity: Invalid | None = field(default=None, compare=False)
     stray: tuple[int, str] | None = field(default=None, compare=False)
     notice: tuple[str, str] | None = field(default=None, compare=False)
 
@@ -56,7 +58,7 @@ class Plan:
         """Whether cells of this form are values of a column that is not text."""
         if self.type == "boolean":
             return form.kind == "boolean" or form.style in ("letter", "answer")
-        if form.kind != self.type or (form.style in _RIVALS[self.type] and form.style != self.style):
+        if form.kind != self.type or (form.style in _CONVENTIONS[self.type] and form.style != self.style):
             return False
         if self.style == "?" and form.style.endswith("?"):
             return False
@@ -65,28 +67,28 @@ class Plan:
 
 @dataclass
 class TypeInferrer:
-    """Makes the plans. A `lenient` judge makes text of a column that nobody asked for, rather than refuse it."""
+    """Makes the plans. If `lenient`, it makes text of a column that nobody asked for, rather than refuse it."""
 
     options: ReadOptions
     reading: Reading
     lenient: bool = False
     quoted: bool = False
 
-    def plans(self, columns: Mapping[str, Evidence], known: Mapping[str, Field]) -> dict[str, Plan]:
-        leanings = {name: known[name].type if name in known else self._leaning(seen) for name, seen in columns.items()}
+    def plans(self, columns: Mapping[str, FormatCounts], known: Mapping[str, Field]) -> dict[str, Plan]:
+        types = {name: known[name].type if name in known else self._majority(seen) for name, seen in columns.items()}
         proven: set[str] = set()
         words: set[str] = set()
-        for name, leaning in leanings.items():
-            if leaning != "text":
-                proven.update(_proven(columns[name], leaning)[:1])
+        for name, type in types.items():
+            if type != "text":
+                proven.update(_proven(columns[name], type)[:1])
                 words.update(columns[name].styles("word"))
         plans = {}
         for name, seen in columns.items():
-            leaning = leanings[name]
-            plan = Plan(leaning) if leaning not in _RIVALS else self._conventions(name, leaning, seen, proven)
-            if name not in known and leaning in _RIVALS:
+            type = types[name]
+            plan = Plan(type) if type not in _CONVENTIONS else self._conventions(name, type, seen, proven)
+            if name not in known and type in _CONVENTIONS:
                 plan = self._unless_stray(plan, seen)
-            plans[name] = self._with_words(plan, seen, known.get(name), words) if plan.type == "text" else plan
+            plans[name] = self._missing_words(plan, seen, known.get(name), words) if plan.type == "text" else plan
         return plans
 
     @property
@@ -95,11 +97,11 @@ class TypeInferrer:
         return self.reading["format"] not in ("csv", "xlsx")
 
     @property
-    def reads_words(self) -> bool:
-        """Whether it takes a judgement to tell if NA in a text column is missing."""
+    def infers_missing_words(self) -> bool:
+        """Whether it has to be inferred if NA in a text column is missing."""
         return not self._typed_format and self.options.missing_values is None
 
-    def _leaning(self, seen: Evidence) -> ColumnType:
+    def _majority(self, seen: FormatCounts) -> ColumnType:
         """The type that most of a column's values have."""
         values = [form for form in seen.counts if form.kind != "word"]
         if not values:
@@ -113,7 +115,7 @@ class TypeInferrer:
             return "number"
         return "datetime" if 2 * kinds["datetime"] > kinds.total() else "text"
 
-    def _conventions(self, name: str, type: ColumnType, seen: Evidence, proven: set[str]) -> Plan:
+    def _conventions(self, name: str, type: ColumnType, seen: FormatCounts, proven: set[str]) -> Plan:
         """The style and unit of numbers or dates."""
         units: Counter[str] = Counter()
         for form, cells in seen.counts.items():
@@ -126,27 +128,28 @@ class TypeInferrer:
         if given := self.options.decimal if type == "number" else order if order != "ymd" else None:
             return Plan(type, given, unit)
         own, styles = _proven(seen, type), seen.styles(type)
-        in_file = [style for style in _RIVALS[type] if style in proven]
-        doubtful = [form for form in seen.counts if form.kind == type and form.style.endswith("?")]
-        style = (own or (in_file if doubtful else []) or _RIVALS[type])[0]
+        in_file = [style for style in _CONVENTIONS[type] if style in proven]
+        ambiguous = [form for form in seen.counts if form.kind == type and form.style.endswith("?")]
+        style = (own or (in_file if ambiguous else []) or _CONVENTIONS[type])[0]
         if type == "datetime":
             if not own and "dmy?" in styles:
                 return Plan(type, "dmy")
-            doubtful = [Form(type, own[1])] if len(own) > 1 else [] if own or len(in_file) == 1 else doubtful
+            ambiguous = [Form(type, own[1])] if len(own) > 1 else [] if own or len(in_file) == 1 else ambiguous
         elif (
             len(in_file) == 1
-            or (own and all(form.style[0] == own[0] for form in doubtful))
+            or (own and all(form.style[0] == own[0] for form in ambiguous))
             or (not in_file and ",?" not in styles and not self._groups_by_points(styles, unit))
         ):
-            doubtful = []
-        return Plan(type, style, unit, doubt=_doubt(name, type, *seen.first[doubtful[0]]) if doubtful else None)
+            ambiguous = []
+        error = _ambiguity(name, type, *seen.first[ambiguous[0]]) if ambiguous else None
+        return Plan(type, style, unit, ambiguity=error)
 
     def _groups_by_points(self, styles: Counter[str], unit: str) -> bool:
         """Whether 1.234 may be a thousand and more. Programs and most of the world mean a decimal point by it."""
         separator = self.reading["separator"]
         return separator == ";" or unit == "€" or (separator == "\t" and "digits" in styles)
 
-    def _unless_stray(self, plan: Plan, seen: Evidence) -> Plan:
+    def _unless_stray(self, plan: Plan, seen: FormatCounts) -> Plan:
         styles = set(seen.styles("number"))
         if plan.type == "number" and styles <= _WHOLE and styles - {"digits"}:
             detail = "has whole numbers with more digits than a float holds, so it is text. `types` can say otherwise."
@@ -157,23 +160,23 @@ class TypeInferrer:
             for form in seen.counts
             if form.kind != "word" and not plan.accepts(form) and (self.lenient or form.kind not in refused)
         ]
-        if self.lenient and (strays or plan.doubt):
+        if self.lenient and (strays or plan.ambiguity):
             return Plan("text")
         if not strays or any(form.kind in refused for form in seen.counts):
             return plan
-        if plan.doubt and plan.type == "datetime" and len(_proven(seen, "datetime")) > 1:
+        if plan.ambiguity and plan.type == "datetime" and len(_proven(seen, "datetime")) > 1:
             return plan
         row, text = min(strays)
         mostly = "numbers" if plan.type == "number" else "dates"
         detail = (
-            f"is mostly {mostly}, but row {row} holds {quoted(text)}, so it is text. Mend the cell, "
+            f"is mostly {mostly}, but row {row} holds {quoted(text)}, so it is text. Fix the cell, "
             "list it in `missing_values`, or fit the column as categories with C()."
         )
         return Plan("text", stray=(row, text), notice=("stray_text", detail))
 
-    def _with_words(self, plan: Plan, seen: Evidence, known: Field | None, in_typed_columns: set[str]) -> Plan:
+    def _missing_words(self, plan: Plan, seen: FormatCounts, known: Field | None, in_typed_columns: set[str]) -> Plan:
         """Which words for missing are values of a text column."""
-        if not self.reads_words:
+        if not self.infers_missing_words:
             return replace(plan, kept=MISSING_WORDS)
         levels = known.levels if known else ()
         kept = {*MISSING_WORDS.intersection(levels), *([QUOTED_NA] if "NA" in levels else [])}
@@ -199,19 +202,16 @@ def among_codes(counts: Counter[Form]) -> bool:
     return short and 2 * values.get(Form("text", "code"), 0) > sum(values.values())
 
 
-def _proven(seen: Evidence, type: str) -> list[str]:
+def _proven(seen: FormatCounts, type: str) -> list[str]:
     """The decimal marks or date orders that a column's own cells prove, the commonest first."""
-    return [style for style, _ in seen.styles(type).most_common() if style in _RIVALS.get(type, ())]
+    return [style for style, _ in seen.styles(type).most_common() if style in _CONVENTIONS.get(type, ())]
 
 
-def _doubt(name: str, type: str, row: int, text: str) -> Invalid:
+def _ambiguity(name: str, type: str, row: int, text: str) -> Invalid:
     if type == "number":
         code, cause = "ambiguous_decimal", "may have a decimal mark or a thousands separator"
-        mend = "Set `decimal` to . or , to say which is the decimal mark."
+        advice = "Set `decimal` to . or , to say which is the decimal mark."
     else:
         code, cause = "ambiguous_date", "leaves it open whether the column's dates have the day or the month first"
-        mend = "Set `date_format` to dmy or mdy."
-    detail = f"{quoted(text)} {cause}. {mend}"
-    return Invalid(
-        code, f"In row {row}, column {quoted(name)}: {detail}", [{"row": row, "column": name, "detail": detail}]
-    )
+        advice = "Set `date_format` to dmy or mdy."
+    return row_error(code, row, name, f"{quoted(text)} {cause}. {advice}")

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import zlib
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, form, parquet, read, refusal, saved, workbook
+from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, error_of, form, parquet, read, saved, workbook
 
 CELLS = {"a": [1.5, None], "b": ["x", "y"], "c": [True, False]}
 ROWS = [{"a": 1.5, "b": "x", "c": True}, {"b": " y", "c ": False}]
@@ -34,6 +35,8 @@ def test_every_format_gives_the_same_table_in_every_wrapping(name, tmp_path):
         (content, media),
         (tmp_path / "body", media),
         (gzip.compress(content), media, "gzip"),
+        (zlib.compress(content), media, "deflate"),
+        (gzip.compress(content[:9]) + bytes(9000) + gzip.compress(content[9:]) + bytes(3), media, "gzip"),
         (body, multipart),
         (gzip.compress(body), multipart, "gzip"),
         form(f"{name}.gz", gzip.compress(content)),
@@ -47,17 +50,17 @@ def test_options_may_stand_beside_the_table():
 
 
 def test_an_unknown_media_type_says_which_header_to_add():
-    problem = refusal("a\n1\n", "application/x-www-form-urlencoded")
+    problem = error_of("a\n1\n", "application/x-www-form-urlencoded")
     assert problem.status == 415 and "-H 'Content-Type: text/csv'" in problem.detail
-    assert refusal(*form("t.pdf", b"a")).status == refusal("a\n1\n", CSV, "br").status == 415
+    assert error_of(*form("t.pdf", b"a")).status == error_of("a\n1\n", CSV, "br").status == 415
 
 
 def test_a_body_that_breaks_off_is_refused():
     body, multipart = form("t.csv", b"a\n1\n2\n")
-    assert refusal(body[:-12], multipart).code == "bad_multipart"
-    assert refusal(gzip.compress(b"a\n1\n2\n")[:-5], CSV, "gzip").code == "bad_gzip"
-    assert refusal(FILES["t.parquet"][0][:-9], PARQUET).code == "bad_parquet"
-    assert refusal(FILES["t.xlsx"][0][:-99], XLSX).code == "bad_xlsx"
+    assert error_of(body[:-12], multipart).code == "bad_multipart"
+    assert error_of(gzip.compress(b"a\n1\n2\n")[:-5], CSV, "gzip").code == "bad_gzip"
+    assert error_of(FILES["t.parquet"][0][:-9], PARQUET).code == "bad_parquet"
+    assert error_of(FILES["t.xlsx"][0][:-99], XLSX).code == "bad_xlsx"
 
 
 @pytest.mark.parametrize(
@@ -74,10 +77,25 @@ def test_a_body_that_breaks_off_is_refused():
         ('[{"a": 1, " a": 2}]', "repeated_column"),
         ('{"columns": {"a": [1], "a": [2]}}', "repeated_column"),
         ('[{"a": 1, "b": 2, "a": 3}]', "repeated_column"),
+        ('[{"a" :1,"a" :2}]', "repeated_column"),
+        ('{"rows": [{"a": 1}], "rows": [{"a": 2}]}', "repeated_column"),
+        pytest.param("[" + '{"a": 1},' * 999 + '{"a"\n:1, "\\u0061":2}]', "repeated_column", id="in a late row"),
     ],
 )
 def test_json_that_is_no_table_is_refused(text, code):
-    assert refusal(text, JSON).code == code
+    assert error_of(text, JSON).code == code
+
+
+def test_a_repeated_key_is_found_in_ndjson_and_text_like_one_is_not():
+    assert error_of('{"a": 1}\n{"a" :1, "a" :2}\n', NDJSON).code == "repeated_column"
+    assert read([{"a": '"a": 1, "a": 2'}]).cells == {"a": ['"a": 1, "a": 2']}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("word", ["€5 each", "£", "café", "°"])
+def test_one_accent_tells_the_encoding(encoding, word):
+    assert read(f"name\n{word}".encode(encoding)).cells == {"name": [word]}
+    assert read(f'[{{"name": "{word}"}}]'.encode(encoding), JSON).cells == {"name": [word]}
 
 
 def test_json_tells_true_from_one():
@@ -87,7 +105,7 @@ def test_json_tells_true_from_one():
 def test_ndjson_may_bring_a_column_late(small_blocks):
     table = read('{"a": 1}\n' * 200 + '{"a": 2, "b": "x"}\n', NDJSON)
     assert table.cells["b"] == [None] * 200 + ["x"]
-    assert refusal('{"a": 1}\n' * 200 + "{oops}\n", NDJSON).errors[0]["row"] == 200
+    assert error_of('{"a": 1}\n' * 200 + "{oops}\n", NDJSON).errors[0]["row"] == 200
 
 
 def test_parquet_types_become_the_four_types():
@@ -114,8 +132,8 @@ def test_parquet_types_become_the_four_types():
         "gap": [None, 1],
         "nothing": [None, None],
     }
-    assert refusal(parquet(a=[1.0, float("inf")]), PARQUET).errors[0]["row"] == 1
-    assert refusal(parquet(a=[[1], [2]]), PARQUET).errors[0]["column"] == "a"
+    assert error_of(parquet(a=[1.0, float("inf")]), PARQUET).errors[0]["row"] == 1
+    assert error_of(parquet(a=[[1], [2]]), PARQUET).errors[0]["column"] == "a"
 
 
 def test_a_sheet_keeps_every_digit_and_shows_its_errors():
@@ -141,15 +159,15 @@ def test_a_sheet_keeps_every_digit_and_shows_its_errors():
 
 def test_a_sheet_loses_its_total_but_no_other_row():
     assert read(workbook(data=[["a", "b"], ["x", 1], [], ["y", 2], ["Total", 3]]), XLSX).cells["b"] == [1, 2]
-    assert refusal(workbook(data=[["a", "b"], [1, 2], [1, 2, 3]]), XLSX).code == "long_row"
+    assert error_of(workbook(data=[["a", "b"], [1, 2], [1, 2, 3]]), XLSX).code == "long_row"
     assert read(workbook(data=[["a", "b"], [1, "=A2*2"]]), XLSX).codes == ["uncalculated_formulas"]
 
 
 def test_several_sheets_with_data_need_the_option():
     book = workbook(notes=[["Made up"], ["today"]], first=[["a"], [1]], second=[["b"], [2]])
-    assert "`sheet`" in refusal(book, XLSX).detail
+    assert "`sheet`" in error_of(book, XLSX).detail
     assert read(book, XLSX, sheet="Second").cells == read(book, XLSX, sheet=3).cells == {"b": [2]}
-    assert refusal(book, XLSX, sheet="third").code == "unknown_sheet"
+    assert error_of(book, XLSX, sheet="third").code == "unknown_sheet"
     loaded = openpyxl.load_workbook(io.BytesIO(book))
     loaded["second"].sheet_state = "hidden"
     table = read(saved(loaded), XLSX)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.tabular.reading import CSV, column_of, read, refusal
+from tests.tabular.reading import CSV, column_of, error_of, read
 
 CLEAN = "town,area,rent\nKöln,61,780.5\nGraz,1250,9100.25\nBern,48,1320.75\n"
 CELLS = {"town": ["Köln", "Graz", "Bern"], "area": [61, 1250, 48], "rent": [780.5, 9100.25, 1320.75]}
@@ -56,7 +56,7 @@ def test_the_reading_says_what_was_found():
 
 def test_a_declared_charset_is_used():
     assert read("x\nМир\n".encode("cp1251"), f"{CSV}; charset=windows-1251").cells == {"x": ["Мир"]}
-    assert refusal("x\n1\n", f"{CSV}; charset=hex").code == "bad_encoding"
+    assert error_of("x\n1\n", f"{CSV}; charset=hex").code == "bad_encoding"
 
 
 def test_the_first_accent_may_come_late():
@@ -82,21 +82,21 @@ def test_the_first_accent_may_come_late():
     ],
 )
 def test_a_broken_or_ambiguous_table_is_refused(text, code):
-    assert refusal(text).code == code
+    assert error_of(text).code == code
 
 
 def test_a_title_may_be_as_wide_as_a_narrow_table():
     for title in ("Rents, by town, 2026\n", "Rents, 2026\n\n", "Rents\nMade on,2026-01-05\n\n"):
         assert read(f"{title}a,b\n1,2\n3,4\n").cells == {"a": [1, 3], "b": [2, 4]}
-    assert "header_row=2" in refusal("Our rents, all\na,b\n1,2\n").detail
-    assert refusal("name\nSmith, J\nDoe\nRoe\n").code == "long_row"
+    assert "header_row=2" in error_of("Our rents, all\na,b\n1,2\n").detail
+    assert error_of("name\nSmith, J\nDoe\nRoe\n").code == "long_row"
 
 
 def test_options_settle_the_layout():
     assert read("a,b;c\nd,e;f\n", separator=";").cells == {"a,b": ["d,e"], "c": ["f"]}
     assert read("1,2\n3,4\n", header_row=1).cells == {"1": [3], "2": [4]}
     assert read("a,b\n\nc,d\n3,4\n", header_row=3).cells == {"c": [3], "d": [4]}
-    assert refusal("a\n1\n", header_row=9).code == "bad_header_row"
+    assert error_of("a\n1\n", header_row=9).code == "bad_header_row"
 
 
 def test_no_row_of_data_is_taken_for_a_title():
@@ -127,7 +127,7 @@ def test_quotes_inside_text_are_kept():
 
 
 def test_a_long_row_is_named_however_late_it_comes(small_blocks):
-    assert refusal("a,b\n" + "1,2\n\n" * 500 + "1,2,3\n").errors[0]["row"] == 500
+    assert error_of("a,b\n" + "1,2\n\n" * 500 + "1,2,3\n").errors[0]["row"] == 500
 
 
 def test_a_block_may_end_inside_quotes(small_blocks):
@@ -148,7 +148,7 @@ def test_a_total_may_stand_under_numbers_and_be_rounded():
 
 def test_a_total_may_hold_a_mean_beside_its_sums():
     assert read("a,b,c\nx,1,10%\ny,2,20%\nTotal,3,15%\n").rows == 2
-    assert refusal("a,b\nx,1\ny,3\nTotal,2\n").code == "ambiguous_total"
+    assert error_of("a,b\nx,1\ny,3\nTotal,2\n").code == "ambiguous_total"
 
 
 def test_a_total_above_footnotes_is_kept_with_a_warning():
@@ -158,7 +158,7 @@ def test_a_total_above_footnotes_is_kept_with_a_warning():
 
 def test_a_total_that_does_not_add_up_needs_the_option():
     text = f"{CLEAN}Total,1360,11201.5\n"
-    assert "totals_row" in refusal(text).detail
+    assert "totals_row" in error_of(text).detail
     assert (read(text, totals_row=True).rows, read(text, totals_row=False).rows) == (3, 4)
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from app.schemas.reading import ReadOptions
 from app.tabular.summary import ColumnSummary
-from tests.tabular.reading import column_of, read, refusal
+from tests.tabular.reading import column_of, error_of, read
 
 NUMBERS = {
     (".11", "760.", "+1e-3", "-2E2"): [0.11, 760, 0.001, -200],
@@ -51,13 +51,13 @@ def test_floats_are_correctly_rounded():
 
 
 def test_an_ambiguous_number_needs_the_option_or_another_column():
-    assert "`decimal`" in refusal("1,234", "980", by=column_of).detail
-    assert refusal("1.234", by=column_of, separator=";").code == "ambiguous_decimal"
-    assert refusal("1.234", "980", by=column_of, separator="\t").code == "ambiguous_decimal"
+    assert "`decimal`" in error_of("1,234", "980", by=column_of).detail
+    assert error_of("1.234", by=column_of, separator=";").code == "ambiguous_decimal"
+    assert error_of("1.234", "980", by=column_of, separator="\t").code == "ambiguous_decimal"
     assert column_of("1,234", decimal=",").cells["v"] == [1.234]
     assert column_of("1,234", decimal=".").cells["v"] == [1234]
     assert read("a;b\n1.234;0,5\n").cells["a"] == [1234]
-    assert refusal("a;b;c\n1.234;0,5;0.5\n").code == "ambiguous_decimal"
+    assert error_of("a;b;c\n1.234;0,5;0.5\n").code == "ambiguous_decimal"
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_postcodes_and_long_ids_keep_every_digit():
 
 @pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999"])
 def test_infinity_is_refused(cell):
-    assert refusal("1.5", cell, by=column_of).errors[0]["row"] == 1
+    assert error_of("1.5", cell, by=column_of).errors[0]["row"] == 1
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_times_are_read_in_their_usual_spellings(text):
 
 
 def test_an_ambiguous_date_needs_the_option_or_another_date():
-    assert "date_format" in refusal("03/04/2026", by=column_of).detail
-    assert refusal("13/04/2026", "04/13/2026", by=column_of).code == "ambiguous_date"
+    assert "date_format" in error_of("03/04/2026", by=column_of).detail
+    assert error_of("13/04/2026", "04/13/2026", by=column_of).code == "ambiguous_date"
     assert read("a,b\n03/04/2026,13/04/2026\n").cells["a"] == ["2026-04-03T00:00:00Z"]
     assert column_of("03.04.2026").cells["v"] == ["2026-04-03T00:00:00Z"]
     for spelling in ("mdy", "MM/DD/YYYY", "%m/%d/%Y"):
@@ -175,8 +175,8 @@ def test_missing_values_says_what_is_missing():
 def test_types_override_the_judgement():
     assert column_of("1.50", "2", types=["V:text", "row:number"]).cells["v"] == ["1.50", "2"]
     assert column_of("007", types="v:number").cells["v"] == [7]
-    assert refusal("1", "x", by=column_of, types="v:number").errors[0]["row"] == 1
-    assert refusal("1", by=column_of, types="w:text").code == "unknown_column"
+    assert error_of("1", "x", by=column_of, types="v:number").errors[0]["row"] == 1
+    assert error_of("1", by=column_of, types="w:text").code == "unknown_column"
 
 
 @pytest.mark.parametrize(
@@ -204,9 +204,9 @@ def test_appended_rows_are_read_by_the_known_columns():
     known = read("zip,region,x\n02139,NA,1\n60601,EU,2\n").columns
     later = read("X;Region;zip\nNA;NA;94110\n", known=known)
     assert list(later.cells.items()) == [("zip", ["94110"]), ("region", ["NA"]), ("x", [None])]
-    assert refusal("zip,region,x\n1,EU,tall\n", known=known).errors[0]["column"] == "x"
-    assert "'region'" in refusal("zip,x\n1,2\n", known=known).detail
-    assert "'more'" in refusal("zip,region,x,more\n1,EU,2,3\n", known=known).detail
+    assert error_of("zip,region,x\n1,EU,tall\n", known=known).errors[0]["column"] == "x"
+    assert "'region'" in error_of("zip,x\n1,2\n", known=known).detail
+    assert "'more'" in error_of("zip,region,x,more\n1,EU,2,3\n", known=known).detail
 
 
 def test_summaries_merge_to_the_whole_columns_figures(small_blocks):
