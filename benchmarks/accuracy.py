@@ -48,7 +48,7 @@ def solutions(formula: str, frame: Frame) -> dict[str, Any]:
     """Each program's coefficients, on the same design matrix."""
     rows = FrameRows(frame)
     model = fit(FitOptions(formula), [Field(name, "number") for name in frame], rows, Settings())
-    design, y = model.design, frame[model.response.name].values
+    design, y = model.predictor.design, frame[model.outcome.column.name].values
     x = design.raw_matrix(design.evaluate(frame), rows.count).dense().T
     with warnings.catch_warnings(action="ignore"):
         learnt = LinearRegression(fit_intercept=design.intercept).fit(x[:, int(design.intercept) :], y)

@@ -14,7 +14,7 @@ from app.stats.design.chunks import FrameRows
 from app.stats.design.prepare import prepare
 from app.stats.models.fitting import fit
 from app.stats.models.options import FitOptions, read_request
-from app.stats.solvers.irls import logistic
+from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import least_squares
 from benchmarks import data
 from benchmarks.bench import Bench, seconds_of, timed
@@ -73,7 +73,8 @@ def _solver(bench: Bench, work: str, response: str, target: Target) -> Iterator[
     options, rows = FitOptions(data.formula(response, COLUMNS)), FrameRows(frame)
     estimates = [term["estimate"] for term in fit(options, fields, rows, Settings()).describe()["coefficients"]]
     training = prepare(read_request(options, fields, Settings()), rows, Settings())
-    solve = partial(least_squares if response == "y" else logistic, training)
+    family = training.blueprint.outcome.family
+    solve = partial(least_squares, training) if family.is_least_squares else partial(fit_glm, training, family)
     ours = [seconds_of(solve) for _ in range(bench.runs)]
     peer = ask_libraries(
         "fastest_solver", path=path, inputs=inputs, response=response, expected=estimates, runs=bench.runs

@@ -39,7 +39,7 @@ class FrameRows:
             yield function(first, {name: self.frame[name][first : first + self.chunk_rows] for name in columns})
 
 
-class KeptRows:
+class CachedRows:
     """A small table's chunks, read once for all the passes of a fit."""
 
     def __init__(self, rows: Rows, columns: Sequence[str]) -> None:
@@ -50,11 +50,11 @@ class KeptRows:
         return (function(first, {name: frame[name] for name in columns}) for first, frame in self.chunks)
 
 
-def kept_if_small(rows: Rows, columns: Sequence[str]) -> Rows:
-    return KeptRows(rows, columns) if rows.count * len(columns) <= _CELLS_KEPT else rows
+def cached_if_small(rows: Rows, columns: Sequence[str]) -> Rows:
+    return CachedRows(rows, columns) if rows.count * len(columns) <= _CELLS_KEPT else rows
 
 
-class WatchedRows:
+class ProgressRows:
     """Reports progress after each chunk. The number of passes is not known ahead, so each does a third of the rest."""
 
     def __init__(self, rows: Rows, progress: Callable[[float], None]) -> None:

@@ -54,7 +54,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Coded:
+class FittedVariable:
     """A variable as fitted: `width` columns of numbers, or a category with `levels`, and their `values` if not text."""
 
     node: Node
@@ -62,11 +62,11 @@ class Coded:
     levels: tuple[str, ...] = ()
     values: Floats | None = None
 
-    def evaluate(self, frame: Frame, learnt: TransformState) -> Any:
+    def evaluate(self, frame: Frame, transforms: TransformState) -> Any:
         """Numbers, or a category's codes, which are negative where it has no known level."""
         if not self.levels:
-            return evaluate(self.node, frame, learnt)
-        seen = categories(self.node, frame, learnt).values
+            return evaluate(self.node, frame, transforms)
+        seen = categories(self.node, frame, transforms).values
         if self.values is None:
             return seen
         codes = self.values.searchsorted(seen)
@@ -87,9 +87,9 @@ class Design:
 
     intercept: bool
     inputs: list[Input]
-    variables: list[Coded]
+    variables: list[FittedVariable]
     terms: list[tuple[Part, ...]]
-    learnt: TransformState = field(default_factory=dict)
+    transforms: TransformState = field(default_factory=dict)
     centre: Floats | None = None
     scale: Floats | None = None
 
@@ -149,7 +149,8 @@ class Design:
     def evaluate(self, frame: Frame) -> list[Any]:
         """The variables of a recoded frame."""
         return [
-            frame[name].values if name else variable.evaluate(frame, self.learnt) for name, variable in self._shortcuts
+            frame[name].values if name else variable.evaluate(frame, self.transforms)
+            for name, variable in self._shortcuts
         ]
 
     def matrix(self, values: Sequence[Any], count: int) -> Matrix:
@@ -245,7 +246,7 @@ class Design:
         return [known for known in self.inputs if known.type == "text"]
 
     @cached_property
-    def _shortcuts(self) -> list[tuple[str, Coded]]:
+    def _shortcuts(self) -> list[tuple[str, FittedVariable]]:
         """Each variable, with the name of the column that it simply is, if any."""
         as_is = {known.name for known in self.inputs if known.type in ("number", "text")}
         nodes = [variable.node for variable in self.variables]
@@ -271,7 +272,7 @@ class Design:
         return [(part, np.arange(part.first, levels)[:, None]) for part, levels in parts.items() if levels]
 
 
-def coded_terms(formula: Formula, variables: Sequence[Coded]) -> list[tuple[Part, ...]]:
+def coded_terms(formula: Formula, variables: Sequence[FittedVariable]) -> list[tuple[Part, ...]]:
     """R's rule: a category drops its reference level where an earlier term holds the rest of its own term.
 
     With no intercept, the first category keeps all its levels regardless.

@@ -9,17 +9,17 @@ import numpy as np
 
 from app.columns import Column, Floats, Frame, Ints, take
 from app.errors import Invalid, listed, quoted
-from app.schemas.common import FamilyName, Label
 from app.settings import Settings
 from app.stats.design.blocks import Block, is_small, slices
 from app.stats.design.chunks import FrameRows, Rows, length, total
-from app.stats.design.design import Coded, Design, Input, coded_terms
-from app.stats.design.scan import DataScan, complete_rows, survey, too_many_levels, used_rows
+from app.stats.design.design import Design, FittedVariable, Input, coded_terms
+from app.stats.design.scan import DataScan, complete_rows, scan_rows, too_many_levels, used_rows
 from app.stats.design.split import Split, evenly_sampled
+from app.stats.families import FAMILIES
 from app.stats.families.labels import choose_labels, outcomes_of
+from app.stats.families.outcome import Outcome
 from app.stats.formula.evaluation import categories
-from app.stats.formula.fit_transforms import learn_transforms
-from app.stats.formula.functions import ELEMENTWISE
+from app.stats.formula.fit_transforms import fit_transforms
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.typecheck import Formula
@@ -27,7 +27,7 @@ from app.stats.models.options import Request, check_options
 
 T = TypeVar("T")
 
-_PROBE_ROWS = 4_000
+_SUBSAMPLE_ROWS = 4_000
 _EXTREME = 1e30  # the squares of a column's values, and of their inverses, must stay far from overflow
 
 
@@ -36,20 +36,14 @@ class Blueprint:
     """How a chunk of a table becomes blocks. `gaps` are the needed columns that may lack a value."""
 
     design: Design
-    response: str
-    function: str | None
-    labels: tuple[Label, Label] | None
+    outcome: Outcome
     weights: str | None
     split: Split
     gaps: Collection[str]
 
     @property
-    def family(self) -> FamilyName:
-        return "linear" if self.labels is None else "logistic"
-
-    @property
     def columns(self) -> list[str]:
-        names = [*(known.name for known in self.design.inputs), self.response, self.weights]
+        names = [*(known.name for known in self.design.inputs), self.outcome.column.name, self.weights]
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def used(self, first_row: int, frame: Frame) -> Ints:
@@ -57,12 +51,7 @@ class Blueprint:
         return np.flatnonzero(used_rows(frame, complete_rows(frame, self.gaps), first_row, self.split, self.weights))
 
     def actuals(self, frame: Frame) -> Floats:
-        column = frame[self.response]
-        return column.values if self.labels is None else outcomes_of(column, self.labels)[0]
-
-    def on_formula_scale(self, actual: Floats) -> Floats:
-        y: Floats = ELEMENTWISE[self.function](actual) if self.function else actual
-        return y
+        return outcomes_of(frame[self.outcome.column.name], self.outcome.labels)[0]
 
     def blocks(self, first_row: int, frame: Frame, picked: Ints | None = None) -> Iterator[Block]:
         """Of a chunk's used rows, or of those picked. They are gathered block by block, which stays in the cache."""
@@ -73,14 +62,14 @@ class Blueprint:
             own, actual = take(frame, rows), actuals[rows]
             x = self.design.matrix(self.design.evaluate(own), len(actual))
             weights = None if self.weights is None else own[self.weights].values
-            yield Block(x, self.on_formula_scale(actual), weights, actual, first_row + picked[part])
+            yield Block(x, self.outcome.on_formula_scale(actual), weights, actual, first_row + picked[part])
 
 
 @dataclass(frozen=True)
 class TrainingData:
     """The `count` rows that a fit learns from, as blocks. `sample` is an even sample of them."""
 
-    recipe: Blueprint
+    blueprint: Blueprint
     rows: Rows
     count: int
     sample: Frame
@@ -88,64 +77,65 @@ class TrainingData:
 
     @property
     def offsets(self) -> Floats:
-        return self.recipe.design.offsets
+        return self.blueprint.design.offsets
 
     @property
     def sparse(self) -> bool:
-        return self.recipe.design.sparse
+        return self.blueprint.design.sparse
 
     def sum(self, function: Callable[[Block], T]) -> T:
-        return total(self.rows.map(partial(_sum_blocks, self.recipe, function), self.recipe.columns))
+        return total(self.rows.map(partial(_sum_blocks, self.blueprint, function), self.blueprint.columns))
 
     def pilot(self) -> "TrainingData | None":
         count = length(self.sample)
         if self.count < 4 * count:
             return None
-        return replace(self, recipe=replace(self.recipe, split=Split()), rows=FrameRows(self.sample), count=count)
+        return replace(self, blueprint=replace(self.blueprint, split=Split()), rows=FrameRows(self.sample), count=count)
 
     @np.errstate(all="ignore")
-    def probe(self) -> Block:
+    def subsample(self) -> Block:
         """A few thousand rows as one block, for judgements that need no more."""
         count = length(self.sample)
-        rows = np.flatnonzero(evenly_sampled(np.arange(count), _PROBE_ROWS / count))
-        return Block.joined(list(self.recipe.blocks(0, self.sample, rows)))
+        rows = np.flatnonzero(evenly_sampled(np.arange(count), _SUBSAMPLE_ROWS / count))
+        return Block.joined(list(self.blueprint.blocks(0, self.sample, rows)))
 
 
 @np.errstate(all="ignore")
-def _sum_blocks(recipe: Blueprint, function: Callable[[Block], T], first_row: int, frame: Frame) -> T:
-    return total(map(function, recipe.blocks(first_row, frame)))
+def _sum_blocks(blueprint: Blueprint, function: Callable[[Block], T], first_row: int, frame: Frame) -> T:
+    return total(map(function, blueprint.blocks(first_row, frame)))
 
 
 @np.errstate(all="ignore")
 def prepare(request: Request, rows: Rows, settings: Settings) -> TrainingData:
     """Learns the design from the rows that are not held out."""
     formula, split = request.formula, request.options.split_of(rows.count)
-    learnt = learn_transforms(formula, rows, split)
-    found = survey(request, learnt, split, rows, settings)
+    transforms = fit_transforms(formula, rows, split)
+    found = scan_rows(request, transforms, split, rows, settings)
     assert found.ranges is not None
     sample, low, high = found.sample(), found.ranges.low[-1], found.ranges.high[-1]
-    labels = _labels(request, found)
-    if labels is None and formula.function is None and not (low == high == 0 or 1e-140 < max(-low, high) < 1e140):
+    outcome, squares_fit = _outcome(request, found), low == high == 0 or 1e-140 < max(-low, high) < 1e140
+    if not (squares_fit or outcome.family.has_labels or outcome.function):
         detail = f"The squared errors of {quoted(formula.response.name)} would not fit in a number. Change its units."
         raise Invalid("overflow", detail)
-    design = _design(formula, learnt, found, sample, settings)
-    recipe = Blueprint(design, formula.response.name, formula.function, labels, request.weights, split, found.gaps)
-    training = TrainingData(recipe, rows, found.used, sample, low == high)
-    return replace(training, recipe=replace(recipe, design=_standardised(design, training)))
+    design = _design(formula, transforms, found, sample, settings)
+    blueprint = Blueprint(design, outcome, request.weights, split, found.gaps)
+    training = TrainingData(blueprint, rows, found.used, sample, low == high)
+    return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))
 
 
-def _labels(request: Request, found: DataScan) -> tuple[Label, Label] | None:
-    """None for a linear model."""
-    response, seen = request.formula.response, sorted(found.outcomes)
-    family = request.family or ("logistic" if set(seen) <= {0, 1} else "linear")
+def _outcome(request: Request, found: DataScan) -> Outcome:
+    """Where no family was asked for, a response of only 0 and 1 is logistic."""
+    response, seen, labels = request.formula.response, sorted(found.outcomes), None
+    family = request.family or FAMILIES["logistic" if set(seen) <= {0, 1} else "linear"]
     check_options(request.options, request.formula, family)
-    if family == "linear":
-        return None
-    labels = seen if response.type == "text" else Column(response.type, np.array(seen)).cells()
-    return choose_labels(response.name, labels, request.options.positive)
+    if family.has_labels:
+        cells = seen if response.type == "text" else Column(response.type, np.array(seen)).cells()
+        labels = choose_labels(response.name, cells, request.options.positive)
+    column = replace(response, levels=tuple(label for label in labels or () if isinstance(label, str)))
+    return Outcome(column, family, request.formula.function, labels, request.options.threshold)
 
 
-def _design(formula: Formula, learnt: TransformState, found: DataScan, sample: Frame, settings: Settings) -> Design:
+def _design(formula: Formula, transforms: TransformState, found: DataScan, sample: Frame, settings: Settings) -> Design:
     assert found.ranges is not None and found.levels is not None
     inputs = [
         Input(field.name, field.type, tuple(sorted(found.levels[field.name])))
@@ -156,21 +146,21 @@ def _design(formula: Formula, learnt: TransformState, found: DataScan, sample: F
     variables = []
     for index, variable in enumerate(formula.variables):
         if not variable.categorical:
-            variables.append(Coded(variable.node, variable.width))
+            variables.append(FittedVariable(variable.node, variable.width))
             continue
-        levels, held = sorted(found.levels[index]), categories(variable.node, sample, learnt).type
+        levels, held = sorted(found.levels[index]), categories(variable.node, sample, transforms).type
         if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * found.used:
             detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
             raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
         if held == "text":
-            variables.append(Coded(variable.node, 1, tuple(levels)))
+            variables.append(FittedVariable(variable.node, 1, tuple(levels)))
             continue
         column = (
             Column("boolean", np.array([0.0, 1.0])) if variable.type == "boolean" else Column(held, np.array(levels))
         )
         names = tuple(str(cell).lower() if isinstance(cell, bool) else str(cell) for cell in column.cells())
-        variables.append(Coded(variable.node, 1, names, column.values))
-    design = Design(formula.intercept, inputs, variables, coded_terms(formula, variables), learnt)
+        variables.append(FittedVariable(variable.node, 1, names, column.values))
+    design = Design(formula.intercept, inputs, variables, coded_terms(formula, variables), transforms)
     _check_design(design, settings)
     return design
 
@@ -198,7 +188,7 @@ def _standardised(design: Design, training: TrainingData) -> Design:
     Where a fit will be refined to the last digit, only values within a factor of 2 of the centre are moved: by
     Sterbenz's lemma that does not round.
     """
-    x = training.probe().x.dense()
+    x = training.subsample().x.dense()
     low, high = x.min(axis=1), x.max(axis=1)
     size = np.maximum(-low, high)
     extreme = np.isfinite(size) & ((size > _EXTREME) | ((size > 0) & (size < 1 / _EXTREME)))

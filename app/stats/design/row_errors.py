@@ -6,18 +6,13 @@ from app.columns import Frame, take
 from app.errors import RowError, listed, quoted
 from app.stats.design.design import Design
 from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.functions import FUNCTIONS
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
 
-_DOMAINS = {
-    **dict.fromkeys(("log", "log2", "log10"), " It needs a number above 0."),
-    "log1p": " It needs a number above -1.",
-    "sqrt": " It needs a number of 0 or more.",
-}
-
 
 @np.errstate(all="ignore")
-def fault_of(design: Design, weights: str | None, frame: Frame, row: int) -> RowError:
+def explain_row(design: Design, weights: str | None, frame: Frame, row: int) -> RowError:
     """The first thing wrong with a row that has no prediction."""
     alone = take(frame, slice(row, row + 1))
     recoded = design.recoded(alone)
@@ -27,10 +22,10 @@ def fault_of(design: Design, weights: str | None, frame: Frame, row: int) -> Row
         if recoded[known.name].missing()[0]:
             return _unseen(row, known.name, quoted(alone[known.name].cells()[0]), known.levels)
     for variable, values in zip(design.variables, design.evaluate(recoded), strict=True):
-        if not np.isfinite(evaluate(variable.node, recoded, design.learnt)).all():
-            return {**undefined(variable.node, recoded, design.learnt, 0), "row": row}
+        if not np.isfinite(evaluate(variable.node, recoded, design.transforms)).all():
+            return {**undefined(variable.node, recoded, design.transforms, 0), "row": row}
         if variable.levels and values[0] < 0:
-            seen = f"{variable.node} = {quoted(categories(variable.node, recoded, design.learnt).cells()[0])}"
+            seen = f"{variable.node} = {quoted(categories(variable.node, recoded, design.transforms).cells()[0])}"
             return _unseen(row, variable.node.columns()[0], seen, variable.levels)
     if weights is not None and weights in frame and frame[weights].values[row] < 0:
         return negative_weight(weights, frame, row)
@@ -39,14 +34,15 @@ def fault_of(design: Design, weights: str | None, frame: Frame, row: int) -> Row
     return {"row": row, "column": largest, "detail": "The prediction is too large for a number. Check the row's units."}
 
 
-def undefined(node: Node, frame: Frame, learnt: TransformState, row: int) -> RowError:
+def undefined(node: Node, frame: Frame, transforms: TransformState, row: int) -> RowError:
     """Names the innermost part of a variable that has no finite value in this row."""
     alone = take(frame, slice(row, row + 1))
     parts = (part for part in node.walk() if part.kind in ("call", "chain"))
-    culprit = next((part for part in parts if not np.isfinite(evaluate(part, alone, learnt)).all()), node)
-    columns = culprit.columns() or node.columns()
+    innermost = next((part for part in parts if not np.isfinite(evaluate(part, alone, transforms)).all()), node)
+    columns = innermost.columns() or node.columns()
     values = ", ".join(f"{name} = {quoted(alone[name].cells()[0])}" for name in columns[:5])
-    detail = f"{culprit!s:.200} has no finite value at {values}.{_DOMAINS.get(culprit.text, '')}"
+    domain = FUNCTIONS[innermost.text].domain if innermost.kind == "call" else ""
+    detail = f"{innermost!s:.200} has no finite value at {values}." + (f" It needs {domain}." if domain else "")
     return {"row": row, "column": columns[0], "detail": detail}
 
 

@@ -50,12 +50,12 @@ class DataScan(NamedTuple):
         return {name: Column.joined([part[name] for part in parts]) for name in parts[0]}
 
 
-def survey(request: Request, learnt: TransformState, split: Split, rows: Rows, settings: Settings) -> DataScan:
-    """Refuses rows that have all their values and still can't be used: outside a domain, or with a negative weight."""
+def scan_rows(request: Request, transforms: TransformState, split: Split, rows: Rows, settings: Settings) -> DataScan:
+    """Raises for complete rows that still can't be used: outside a domain, or with a negative weight."""
     wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(request.columns))
 
     def sampling(share: float) -> DataScan:
-        return total(rows.map(partial(_survey, request, learnt, split, share, settings), request.columns))
+        return total(rows.map(partial(_scan_chunk, request, transforms, split, share, settings), request.columns))
 
     found = sampling(wanted / rows.count) if rows.count else DataScan(0, set(), set())
     if not found.used:
@@ -79,14 +79,14 @@ def used_rows(frame: Frame, complete: Mask, first_row: int, split: Split, weight
 
 
 def too_many_levels(node: Node, count: int, settings: Settings) -> Invalid:
-    mend = f"Take it out of the formula (`- {node}`), or group its values."
-    return too_wide(f"{quoted(node.label())} has {count:,} or more different values", settings, mend)
+    advice = f"Take it out of the formula (`- {node}`), or group its values."
+    return too_wide(f"{quoted(node.label())} has {count:,} or more different values", settings, advice)
 
 
 @np.errstate(all="ignore")
-def _survey(
+def _scan_chunk(
     request: Request,
-    learnt: TransformState,
+    transforms: TransformState,
     split: Split,
     share: float,
     settings: Settings,
@@ -97,10 +97,14 @@ def _survey(
     lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
     gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
     complete = complete_rows(frame, gaps)
-    if errors := _unusable(request, learnt, frame, complete):
+    if errors := _unusable(request, transforms, frame, complete):
         raise bad_rows([{**error, "row": first_row + (error["row"] or 0)} for error in errors])
     response = frame[request.formula.response.name]
-    outcomes = set() if request.family == "linear" else _outcomes(response[complete] if gaps else response)
+    outcomes = (
+        set()
+        if request.family and not request.family.has_labels
+        else _outcomes(response[complete] if gaps else response)
+    )
 
     used = used_rows(frame, complete, first_row, split, request.weights)
     if not used.any():
@@ -111,7 +115,9 @@ def _survey(
     if not used.all():
         rows = np.flatnonzero(used)
         ranges = _ranges(frame[name][rows] for name in request.needed)
-    return DataScan(int(used.sum()), gaps, outcomes, ranges, _levels(request, learnt, frame, rows, settings), [sample])
+    return DataScan(
+        int(used.sum()), gaps, outcomes, ranges, _levels(request, transforms, frame, rows, settings), [sample]
+    )
 
 
 def _ranges(columns: Iterable[Column]) -> Ranges:
@@ -144,29 +150,29 @@ def _outcomes(response: Column) -> set[Any]:
 
 
 def _levels(
-    request: Request, learnt: TransformState, frame: Frame, rows: Ints | slice, settings: Settings
+    request: Request, transforms: TransformState, frame: Frame, rows: Ints | slice, settings: Settings
 ) -> dict[str | int, set[Any]]:
     nodes: dict[str | int, Node] = {
         field.name: Node("name", field.name) for field in request.formula.inputs if field.type == "text"
     }
     nodes |= {index: variable.node for index, variable in enumerate(request.formula.variables) if variable.categorical}
-    levels = {key: set(_distinct(categories(node, frame, learnt)[rows])) for key, node in nodes.items()}
+    levels = {key: set(_distinct(categories(node, frame, transforms)[rows])) for key, node in nodes.items()}
     for key, found in levels.items():
         if len(found) > settings.max_design_columns:
             raise too_many_levels(nodes[key], len(found), settings)
     return levels
 
 
-def _unusable(request: Request, learnt: TransformState, frame: Frame, complete: Mask) -> list[RowError]:
+def _unusable(request: Request, transforms: TransformState, frame: Frame, complete: Mask) -> list[RowError]:
     formula = request.formula
     nodes = [variable.node for variable in formula.variables if variable.node.kind != "name"]
     if formula.function:
         nodes.append(Node("call", formula.function, (Node("name", formula.response.name),)))
     errors: list[RowError] = []
     for node in nodes:
-        finite = np.isfinite(evaluate(node, frame, learnt)).reshape(-1, len(complete)).all(axis=0)
+        finite = np.isfinite(evaluate(node, frame, transforms)).reshape(-1, len(complete)).all(axis=0)
         rows = np.flatnonzero(complete & ~finite)[:ERRORS_SHOWN].tolist()
-        errors += [undefined(node, frame, learnt, row) for row in rows]
+        errors += [undefined(node, frame, transforms, row) for row in rows]
     if request.weights:
         weights = frame[request.weights].values
         errors += [

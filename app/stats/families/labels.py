@@ -41,9 +41,9 @@ def choose_labels(column: str, seen: Sequence[Label], positive: Label | None) ->
     by_truth = {truth(label): label for label in seen}
     obvious = set(by_truth) == {False, True}
     if not obvious and len(seen) != 2:
-        mend = "Add rows with the other label" if len(seen) < 2 else "Mend the labels"
+        advice = "Add rows with the other label" if len(seen) < 2 else "Mend the labels"
         detail = f"A logistic model needs exactly two labels in {quoted(column)}, which holds {listed(seen)}."
-        raise Invalid("bad_response", f"{detail} {mend}, or for a column of numbers set `family` to linear.")
+        raise Invalid("bad_response", f"{detail} {advice}, or for a column of numbers set `family` to linear.")
     labels = (by_truth[False], by_truth[True]) if obvious else (seen[0], seen[1])
     if positive is None and not obvious:
         detail = f"Say with `positive` which label of {quoted(column)} to give the probability of: {listed(labels)}."
@@ -73,9 +73,9 @@ def outcomes_of(column: Column, labels: tuple[Label, Label] | None) -> tuple[Flo
     outcomes = np.array([*meanings, None], dtype=np.float64)[codes]
     if None not in meanings:
         return outcomes, {}
-    fault = "is not a number" if labels is None else f"is not one of the model's labels, {listed(labels)}"
+    problem = "is not a number" if labels is None else f"is not one of the model's labels, {listed(labels)}"
     bad = np.flatnonzero(np.isnan(outcomes) & ~column.missing()).tolist()
-    return outcomes, {row: f"{quoted(distinct[codes[row]])} {fault}." for row in bad}
+    return outcomes, {row: f"{quoted(distinct[codes[row]])} {problem}." for row in bad}
 
 
 def _text(label: Label) -> str:

@@ -10,7 +10,7 @@ from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
 
 
-def evaluate(node: Node, frame: Frame, learnt: TransformState) -> Any:
+def evaluate(node: Node, frame: Frame, transforms: TransformState) -> Any:
     """Numbers, with 0 and 1 for a condition and days since 1970 for a datetime. A basis has a row per column."""
     match node.kind:
         case "name":
@@ -20,40 +20,48 @@ def evaluate(node: Node, frame: Frame, learnt: TransformState) -> Any:
             return float(node.text)
         case "truth":
             return float(node.text == "TRUE")
-        case "call" if node.text in functions.DATE_PARTS:
-            return functions.DATE_PARTS[node.text](frame[node.operands[0].text].values)
+        case "call":
+            return _call(node, frame, transforms)
         case "chain":
-            return _chain(node, frame, learnt)
-    inner = evaluate(node.operands[0], frame, learnt)
-    if node.text in functions.ELEMENTWISE:
-        result = functions.ELEMENTWISE[node.text](inner)
-        return result + 0 * inner if node.text == "exp" else result  # exp(log(0)) must not hide its infinity
-    if node.text in ("scale", *functions.BASES):
-        return learnt[str(node)](inner)
+            return _chain(node, frame, transforms)
+    inner = evaluate(node.operands[0], frame, transforms)
     if node.text == "!":
         return _condition("==", inner, 0.0)
     return -inner if node.text == "-" else inner
 
 
-def categories(node: Node, frame: Frame, learnt: TransformState) -> Column:
+def categories(node: Node, frame: Frame, transforms: TransformState) -> Column:
     """A categorical variable, as a column of text or of numbers."""
-    while node.kind == "group" or (node.kind == "call" and node.text in ("I", *functions.CATEGORIES)):
+    while node.kind == "group" or functions.returns(node, "same", "factor"):
         node = node.operands[0]
     if node.kind == "name":
         return frame[node.text]
     condition = node.text == "!" or any(operator in functions.CONDITIONS for operator in node.operators)
-    return Column("boolean" if condition else "number", evaluate(node, frame, learnt))
+    return Column("boolean" if condition else "number", evaluate(node, frame, transforms))
 
 
-def _chain(node: Node, frame: Frame, learnt: TransformState) -> Any:
+def _call(node: Node, frame: Frame, transforms: TransformState) -> Any:
+    function, first = functions.FUNCTIONS[node.text], node.operands[0]
+    if function.transform:
+        return transforms[str(node)](evaluate(first, frame, transforms))
+    if len(node.operands) == 1:  # Matching arguments to parameters would slow a single prediction.
+        return function.compute(_argument(first, function.parameters["x"], frame, transforms))
+    return function.compute(*(_argument(*argument, frame, transforms) for argument in function.arguments(node)))
+
+
+def _argument(node: Node, kind: functions.Parameter, frame: Frame, transforms: TransformState) -> Any:
+    return frame[node.text].values if kind == "datetime" else evaluate(node, frame, transforms)
+
+
+def _chain(node: Node, frame: Frame, transforms: TransformState) -> Any:
     if node.operands[0].kind == "string" or node.operands[1].kind == "string":
         name, text = sorted(node.operands, key=lambda operand: operand.kind)
         column = frame[name.text]
         same = np.array([*(level == text.text for level in column.levels), np.nan])[np.maximum(column.values, -1)]
         return same if node.operators == ("==",) else 1 - same
-    value = evaluate(node.operands[0], frame, learnt)
+    value = evaluate(node.operands[0], frame, transforms)
     for operator, operand in zip(node.operators, node.operands[1:], strict=True):
-        other = evaluate(operand, frame, learnt)
+        other = evaluate(operand, frame, transforms)
         if operator in functions.ARITHMETIC:
             value = functions.ARITHMETIC[operator](value, other)
         else:

@@ -1,4 +1,4 @@
-"""Learns `scale`, `poly` and `ns`. As in R, each learns from all training rows where its own argument has a value."""
+"""Fits `scale`, `poly` and `ns`. As in R, each uses all training rows where its own argument has a value."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from app.errors import Invalid
 from app.stats.design.chunks import Rows, total
 from app.stats.design.split import Split
 from app.stats.formula.evaluation import evaluate
-from app.stats.formula.transforms import Polynomial, Scale, Spline, TransformState, natural_spline
+from app.stats.formula.functions import FUNCTIONS, fitted_calls, returns
+from app.stats.formula.transforms import Polynomial, Scale, Spline, Transform, TransformState, natural_spline
 from app.stats.formula.tree import Node
 from app.stats.formula.typecheck import Formula
 from app.stats.numerics.factor import RFactor
@@ -54,55 +55,48 @@ class _Arguments:
 
     rows: Rows
     split: Split
-    learnt: TransformState
+    transforms: TransformState
 
     def sums(self, calls: Sequence[Node], function: Callable[[Floats], T]) -> dict[Node, T]:
         columns = list(dict.fromkeys(name for call in calls for name in call.columns()))
-        return total(self.rows.map(partial(_apply, calls, self.split, self.learnt, function), columns))
+        return total(self.rows.map(partial(_apply, calls, self.split, self.transforms, function), columns))
 
     def sum(self, call: Node, function: Callable[[Floats], T]) -> T:
         return self.sums([call], function)[call]
 
 
-def learn_transforms(formula: Formula, rows: Rows, split: Split) -> TransformState:
+def fit_transforms(formula: Formula, rows: Rows, split: Split) -> TransformState:
     """Inner calls first, with one pass for the moments of all that are ready."""
     widths = {variable.node: variable.width for variable in formula.variables}
-    waiting = list(dict.fromkeys(call for node in widths for call in _learning_calls(node)))
+    waiting = list(dict.fromkeys(call for node in widths for call in fitted_calls(node)))
     arguments = _Arguments(rows, split, {})
     while waiting:
         ready = [
-            call for call in waiting if all(str(inner) in arguments.learnt for inner in _learning_calls(call)[:-1])
+            call for call in waiting if all(str(inner) in arguments.transforms for inner in fitted_calls(call)[:-1])
         ]
         all_moments = arguments.sums(ready, Moments.of)
         for call in ready:
             moments = all_moments.get(call)
             if moments is None or moments.low == moments.high:
                 raise _too_few_values(call)
-            if call.text == "scale":
-                arguments.learnt[str(call)] = Scale(moments.mean, moments.spread / (moments.count - 1) ** 0.5)
-            else:
-                learn = _polynomial if call.text == "poly" else _spline
-                arguments.learnt[str(call)] = learn(call, widths[call], moments, arguments)
-        waiting = [call for call in waiting if str(call) not in arguments.learnt]
-    return arguments.learnt
-
-
-def _learning_calls(node: Node) -> list[Node]:
-    return [inner for inner in node.walk() if inner.kind == "call" and inner.text in ("scale", "poly", "ns")]
+            fit = _FITTERS[FUNCTIONS[call.text].transform]
+            arguments.transforms[str(call)] = fit(call, widths.get(call, 1), moments, arguments)
+        waiting = [call for call in waiting if str(call) not in arguments.transforms]
+    return arguments.transforms
 
 
 @np.errstate(all="ignore")
 def _apply(
     calls: Sequence[Node],
     split: Split,
-    learnt: TransformState,
+    transforms: TransformState,
     function: Callable[[Floats], T],
     first_row: int,
     frame: Frame,
 ) -> dict[Node, T]:
     results = {}
     for call in calls:
-        x = evaluate(call.operands[0], frame, learnt)
+        x = evaluate(call.operands[0], frame, transforms)
         x = x[np.isfinite(x) & ~split.held_out(first_row, len(x))]
         if len(x):
             results[call] = function(x)
@@ -110,13 +104,17 @@ def _apply(
 
 
 def _too_few_values(call: Node) -> Invalid:
-    mend = "Take it out of the formula." if call.text == "scale" else "Ask for fewer columns, or take it out."
-    detail = f"{call.operands[0]!s:.80} has too few distinct values in the training rows for {call!s:.80}. {mend}"
+    advice = "Ask for fewer columns, or take it out." if returns(call, "basis") else "Take it out of the formula."
+    detail = f"{call.operands[0]!s:.80} has too few distinct values in the training rows for {call!s:.80}. {advice}"
     return Invalid("too_few_values", detail)
 
 
 def _unit_range(moments: Moments) -> Scale:
     return Scale(moments.low / 2 + moments.high / 2, moments.high / 2 - moments.low / 2)
+
+
+def _scale(call: Node, width: int, moments: Moments, arguments: _Arguments) -> Scale:
+    return Scale(moments.mean, moments.spread / (moments.count - 1) ** 0.5)
 
 
 def _polynomial(call: Node, degree: int, moments: Moments, arguments: _Arguments) -> Polynomial:
@@ -147,6 +145,9 @@ def _spline(call: Node, df: int, moments: Moments, arguments: _Arguments) -> Spl
     if np.any(knots[3:] == knots[:-3]):
         raise _too_few_values(call)
     return natural_spline(to_unit_range, knots)
+
+
+_FITTERS: dict[object, Callable[..., Transform]] = {Scale: _scale, Polynomial: _polynomial, Spline: _spline}
 
 
 def _quantiles(call: Node, shares: Floats, count: int, arguments: _Arguments) -> Floats:

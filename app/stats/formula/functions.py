@@ -1,23 +1,16 @@
 """The functions and operators that a formula may use."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from app.columns import Floats
+from app.stats.formula.transforms import Polynomial, Scale, Spline, Transform
+from app.stats.formula.tree import Node
 
 MICROSECONDS_A_DAY = 86_400e6
-
-ELEMENTWISE: dict[str, np.ufunc] = {
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "log10": np.log10,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-}
 
 ARITHMETIC: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 
@@ -32,13 +25,36 @@ CONDITIONS: dict[str, np.ufunc] = {
     "|": np.logical_or,
 }
 
-# The functions that a response may have, each with the way back to the column's units.
-UNDO: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log1p": np.expm1,
-    "log10": lambda values: 10.0**values,
-    "sqrt": lambda values: np.maximum(values, 0) ** 2,
-}
+# An argument is a number, a datetime column (in microseconds), anything, or a whole number that counts the columns.
+Parameter = Literal["number", "datetime", "any", "width"]
+# `same` is the argument's type, `factor` its values as categories, and `basis` several columns.
+# `calendar` is a category as a term, and a number inside another function.
+Result = Literal["number", "same", "factor", "calendar", "basis"]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A row of `FUNCTIONS`. A fitted `transform` takes the place of `compute`. The first parameter is `x`.
+
+    `domain` tells the user what the argument must be. A function with an `inverse` may stand around the response.
+    """
+
+    compute: Callable[..., Any] = lambda x: x
+    parameters: dict[str, Parameter] = field(default_factory=lambda: {"x": "number"})
+    result: Result = "number"
+    transform: type[Transform] | None = None
+    domain: str = ""
+    inverse: Callable[[Floats], Floats] | None = None
+
+    def arguments(self, call: Node) -> list[tuple[Node, Parameter]]:
+        """A call's arguments in the order of the parameters. Any but the first may be given by keyword."""
+        positional, named = [call.operands[0]], {}
+        for operand in call.operands[1:]:
+            if operand.kind == "keyword" and operand.text in [*self.parameters][1:] and operand.text not in named:
+                named[operand.text] = operand.operands[0]
+            else:
+                positional.append(operand)
+        return [(named.get(name) or positional.pop(0), kind) for name, kind in self.parameters.items()]
 
 
 def _months_since_1970(microseconds: Floats) -> Any:
@@ -46,14 +62,33 @@ def _months_since_1970(microseconds: Floats) -> Any:
     return np.where(np.isnan(microseconds), np.nan, times.astype("datetime64[M]").astype(np.int64))
 
 
-# In UTC. Weekdays are ISO's, from Monday as 1; 1 January 1970 was a Thursday.
-DATE_PARTS: dict[str, Callable[[Floats], Any]] = {
-    "year": lambda microseconds: _months_since_1970(microseconds) // 12 + 1970,
-    "month": lambda microseconds: _months_since_1970(microseconds) % 12 + 1,
-    "weekday": lambda microseconds: (microseconds // MICROSECONDS_A_DAY + 3) % 7 + 1,
-    "hour": lambda microseconds: microseconds // 3_600e6 % 24,
+FUNCTIONS: dict[str, Function] = {
+    "I": Function(parameters={"x": "any"}, result="same"),
+    "log": Function(np.log, domain="a number above 0", inverse=np.exp),
+    "log1p": Function(np.log1p, domain="a number above -1", inverse=np.expm1),
+    "log2": Function(np.log2, domain="a number above 0"),
+    "log10": Function(np.log10, domain="a number above 0", inverse=lambda y: 10.0**y),
+    "exp": Function(lambda x: np.exp(x) + 0 * x),  # exp(log(0)) must not hide its infinity
+    "sqrt": Function(np.sqrt, domain="a number of 0 or more", inverse=lambda y: np.maximum(y, 0) ** 2),
+    "abs": Function(np.abs),
+    "C": Function(parameters={"x": "any"}, result="factor"),
+    "factor": Function(parameters={"x": "any"}, result="factor"),
+    "scale": Function(transform=Scale),
+    "poly": Function(parameters={"x": "number", "degree": "width"}, result="basis", transform=Polynomial),
+    "ns": Function(parameters={"x": "number", "df": "width"}, result="basis", transform=Spline),
+    # In UTC. Weekdays are ISO's, from Monday as 1; 1 January 1970 was a Thursday.
+    "year": Function(lambda time: _months_since_1970(time) // 12 + 1970, {"x": "datetime"}),
+    "month": Function(lambda time: _months_since_1970(time) % 12 + 1, {"x": "datetime"}, "calendar"),
+    "weekday": Function(lambda time: (time // MICROSECONDS_A_DAY + 3) % 7 + 1, {"x": "datetime"}, "calendar"),
+    "hour": Function(lambda time: time // 3_600e6 % 24, {"x": "datetime"}, "calendar"),
 }
 
-CATEGORIES = ("C", "factor")
-BASES = ("poly", "ns")
-FUNCTIONS = ("I", *ELEMENTWISE, *CATEGORIES, "scale", *BASES, *DATE_PARTS)
+
+def returns(node: Node, *results: Result) -> bool:
+    """Whether the node calls a function with one of these results."""
+    return node.kind == "call" and FUNCTIONS[node.text].result in results
+
+
+def fitted_calls(node: Node) -> list[Node]:
+    """The calls within a node whose function is fitted to the training rows, innermost first."""
+    return [inner for inner in node.walk() if inner.kind == "call" and FUNCTIONS[inner.text].transform]

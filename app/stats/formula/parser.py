@@ -17,7 +17,7 @@ INFIX = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6
 PREFIX = {"!": 3, "+": 8, "-": 8}
 
 # Operators of different precedence nest without parentheses, and the tree is walked by recursion.
-_TALLEST = 120
+_MAX_TREE_HEIGHT = 120
 
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
@@ -65,7 +65,7 @@ class _Parser:
         terms = self.expression(0, 0)
         self.expect("", "an operator such as `+`")
         level = [response, terms]
-        for _ in range(_TALLEST):
+        for _ in range(_MAX_TREE_HEIGHT):
             level = [operand for node in level for operand in node.operands]
         if level:
             raise formula_error(self.formula, level[0].at, "The formula is nested too deeply.", "formula_too_deep")

@@ -15,9 +15,9 @@ Terms = dict[Term, None]
 _WORK_PER_COLUMN = 500
 
 
-def too_wide(what: str, settings: Settings, mend: str = "Use fewer terms or interactions.") -> Invalid:
+def too_wide(what: str, settings: Settings, advice: str = "Use fewer terms or interactions.") -> Invalid:
     limit = settings.limit("max_design_columns")
-    return Invalid("too_many_columns", f"{what}, which takes the design matrix past {limit}. {mend}")
+    return Invalid("too_many_columns", f"{what}, which takes the design matrix past {limit}. {advice}")
 
 
 class Expansion:

@@ -1,4 +1,4 @@
-"""The syntax tree of a formula, its spelling, and refusals that point into it."""
+"""The syntax tree of a formula, its spelling, and errors that point into it."""
 
 import re
 from collections.abc import Iterator
@@ -69,7 +69,7 @@ def quote_name(column: str) -> str:
 
 
 def formula_error(formula: str, at: int, detail: str, code: str = "bad_formula") -> Invalid:
-    """A refusal that marks its place in the formula."""
+    """An error that marks its place in the formula."""
     before = ("..." if at > 40 else "") + formula[max(at - 40, 0) : at]
     after = formula[at : at + 40] + ("..." if len(formula) > at + 40 else "")
     return Invalid(code, f"{detail} At character {at + 1} of the formula: {before}⟨here⟩{after}")

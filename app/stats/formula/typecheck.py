@@ -1,4 +1,4 @@
-"""Reads a formula against a table's columns, and refuses all that can be refused without seeing a row."""
+"""Reads a formula against a table's columns, and raises every error that shows without reading a row."""
 
 import difflib
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Literal
 from app.columns import Field, match_name
 from app.errors import Invalid, listed, quoted
 from app.settings import Settings
-from app.stats.formula import functions
+from app.stats.formula.functions import ARITHMETIC, FUNCTIONS, Parameter, returns
 from app.stats.formula.parser import parse
 from app.stats.formula.terms import Expansion, too_wide
 from app.stats.formula.tree import Node, formula_error, quote_name
@@ -47,20 +47,20 @@ def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) 
     left, right = parse(text, settings)
     if fields is None:
         fields = [Field(name, "number") for name in dict.fromkeys(left.columns() + right.columns()) if name != "."]
-    reader = _Reader(text, {field.name: field for field in fields}, settings)
-    response, function = reader.response(left)
-    expansion = Expansion(text, [name for name in reader.fields if name != response.name], reader.resolve, settings)
+    checker = _TypeChecker(text, {field.name: field for field in fields}, settings)
+    response, function = checker.response(left)
+    expansion = Expansion(text, [name for name in checker.fields if name != response.name], checker.resolve, settings)
     terms = expansion.terms(right)
     if not terms and not expansion.intercept:
         raise formula_error(text, right.at, "The formula leaves nothing to fit. Add a term, or 1 for the intercept.")
 
     nodes = list(expansion.variables)
     position = {index: place for place, index in enumerate(sorted(set().union(*terms)))}
-    variables = [reader.variable(nodes[index], response) for index in position]
+    variables = [checker.variable(nodes[index], response) for index in position]
     inputs = dict.fromkeys(name for variable in variables for name in variable.node.columns())
     ordered = [tuple(position[index] for index in sorted(term)) for term in terms]
     return Formula(
-        text, response, function, expansion.intercept, variables, ordered, [*map(reader.fields.__getitem__, inputs)]
+        text, response, function, expansion.intercept, variables, ordered, [*map(checker.fields.__getitem__, inputs)]
     )
 
 
@@ -71,16 +71,24 @@ def suggestion(name: str, known: Sequence[str]) -> str:
     return f" Did you mean {quote_name(folded[close[0]])}?" if close else ""
 
 
-def refuse_stray_text(field: Field, mend: str = "") -> None:
+def refuse_stray_text(field: Field, advice: str = "") -> None:
     if field.stray is not None:
         row, cell = field.stray
         detail = f"Column {quoted(field.name)} is mostly numbers or dates, but row {row} holds {quoted(cell)}."
-        advice = f"Mend the cell, or upload it again with that text in `missing_values`{mend}."
+        advice = f"Mend the cell, or upload it again with that text in `missing_values`{advice}."
         raise Invalid("stray_text", f"{detail} {advice}", [{"row": row, "column": field.name, "detail": detail}])
 
 
+def _usage(name: str) -> str:
+    parameters = FUNCTIONS[name].parameters
+    if len(parameters) == 1:
+        return f"{name}() takes one argument."
+    widths = [f", where {each} is a whole number of 1 or more" for each, kind in parameters.items() if kind == "width"]
+    return f"Write {name}({', '.join(parameters)}){''.join(widths)}."
+
+
 @dataclass
-class _Reader:
+class _TypeChecker:
     text: str
     fields: dict[str, Field]
     settings: Settings
@@ -95,8 +103,8 @@ class _Reader:
 
     def resolve(self, node: Node) -> Node:
         """The node with each column under the table's own name for it."""
-        if node.kind == "call" and node.text not in functions.FUNCTIONS:
-            known = f"{suggestion(node.text, functions.FUNCTIONS)} The functions are {', '.join(functions.FUNCTIONS)}."
+        if node.kind == "call" and node.text not in FUNCTIONS:
+            known = f"{suggestion(node.text, list(FUNCTIONS))} The functions are {', '.join(FUNCTIONS)}."
             raise self.formula_error(node, f"There is no function {quoted(node.text)}.{known}")
         if node.kind != "name":
             return replace(node, operands=tuple(map(self.resolve, node.operands)))
@@ -108,7 +116,8 @@ class _Reader:
         return replace(node, text=name)
 
     def response(self, node: Node) -> tuple[Field, str | None]:
-        wrapped = node.kind == "call" and node.text in functions.UNDO and len(node.operands) == 1
+        function = FUNCTIONS.get(node.text) if node.kind == "call" else None
+        wrapped = function is not None and function.inverse is not None and len(node.operands) == 1
         column = node.operands[0] if wrapped else node
         if column.kind != "name":
             raise self.formula_error(node, "The response must be a column, or log, log1p, log10 or sqrt of one.")
@@ -123,31 +132,15 @@ class _Reader:
             raise self.formula_error(node, f"The response {quoted(response.name)} can't also be an input. Take it out.")
         if not node.columns():
             raise self.formula_error(node, "A term must use a column.")
-        if node.kind == "call" and node.text in functions.BASES:
-            return self.basis(node)
-        if node.kind == "call" and node.text in functions.CATEGORIES:
-            inner = self.only_argument(node)
+        if returns(node, "basis"):
+            return Variable(node, "basis", self.check_arguments(node))
+        if returns(node, "factor"):
+            ((inner, _),) = self.arguments(node)
             if inner.kind != "name":
                 self.type_of(inner)
             return Variable(node, "category")
         value_type = self.type_of(node)
-        parts = node.kind == "call" and node.text in ("month", "weekday", "hour")
-        return Variable(node, "category" if parts else value_type)
-
-    def basis(self, node: Node) -> Variable:
-        keyword = "degree" if node.text == "poly" else "df"
-        usage = f"Write {node.text}(x, {keyword}), where {keyword} is a whole number of 1 or more."
-        if len(node.operands) != 2:
-            raise self.formula_error(node, usage)
-        inner, size = node.operands
-        if size.kind == "keyword" and size.text == keyword:
-            size = size.operands[0]
-        if size.kind != "number" or float(size.text) < 1 or not float(size.text).is_integer():
-            raise self.formula_error(size, usage)
-        if float(size.text) > self.settings.max_design_columns:
-            raise too_wide(f"{node!s:.80} has that many columns", self.settings)
-        self.require_number(inner)
-        return Variable(node, "basis", int(float(size.text)))
+        return Variable(node, "category" if returns(node, "calendar") else value_type)
 
     def type_of(self, node: Node) -> ValueType:
         match node.kind:
@@ -174,33 +167,45 @@ class _Reader:
         if not self.compares_text(node):
             for operand in node.operands:
                 self.require_number(operand)
-        return "number" if (node.text or node.operators[0]) in functions.ARITHMETIC else "boolean"
+        return "number" if (node.text or node.operators[0]) in ARITHMETIC else "boolean"
 
     def type_of_call(self, node: Node) -> ValueType:
-        if node.text in (*functions.BASES, *functions.CATEGORIES):
+        if returns(node, "basis", "factor"):
             raise self.formula_error(node, f"{node.text}() gives several columns, so it can't stand inside a function.")
-        inner = self.only_argument(node)
-        if node.text == "I":
-            return self.type_of(inner)
-        if node.text in functions.DATE_PARTS:
-            if inner.kind != "name" or self.type_of(inner) != "datetime":
-                raise self.formula_error(inner, f"{node.text}() needs a datetime column, and {inner!s:.80} is not one.")
-        elif node.text == "scale" and not inner.columns():
-            raise self.formula_error(node, "scale() must use a column.")
-        else:
-            self.require_number(inner)
+        if returns(node, "same"):
+            return self.type_of(self.arguments(node)[0][0])
+        self.check_arguments(node)
         return "number"
+
+    def arguments(self, call: Node) -> list[tuple[Node, Parameter]]:
+        function = FUNCTIONS[call.text]
+        if len(call.operands) != len(function.parameters):
+            raise self.formula_error(call, _usage(call.text))
+        return function.arguments(call)
+
+    def check_arguments(self, call: Node) -> int:
+        """Checks each against its parameter, and returns how many columns the call gives."""
+        width = 1
+        for node, kind in reversed(self.arguments(call)):
+            if kind == "width":
+                if node.kind != "number" or float(node.text) < 1 or not float(node.text).is_integer():
+                    raise self.formula_error(node, _usage(call.text))
+                width = int(float(node.text))
+                if width > self.settings.max_design_columns:
+                    raise too_wide(f"{call!s:.80} has that many columns", self.settings)
+            elif kind == "datetime" and (node.kind != "name" or self.type_of(node) != "datetime"):
+                raise self.formula_error(node, f"{call.text}() needs a datetime column, and {node!s:.80} is not one.")
+            elif FUNCTIONS[call.text].transform and not node.columns():
+                raise self.formula_error(call, f"{call.text}() must use a column.")
+            elif kind == "number":
+                self.require_number(node)
+        return width
 
     def compares_text(self, node: Node) -> bool:
         if node.operators not in (("==",), ("!=",)):
             return False
         column, text = sorted(node.operands, key=lambda operand: operand.kind)
         return (column.kind, text.kind) == ("name", "string") and self.fields[column.text].type == "text"
-
-    def only_argument(self, node: Node) -> Node:
-        if len(node.operands) != 1:
-            raise self.formula_error(node, f"{node.text}() takes one argument.")
-        return node.operands[0]
 
     def require_number(self, node: Node) -> None:
         if self.type_of(node) == "text":

@@ -7,7 +7,7 @@ import numpy as np
 from app.columns import Floats
 from app.schemas.models import Coefficient
 from app.stats.design.design import Design
-from app.stats.models.estimate import Estimate
+from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite
 from app.stats.numerics.compensated import Compensated
 
@@ -36,22 +36,22 @@ def standard_errors(design: Design, root: Floats) -> Floats:
     return errors
 
 
-def coefficient_table(design: Design, estimate: Estimate, estimates: Floats, errors: Floats) -> list[Coefficient]:
+def coefficient_table(predictor: LinearPredictor, estimates: Floats, errors: Floats) -> list[Coefficient]:
     """The statistic is estimate / standard error, and the interval is estimate ± t × standard error."""
     statistics = np.where(errors > 0, estimates / errors, np.nan)
-    p_values = _two_sided(statistics, estimate.df)
-    reach = estimate.usual_quantile * errors
+    p_values = _two_sided(statistics, predictor.df)
+    half_width = predictor.usual_quantile * errors
     return [
         {
-            "term": design.names[j],
+            "term": predictor.design.names[j],
             "estimate": finite(estimates[j] + 0.0),
             "std_error": finite(errors[j]),
             "statistic": finite(statistics[j]),
             "p_value": finite(p_values[j]),
-            "lower": finite(estimates[j] - reach[j]),
-            "upper": finite(estimates[j] + reach[j]),
+            "lower": finite(estimates[j] - half_width[j]),
+            "upper": finite(estimates[j] + half_width[j]),
         }
-        for j in (range(design.width) if estimate.factor is None else estimate.factor.kept.tolist())
+        for j in predictor.kept
     ]
 
 

@@ -15,12 +15,11 @@ from app.stats.design.scan import complete_rows
 from app.stats.design.split import evenly_sampled
 from app.stats.inference.coefficients import standard_errors
 from app.stats.inference.influence import Influence
-from app.stats.models.estimate import USUAL_LEVEL
 from app.stats.models.model import Model
+from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
 from app.stats.numerics.factor import RFactor
-from app.stats.solvers.irls import probability
 
 _ERRORS_KEPT = 100_000
 
@@ -41,12 +40,12 @@ class Largest:
         return other if other.value > self.value else self
 
 
-class Sums(NamedTuple):
+class TrainingSums(NamedTuple):
     """Over the training rows. `errors` samples the leave-one-out errors: in response units, and as `Model.errors`."""
 
     actual: float
     response_squares: float
-    unexplained: float
+    rss: float
     inverse_weights: float
     log_weights: float
     misclassified: int
@@ -54,47 +53,50 @@ class Sums(NamedTuple):
     left_out_squares: float
     left_out_unit_squares: float
     variance: Largest
-    breach: Largest
+    relation_error: Largest
     displacement: Largest
     squared_residual: Largest
     errors: list[Floats]
 
 
-class Test(NamedTuple):
+class HeldOutTest(NamedTuple):
     """Of the held-out rows: those that could be scored, how many could not, and a sample of the errors."""
 
-    scoreboard: MetricsAccumulator
+    accumulator: MetricsAccumulator
     unscored: int
     errors: Floats
 
 
-def training_sums(model: Model, training: TrainingData) -> Sums:
+def training_sums(model: Model, training: TrainingData) -> TrainingSums:
     return training.sum(partial(_training_sums, model, _ERRORS_KEPT / training.count))
 
 
-def _training_sums(model: Model, share: float, block: Block) -> Sums:
-    rows, weights, relation = Influence(model, block), block.weights, model.region.relation
+def _training_sums(model: Model, share: float, block: Block) -> TrainingSums:
+    rows, weights, relation = Influence(model, block), block.weights, model.predictor.domain.relation
     left_out = rows.left_out_predictor()
     errors = block.y - left_out
-    unit_errors = block.actual - model.in_response_units(left_out) if model.labels or model.function else errors
+    outcome = model.outcome
+    predicted = outcome.in_response_units(left_out)
+    unit_errors = errors if predicted is left_out else block.actual - predicted
     errors, unit_errors = np.atleast_2d(errors, unit_errors)
     both = np.concatenate([unit_errors, errors if weights is None else errors * np.sqrt(weights)])
     defined = ~np.isnan(left_out)
     if not defined.all():
         errors, unit_errors = errors[:, defined], unit_errors[:, defined]
     squares = rows.scores * rows.residuals
-    return Sums(
+    misclassified = (outcome.in_response_units(rows.eta) >= outcome.threshold) != block.y if outcome.labels else ()
+    return TrainingSums(
         actual=float(block.actual.sum()),
         response_squares=float(block.weighted(block.y) @ block.y),
-        unexplained=float(squares.sum()),
+        rss=float(squares.sum()),
         inverse_weights=len(block.y) if weights is None else float((1 / weights).sum()),
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
-        misclassified=int(((probability(rows.eta) >= model.threshold) != block.y).sum()) if model.labels else 0,
+        misclassified=int(np.count_nonzero(misclassified)),
         left_out_rows=errors.size,
         left_out_squares=float(np.vdot(errors, errors)),
         left_out_unit_squares=float(np.vdot(unit_errors, unit_errors)),
         variance=Largest.of(rows.variances, block),
-        breach=Largest() if relation is None else Largest.of(np.abs(block.x.times(relation)), block),
+        relation_error=Largest() if relation is None else Largest.of(np.abs(block.x.times(relation)), block),
         displacement=Largest.of(rows.displacements(), block),
         squared_residual=Largest.of(squares, block),
         errors=[both.compress(defined & evenly_sampled(block.rows, share), axis=1)],
@@ -103,7 +105,7 @@ def _training_sums(model: Model, share: float, block: Block) -> Sums:
 
 def robust_errors(model: Model, training: TrainingData) -> Floats:
     """HC3: the covariance Σ(β − β₋ᵢ)(β − β₋ᵢ)ᵀ. NaN for a coefficient that hangs on a row with leverage 1."""
-    factor = model.estimate.factor
+    factor = model.predictor.factor
     assert factor is not None
     spread, lone = training.sum(partial(_robust_sums, model))
     if isinstance(spread, RFactor):
@@ -111,49 +113,53 @@ def robust_errors(model: Model, training: TrainingData) -> Floats:
     else:
         values, vectors = np.linalg.eigh(factor.inverse.T @ spread @ factor.inverse)
         whitened = (vectors * np.sqrt(np.maximum(values, 0))).T
-    errors = standard_errors(model.design, factor.inverse @ whitened.T)
+    errors = standard_errors(model.predictor.design, factor.inverse @ whitened.T)
     if lone:
-        moved = standard_errors(model.design, factor.inverse @ (factor.inverse.T @ np.hstack(lone)))
-        errors[moved > 1e-6 * standard_errors(model.design, factor.inverse)] = np.nan
+        moved = standard_errors(model.predictor.design, factor.inverse @ (factor.inverse.T @ np.hstack(lone)))
+        errors[moved > 1e-6 * standard_errors(model.predictor.design, factor.inverse)] = np.nan
     return errors
 
 
 def _robust_sums(model: Model, block: Block) -> tuple[RFactor | Floats, list[Floats]]:
     rows = Influence(model, block)
-    lone, squares = np.flatnonzero(np.isnan(rows.room)), np.nan_to_num(rows.pulls**2)
+    lone, squares = np.flatnonzero(np.isnan(rows.one_minus_leverage)), np.nan_to_num(rows.left_out_scores**2)
     x = block.x
     spread = x.cross_product(squares) if isinstance(x, Sparse) else RFactor.weighted(x.dense(), squares)
     return spread, [x.rows(lone).dense() / np.sqrt(rows.variances[lone])] if len(lone) else []
 
 
-def held_out_test(model: Model, training: TrainingData) -> Test:
-    recipe = training.recipe
-    scoreboard, unscored, errors = MetricsAccumulator(model.family), 0, []
-    for part in training.rows.map(partial(_test_chunk, model, recipe), recipe.columns):
+def held_out_test(model: Model, training: TrainingData) -> HeldOutTest:
+    blueprint = training.blueprint
+    accumulator, unscored, errors = MetricsAccumulator(model.outcome.family.name), 0, []
+    for part in (
+        training.rows.map(partial(_test_chunk, model, blueprint), blueprint.columns) if model.split.held else ()
+    ):
         if part is not None:
-            scoreboard.merge(part.scoreboard)
+            accumulator.merge(part.accumulator)
             unscored += part.unscored
             errors.append(part.errors)
-    return Test(scoreboard, unscored, np.hstack([np.empty((2, 0)), *errors]))
+    return HeldOutTest(accumulator, unscored, np.hstack([np.empty((2, 0)), *errors]))
 
 
 @np.errstate(all="ignore")
-def _test_chunk(model: Model, recipe: Blueprint, first_row: int, frame: Frame) -> Test | None:
-    rows = np.flatnonzero(model.split.held_out(first_row, length(frame)) & complete_rows(frame, recipe.gaps))
+def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame) -> HeldOutTest | None:
+    rows = np.flatnonzero(model.split.held_out(first_row, length(frame)) & complete_rows(frame, blueprint.gaps))
     if not len(rows):
         return None
     frame = take(frame, rows)
     scores = score(model, frame, len(rows), include=["linear_predictor"])
-    actual, good = recipe.actuals(frame), ~np.isnan(scores.prediction)
-    scoreboard = MetricsAccumulator(model.family)
+    actual, good = blueprint.actuals(frame), ~np.isnan(scores.prediction)
+    accumulator = MetricsAccumulator(model.outcome.family.name)
     if good.any():
         prediction, lower, upper = scores.prediction[good], scores.lower[good], scores.upper[good]
         baseline = np.nan if model.training_mean is None else model.training_mean
-        scoreboard.add(Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, model.threshold))
+        accumulator.add(
+            Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, model.outcome.threshold)
+        )
     assert scores.linear_predictor is not None
-    errors = np.array([actual - scores.prediction, recipe.on_formula_scale(actual) - scores.linear_predictor])
+    errors = np.array([actual - scores.prediction, model.outcome.on_formula_scale(actual) - scores.linear_predictor])
     if model.weights is not None:
         weights = frame[model.weights].values
         errors[1] *= np.sqrt(np.where(weights > 0, weights, np.nan))
     sampled = good & evenly_sampled(first_row + rows, _ERRORS_KEPT / model.split.held)
-    return Test(scoreboard, int(np.count_nonzero(~good)), errors[:, sampled])
+    return HeldOutTest(accumulator, int(np.count_nonzero(~good)), errors[:, sampled])

@@ -1,4 +1,4 @@
-"""The warnings of a doubtful fit, each with its mend. A sound fit has none."""
+"""The warnings of a doubtful fit, each with advice. A sound fit has none."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,38 +10,38 @@ from app.columns import Floats, Ints
 from app.errors import Notice, listed
 from app.schemas.models import FitReport
 from app.stats.design.blocks import Block
-from app.stats.inference.diagnostics import Sums
+from app.stats.inference.diagnostics import TrainingSums
 from app.stats.inference.influence import Influence
 from app.stats.models.model import Model
 
 ROWS_PER_COEFFICIENT = 5
 VARIANCE_INFLATION = 20
 COOKS_DISTANCE = 1
-UNEVEN_CHANCE = 1e-3
+UNEVEN_SIGNIFICANCE = 1e-3
 UNEVEN_CORRELATION = 0.1
 SIGNIFICANCE = 0.05
 
 
 @dataclass
 class FitWarnings:
-    """`probe` is a sample of the training rows, and `separating` the direction of a logistic fit's separation."""
+    """`subsample` is a sample of the training rows, and `separating` the direction of a logistic fit's separation."""
 
     model: Model
     fit: FitReport
-    sums: Sums
-    probe: Block
+    sums: TrainingSums
+    subsample: Block
     separating: Floats | None
     unscored: int
     robust: bool
 
     def __post_init__(self) -> None:
-        self.design = self.model.design
-        self.rows = Influence(self.model, self.probe)
+        self.design, self.family = self.model.predictor.design, self.model.outcome.family
+        self.rows = Influence(self.model, self.subsample)
         self.kept = self.rows.factor.kept
-        self.x = self.probe.x.dense()
+        self.x = self.subsample.x.dense()
         # Whether a linear model's errors are more than the response's rounding.
-        size = np.sqrt(self.probe.weighted(self.probe.y**2).max())
-        self.noisy = self.model.labels is None and self.model.estimate.sigma > 1e-13 * size
+        size = np.sqrt(self.subsample.weighted(self.subsample.y**2).max())
+        self.noisy = self.family.is_least_squares and self.model.predictor.sigma > 1e-13 * size
 
     def warnings(self) -> list[Notice]:
         checks = {
@@ -63,7 +63,7 @@ class FitWarnings:
         sizes = np.abs(self.separating) * np.where(np.ptp(self.x, axis=1) > 0, np.ptp(self.x, axis=1), 1)
         sizes[: self.design.intercept] = 0
         columns = np.flatnonzero(sizes > 1e-3 * sizes.max())
-        positive, negative = (self.x[columns][:, self.probe.y == label] for label in (1, 0))
+        positive, negative = (self.x[columns][:, self.subsample.y == label] for label in (1, 0))
         if positive.size and negative.size:
             alone = (positive.min(axis=1) > negative.max(axis=1)) | (positive.max(axis=1) < negative.min(axis=1))
             columns = columns[alone] if alone.any() else columns
@@ -75,7 +75,7 @@ class FitWarnings:
 
     def too_few_rows(self) -> Iterator[str]:
         n, rank = self.fit["rows_used"], len(self.kept)
-        if self.model.labels is not None:
+        if self.family.has_labels:
             rarer = round(min(self.sums.actual, n - self.sums.actual))
             if rarer < ROWS_PER_COEFFICIENT * max(rank - self.design.intercept, 1):
                 yield f"Only {rarer:,} rows have the rarer label, for {rank:,} coefficients. Add rows or drop terms."
@@ -101,7 +101,7 @@ class FitWarnings:
             if len(term) == 1 and len(variable.levels) <= 2 and span.stop - 1 in self.kept:
                 first.setdefault(tuple(variable.node.columns()), span.stop - 1 if variable.levels else span.start)
         columns = np.array([column for column in first.values() if np.ptp(self.x[column]) > 0], dtype=np.int64)
-        if len(columns) < 2 or len(self.probe.y) < 2 * len(columns):
+        if len(columns) < 2 or len(self.subsample.y) < 2 * len(columns):
             return
         values, vectors = np.linalg.eigh(np.corrcoef(self.x[columns]))
         inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
@@ -114,15 +114,15 @@ class FitWarnings:
 
     def influential_row(self) -> Iterator[str]:
         """Cook's distance, or more than half of the unexplained variation in one row."""
-        if self.fit["residual_df"] < 3 or not (self.noisy or (self.model.labels and self.separating is None)):
+        if self.fit["residual_df"] < 3 or not (self.noisy or (self.family.has_labels and self.separating is None)):
             return
-        mend = "Check it for a mistake, and compare a fit without it."
+        advice = "Check it for a mistake, and compare a fit without it."
         largest, residual = self.sums.displacement, self.sums.squared_residual
-        cooks = largest.value / (max(len(self.kept), 1) * self.model.estimate.sigma**2)
+        cooks = largest.value / (max(len(self.kept), 1) * self.model.predictor.sigma**2)
         if cooks > COOKS_DISTANCE:
-            yield f"Row {largest.row} rules the fit (Cook's distance {cooks:.3g}). {mend}"
-        elif self.noisy and self.fit["residual_df"] >= 25 and residual.value > self.sums.unexplained / 2:
-            yield f"Row {residual.row} holds most of the unexplained variation. {mend}"
+            yield f"Row {largest.row} rules the fit (Cook's distance {cooks:.3g}). {advice}"
+        elif self.noisy and self.fit["residual_df"] >= 25 and residual.value > self.sums.rss / 2:
+            yield f"Row {residual.row} holds most of the unexplained variation. {advice}"
 
     def uneven_variance(self) -> Iterator[str]:
         """Whether the rank of |e|√(w / (1 − h)) goes with the fitted value, the leverage or any one column.
@@ -131,14 +131,14 @@ class FitWarnings:
         """
         if not self.noisy or self.robust:
             return
-        sizes = np.abs(self.rows.residuals) * np.sqrt(self.rows.weights / self.rows.room)
+        sizes = np.abs(self.rows.residuals) * np.sqrt(self.rows.weights / self.rows.one_minus_leverage)
         defined = np.isfinite(sizes)
         if self.fit["residual_df"] < 20 or defined.sum() < 20:
             return
         ranks = _standardised(_ranks(sizes[defined]))
         candidates = np.vstack([self.x[:, defined], self.rows.eta[defined], _ranks(self.rows.variances[defined])])
         strongest = np.fmax.reduce(np.abs(_standardised(candidates) @ ranks))
-        by_chance = -NormalDist().inv_cdf(UNEVEN_CHANCE / (2 * len(candidates))) / np.sqrt(len(ranks))
+        by_chance = -NormalDist().inv_cdf(UNEVEN_SIGNIFICANCE / (2 * len(candidates))) / np.sqrt(len(ranks))
         if strongest > max(by_chance, UNEVEN_CORRELATION):
             yield (
                 "The errors have uneven variance, so intervals are too narrow for some rows and too wide for others. "

@@ -10,43 +10,44 @@ from app.columns import ColumnType, Floats, normal_text
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import Label
 from app.settings import Settings
-from app.stats.design.design import Coded, Design, Input, coded_terms
+from app.stats.design.design import Design, FittedVariable, Input, coded_terms
+from app.stats.families import FAMILIES
 from app.stats.families.labels import truth
+from app.stats.families.outcome import Outcome
+from app.stats.formula.functions import fitted_calls
 from app.stats.formula.tree import NUMBER, formula_error
 from app.stats.formula.typecheck import Formula, read_formula
 from app.stats.inference.coefficients import coefficient_table
-from app.stats.models.estimate import Estimate
 from app.stats.models.model import Model
 from app.stats.models.options import FitOptions, check_options
+from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import model_report
 
 
 @np.errstate(all="ignore")
 def known_equation(options: FitOptions, coefficients: Mapping[str, float], settings: Settings) -> Model:
     formula = read_formula(options.formula, None, settings)
-    family = options.family or "linear"
+    family = FAMILIES[options.family or "linear"]
     check_options(options, formula, family)
-    if options.weights is not None or options.test_fraction or options.robust:
+    if options.weights is not None:
         raise Invalid("bad_option", "`weights`, `test_fraction` and `robust` need a dataset. Leave them out.")
     design = _design(formula)
-    estimate = Estimate(_in_order(coefficients, design.names))
-    labels = None if family == "linear" else _labels(1 if options.positive is None else options.positive)
+    predictor = LinearPredictor(design, _in_order(coefficients, design.names))
+    labels = _labels(1 if options.positive is None else options.positive) if family.has_labels else None
     held: ColumnType = "number"
     if labels is not None and isinstance(labels[1], str | bool):
         held = "text" if isinstance(labels[1], str) else "boolean"
-    table = coefficient_table(design, estimate, estimate.coefficients, np.full(design.width, np.nan))
-    report = model_report(formula, design, labels, options.threshold, table)
-    response = replace(formula.response, type=held)
-    return Model(response, formula.function, labels, options.threshold, design, estimate, dict(report))
+    table = coefficient_table(predictor, predictor.coefficients, np.full(design.width, np.nan))
+    outcome = Outcome(replace(formula.response, type=held), family, formula.function, labels, options.threshold)
+    return Model(outcome, predictor, model_report(formula, outcome, design, table))
 
 
 def _design(formula: Formula) -> Design:
     for variable in formula.variables:
-        learns = any(node.kind == "call" and node.text == "scale" for node in variable.node.walk())
-        if learns or variable.type not in ("number", "boolean"):
+        if fitted_calls(variable.node) or variable.type not in ("number", "boolean"):
             detail = f"{variable.node!s:.80} is learnt from training rows, and a known equation has none."
             raise formula_error(formula.text, variable.node.at, detail)
-    variables = [Coded(variable.node) for variable in formula.variables]
+    variables = [FittedVariable(variable.node) for variable in formula.variables]
     inputs = [Input(field.name, "number") for field in formula.inputs]
     return Design(formula.intercept, inputs, variables, coded_terms(formula, variables))
 
@@ -65,8 +66,8 @@ def _in_order(coefficients: Mapping[str, float], terms: list[str]) -> Floats:
     for name, value in coefficients.items():
         meant = name if name in exact else alike.get(key("Intercept" if name == "(Intercept)" else name))
         if meant is None or meant in values:
-            fault = "is given twice" if meant else "is not a term of the formula"
-            raise Invalid("bad_coefficients", f"{quoted(name)} {fault}. The terms are {listed(terms)}.")
+            problem = "is given twice" if meant else "is not a term of the formula"
+            raise Invalid("bad_coefficients", f"{quoted(name)} {problem}. The terms are {listed(terms)}.")
         if not np.isfinite(value):
             raise Invalid("bad_coefficients", f"The coefficient of {quoted(name)} must be a finite number.")
         values[meant] = value

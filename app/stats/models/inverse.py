@@ -13,11 +13,10 @@ from app.columns import Column, Floats, Frame, Mask, match_name, take
 from app.errors import Invalid, bad_rows, listed, quoted
 from app.schemas.models import Solution
 from app.stats.design.design import Input
-from app.stats.formula.functions import ELEMENTWISE
+from app.stats.formula.functions import returns
 from app.stats.models.model import Model
 from app.stats.models.report import finite
 from app.stats.models.scoring import linear_interval, score
-from app.stats.solvers.irls import log_odds
 
 _FINE = np.linspace(-1, 2, 1537)
 _OUTWARDS = np.concatenate(
@@ -84,11 +83,11 @@ def solve(model: Model, target: float, solve_for: str, given: Frame, level: floa
 
 def unknown_input(model: Model, solve_for: str) -> Input:
     """The input that `solve_for` names, which must be a number that the formula uses as one."""
-    design = model.design
+    design = model.predictor.design
     stepped = {
         name
         for variable in design.variables
-        if variable.levels and variable.node.text in ("C", "factor")
+        if variable.levels and returns(variable.node, "factor")
         for name in variable.node.columns()
     }
     numbers = {known.name: known for known in design.inputs if known.type == "number" and known.name not in stepped}
@@ -101,11 +100,10 @@ def unknown_input(model: Model, solve_for: str) -> Input:
 
 def _goal(model: Model, target: float) -> float:
     """The target on the scale of the linear predictor: not finite for one that the response can't take."""
-    if model.labels is not None:
-        if not 0 <= target <= 1:
-            raise Invalid("bad_option", f"A logistic model's `target` is a probability, from 0 to 1, not {target}.")
-        return float(log_odds(target))
-    return float(ELEMENTWISE[model.function](target)) if model.function else target
+    outcome = model.outcome
+    if outcome.family.has_labels and not 0 <= target <= 1:
+        raise Invalid("bad_option", f"A logistic model's `target` is a probability, from 0 to 1, not {target}.")
+    return float(outcome.family.link.apply(outcome.on_formula_scale(np.array(target))))
 
 
 def _grid(unknown: Input) -> Floats:

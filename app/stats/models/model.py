@@ -2,42 +2,58 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Self
 
-import msgspec
 import numpy as np
 
 from app.columns import Field, Floats
-from app.errors import Conflict
 from app.schemas.common import FamilyName, Label
 from app.schemas.models import ModelReport
-from app.stats.design.design import Design
+from app.stats.design.design import Design, FittedVariable, Input, Part
 from app.stats.design.split import Split
-from app.stats.formula.functions import UNDO
+from app.stats.families import FAMILIES
+from app.stats.families.outcome import Outcome
+from app.stats.formula.transforms import Polynomial, Scale, Spline
+from app.stats.formula.tree import Node
 from app.stats.inference.extrapolation import TrainingDomain
-from app.stats.models.estimate import Estimate
-from app.stats.monitoring.error_drift import Reference
+from app.stats.models import format1
+from app.stats.models.predictor import LinearPredictor
+from app.stats.monitoring.error_drift import Gauge, Reference
 from app.stats.monitoring.input_drift import Bins
-from app.stats.solvers.irls import probability
+from app.stats.numerics.factor import Factor
 
-# The stored form is MessagePack: [FORMAT, the model], with each dataclass as a map of its fields and each array as
-# [type, shape, little-endian bytes]. So every field's name, here and in the classes below, is part of the format.
-FORMAT = 1
+_STORED_AS: dict[type, type] = {
+    Field: format1.Field,
+    Input: format1.Input,
+    Node: format1.Node,
+    FittedVariable: format1.Variable,
+    Part: format1.Part,
+    Scale: format1.Scale,
+    Polynomial: format1.Polynomial,
+    Spline: format1.Spline,
+    Design: format1.Design,
+    Factor: format1.Factor,
+    TrainingDomain: format1.Region,
+    Split: format1.Split,
+    Gauge: format1.Gauge,
+    Reference: format1.Reference,
+    Bins: format1.Bins,
+}
+_stored = partial(format1.convert, classes=_STORED_AS)
+_loaded = partial(format1.convert, classes={stored: working for working, stored in _STORED_AS.items()})
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`function` is the one around the response. `errors` are out-of-sample, on the formula's scale, at weight 1."""
+    """An outcome, a predictor of it, and what monitoring needs. Only `app.stats` looks inside the predictor.
 
-    response: Field
-    function: str | None
-    labels: tuple[Label, Label] | None
-    threshold: float
-    design: Design
-    estimate: Estimate
-    report: dict[str, Any] = field(default_factory=dict)
-    region: TrainingDomain = field(default_factory=TrainingDomain)
+    `errors` are out-of-sample, on the formula's scale, at weight 1. `report` is None until the fit is complete.
+    """
+
+    outcome: Outcome
+    predictor: LinearPredictor
+    report: ModelReport | None = None
     weights: str | None = None
     default_weight: float = 1.0
     split: Split = field(default_factory=Split)
@@ -49,39 +65,65 @@ class Model:
 
     @property
     def family(self) -> FamilyName:
-        return "linear" if self.labels is None else "logistic"
+        return self.outcome.family.name
+
+    @property
+    def response(self) -> Field:
+        return self.outcome.column
+
+    @property
+    def labels(self) -> tuple[Label, Label] | None:
+        return self.outcome.labels
+
+    @property
+    def threshold(self) -> float:
+        return self.outcome.threshold
 
     @cached_property
     def inputs(self) -> Sequence[Field]:
-        return [known.field() for known in self.design.inputs]
+        return [known.field() for known in self.predictor.design.inputs]
 
     def describe(self) -> ModelReport:
-        return ModelReport(**self.report)  # type: ignore[typeddict-item, no-any-return]
-
-    def in_response_units(self, values: Floats) -> Floats:
-        """From the scale of the linear predictor."""
-        if self.labels is not None:
-            return probability(values)
-        return values if self.function is None else UNDO[self.function](values)
+        assert self.report is not None
+        return self.report.copy()
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode((FORMAT, self), enc_hook=_pack)
+        outcome, own = self.outcome, self.predictor
+        stored = format1.Model(
+            response=_stored(outcome.column),
+            function=outcome.function,
+            labels=outcome.labels,
+            threshold=outcome.threshold,
+            design=_stored(own.design),
+            estimate=format1.Estimate(own.coefficients, _stored(own.factor), own.sigma, own.df, own.usual_quantile),
+            report=self.report,
+            region=_stored(own.domain),
+            weights=self.weights,
+            default_weight=self.default_weight,
+            split=_stored(self.split),
+            training_mean=self.training_mean,
+            expected_mspe=self.expected_mspe,
+            errors=self.errors,
+            reference=_stored(self.reference),
+            bins=_stored(self.bins),
+        )
+        return format1.encode(stored)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        version, body = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
-        if version > FORMAT:
-            raise Conflict("newer_model", "This model was stored by a newer release of Aftercast. Upgrade to use it.")
-        return msgspec.msgpack.decode(body, type=cls, dec_hook=_unpack)
-
-
-def _pack(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    kind = "<i8" if value.dtype.kind == "i" else "<f8"
-    return kind, value.shape, value.astype(kind).tobytes()
-
-
-def _unpack(_: type, packed: Any) -> Any:
-    kind, shape, data = packed
-    return np.frombuffer(data, dtype=kind).reshape(shape).copy()
+        stored = format1.decode(data)
+        family, estimate = FAMILIES["logistic" if stored.labels else "linear"], stored.estimate
+        uncertainty = _loaded(estimate.factor), estimate.sigma, estimate.df, estimate.usual_quantile
+        return cls(
+            Outcome(_loaded(stored.response), family, stored.function, stored.labels, stored.threshold),
+            LinearPredictor(_loaded(stored.design), estimate.coefficients, *uncertainty, _loaded(stored.region)),
+            report=stored.report,
+            weights=stored.weights,
+            default_weight=stored.default_weight,
+            split=_loaded(stored.split),
+            training_mean=stored.training_mean,
+            expected_mspe=stored.expected_mspe,
+            errors=stored.errors,
+            reference=_loaded(stored.reference),
+            bins=_loaded(stored.bins),
+        )

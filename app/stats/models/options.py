@@ -1,4 +1,4 @@
-"""What a caller may ask of a fit, and the refusals that need no look at the rows."""
+"""What a caller may ask of a fit, and the checks that need no look at the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from app.errors import Invalid, listed, quoted
 from app.schemas.common import FamilyName, Label
 from app.settings import Settings
 from app.stats.design.split import Split
+from app.stats.families import FAMILIES
+from app.stats.families.base import Family
 from app.stats.formula.typecheck import Formula, read_formula, refuse_stray_text, suggestion
 
 
@@ -38,7 +40,7 @@ class Request:
     options: FitOptions
     formula: Formula
     weights: str | None
-    family: FamilyName | None
+    family: Family | None
 
     @property
     def needed(self) -> list[str]:
@@ -53,27 +55,26 @@ class Request:
 def read_request(options: FitOptions, fields: Sequence[Field], settings: Settings) -> Request:
     formula = read_formula(options.formula, fields, settings)
     response = formula.response
-    family = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
-    if family == "linear" and response.type == "text":
-        detail = f"A linear model predicts numbers, and {quoted(response.name)} is text. For two labels, use logistic."
-        raise Invalid("bad_response", detail)
-    check_options(options, formula, family)
+    name = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
+    family = FAMILIES[name] if name else None
+    if family:
+        check_options(options, formula, family)
     return Request(options, formula, _weights_column(options.weights, fields), family)
 
 
-def check_options(options: FitOptions, formula: Formula, family: FamilyName | None) -> None:
-    if not 0 <= options.test_fraction < 1:
-        raise Invalid("bad_option", f"`test_fraction` must be at least 0 and below 1, not {options.test_fraction}.")
-    if not 0 <= options.threshold <= 1:
-        raise Invalid("bad_option", f"`threshold` is a probability, from 0 to 1, not {options.threshold}.")
+def check_options(options: FitOptions, formula: Formula, family: Family) -> None:
+    """Raises where the response or an option does not suit the family."""
     name = quoted(formula.response.name)
-    if family == "logistic" and formula.function:
+    if not family.has_labels and formula.response.type == "text":
+        detail = f"A {family.name} model predicts numbers, and {name} is text. For two labels, use logistic."
+        raise Invalid("bad_response", detail)
+    if family.has_labels and formula.function:
         raise Invalid("bad_response", f"A logistic model's response is a plain column. Take {formula.function}() away.")
-    if family == "logistic" and options.weights is not None:
+    if family.has_labels and options.weights is not None:
         detail = f"`weights` are for linear models, and this model of {name} is logistic."
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to linear.")
-    if family == "linear" and (options.positive is not None or options.threshold != FitOptions.threshold):
-        detail = f"`positive` and `threshold` are for logistic models, and this model of {name} is linear."
+    if not family.has_labels and (options.positive is not None or options.threshold != FitOptions.threshold):
+        detail = f"`positive` and `threshold` are for logistic models, and this model of {name} is {family.name}."
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to logistic.")
 
 

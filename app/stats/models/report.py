@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from app.columns import Column
-from app.schemas.common import Label
 from app.schemas.models import Coefficient, InputReport, ModelReport
 from app.stats.design.design import Design
-from app.stats.formula.tree import Node
+from app.stats.families.outcome import Outcome
+from app.stats.formula.functions import returns
 from app.stats.formula.typecheck import Formula
 
 
@@ -22,8 +22,7 @@ def input_reports(design: Design) -> list[InputReport]:
     as_categories = {
         variable.node.operands[0].text: variable.values
         for variable in design.variables
-        if variable.values is not None and variable.node.operands[:1] == (Node("name", variable.node.columns()[0]),)
-        if variable.node.text in ("C", "factor")
+        if variable.values is not None and returns(variable.node, "factor") and variable.node.operands[0].kind == "name"
     }
     reports = []
     for known in design.inputs:
@@ -39,13 +38,13 @@ def input_reports(design: Design) -> list[InputReport]:
     return reports
 
 
-def equation(formula: Formula, positive: Label | None, coefficients: Sequence[Coefficient]) -> str:
+def equation(outcome: Outcome, coefficients: Sequence[Coefficient]) -> str:
     """Such as `price = -44850 + 280.76 × sqft`, to six digits."""
-    left = formula.response.name
+    left, positive = outcome.column.name, outcome.positive
     if positive is not None:
-        left = f"logit(P({left} = {str(positive).lower() if isinstance(positive, bool) else positive}))"
-    elif formula.function:
-        left = f"{formula.function}({left})"
+        left = f"P({left} = {str(positive).lower() if isinstance(positive, bool) else positive})"
+    for function in filter(None, (outcome.function, outcome.family.link.name)):
+        left = f"{function}({left})"
     right = ""
     for coefficient in coefficients:
         value, term = coefficient["estimate"] or 0.0, coefficient["term"]
@@ -55,25 +54,22 @@ def equation(formula: Formula, positive: Label | None, coefficients: Sequence[Co
     return f"{left} = {right or 0}"
 
 
-def model_report(
-    formula: Formula, design: Design, labels: tuple[Label, Label] | None, threshold: float, table: list[Coefficient]
-) -> ModelReport:
+def model_report(formula: Formula, outcome: Outcome, design: Design, table: list[Coefficient]) -> ModelReport:
     """The part of a report that needs no training rows."""
-    positive = None if labels is None else labels[1]
     estimated = {coefficient["term"] for coefficient in table}
     return {
-        "family": "linear" if labels is None else "logistic",
+        "family": outcome.family.name,
         "formula": formula.text,
         "response": formula.response.name,
         "inputs": input_reports(design),
         "coefficients": table,
-        "equation": equation(formula, positive, table),
+        "equation": equation(outcome, table),
         "aliased": [name for name in design.names if name not in estimated],
         "fit": None,
         "test": None,
         "expected_mspe": None,
         "warnings": [],
-        "positive": positive,
-        "threshold": None if labels is None else threshold,
+        "positive": outcome.positive,
+        "threshold": outcome.threshold if outcome.family.has_labels else None,
         "method": None,
     }

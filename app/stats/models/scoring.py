@@ -14,7 +14,7 @@ from app.columns import Floats, Frame, Mask, take
 from app.errors import ERRORS_SHOWN, Invalid, RowError, TooLarge
 from app.stats.design.blocks import slices
 from app.stats.design.matrices import Matrix
-from app.stats.design.row_errors import fault_of
+from app.stats.design.row_errors import explain_row
 from app.stats.inference.coefficients import in_data_units
 from app.stats.inference.conformal import error_bounds
 from app.stats.models.model import Model
@@ -56,8 +56,8 @@ def score(
     interval: Interval = "model",
     include: Collection[str] = (),
 ) -> Scores:
-    design = model.design
-    if interval == "conformal" and model.labels is not None:
+    design = model.predictor.design
+    if interval not in model.outcome.family.intervals:
         raise Invalid("bad_option", "Conformal intervals are for linear models. Leave `interval` out.")
     if "contributions" in include and count * design.width > _MAX_CONTRIBUTIONS:
         most = _MAX_CONTRIBUTIONS // design.width
@@ -70,27 +70,14 @@ def score(
         blocks = [_score_block(model, take(recoded, at), at.stop - at.start, level, interval, include) for at in parts]
         scores = _joined(blocks, design.block_rows)
     if scores.bad is not None:
-        scores.explain = partial(fault_of, design, model.weights, frame)
+        scores.explain = partial(explain_row, design, model.weights, frame)
         scores.errors = [scores.explain(row) for row in np.flatnonzero(scores.bad)[:ERRORS_SHOWN].tolist()]
     return scores
 
 
-@np.errstate(all="ignore")
-def point_predictions(model: Model, frame: Frame, count: int) -> Floats:
-    """Just the predictions, with NaN where a row can't be scored."""
-    design, predictions = model.design, np.empty(count)
-    frame = design.recoded(frame)
-    for part in slices(count, design.block_rows):
-        values = design.evaluate(take(frame, part))
-        eta = design.matrix(values, part.stop - part.start).times(model.estimate.coefficients)
-        prediction = model.in_response_units(eta)
-        predictions[part] = np.where(design.unscorable(values, eta + prediction), np.nan, prediction)
-    return predictions
-
-
 def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Floats:
     """Rows of the linear predictor, its lower bound and its upper bound. NaN where there is none."""
-    design, linear = model.design, np.empty((3, count))
+    design, linear = model.predictor.design, np.empty((3, count))
     frame = design.recoded(frame)
     for part in slices(count, design.block_rows):
         block = take(frame, part)
@@ -102,46 +89,46 @@ def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Flo
 
 def _with_bounds(model: Model, matrix: Matrix, weight: Any, level: float, interval: Interval) -> tuple[Floats, Floats]:
     """v = xᵀ(XᵀWX)⁻¹x, and η with its bounds: η ± tσ√(v + 1/w) for a new outcome, η ± z√v for a probability."""
-    estimate = model.estimate
-    eta = matrix.times(estimate.coefficients)
-    variance = np.full(len(eta), np.nan) if estimate.factor is None else estimate.factor.variances(matrix)
+    predictor = model.predictor
+    eta = matrix.times(predictor.coefficients)
+    variance = np.full(len(eta), np.nan) if predictor.factor is None else predictor.factor.variances(matrix)
     if interval == "conformal":
         linear = np.array([0.0, *error_bounds(model.errors, level)])[:, None] / np.sqrt(weight) + eta
     else:
-        deviation = np.sqrt(variance if model.labels else variance + 1 / weight)
-        linear = _sides(estimate.sigma * estimate.quantile(level)) * deviation + eta
+        deviation = np.sqrt(variance if model.outcome.family.has_labels else variance + 1 / weight)
+        linear = _sides(predictor.sigma * predictor.quantile(level)) * deviation + eta
     linear[0] = eta
     return variance, linear
 
 
 @lru_cache(maxsize=1024)
-def _sides(reach: float) -> Floats:
-    return np.array([[0.0], [-reach], [reach]])
+def _sides(half_width: float) -> Floats:
+    return np.array([[0.0], [-half_width], [half_width]])
 
 
 def _score_block(
     model: Model, frame: Frame, count: int, level: float, interval: Interval, include: Collection[str]
 ) -> Scores:
-    design, estimate = model.design, model.estimate
+    design, predictor = model.predictor.design, model.predictor
     values, weight = design.evaluate(frame), _weights(model, frame)
     matrix = design.matrix(values, count)
     variance, linear = _with_bounds(model, matrix, weight, level, interval)
-    results = model.in_response_units(linear)
-    scores = Scores(results[0], results[1], results[2], model.region.excludes(matrix, variance))
+    results = model.outcome.in_response_units(linear)
+    scores = Scores(results[0], results[1], results[2], predictor.domain.excludes(matrix, variance))
 
     if "confidence" in include:
-        around = _sides(estimate.sigma * estimate.quantile(level))[1:] * np.sqrt(variance)
-        scores.confidence = _finite(model.in_response_units(linear[0] + around)).T
+        around = _sides(predictor.sigma * predictor.quantile(level))[1:] * np.sqrt(variance)
+        scores.confidence = _finite(model.outcome.in_response_units(linear[0] + around)).T
     if "leverage" in include:
-        scores.leverage = _finite(variance * (results[0] * (1 - results[0]) if model.labels else weight))
+        family = model.outcome.family
+        scores.leverage = _finite(variance * (weight * family.working_weights(family.link.inverse(linear[0]))))
     if "linear_predictor" in include:
         scores.linear_predictor = linear[0].copy()
     if "contributions" in include:
         shares = _finite(
-            design.raw_matrix(values, count).dense() * in_data_units(design, estimate.coefficients)[:, None]
+            design.raw_matrix(values, count).dense() * in_data_units(design, predictor.coefficients)[:, None]
         )
-        kept = range(design.width) if estimate.factor is None else estimate.factor.kept.tolist()
-        scores.contributions = {design.names[column]: shares[column] + 0.0 for column in kept}
+        scores.contributions = {design.names[column]: shares[column] + 0.0 for column in predictor.kept}
 
     within = design.within_ranges(frame, values, count)
     usual = np.count_nonzero(within) == within.size

@@ -11,7 +11,7 @@ from app.columns import Floats, Ints
 
 BINS = 4096
 # Log odds of ±40 reach past the last float64 below 1.
-_REACH = math.asinh(40 / 4)
+_HALF_RANGE = math.asinh(40 / 4)
 
 
 def exact_auc(actual: Floats, prediction: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
@@ -45,7 +45,7 @@ def histogram(actual: Floats, prediction: Floats) -> Ints:
     The bins are even in asinh(log odds / 4), so that a rare label's probabilities, all near 0, still spread out.
     """
     with np.errstate(divide="ignore"):
-        place = np.arcsinh(np.log(prediction / (1 - prediction)) / 4) / _REACH
+        place = np.arcsinh(np.log(prediction / (1 - prediction)) / 4) / _HALF_RANGE
     bins = np.clip((place + 1) * (BINS / 2), 0, BINS - 1).astype(np.int64)
     return np.bincount(bins + BINS * (actual == 1), minlength=2 * BINS).reshape(2, BINS)
 

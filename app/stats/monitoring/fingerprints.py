@@ -15,7 +15,7 @@ Prints = NDArray[np.uint64]
 
 # Among fewer or less distinct rows, a new row could repeat an old one by chance.
 MIN_ROWS = 30
-LEAST_DISTINCT = 0.95
+MIN_DISTINCT_SHARE = 0.95
 
 _NAN = 0x7FF8000000000000
 
@@ -43,7 +43,7 @@ def telling(prints: Prints) -> Prints:
     """The prints, sorted in place, where the rows are many and nearly all distinct; else none."""
     prints.sort()
     distinct = 1 + np.count_nonzero(prints[1:] != prints[:-1])
-    return prints if len(prints) >= MIN_ROWS and distinct >= LEAST_DISTINCT * len(prints) else prints[:0].copy()
+    return prints if len(prints) >= MIN_ROWS and distinct >= MIN_DISTINCT_SHARE * len(prints) else prints[:0].copy()
 
 
 def among(prints: Prints, known: Prints) -> Mask:

@@ -9,7 +9,7 @@ NUMBER_BINS = 10
 TEXT_BINS = 20
 LARGE_SHIFT = 0.2
 # Strict, since every input of a model is tested each time that somebody looks.
-CHANCE = 1e-4
+SIGNIFICANCE = 1e-4
 
 
 class Bins(msgspec.Struct, frozen=True):
@@ -80,7 +80,7 @@ def shift_of(bins: Bins, counts: Ints) -> tuple[float | None, bool]:
         return None, False
     table = table[:, table.any(axis=0)]
     index = _stability_index(table)
-    return index, index >= LARGE_SHIFT and _chance_of(table) < CHANCE
+    return index, index >= LARGE_SHIFT and _g_test(table) < SIGNIFICANCE
 
 
 def _stability_index(table: Floats) -> float:
@@ -92,7 +92,7 @@ def _stability_index(table: Floats) -> float:
     return float((p - q) @ np.log(p / q))
 
 
-def _chance_of(table: Floats) -> float:
+def _g_test(table: Floats) -> float:
     """The p-value of the G-test that both rows come from one distribution: G = 2 Σ O ln(O / E), against χ²."""
     from scipy.special import chdtrc, xlogy
 

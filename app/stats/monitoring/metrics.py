@@ -1,6 +1,6 @@
 """How well predictions met their outcomes. An error is actual minus prediction, and every row counts once.
 
-Rows reduce to a *tally*, a fixed row of sums. Tallies merge, and every metric but the AUC follows from one.
+Rows reduce to sufficient statistics, a fixed row of sums. These merge, and give every metric but the AUC.
 """
 
 import math
@@ -12,21 +12,22 @@ import numpy as np
 from app.columns import Floats, Ints
 from app.schemas.common import FamilyName
 from app.schemas.metrics import CalibrationBin, Confusion, Metrics
+from app.stats.families import FAMILIES
 from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
 from app.stats.numerics.moments import Grouping, defined, intervals, margin, mean, merge_moments, moments_of, variation
 
 CALIBRATION_BINS = 10
 EXACT_AUC_ROWS = 100_000
 # A certain prediction that proves wrong costs −log of this, about 36, and not infinity.
-_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+_MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 
-# The columns of a tally. Both families start alike:
+# The columns of the sufficient statistics. All families start alike:
 _SQUARED_ERROR = slice(0, 4)  # moments
 _BASELINE = 4
-# Linear:
+# Outcomes that are numbers:
 _ACTUAL = slice(5, 9)  # moments
 _ERROR, _ABSOLUTE_ERROR, _INTERVALS, _COVERED, _LEVEL = range(9, 14)
-# Logistic:
+# Outcomes that are labels:
 _LOG_LOSS = 5
 _CONFUSION = slice(6, 10)  # true negative, false positive, false negative, true positive
 _BIN_ROWS, _BIN_PREDICTED, _BIN_POSITIVE = slice(10, 20), slice(20, 30), slice(30, 40)
@@ -51,15 +52,15 @@ class Outcomes:
 
 @np.errstate(all="ignore")
 def sufficient_stats(family: FamilyName, outcomes: Outcomes, groups: Ints | None = None, count: int = 1) -> Floats:
-    """One tally for each of `count` groups."""
+    """One row of sums for each of `count` groups."""
     by = Grouping(groups, count)
     error = outcomes.actual - outcomes.prediction
     shared = [moments_of(error * error, by), by.sum((outcomes.actual - outcomes.baseline) ** 2)]
-    own = _linear_sums(outcomes, error, by) if family == "linear" else _logistic_sums(outcomes, by)
+    own = _label_sums(outcomes, by) if FAMILIES[family].has_labels else _number_sums(outcomes, error, by)
     return np.column_stack(shared + own)
 
 
-def _linear_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats]:
+def _number_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats]:
     actual, lower, upper = outcomes.actual, outcomes.lower, outcomes.upper
     sums = [moments_of(actual, by), by.sum(error), by.sum(np.abs(error))]
     if lower is None or upper is None:
@@ -69,14 +70,14 @@ def _linear_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats
     return [*sums, by.sum(served), by.sum(covered), by.sum(np.where(served, outcomes.level, 0.0))]
 
 
-def _logistic_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
+def _label_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
     probability, positive = outcomes.prediction, outcomes.actual == 1
 
     def table(cell: Ints, cells: int, weights: Floats | None = None) -> Floats:
         index = cell if by.groups is None else by.groups.astype(np.int64, copy=False) * cells + cell
         return np.bincount(index, weights, by.count * cells).reshape(by.count, cells).astype(np.float64)
 
-    likelihood = np.maximum(np.where(positive, probability, 1 - probability), _LEAST_PROBABILITY)
+    likelihood = np.maximum(np.where(positive, probability, 1 - probability), _MIN_PROBABILITY)
     bins = np.clip(probability * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(np.int64)
     return [
         by.sum(-np.log(likelihood)),
@@ -86,27 +87,28 @@ def _logistic_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
 
 
 @np.errstate(all="ignore")
-def merge(family: FamilyName, tallies: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
-    """Rows of tallies merged by group, as if their outcomes had been tallied together."""
+def merge(family: FamilyName, stats: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
+    """Rows of sufficient statistics merged by group, as if their outcomes had been summed together."""
     by = Grouping(groups, count)
-    if not len(tallies):
+    if not len(stats):
         return sufficient_stats(family, Outcomes(np.empty(0), np.empty(0)), count=count)
-    merged = np.column_stack([by.sum(column) for column in tallies.T])
-    for moments in (_SQUARED_ERROR, _ACTUAL) if family == "linear" else (_SQUARED_ERROR,):
-        merged[:, moments] = merge_moments(tallies[:, moments], by)
+    merged = np.column_stack([by.sum(column) for column in stats.T])
+    for moments in (_SQUARED_ERROR,) if FAMILIES[family].has_labels else (_SQUARED_ERROR, _ACTUAL):
+        merged[:, moments] = merge_moments(stats[:, moments], by)
     return merged
 
 
 @np.errstate(all="ignore")
-def report(family: FamilyName, tallies: Floats) -> list[Metrics]:
-    """The metrics of each tally. `auc` needs the rows themselves, and is None here."""
-    n, mspe = tallies[:, 0], mean(tallies[:, _SQUARED_ERROR])
+def report(family: FamilyName, stats: Floats) -> list[Metrics]:
+    """The metrics of each row of sums. `auc` needs the rows themselves, and is None here."""
+    n, mspe = stats[:, 0], mean(stats[:, _SQUARED_ERROR])
+    low, high = FAMILIES[family].domain
     columns: dict[str, list[Any]] = {
         "n": n.astype(np.int64).tolist(),
         "mspe": defined(mspe),
-        "mspe_interval": _mspe_intervals(tallies[:, _SQUARED_ERROR], most=np.inf if family == "linear" else 1.0),
-        "baseline_mspe": defined(tallies[:, _BASELINE] / n),
-        **(_linear_metrics(tallies, n, mspe) if family == "linear" else _logistic_metrics(tallies, n)),
+        "mspe_interval": _mspe_intervals(stats[:, _SQUARED_ERROR], most=(high - low) ** 2),
+        "baseline_mspe": defined(stats[:, _BASELINE] / n),
+        **(_label_metrics(stats, n) if FAMILIES[family].has_labels else _number_metrics(stats, n, mspe)),
     }
     return [cast(Metrics, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
@@ -118,25 +120,25 @@ def _mspe_intervals(squared_error: Floats, most: float) -> list[list[float] | No
     return intervals(mspe / factor, np.minimum(mspe * factor, most))
 
 
-def _linear_metrics(tallies: Floats, n: Floats, mspe: Floats) -> dict[str, list[Any]]:
-    total_variation = variation(tallies[:, _ACTUAL])
+def _number_metrics(stats: Floats, n: Floats, mspe: Floats) -> dict[str, list[Any]]:
+    total_variation = variation(stats[:, _ACTUAL])
     return {
         "rmse": defined(np.sqrt(mspe)),
-        "mae": defined(tallies[:, _ABSOLUTE_ERROR] / n),
-        "bias": defined(tallies[:, _ERROR] / n),
+        "mae": defined(stats[:, _ABSOLUTE_ERROR] / n),
+        "bias": defined(stats[:, _ERROR] / n),
         "r_squared": defined(np.where(np.isfinite(total_variation), 1 - n * mspe / total_variation, np.nan)),
-        "coverage": defined(tallies[:, _COVERED] / tallies[:, _INTERVALS]),
+        "coverage": defined(stats[:, _COVERED] / stats[:, _INTERVALS]),
         # Rounded, so that the mean of many 0.95s reads 0.95.
-        "nominal_coverage": defined(np.round(tallies[:, _LEVEL] / tallies[:, _INTERVALS], 10)),
+        "nominal_coverage": defined(np.round(stats[:, _LEVEL] / stats[:, _INTERVALS], 10)),
     }
 
 
-def _logistic_metrics(tallies: Floats, n: Floats) -> dict[str, list[Any]]:
-    confusion, rows = tallies[:, _CONFUSION].astype(np.int64), tallies[:, _BIN_ROWS]
-    predicted, observed = defined(tallies[:, _BIN_PREDICTED] / rows), defined(tallies[:, _BIN_POSITIVE] / rows)
+def _label_metrics(stats: Floats, n: Floats) -> dict[str, list[Any]]:
+    confusion, rows = stats[:, _CONFUSION].astype(np.int64), stats[:, _BIN_ROWS]
+    predicted, observed = defined(stats[:, _BIN_PREDICTED] / rows), defined(stats[:, _BIN_POSITIVE] / rows)
     return {
         "misclassification_rate": defined((confusion[:, 1] + confusion[:, 2]) / n),
-        "log_loss": defined(tallies[:, _LOG_LOSS] / n),
+        "log_loss": defined(stats[:, _LOG_LOSS] / n),
         "auc": [None] * len(n),
         "auc_error": [None] * len(n),
         "confusion": [
@@ -169,7 +171,7 @@ def _calibration(
 def metrics(family: FamilyName, outcomes: Outcomes) -> Metrics:
     """The metrics of rows that are all at hand, with the exact AUC."""
     (result,) = report(family, sufficient_stats(family, outcomes))
-    if family == "logistic":
+    if FAMILIES[family].has_labels:
         (result["auc"],) = defined(exact_auc(outcomes.actual, outcomes.prediction))
     return result
 
@@ -179,32 +181,32 @@ class MetricsAccumulator:
 
     def __init__(self, family: FamilyName) -> None:
         self.family = family
-        self._tally = merge(family, np.empty(0))
+        self._stats = merge(family, np.empty(0))
         # For the AUC: (actual, prediction) parts while the rows are few, and after that only their histogram.
         self._parts: list[tuple[Floats, Floats]] = []
         self._histogram: Ints | None = None
 
     @property
     def n(self) -> int:
-        return int(self._tally[0, 0])
+        return int(self._stats[0, 0])
 
     def add(self, outcomes: Outcomes) -> None:
-        parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if self.family == "logistic" else []
+        parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if FAMILIES[self.family].has_labels else []
         self._take(sufficient_stats(self.family, outcomes), parts, None)
 
     def merge(self, other: "MetricsAccumulator") -> None:
-        self._take(other._tally, other._parts, other._histogram)
+        self._take(other._stats, other._parts, other._histogram)
 
     def _take(self, more: Floats, parts: list[tuple[Floats, Floats]], counts: Ints | None) -> None:
-        self._tally = merge(self.family, np.vstack([self._tally, more]))
+        self._stats = merge(self.family, np.vstack([self._stats, more]))
         self._parts += parts
-        if self.family == "logistic" and self.n > EXACT_AUC_ROWS:
+        if FAMILIES[self.family].has_labels and self.n > EXACT_AUC_ROWS:
             histograms = [self._histogram, counts, *(histogram(*part) for part in self._parts)]
             self._histogram = np.sum([each for each in histograms if each is not None], axis=0)
             self._parts = []
 
     def metrics(self) -> Metrics:
-        (result,) = report(self.family, self._tally)
+        (result,) = report(self.family, self._stats)
         if self._histogram is not None:
             result["auc"], result["auc_error"] = defined(np.array(histogram_auc(self._histogram)))
         elif self._parts:

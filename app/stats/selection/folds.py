@@ -15,11 +15,10 @@ from app.stats.design.chunks import total
 from app.stats.design.prepare import Blueprint, TrainingData
 from app.stats.design.scan import Ranges
 from app.stats.design.split import shuffled
-from app.stats.models.estimate import Estimate
 from app.stats.models.model import Model
-from app.stats.models.options import Request
+from app.stats.models.predictor import LinearPredictor
 from app.stats.numerics.factor import semidefinite_cholesky
-from app.stats.solvers.irls import logistic
+from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
 
 T = TypeVar("T")
@@ -51,53 +50,49 @@ class _Totals(NamedTuple):
     squares: Any
 
 
-def fold_models(request: Request, training: TrainingData, folds: Folds) -> list[Model]:
+def fold_models(training: TrainingData, folds: Folds) -> list[Model]:
     """The model for each fold. All share one design, so a linear model's factors merge and one pass serves all."""
-    recipe = training.recipe
-    if recipe.labels is None:
-        fits = [
-            (others, Estimate.linear(solution.coefficients.high, solution.factor, solution.unexplained, others.rows))
-            for others, solution in _least_squares(training, folds)
-        ]
+    blueprint, family, fits = training.blueprint, training.blueprint.outcome.family, []
+    if family.is_least_squares:
+        for others, exact in _least_squares(training, folds):
+            predictor = LinearPredictor(blueprint.design, exact.coefficients.high, exact.factor)
+            fits.append((others, predictor.with_estimated_dispersion(exact.rss, others.rows - exact.factor.rank)))
     else:
-        whole, fits = logistic(training), []
+        whole = fit_glm(training, family)
+        start = whole.coefficients if whole.separating is None else None
         for fold, others in enumerate(_without_each(training, folds, _nothing)):
-            start = whole.coefficients if whole.separating is None else None
-            solution = logistic(_Without(training, folds, fold, others.rows), start)
-            fits.append((others, Estimate.logistic(solution.coefficients, solution.factor)))
+            solution = fit_glm(_Without(training, folds, fold, others.rows), family, start)
+            predictor = LinearPredictor(blueprint.design, solution.coefficients, solution.factor)
+            fits.append((others, predictor.with_unit_dispersion()))
     return [
         Model(
-            request.formula.response,
-            recipe.function,
-            recipe.labels,
-            request.options.threshold,
-            recipe.design,
-            estimate,
-            weights=recipe.weights,
+            blueprint.outcome,
+            predictor,
+            weights=blueprint.weights,
             default_weight=others.rows / others.inverse_weights,
             training_mean=others.actual / others.rows,
         )
-        for others, estimate in fits
+        for others, predictor in fits
     ]
 
 
-def lone_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:
+def single_fold_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:
     """By categorical variable: for each level, the fold that has all its rows, or -1. That fold can't predict them."""
-    recipe = training.recipe
-    if not any(variable.levels for variable in recipe.design.variables):
+    blueprint = training.blueprint
+    if not any(variable.levels for variable in blueprint.design.variables):
         return {}
-    spans = total(training.rows.map(partial(_folds_of_levels, recipe, folds), recipe.columns))
+    spans = total(training.rows.map(partial(_folds_of_levels, blueprint, folds), blueprint.columns))
     return {index: np.where(span.low == span.high, span.low, -1).astype(np.int64) for index, span in spans.items()}
 
 
 @np.errstate(all="ignore")
-def _folds_of_levels(recipe: Blueprint, folds: Folds, first_row: int, frame: Frame) -> dict[int, Ranges]:
-    design, used = recipe.design, recipe.used(first_row, frame)
+def _folds_of_levels(blueprint: Blueprint, folds: Folds, first_row: int, frame: Frame) -> dict[int, Ranges]:
+    design, used = blueprint.design, blueprint.used(first_row, frame)
     frame, own = design.recoded(take(frame, used)), folds.of(first_row + used).astype(np.float64)
     spans = {}
     for index, variable in enumerate(design.variables):
         if variable.levels:
-            codes = variable.evaluate(frame, design.learnt)
+            codes = variable.evaluate(frame, design.transforms)
             spans[index] = Ranges(np.full(len(variable.levels), np.inf), np.full(len(variable.levels), -np.inf))
             np.minimum.at(spans[index].low, codes, own)
             np.maximum.at(spans[index].high, codes, own)

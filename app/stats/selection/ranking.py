@@ -35,22 +35,22 @@ class Comparison:
         self.candidates = list(candidates)
         self.n = 0
         self.skipped = 0
-        self._scoreboards = [MetricsAccumulator(family) for _ in candidates]
+        self._accumulators = [MetricsAccumulator(family) for _ in candidates]
         self._pairs = list(combinations(range(len(candidates)), 2))
         self._differences = np.zeros((len(self._pairs), 4))
 
     @np.errstate(all="ignore")
     def add(self, outcomes: Sequence[Outcomes]) -> None:
         """More rows: the same ones for each candidate, in the candidates' order."""
-        for scoreboard, own in zip(self._scoreboards, outcomes, strict=True):
-            scoreboard.add(own)
+        for accumulator, own in zip(self._accumulators, outcomes, strict=True):
+            accumulator.add(own)
         self.n += len(outcomes[0].actual)
         squared = [(own.actual - own.prediction) ** 2 for own in outcomes]
         self._take([moments_of(squared[later] - squared[earlier], Grouping()) for earlier, later in self._pairs])
 
     def merge(self, other: "Comparison") -> None:
-        for scoreboard, more in zip(self._scoreboards, other._scoreboards, strict=True):
-            scoreboard.merge(more)
+        for accumulator, more in zip(self._accumulators, other._accumulators, strict=True):
+            accumulator.merge(more)
         self.n += other.n
         self.skipped += other.skipped
         self._take([other._differences])
@@ -62,7 +62,7 @@ class Comparison:
 
     def ranking(self) -> list[Ranked]:
         """Lowest MSPE first. Equal candidates keep their order."""
-        reports = [scoreboard.metrics() for scoreboard in self._scoreboards]
+        reports = [accumulator.metrics() for accumulator in self._accumulators]
         mspes = [math.inf if report["mspe"] is None else report["mspe"] for report in reports]
         order = sorted(range(len(reports)), key=mspes.__getitem__)
         best = order[0]

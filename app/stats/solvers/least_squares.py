@@ -37,7 +37,7 @@ class LeastSquares:
         return self.triangle[: self.factor.rank, -1]
 
     @property
-    def unexplained(self) -> float:
+    def rss(self) -> float:
         return float(np.sum(self.triangle[self.factor.rank :, -1] ** 2))
 
     def relations(self) -> Floats:

@@ -38,7 +38,7 @@ FRAME = table(**{name: DATA[name] for name in "xzaby"}, t=DATA["won"], k=np.resi
     ],
 )
 def test_terms_are_expanded_ordered_and_coded_as_in_r(formula, terms):
-    assert fitted(f"y ~ {formula}", FRAME).design.names == terms.split()
+    assert fitted(f"y ~ {formula}", FRAME).predictor.design.names == terms.split()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from app.columns import take
 from app.errors import Invalid
 from app.stats.models.fitting import FitOptions, known_equation
 from app.stats.models.model import Model
-from app.stats.models.scoring import point_predictions
 from tests.stats.tables import SETTINGS, coefficients, fitted, scored, table, world
 
 EVERYTHING = ["confidence", "leverage", "linear_predictor", "contributions"]
@@ -24,7 +23,6 @@ def test_a_stored_model_predicts_the_same_in_one_batch_or_row_by_row(formula):
     before = scored(model, new, include=EVERYTHING)
     np.testing.assert_allclose(sum(before.contributions.values()), before.linear_predictor, atol=1e-9)
     assert list(before.contributions) == list(coefficients(model))
-    np.testing.assert_allclose(point_predictions(model, new, 20_000), before.prediction)
     for copy in (Model.from_bytes(model.to_bytes()), pickle.loads(pickle.dumps(model))):
         after = scored(copy, new, include=EVERYTHING)
         assert (copy.describe(), copy.split, copy.bins) == (model.describe(), model.split, model.bins)

@@ -5,7 +5,7 @@ from pytest import approx
 from scipy import stats
 
 from app.columns import Column
-from app.stats.monitoring.input_drift import Bins, _chance_of, bins_of, counts_in, shift_of
+from app.stats.monitoring.input_drift import Bins, _g_test, bins_of, counts_in, shift_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -32,7 +32,7 @@ def test_the_index_is_the_textbooks_over_training_deciles():
 
 def test_chance_is_scipys_g_test():
     table = np.array([[40.0, 50, 10], [9, 2, 0]])
-    assert _chance_of(table) == approx(stats.chi2_contingency(table, lambda_="log-likelihood").pvalue)
+    assert _g_test(table) == approx(stats.chi2_contingency(table, lambda_="log-likelihood").pvalue)
 
 
 def test_a_trivial_shift_in_many_rows_is_not_flagged():

@@ -75,7 +75,9 @@ def test_cross_validation_equals_a_fit_without_each_fold(formula, n, options):
         model = fitted(formula, take(frame, folds != fold), **options)
         predictions[folds == fold] = scored(model, take(frame, folds == fold)).prediction
     (ranked,) = compared([formula], frame, 4, **options).ranking()
-    assert ranked["metrics"]["mspe"] == approx(np.mean((frame[model.response.name].values - predictions) ** 2), 1e-9)
+    assert ranked["metrics"]["mspe"] == approx(
+        np.mean((frame[model.outcome.column.name].values - predictions) ** 2), 1e-9
+    )
 
 
 def test_a_fold_for_each_row_is_leave_one_out():

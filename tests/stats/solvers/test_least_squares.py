@@ -110,7 +110,7 @@ def test_a_category_with_many_levels_agrees_with_its_dummy_columns(n):
     data |= {"g": np.array([f"g{code:02}" for code in codes]), "size": np.sqrt(codes + 0.1), "z": data["z"] + 500}
     model = fitted("y ~ g + size + z + a:x", table(**data), 1000, weights="w", robust=True)
     theirs = smf.wls("y ~ g + z + a:x", pd.DataFrame(data), weights=data["w"]).fit()
-    assert model.design.sparse and model.describe()["aliased"] == ["size"]
+    assert model.predictor.design.sparse and model.describe()["aliased"] == ["size"]
     assert values(model) == approx(list(theirs.params))
     assert values(model, "std_error") == approx(list(theirs.HC3_se))
     scores = scored(model, table(**data))

@@ -1,0 +1,176 @@
+"""Model format 1, as it is stored: MessagePack of [1, a `Model`], with an array as [type, shape, little-endian bytes].
+
+The names here are the format, and never change. A working class meets its struct by the order of its fields, so it may
+be renamed freely. One that gains a field no longer converts, until a format stores that field too.
+"""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from app.columns import Floats, Ints
+from app.errors import Conflict
+
+VERSION = 1
+
+
+class Field(Struct):
+    name: str
+    type: str
+    levels: tuple[str, ...]
+    stray: tuple[int, str] | None
+
+
+class Input(Struct):
+    name: str
+    type: str
+    levels: tuple[str, ...]
+    low: float
+    high: float
+
+
+class Node(Struct):
+    kind: str
+    text: str
+    operands: tuple["Node", ...]
+    operators: tuple[str, ...]
+    at: int
+
+
+class Variable(Struct):
+    node: Node
+    width: int
+    levels: tuple[str, ...]
+    values: Floats | None
+
+
+class Part(Struct, array_like=True):
+    variable: int
+    first: int
+
+
+class Scale(Struct, tag="scale"):
+    mean: float
+    deviation: float
+
+
+class Polynomial(Struct, tag="poly"):
+    to_unit_range: Scale
+    mixtures: Floats
+
+
+class Spline(Struct, tag="ns"):
+    to_unit_range: Scale
+    knots: Floats
+    taylor: Floats
+
+
+class Design(Struct):
+    intercept: bool
+    inputs: list[Input]
+    variables: list[Variable]
+    terms: list[tuple[Part, ...]]
+    learnt: dict[str, Scale | Polynomial | Spline]
+    centre: Floats | None
+    scale: Floats | None
+
+
+class Factor(Struct):
+    kept: Ints
+    inverse: Floats
+    inflation: float
+
+
+class Estimate(Struct):
+    coefficients: Floats
+    factor: Factor | None
+    sigma: float
+    df: float
+    usual_quantile: float
+
+
+class Region(Struct):
+    variance: float
+    relation: Floats | None
+    slack: float
+
+
+class Split(Struct):
+    rows: int
+    held: int
+    seed: int
+    kind: str
+
+
+class Gauge(Struct):
+    edge: float
+    tail: bool
+    limit: float
+    stakes: tuple[float, ...]
+    goals: tuple[float, ...]
+
+
+class Reference(Struct):
+    gauges: tuple[Gauge, ...]
+
+
+class Bins(Struct):
+    counts: list[int]
+    edges: list[float]
+    levels: dict[str, int]
+
+
+class Model(Struct):
+    """A model with `labels` is logistic, and any other is linear."""
+
+    response: Field
+    function: str | None
+    labels: tuple[str | bool | int | float, str | bool | int | float] | None
+    threshold: float
+    design: Design
+    estimate: Estimate
+    report: Any
+    region: Region
+    weights: str | None
+    default_weight: float
+    split: Split
+    training_mean: float | None
+    expected_mspe: float | None
+    errors: Floats
+    reference: Reference | None
+    bins: dict[str, Bins]
+
+
+def encode(model: Model) -> bytes:
+    return msgspec.msgpack.encode((VERSION, model), enc_hook=_pack)
+
+
+def decode(data: bytes) -> Model:
+    version, body = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
+    if version > VERSION:
+        raise Conflict("newer_model", "This model was stored by a newer release of Aftercast. Upgrade to use it.")
+    return msgspec.msgpack.decode(body, type=Model, dec_hook=_unpack)
+
+
+def convert(value: Any, classes: dict[type, type]) -> Any:
+    """The value with each instance of one of `classes`, at any depth, rebuilt as its counterpart."""
+    kind = type(value)
+    if kind in classes:
+        return classes[kind](*(convert(getattr(value, name), classes) for name in kind.__match_args__))
+    if isinstance(value, dict):
+        return {key: convert(item, classes) for key, item in value.items()}
+    return kind(convert(item, classes) for item in value) if isinstance(value, list | tuple) else value
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    kind = "<i8" if value.dtype.kind == "i" else "<f8"
+    return kind, value.shape, value.astype(kind).tobytes()
+
+
+def _unpack(_: type, packed: Any) -> Any:
+    kind, shape, data = packed
+    return np.frombuffer(data, dtype=kind).reshape(shape).copy()

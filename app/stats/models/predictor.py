@@ -1,0 +1,59 @@
+"""The linear predictor η = xᵀβ, with its uncertainty."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Self
+
+from app.columns import Floats
+from app.stats.design.design import Design
+from app.stats.inference.extrapolation import TrainingDomain
+from app.stats.numerics.factor import Factor
+
+USUAL_LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class LinearPredictor:
+    """β for the solver's columns, with covariance σ²(XᵀWX)⁻¹. With no `factor` there is no covariance.
+
+    `df` is the residual degrees of freedom; a known dispersion has σ = 1 and infinitely many. `usual_quantile` is kept
+    so that a process which serves only 95% intervals never has to load SciPy.
+    """
+
+    design: Design
+    coefficients: Floats
+    factor: Factor | None = None
+    sigma: float = math.nan
+    df: float = 0.0
+    usual_quantile: float = math.nan
+    domain: TrainingDomain = field(default_factory=TrainingDomain)
+
+    def with_estimated_dispersion(self, rss: float, df: int) -> Self:
+        """σ² = Σwe² / (n − p)"""
+        sigma = math.sqrt(rss / df) if df > 0 else math.nan
+        return replace(self, sigma=sigma, df=float(df), usual_quantile=quantile(USUAL_LEVEL, df))
+
+    def with_unit_dispersion(self) -> Self:
+        return replace(self, sigma=1.0, df=math.inf, usual_quantile=quantile(USUAL_LEVEL, math.inf))
+
+    @property
+    def kept(self) -> list[int]:
+        """The columns that are not aliased."""
+        return list(range(self.design.width) if self.factor is None else self.factor.kept.tolist())
+
+    def quantile(self, level: float) -> float:
+        return self.usual_quantile if level == USUAL_LEVEL else quantile(level, self.df)
+
+
+@lru_cache(maxsize=1024)
+def quantile(level: float, df: float) -> float:
+    """The t that Student's distribution stays within, either way, with this probability."""
+    if df <= 0:
+        return math.nan
+    if df == math.inf:
+        return -NormalDist().inv_cdf((1 - level) / 2)
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(df, (1 - level) / 2))

@@ -1,0 +1,27 @@
+"""Fits a generalised linear model: by maximum likelihood, or by Firth's method where the labels are separated."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from app.columns import Floats
+from app.stats.design.blocks import Blocks
+from app.stats.families.base import Family
+from app.stats.solvers.firth import firth
+from app.stats.solvers.irls import GlmSolution, Likelihood, no_convergence
+
+
+@np.errstate(all="ignore")
+def fit_glm(blocks: Blocks, family: Family, start: Floats | None = None) -> GlmSolution:
+    """With no `start`, a large table starts from the fit of a sample."""
+    likelihood = Likelihood(blocks, family)
+    if start is None and (pilot := blocks.pilot()) is not None:
+        estimate = Likelihood(pilot, family).maximise(None)
+        start = estimate.coefficients if estimate.separating is None else None
+    solution = likelihood.maximise(start)
+    if solution.separating is None:
+        return solution
+    if not family.has_labels:
+        raise no_convergence(family)
+    point = firth(likelihood)
+    return replace(solution, coefficients=point.beta, factor=likelihood.exact_factor(point), deviance=point.deviance)
