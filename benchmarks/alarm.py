@@ -18,7 +18,9 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from app.columns import Floats
-from app.schemas.common import FamilyName
+from app.stats.families.base import Family
+from app.stats.families.binomial import Binomial
+from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.error_drift import Detector, reference_of
 from benchmarks.environments import ask_libraries
 from benchmarks.results import markdown
@@ -30,13 +32,13 @@ Draw = Callable[[Generator, int], Floats]
 
 @dataclass(frozen=True)
 class World:
-    family: FamilyName
+    family: Family
     steady: Draw
     worse: Draw
 
 
 def grown_by_half(noise: Draw) -> World:
-    return World("linear", noise, lambda rng, n: 1.5 * noise(rng, n))
+    return World(Gaussian(), noise, lambda rng, n: 1.5 * noise(rng, n))
 
 
 def doubled_brier(intercept: float, slope: float) -> World:
@@ -56,7 +58,7 @@ def doubled_brier(intercept: float, slope: float) -> World:
 
         return draw
 
-    return World("logistic", errors(0), errors(brentq(lambda move: brier(move) - 2 * brier(0), 0, 20)))
+    return World(Binomial(), errors(0), errors(brentq(lambda move: brier(move) - 2 * brier(0), 0, 20)))
 
 
 def normal(rng: Generator, n: int) -> Floats:
@@ -73,7 +75,7 @@ WORLDS = {
     "Heavy-tailed: t, 3 degrees": grown_by_half(lambda rng, n: rng.standard_t(3, n)),
     "Skewed: lognormal": grown_by_half(lambda rng, n: rng.lognormal(size=n) - math.exp(0.5)),
     "Uneven: spread exp(x / 2)": grown_by_half(lambda rng, n: normal(rng, n) * np.exp(normal(rng, n) / 2)),
-    "Normal; only the worst 5% grow, threefold": World("linear", normal, worst_tripled),
+    "Normal; only the worst 5% grow, threefold": World(Gaussian(), normal, worst_tripled),
     "Logistic, even labels": doubled_brier(0, 2),
     "Logistic, 10% positive": doubled_brier(-2.55, 1),
     "Logistic, 10% positive, sharp model": doubled_brier(-3.9, 2.5),
@@ -82,7 +84,7 @@ WORLDS = {
 HARD_WORLDS = {
     "Very uneven: spread exp(x)": grown_by_half(lambda rng, n: normal(rng, n) * np.exp(normal(rng, n))),
     "Normal; 2% of errors grow tenfold": World(
-        "linear", normal, lambda rng, n: normal(rng, n) * np.where(rng.random(n) < 0.02, 10, 1)
+        Gaussian(), normal, lambda rng, n: normal(rng, n) * np.where(rng.random(n) < 0.02, 10, 1)
     ),
     "Logistic, 10% positive, very sharp model": doubled_brier(-5.5, 4),
     "Logistic, 2% positive": doubled_brier(-4.3, 1),

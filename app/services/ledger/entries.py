@@ -79,8 +79,8 @@ def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[
     entries: list[Any] = zipped(columns_by_name, columns_by_name.values())
     for found in entries:
         model = ledger.version(found["version"]).model
-        if labels := model.labels:
-            found["label"] = labels[found["prediction"] >= model.threshold]
+        if labels := model.outcome.labels:
+            found["label"] = labels[found["prediction"] >= model.outcome.threshold]
             for step in (found, *found["history"]):
                 step["actual"] = None if step["actual"] is None else labels[int(step["actual"])]
     return entries

@@ -49,7 +49,7 @@ def export(context: Context, ref: str, options: LedgerOptions) -> Export:
         for name, kind in found:
             kinds.setdefault(name, set()).update(kind)
     inputs = [Field(name, kind.pop() if len(kind) == 1 else "text") for name, kind in kinds.items()]
-    label_type = None if model.labels is None else column_of(list(model.labels)).type
+    label_type = None if model.outcome.labels is None else column_of(list(model.outcome.labels)).type
     own = [
         Field("id", "text"),
         Field("version", "number"),
@@ -119,7 +119,7 @@ def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: Co
     }
     actual = Column("number", actuals)
     if label_type:
-        names = [*(ledger.version(None).model.labels or ()), None]
+        names = [*(ledger.version(None).model.outcome.labels or ()), None]
         labels = read_cells({"label": names}, 3, [Field("label", label_type)]).frame["label"]
         frame["label"] = labels[(entries["prediction"] >= ledger.outcomes(loaded, rows).threshold).astype(np.int64)]
         actual = labels[np.nan_to_num(actuals, nan=2).astype(np.int64)]

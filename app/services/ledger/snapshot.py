@@ -175,7 +175,7 @@ class LedgerSnapshot:
             lower=entries["lower"][rows],
             upper=entries["upper"][rows],
             level=entries["level"][rows],
-            threshold=np.array([model.threshold for model in models], float)[which],
+            threshold=np.array([model.outcome.threshold for model in models], float)[which],
         )
 
 

@@ -31,11 +31,13 @@ def columns_for(fields: Sequence[Field], names: Sequence[str]) -> set[str]:
 
 
 def same_outcome(one: Model, other: Model) -> bool:
-    if one.response.name.casefold() != other.response.name.casefold() or one.family != other.family:
+    a, b = one.outcome, other.outcome
+    if a.column.name.casefold() != b.column.name.casefold() or a.family != b.family:
         return False
-    return one.labels is None or other.labels is None or same_label(one.labels[1], other.labels[1])
+    return a.positive is None or b.positive is None or same_label(a.positive, b.positive)
 
 
 def outcome_of(model: Model) -> str:
-    positive = "" if model.labels is None else f", positive label {quoted(model.labels[1])}"
-    return f"{quoted(model.response.name)} ({model.family}{positive})"
+    outcome = model.outcome
+    positive = f", positive label {quoted(outcome.positive)}" if outcome.family.has_labels else ""
+    return f"{quoted(outcome.column.name)} ({outcome.family.name}{positive})"

@@ -121,7 +121,7 @@ def _residual_frames(context: Context, ref: str, start: int, step: int) -> Itera
         version = context.registry.version(tx, *find_model(tx, ref))
         rows = LeakageFilter(context, tx, version).rows()
     model = version.model
-    columns = list({model.response.name, *(field.name for field in used_fields(model))})
+    columns = list({model.outcome.column.name, *(field.name for field in used_fields(model))})
     parts = (
         residuals_of(model, first_row + offset, take(frame, slice(offset, offset + step)))
         for first_row, count, frame in rows.frames(columns, start)

@@ -41,8 +41,8 @@ def copy_recorded(
             found = by_name.get(match_name(field.name, by_name) or "", field)
             return replace(found, levels=tuple(dict.fromkeys((*found.levels, *field.levels))))
 
-        fields, response = [as_known(field) for field in used_fields(model)], as_known(model.response)
-        source = TrainingSource(context, dataset.table, response.name, model.labels) if dataset else None
+        fields, response = [as_known(field) for field in used_fields(model)], as_known(model.outcome.column)
+        source = TrainingSource(context, dataset.table, response.name, model.outcome.labels) if dataset else None
         selection = Selection(since=recorded.since)
         for partition in ledger.partitions(selection):
             loaded, rows = ledger.load(partition, selection)
@@ -86,7 +86,7 @@ def _rows(
         weights = frame[fields[0].name]
         weights.values[weights.missing()] = model.default_weight
     outcomes = Column(response.type, loaded.actuals[rows])
-    if model.labels:
-        labels = read_cells({response.name: list(model.labels)}, 2, [response]).frame[response.name]
+    if model.outcome.labels:
+        labels = read_cells({response.name: list(model.outcome.labels)}, 2, [response]).frame[response.name]
         outcomes = labels[loaded.actuals[rows].astype(np.int64)]
     return frame | {response.name: outcomes, POSITION: Column("number", loaded.positions[rows].astype(float))}

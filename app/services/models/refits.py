@@ -37,11 +37,11 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
             dataset = snapshot(tx, row)
 
     model, options = version.model, leakage.spec.options
-    fields = fields_of(leakage.spec.formula_columns) or [*used_fields(model), model.response]
+    fields = fields_of(leakage.spec.formula_columns) or [*used_fields(model), model.outcome.column]
     if dataset:
         # `.` stands for the columns that it stood for before, and not for others that this dataset has.
         theirs = {field.name: field for field in dataset.table.fields}
-        needed = {field.name for field in (*used_fields(model), model.response)}
+        needed = {field.name for field in (*used_fields(model), model.outcome.column)}
         if lacking := [name for name in needed if match_name(name, theirs) is None]:
             raise Invalid(
                 "missing_column",

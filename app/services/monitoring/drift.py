@@ -34,7 +34,7 @@ class _Checkpoint(NamedTuple):
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
     with open_snapshot(context, ref) as (ledger, number):
         version = ledger.version(number)
-        scored = scored_partitions(ledger, version.model.family, Selection())
+        scored = scored_partitions(ledger, version.model.outcome.family, Selection())
         alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(ledger, each, scored)]
         share, inputs = _inputs(ledger, version, Selection(number, microseconds(options.since)))
     return {
@@ -50,7 +50,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
 
 def status(ledger: LedgerSnapshot, version: Version) -> Status:
     return _status(
-        version, _alarms(ledger, version.number, scored_partitions(ledger, version.model.family, Selection()))
+        version, _alarms(ledger, version.number, scored_partitions(ledger, version.model.outcome.family, Selection()))
     )
 
 

@@ -63,7 +63,9 @@ class ModelComparison:
         for version in self._versions:
             self._check_comparable(version)
         self._leakage_filters = [LeakageFilter(context, tx, version) for version in self._versions]
-        self.comparison = Comparison(self._versions[0].model.family, [version.ref for version in self._versions])
+        self.comparison = Comparison(
+            self._versions[0].model.outcome.family, [version.ref for version in self._versions]
+        )
         self.trained_on = 0
 
     def _check_comparable(self, other: Version) -> None:
@@ -83,14 +85,16 @@ class ModelComparison:
 
     def score_dataset(self, dataset: Dataset) -> None:
         model, names = self._versions[0].model, [field.name for field in dataset.table.fields]
-        wanted = dict.fromkeys(field.name for each in self._versions for field in (model.response, *each.model.inputs))
+        wanted = dict.fromkeys(
+            field.name for each in self._versions for field in (model.outcome.column, *each.model.inputs)
+        )
         if lacking := [name for name in wanted if match_name(name, names) is None]:
             detail = f"The dataset {dataset.name} lacks {listed(lacking)}. It has {listed(names)}."
             raise Invalid("missing_column", detail)
-        response = match_name(model.response.name, names) or ""
+        response = match_name(model.outcome.column.name, names) or ""
         rows = StoredRows(self._context, [dataset.table])
         for first_row, _, frame in rows.frames([response, *self._needs(names)]):
-            outcomes, read = outcomes_of(frame[response], model.labels)[0], partial(_as_fields, frame)
+            outcomes, read = outcomes_of(frame[response], model.outcome.labels)[0], partial(_as_fields, frame)
             trained = [each.of_dataset(dataset.id, first_row, names, read, outcomes) for each in self._leakage_filters]
             self._add(read, outcomes, np.any(trained, axis=0))
 
@@ -131,7 +135,7 @@ class ModelComparison:
                     lower=each.lower[good],
                     upper=each.upper[good],
                     level=0.95,
-                    threshold=model.threshold,
+                    threshold=model.outcome.threshold,
                 )
                 for model, each in zip(models, scores, strict=True)
             ]

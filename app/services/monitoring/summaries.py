@@ -11,10 +11,11 @@ import numpy as np
 
 from app.columns import Floats, Ints
 from app.errors import Invalid
-from app.schemas.common import FamilyName
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.monitoring.groupings import ByVersion, Grouping
 from app.settings import Settings
+from app.stats.families.base import Family
+from app.stats.families.binomial import Binomial
 from app.stats.monitoring import auc, metrics
 from app.storage.ledger.reader import LedgerSlice
 
@@ -31,15 +32,13 @@ class Summary(NamedTuple):
         return self.counts.nbytes + self.sums.nbytes + 250 * (len(self.keys) + len(self.columns))
 
 
-def roll_up(ledger: LedgerSnapshot, family: FamilyName, selection: Selection, grouping: Grouping) -> Summary:
+def roll_up(ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping) -> Summary:
     """The summary of all selected rows, with its keys ascending."""
     summarise, merge = partial(_summarise, ledger, family, grouping), partial(_merge, ledger.context.settings, family)
     return merge(ledger.sections(grouping, selection, summarise, merge, Summary.size))
 
 
-def scored_partitions(
-    ledger: LedgerSnapshot, family: FamilyName, selection: Selection
-) -> dict[int, dict[Partition, int]]:
+def scored_partitions(ledger: LedgerSnapshot, family: Family, selection: Selection) -> dict[int, dict[Partition, int]]:
     """For each version that has outcomes, how many each partition holds."""
     scored: dict[int, dict[Partition, int]] = {}
     for partition, part in _by_partition(ledger, family, selection, ByVersion()):
@@ -50,7 +49,7 @@ def scored_partitions(
 
 
 def _by_partition(
-    ledger: LedgerSnapshot, family: FamilyName, selection: Selection, grouping: Grouping
+    ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping
 ) -> list[tuple[Partition, Summary]]:
     summarise = partial(_summarise, ledger, family, grouping)
     return [
@@ -59,7 +58,7 @@ def _by_partition(
     ]
 
 
-def _merge(settings: Settings, family: FamilyName, summaries: Iterable[Summary]) -> Summary:
+def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
     parts, seen = [], set[Any]()
     for part in summaries:
         parts.append(part)
@@ -82,9 +81,7 @@ def _merge(settings: Settings, family: FamilyName, summaries: Iterable[Summary])
     return Summary(keys, counts, sums, frozenset[str]().union(*(part.columns for part in parts)))
 
 
-def _summarise(
-    ledger: LedgerSnapshot, family: FamilyName, grouping: Grouping, loaded: LedgerSlice, rows: Ints
-) -> Summary:
+def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loaded: LedgerSlice, rows: Ints) -> Summary:
     keys, of_row, columns = grouping.group_rows(loaded, rows)
     counted = ledger.counted(loaded, rows)
     kinds = (of_row, of_row[np.isnan(loaded.actuals[rows])], of_row[counted])
@@ -95,7 +92,7 @@ def _summarise(
 
 def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:
     """Each group's AUC. It needs the rows themselves, so only groups whose partitions changed are read again."""
-    parts = _by_partition(ledger, "logistic", selection, grouping)
+    parts = _by_partition(ledger, Binomial(), selection, grouping)
     states: dict[Any, list[object]] = {key: [] for key in keys}
     for partition, part in parts:
         state = (partition.number, partition.stamp, selection.within(partition))

@@ -58,7 +58,7 @@ class ActualsJob:
 
     def __init__(self, context: Context, version: Version, options: ActualOptions, read: ReadTable) -> None:
         self._options = options
-        labels, column = version.model.labels, options.actual_column
+        labels, column = version.model.outcome.labels, options.actual_column
         if match_name(column, [normal_text(options.id_column)]):
             raise Invalid("bad_options", "`id_column` and `actual_column` must be two columns.")
         levels = tuple(label for label in labels or () if isinstance(label, str))

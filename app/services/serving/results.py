@@ -115,17 +115,19 @@ class PredictionResult:
             flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries())]
             names = dict.fromkeys(name for entry in flat for name in entry if name not in frame)
             return frame | {name: column_of([entry.get(name) for entry in flat]) for name in names}
-        if model.labels:
-            frame["label"] = column_of(list(model.labels))[(scores.prediction >= model.threshold).astype(np.int64)]
+        if model.outcome.labels:
+            frame["label"] = column_of(list(model.outcome.labels))[
+                (scores.prediction >= model.outcome.threshold).astype(np.int64)
+            ]
         return frame
 
 
 def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
     flags = scores.extrapolated.tolist()
     entries = list(map(_Entry, ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags))
-    if labels := model.labels:
+    if labels := model.outcome.labels:
         for entry in entries:
-            entry.label = labels[entry.prediction >= model.threshold]
+            entry.label = labels[entry.prediction >= model.outcome.threshold]
     if True in flags:
         for row in np.flatnonzero(scores.extrapolated).tolist():
             entries[row].outside = scores.outside.get(row, [])

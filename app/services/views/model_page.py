@@ -44,13 +44,13 @@ def read_model_page(context: Context, ref: str, every: str | None, by: str | Non
         whole = measure(ledger, selection, ByVersion(), with_auc=False)
         own = (group["metrics"] for group in whole["groups"] if group["key"] == version.number)
         metrics = next((each for each in own if each["n"]), None)
-        if metrics and version.model.family == "logistic":
+        if metrics and version.model.outcome.family.has_labels:
             metrics = measure(ledger, Selection(version.number), Ungrouped())["metrics"]
         choices = timeline.periods_for(ledger, selection)
         period = every if every is not None and every in choices else timeline.natural_period(ledger, selection)
         scored = {
             partition.number
-            for partition in scored_partitions(ledger, version.model.family, selection).get(version.number, ())
+            for partition in scored_partitions(ledger, version.model.outcome.family, selection).get(version.number, ())
         }
         return ModelPage(
             whole,

@@ -67,4 +67,4 @@ def _card(ledger: LedgerSnapshot, state: ModelStatus) -> ModelCard:
     model = ledger.version(None).model
     every = timeline.natural_period(ledger, Selection())
     trend = [group for group in timeline.by_period(ledger, Selection(state.version), every) if group["metrics"]["n"]]
-    return ModelCard(state, model.family, model.describe()["formula"], every, trend[-TREND_PERIODS:])
+    return ModelCard(state, model.outcome.family.name, model.describe()["formula"], every, trend[-TREND_PERIODS:])

@@ -130,7 +130,7 @@ def _robust_sums(model: Model, block: Block) -> tuple[RFactor | Floats, list[Flo
 
 def held_out_test(model: Model, training: TrainingData) -> HeldOutTest:
     blueprint = training.blueprint
-    accumulator, unscored, errors = MetricsAccumulator(model.outcome.family.name), 0, []
+    accumulator, unscored, errors = MetricsAccumulator(model.outcome.family), 0, []
     for part in (
         training.rows.map(partial(_test_chunk, model, blueprint), blueprint.columns) if model.split.held else ()
     ):
@@ -149,7 +149,7 @@ def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame
     frame = take(frame, rows)
     scores = score(model, frame, len(rows), include=["linear_predictor"])
     actual, good = blueprint.actuals(frame), ~np.isnan(scores.prediction)
-    accumulator = MetricsAccumulator(model.outcome.family.name)
+    accumulator = MetricsAccumulator(model.outcome.family)
     if good.any():
         prediction, lower, upper = scores.prediction[good], scores.lower[good], scores.upper[good]
         baseline = np.nan if model.training_mean is None else model.training_mean

@@ -70,7 +70,7 @@ def fit(
         report=report,
         expected_mspe=report["expected_mspe"],
         errors=kept_errors(errors[1]) if "conformal" in family.intervals else model.errors,
-        reference=reference_of(family.name, errors[0], float(np.abs(subsample.actual).max())),
+        reference=reference_of(family, errors[0], float(np.abs(subsample.actual).max())),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
 

@@ -19,8 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.columns import Floats
-from app.schemas.common import FamilyName
-from app.stats.families import FAMILIES
+from app.stats.families.base import Family
 
 Evidence = NDArray[np.int32]
 
@@ -73,7 +72,7 @@ class Reference(msgspec.Struct, frozen=True):
     gauges: tuple[Gauge, ...]
 
 
-def reference_of(family: FamilyName, errors: Floats, scale: float = 1.0) -> Reference | None:
+def reference_of(family: Family, errors: Floats, scale: float = 1.0) -> Reference | None:
     """The reference from out-of-sample errors, or None where they are too few.
 
     `scale` is the size of the response's values. It tells an exact fit's rounding, which may grow, from real errors.
@@ -86,7 +85,7 @@ def reference_of(family: FamilyName, errors: Floats, scale: float = 1.0) -> Refe
         return max(float(sizes[-math.ceil(share * len(sizes))]), ROUNDING * scale, np.finfo(float).tiny.item())
 
     # Clipping tames heavy tails. A logistic error is bounded already, and a clip would hide a rare label's errors.
-    plans = [(1.0, _BRIER)] if FAMILIES[family].has_labels else [(exceeded_by(s), _CLIPPED) for s in (0.3, 0.05)]
+    plans = [(1.0, _BRIER)] if family.has_labels else [(exceeded_by(share), _CLIPPED) for share in (0.3, 0.05)]
     # The tail gauges see what a clip hides. Their edges stand clear of the errors, which may take only a few values.
     plans += [(1.01 * exceeded_by(share), _TAIL) for share in (0.01, 0.001)]
     return Reference(tuple(_gauge(sizes, edge, plan) for edge, plan in dict.fromkeys(plans)))

@@ -10,9 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from app.columns import Floats, Ints
-from app.schemas.common import FamilyName
 from app.schemas.metrics import CalibrationBin, Confusion, Metrics
-from app.stats.families import FAMILIES
+from app.stats.families.base import Family
 from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
 from app.stats.numerics.moments import Grouping, defined, intervals, margin, mean, merge_moments, moments_of, variation
 
@@ -51,12 +50,12 @@ class Outcomes:
 
 
 @np.errstate(all="ignore")
-def sufficient_stats(family: FamilyName, outcomes: Outcomes, groups: Ints | None = None, count: int = 1) -> Floats:
+def sufficient_stats(family: Family, outcomes: Outcomes, groups: Ints | None = None, count: int = 1) -> Floats:
     """One row of sums for each of `count` groups."""
     by = Grouping(groups, count)
     error = outcomes.actual - outcomes.prediction
     shared = [moments_of(error * error, by), by.sum((outcomes.actual - outcomes.baseline) ** 2)]
-    own = _label_sums(outcomes, by) if FAMILIES[family].has_labels else _number_sums(outcomes, error, by)
+    own = _label_sums(outcomes, by) if family.has_labels else _number_sums(outcomes, error, by)
     return np.column_stack(shared + own)
 
 
@@ -87,28 +86,28 @@ def _label_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
 
 
 @np.errstate(all="ignore")
-def merge(family: FamilyName, stats: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
+def merge(family: Family, stats: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
     """Rows of sufficient statistics merged by group, as if their outcomes had been summed together."""
     by = Grouping(groups, count)
     if not len(stats):
         return sufficient_stats(family, Outcomes(np.empty(0), np.empty(0)), count=count)
     merged = np.column_stack([by.sum(column) for column in stats.T])
-    for moments in (_SQUARED_ERROR,) if FAMILIES[family].has_labels else (_SQUARED_ERROR, _ACTUAL):
+    for moments in (_SQUARED_ERROR,) if family.has_labels else (_SQUARED_ERROR, _ACTUAL):
         merged[:, moments] = merge_moments(stats[:, moments], by)
     return merged
 
 
 @np.errstate(all="ignore")
-def report(family: FamilyName, stats: Floats) -> list[Metrics]:
+def report(family: Family, stats: Floats) -> list[Metrics]:
     """The metrics of each row of sums. `auc` needs the rows themselves, and is None here."""
     n, mspe = stats[:, 0], mean(stats[:, _SQUARED_ERROR])
-    low, high = FAMILIES[family].domain
+    low, high = family.domain
     columns: dict[str, list[Any]] = {
         "n": n.astype(np.int64).tolist(),
         "mspe": defined(mspe),
         "mspe_interval": _mspe_intervals(stats[:, _SQUARED_ERROR], most=(high - low) ** 2),
         "baseline_mspe": defined(stats[:, _BASELINE] / n),
-        **(_label_metrics(stats, n) if FAMILIES[family].has_labels else _number_metrics(stats, n, mspe)),
+        **(_label_metrics(stats, n) if family.has_labels else _number_metrics(stats, n, mspe)),
     }
     return [cast(Metrics, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
@@ -168,10 +167,10 @@ def _calibration(
     ]
 
 
-def metrics(family: FamilyName, outcomes: Outcomes) -> Metrics:
+def metrics(family: Family, outcomes: Outcomes) -> Metrics:
     """The metrics of rows that are all at hand, with the exact AUC."""
     (result,) = report(family, sufficient_stats(family, outcomes))
-    if FAMILIES[family].has_labels:
+    if family.has_labels:
         (result["auc"],) = defined(exact_auc(outcomes.actual, outcomes.prediction))
     return result
 
@@ -179,7 +178,7 @@ def metrics(family: FamilyName, outcomes: Outcomes) -> Metrics:
 class MetricsAccumulator:
     """The metrics of rows that come in parts, in bounded memory: past 100,000 rows the AUC is a histogram's."""
 
-    def __init__(self, family: FamilyName) -> None:
+    def __init__(self, family: Family) -> None:
         self.family = family
         self._stats = merge(family, np.empty(0))
         # For the AUC: (actual, prediction) parts while the rows are few, and after that only their histogram.
@@ -191,7 +190,7 @@ class MetricsAccumulator:
         return int(self._stats[0, 0])
 
     def add(self, outcomes: Outcomes) -> None:
-        parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if FAMILIES[self.family].has_labels else []
+        parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if self.family.has_labels else []
         self._take(sufficient_stats(self.family, outcomes), parts, None)
 
     def merge(self, other: "MetricsAccumulator") -> None:
@@ -200,7 +199,7 @@ class MetricsAccumulator:
     def _take(self, more: Floats, parts: list[tuple[Floats, Floats]], counts: Ints | None) -> None:
         self._stats = merge(self.family, np.vstack([self._stats, more]))
         self._parts += parts
-        if FAMILIES[self.family].has_labels and self.n > EXACT_AUC_ROWS:
+        if self.family.has_labels and self.n > EXACT_AUC_ROWS:
             histograms = [self._histogram, counts, *(histogram(*part) for part in self._parts)]
             self._histogram = np.sum([each for each in histograms if each is not None], axis=0)
             self._parts = []

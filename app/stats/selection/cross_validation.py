@@ -55,7 +55,7 @@ def cross_validate(
         for each in trainings
     ]
     names = [options.formula for options in candidates]
-    comparison = Comparison(fitted[0].blueprint.outcome.family.name, names)
+    comparison = Comparison(fitted[0].blueprint.outcome.family, names)
     for part in rows.map(partial(_compare, names, fitted, assignment), columns):
         comparison.merge(part)
     if not comparison.n:
@@ -82,7 +82,7 @@ def _compare(names: list[str], candidates: list[_Candidate], folds: Folds, first
     results = [_out_of_fold(candidate, frame, groups) for candidate in candidates]
     good = ~np.isnan([result[0] for result in results]).any(axis=0)
 
-    comparison = Comparison(first.outcome.family.name, names)
+    comparison = Comparison(first.outcome.family, names)
     comparison.skipped = int(np.count_nonzero(taking_part) - np.count_nonzero(good))
     if good.any():
         actual, outcomes = first.actuals(frame)[good], []

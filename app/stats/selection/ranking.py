@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from app.columns import Floats
-from app.schemas.common import FamilyName
 from app.schemas.evaluations import Difference, Ranked
+from app.stats.families.base import Family
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
 from app.stats.numerics.moments import (
     Grouping,
@@ -31,7 +31,7 @@ class Comparison:
     The winner is known only at the end, so the moments of d = e₂² − e₁² are kept for every pair of candidates.
     """
 
-    def __init__(self, family: FamilyName, candidates: Sequence[str]) -> None:
+    def __init__(self, family: Family, candidates: Sequence[str]) -> None:
         self.candidates = list(candidates)
         self.n = 0
         self.skipped = 0

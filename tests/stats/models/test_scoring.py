@@ -139,7 +139,7 @@ def test_a_known_equation_predicts_without_intervals():
     assert scores.prediction == approx([1e6]) and not scores.extrapolated[0]
     assert np.isnan([scores.lower, scores.leverage]).all() and model.describe()["fit"] is None
     odds = known_equation(FitOptions("y ~ 0 + x", "logistic", "yes"), {"x": np.log(3)}, SETTINGS)
-    assert odds.labels == ("no", "yes") and scored(odds, table(x=[1])).prediction == approx([0.75])
+    assert odds.outcome.labels == ("no", "yes") and scored(odds, table(x=[1])).prediction == approx([0.75])
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ import msgspec
 import numpy as np
 import pytest
 
+from app.stats.families import FAMILIES
+from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.error_drift import ALL_CLEAR, GOAL, Detector, Reference, _steps, reference_of
 from benchmarks.alarm import HARD_WORLDS, WORLDS, false_alarm_share, flips_in, median_clearing, median_delay
 
 
-def detector_for(errors, family="linear", **options):
+def detector_for(errors, family=FAMILIES["linear"], **options):
     return Detector.start(reference_of(family, np.asarray(errors, float), **options))
 
 
@@ -23,7 +25,7 @@ def test_the_alarm_is_rare_when_steady_prompt_when_not_and_clears_again(name):
     flips = [flips_in(WORLDS[name], seed) for seed in range(300)]
     raised = [indices[::2] for indices in flips]
     assert false_alarm_share(raised) <= 0.01
-    assert median_delay(raised) <= (250 if WORLDS[name].family == "linear" else 600)
+    assert median_delay(raised) <= (250 if WORLDS[name].family == Gaussian() else 600)
     assert median_clearing(flips) <= 1000
 
 
@@ -109,8 +111,8 @@ def test_errors_of_a_few_fixed_sizes_are_steady_until_they_grow():
 
 
 def test_too_few_errors_give_no_reference():
-    assert reference_of("linear", np.arange(9.0)) is None
-    assert reference_of("linear", np.r_[np.arange(9.0), np.nan, np.inf]) is None
+    assert reference_of(Gaussian(), np.arange(9.0)) is None
+    assert reference_of(Gaussian(), np.r_[np.arange(9.0), np.nan, np.inf]) is None
 
 
 def test_a_reference_and_a_checkpoint_come_back_from_storage_the_same():

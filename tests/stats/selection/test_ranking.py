@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.metrics import Outcomes
 from app.stats.selection.ranking import Comparison
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def compared(actual, **predictions):
-    comparison = Comparison("linear", list(predictions))
+    comparison = Comparison(Gaussian(), list(predictions))
     comparison.add([Outcomes(actual, prediction) for prediction in predictions.values()])
     return comparison
 
@@ -23,7 +24,7 @@ def test_candidates_in_merged_parts_rank_by_mspe_with_scipys_paired_test_against
     guesses = {
         name: actual + noise * rng.normal(size=300) for name, noise in {"poor": 2, "best": 1, "fair": 1.2}.items()
     }
-    whole = Comparison("linear", list(guesses))
+    whole = Comparison(Gaussian(), list(guesses))
     for rows in np.split(np.arange(300), [0, 1, 120]):
         part = compared(actual[rows], **{name: guess[rows] for name, guess in guesses.items()})
         part.skipped = 2

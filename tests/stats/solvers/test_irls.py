@@ -90,7 +90,7 @@ def test_the_approximate_leave_one_out_error_is_near_that_of_refits():
     ],
 )
 def test_the_family_and_labels_follow_the_response(seen, options, labels):
-    assert fitted("y ~ x", table(x=range(9), y=(seen * 5)[:9]), **options).labels == labels
+    assert fitted("y ~ x", table(x=range(9), y=(seen * 5)[:9]), **options).outcome.labels == labels
 
 
 @pytest.mark.parametrize(
