@@ -71,14 +71,14 @@ class StagedRows:
         number, piece, size = len(self.chunks), [], 0
         for place, column in enumerate(columns):
             data = _encoded(column)
-            piece.append((self.id, number, place, data))
+            piece.append({"segment_id": self.id, "number": number, "column_number": place, "data": data})
             size += len(data)
             if size >= PIECE_BYTES or place == len(columns) - 1:
                 self._bytes += size
                 self._database.check_free_space(min(self._bytes, SPARE_BYTES) + size)
                 with self._database.write() as tx:
                     self.renew(tx)
-                    tx.many(_PUT, piece)
+                    tx.connection.execute(_PUT, piece)
                 self._database.yield_lock()
                 piece, size = [], 0
         self.chunks.append(Chunk(self.id, number, len(columns[0])))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, delete, insert, select, update
 
-from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import datasets
 from app.storage.db.transaction import Transaction
 
@@ -22,7 +22,7 @@ _BY_ID = select(datasets).where(_THIS)
 _BY_NAME = select(datasets).where(datasets.c.name == given("name", Text))
 _NAME = select(datasets.c.name).where(_THIS)
 _PAGE = select(datasets).where(datasets.c.name > given("after", Text)).order_by(datasets.c.name).limit(given("count"))
-_CREATE = InsertOrSkip(datasets).inline()
+_CREATE = insert_or_skip(datasets)
 _CREATE_HIDDEN = insert(datasets).returning(datasets.c.id)
 _LOCK = update(datasets).where(_THIS).values(rows=datasets.c.rows).returning(*datasets.c)
 _CHANGE = update(datasets).where(_THIS)
@@ -48,7 +48,8 @@ def page(tx: Transaction, after: str, count: int) -> list[DatasetRow]:
 
 def create(tx: Transaction, name: str, rows: int, description: str) -> DatasetRow | None:
     """None when the name is taken."""
-    return find(tx, name) if tx.run(_CREATE, name=name, rows=rows, created_at=now(), description=description) else None
+    created = tx.run(_CREATE[tx.dialect], name=name, rows=rows, created_at=now(), description=description)
+    return find(tx, name) if created else None
 
 
 def create_hidden(tx: Transaction, rows: int, description: str) -> int:

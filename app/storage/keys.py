@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, select, update
 
-from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import api_keys
 from app.storage.db.transaction import Transaction
 
@@ -19,7 +19,7 @@ class KeyRow(NamedTuple):
 
 
 _ALL = select(api_keys).order_by(api_keys.c.id)
-_CREATE = InsertOrSkip(api_keys).inline()
+_CREATE = insert_or_skip(api_keys)
 _REVOKE = update(api_keys).where(api_keys.c.name == given("key", Text), api_keys.c.revoked_at.is_(None))
 
 
@@ -29,7 +29,7 @@ def every(tx: Transaction) -> list[KeyRow]:
 
 def create(tx: Transaction, name: str, key_hash: str, scopes: str) -> bool:
     """False when a key of that name is in use."""
-    return bool(tx.run(_CREATE, name=name, hash=key_hash, scopes=scopes, created_at=now()))
+    return bool(tx.run(_CREATE[tx.dialect], name=name, hash=key_hash, scopes=scopes, created_at=now()))
 
 
 def revoke(tx: Transaction, name: str) -> bool:

@@ -6,7 +6,7 @@ from sqlalchemy import Delete, Table, Text, delete, insert, select, update
 
 from app.storage.db import tables
 from app.storage.db.database import Database
-from app.storage.db.sql import InsertOrSkip, given, now
+from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import datasets, models, promotions, versions
 from app.storage.db.transaction import Transaction
 
@@ -33,7 +33,7 @@ _PAGE = (
     .order_by(models.c.name)
     .limit(given("count"))
 )
-_CREATE = InsertOrSkip(models).values(revision=0, next_version=1, write_counter=0, next_position=0, pending=0).inline()
+_CREATE = insert_or_skip(models, revision=0, next_version=1, write_counter=0, next_position=0, pending=0)
 _LOCK = (
     update(models)
     .where(_THIS, models.c.name.is_not(None))
@@ -82,7 +82,7 @@ def lock(tx: Transaction, model_id: int) -> ModelRow | None:
 
     It settles what no unique constraint can: on Postgres a prediction and its early actual could each miss the other.
     """
-    rows = tx.rows(_LOCK, model=model_id)
+    rows = tx.raw.rows(_LOCK, model=model_id)
     return ModelRow(*rows[0]) if rows else None
 
 
@@ -91,7 +91,7 @@ def lock_or_create(tx: Transaction, name: str) -> ModelRow:
         found = find(tx, name)
         if found and (model_row := lock(tx, found.id)):
             return model_row
-        tx.run(_CREATE, name=name)
+        tx.run(_CREATE[tx.dialect], name=name)
 
 
 def take_version_number(tx: Transaction, model_row: ModelRow) -> int:
@@ -100,11 +100,11 @@ def take_version_number(tx: Transaction, model_row: ModelRow) -> int:
 
 
 def advance(tx: Transaction, model_row: ModelRow, next_position: int) -> None:
-    tx.run(_CHANGE, model=model_row.id, next_position=next_position)
+    tx.raw.run(_CHANGE, model=model_row.id, next_position=next_position)
 
 
 def count_pending(tx: Transaction, model_id: int, change: int) -> None:
-    tx.run(_COUNT_PENDING, model=model_id, change=change)
+    tx.raw.run(_COUNT_PENDING, model=model_id, change=change)
 
 
 def revise(tx: Transaction, model_row: ModelRow) -> None:

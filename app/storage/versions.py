@@ -7,7 +7,7 @@ from sqlalchemy import Text, delete, func, insert, select, update
 from app.schemas.models import Status
 from app.storage import datasets
 from app.storage.db.leases import LEASE_END
-from app.storage.db.sql import DatabaseTime, InsertOrSkip, given, now
+from app.storage.db.sql import DatabaseTime, given, insert_or_skip, now
 from app.storage.db.tables import fingerprints, models, versions
 from app.storage.db.transaction import Transaction
 
@@ -50,7 +50,7 @@ _DELETE = delete(versions).where(_THIS)
 _FINGERPRINTS = (fingerprints.c.model_id == given("model")) & (fingerprints.c.version == given("version"))
 _GET_FINGERPRINTS = select(fingerprints.c.data).where(_FINGERPRINTS, fingerprints.c.subject == given("subject", Text))
 _HAS_FINGERPRINTS = _GET_FINGERPRINTS.with_only_columns(fingerprints.c.version)
-_PUT_FINGERPRINTS = InsertOrSkip(fingerprints)
+_PUT_FINGERPRINTS = insert_or_skip(fingerprints)
 _DELETE_FINGERPRINTS = delete(fingerprints).where(_FINGERPRINTS)
 
 
@@ -126,4 +126,4 @@ def has_fingerprints(tx: Transaction, model_id: int, number: int, subject: str) 
 
 
 def save_fingerprints(tx: Transaction, model_id: int, number: int, subject: str, data: bytes) -> None:
-    tx.run(_PUT_FINGERPRINTS, model_id=model_id, version=number, subject=subject, data=data)
+    tx.run(_PUT_FINGERPRINTS[tx.dialect], model_id=model_id, version=number, subject=subject, data=data)

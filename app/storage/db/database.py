@@ -4,17 +4,16 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import PoolProxiedConnection, exc, text
+from sqlalchemy import exc, text
 
 from app.errors import Unavailable
 from app.storage.db import tables
 from app.storage.db.engines import SQLITE_LOG_BYTES, is_full, is_locked, is_outage, open_engine
-from app.storage.db.sql import Upsert, now
-from app.storage.db.transaction import Compiler, Transaction
+from app.storage.db.sql import now, upsert
+from app.storage.db.transaction import RawCursor, Transaction
 
 LOCK_TIMEOUT = 10.0
 
@@ -23,7 +22,7 @@ LOCK_POLL = 0.0003
 
 TRIM_MILLISECONDS = 250
 
-_PROBE = Upsert(tables.probes)
+_PROBE = upsert(tables.probes)
 _TAKE_A_MEGABYTE = text("CREATE TEMPORARY TABLE room ON COMMIT DROP AS SELECT generate_series(1, 30000)")
 _REUSABLE_BYTES = text("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
 
@@ -37,8 +36,7 @@ class Database:
         self.engine = open_engine(address)
         self.address = self.engine.url.render_as_string(hide_password=False)
         self.embedded = self.engine.name == "sqlite"
-        self._compiler = Compiler(self.engine.dialect)
-        self._writer: PoolProxiedConnection | None = None
+        self._writer: Transaction | None = None
         self._writer_lock = threading.Lock()
         self._copied = 0
         self._was_full = False
@@ -46,7 +44,7 @@ class Database:
     def close(self) -> None:
         with self._writer_lock:
             if self._writer is not None:
-                self._writer.close()
+                self._writer.connection.close()
                 self._writer = None
         self.engine.dispose()
 
@@ -67,9 +65,10 @@ class Database:
         if not self._writer_lock.acquire(timeout=lock_timeout):
             raise _locked()
         try:
-            cursor = self._begin_immediate(deadline)
+            tx = self._begin_immediate(deadline)
+            cursor = tx.raw.cursor
             try:
-                yield Transaction(cursor, self._compiler)
+                yield tx
                 cursor.execute("COMMIT")
             finally:
                 if cursor.connection.in_transaction:
@@ -120,7 +119,7 @@ class Database:
         """Refuses unless writes work. One row may fit where no request does, so a full disk must show new room."""
         full = self._was_full
         with self.write(lock_timeout=3) as tx:
-            tx.run(_PROBE, id=0, probed_at=now())
+            tx.run(_PROBE[tx.dialect], id=0, probed_at=now())
             if full and not self.embedded:
                 tx.run(_TAKE_A_MEGABYTE)
         if full:
@@ -140,14 +139,14 @@ class Database:
             reason = str(cause).strip().partition("\n")[0]
             raise Unavailable("database_unavailable", f"The database failed: {reason}. Try again shortly.") from error
 
-    def _begin_immediate(self, deadline: float) -> Any:
+    def _begin_immediate(self, deadline: float) -> Transaction:
         if self._writer is None:
-            self._writer = self.engine.raw_connection()
-            self._writer.cursor().execute("PRAGMA busy_timeout = 0")
-        cursor = self._writer.cursor()
+            self._writer = self._connect()
+            self._writer.raw.cursor.execute("PRAGMA busy_timeout = 0")
         while True:
             try:
-                return cursor.execute("BEGIN IMMEDIATE")
+                self._writer.raw.cursor.execute("BEGIN IMMEDIATE")
+                return self._writer
             except Exception as error:
                 if not is_locked(error):
                     raise
@@ -158,34 +157,38 @@ class Database:
     @contextmanager
     def _pooled(self, begin: str) -> Iterator[Transaction]:
         try:
-            connection, cursor = self._begin(begin)
+            tx = self._begin(begin)
             try:
-                yield Transaction(cursor, self._compiler)
-                cursor.execute("COMMIT")
+                yield tx
+                tx.raw.cursor.execute("COMMIT")
             except BaseException:
                 try:
-                    cursor.execute("ROLLBACK")
+                    tx.raw.cursor.execute("ROLLBACK")
                 except Exception:
-                    connection.invalidate()
+                    tx.connection.invalidate()
                 raise
             finally:
-                connection.close()
+                tx.connection.close()
         except Exception as error:
             self.raise_outage(error)
             raise
 
-    def _begin(self, begin: str) -> tuple[PoolProxiedConnection, Any]:
+    def _begin(self, begin: str) -> Transaction:
         """After a restart of Postgres all pooled connections are dead, which is no reason to fail a request."""
-        connection = self.engine.raw_connection()
-        with suppress(self.engine.dialect.loaded_dbapi.OperationalError):
-            return connection, self._cursor(connection).execute(begin)
-        connection.invalidate()
-        self.engine.dispose()
-        connection = self.engine.raw_connection()
-        return connection, self._cursor(connection).execute(begin)
+        tx = self._connect()
+        try:
+            tx.raw.cursor.execute(begin)
+        except self.engine.dialect.loaded_dbapi.OperationalError:
+            tx.connection.invalidate()
+            self.engine.dispose()
+            tx = self._connect()
+            tx.raw.cursor.execute(begin)
+        return tx
 
-    def _cursor(self, connection: PoolProxiedConnection) -> Any:
-        return connection.cursor() if self.embedded else connection.cursor(binary=True)
+    def _connect(self) -> Transaction:
+        connection = self.engine.connect()
+        cursor = connection.connection.cursor() if self.embedded else connection.connection.cursor(binary=True)
+        return Transaction(connection, RawCursor(cursor, self.engine.name))
 
 
 def _locked() -> Locked:

@@ -33,6 +33,9 @@ POSTGRES_OPTIONS = {
     "tcp_user_timeout": "20000",
 }
 
+# Parameters are users' rows, which must stay out of error messages and so out of the log.
+_ENGINE_OPTIONS = {"pool_size": 8, "pool_use_lifo": True, "pool_reset_on_return": None, "hide_parameters": True}
+
 _SQLITE_OUTAGES = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -65,10 +68,8 @@ def _sqlite(url: URL) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"isolation_level": None, "check_same_thread": False, "cached_statements": 256},
-        pool_size=8,
         max_overflow=-1,
-        pool_use_lifo=True,
-        pool_reset_on_return=None,
+        **_ENGINE_OPTIONS,
     )
 
     @event.listens_for(engine, "connect")
@@ -83,11 +84,9 @@ def _postgres(url: URL) -> Engine:
     engine = create_engine(
         url.set(drivername="postgresql+psycopg", query={**POSTGRES_OPTIONS, **url.query}),
         connect_args={"autocommit": True},
-        pool_size=8,
         max_overflow=16,
         pool_timeout=10,
-        pool_use_lifo=True,
-        pool_reset_on_return=None,
+        **_ENGINE_OPTIONS,
     )
 
     @event.listens_for(engine, "connect")
@@ -102,6 +101,11 @@ def _postgres(url: URL) -> Engine:
         connection.execute(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
+
+    @event.listens_for(engine, "do_execute")
+    def use_binary(cursor: Any, statement: str, parameters: Any, context: Any) -> None:
+        """As text, stored columns would come back in hexadecimal, at twice their size."""
+        cursor.format = int(context.execution_options.get("binary", False))
 
     return engine
 

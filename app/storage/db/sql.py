@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Insert, Table, Text, bindparam
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -79,29 +80,21 @@ def _postgres_among(element: Among, compiler: SQLCompiler, **options: Any) -> st
     return f"ctid = ANY(ARRAY(SELECT ({place}) FROM json_array_elements_text({values}::JSON) AS wanted))"
 
 
-class InsertOrSkip(Insert):
-    """An insert that does nothing where it would break a unique constraint."""
-
-    inherit_cache = True
-
-
-@compiles(InsertOrSkip)
-def _insert_or_skip(element: InsertOrSkip, compiler: SQLCompiler, **options: Any) -> str:
-    return f"{compiler.visit_insert(element, **options)} ON CONFLICT DO NOTHING"  # type: ignore[no-untyped-call]
+def insert_or_skip(table: Table, **values: Any) -> dict[str, Insert]:
+    """By dialect, an insert that does nothing where it would break a unique constraint."""
+    return {name: insert.values(values).on_conflict_do_nothing().inline() for name, insert in _inserts(table)}
 
 
-class Upsert(Insert):
-    """An insert of whole rows that replaces those with the same primary key."""
+def upsert(table: Table) -> dict[str, Insert]:
+    """By dialect, an insert of whole rows that replaces those with the same primary key."""
+    others = [column.key for column in table.c if not column.primary_key]
+    return {
+        name: insert.on_conflict_do_update(
+            index_elements=table.primary_key, set_={key: insert.excluded[key] for key in others}
+        )
+        for name, insert in _inserts(table)
+    }
 
-    inherit_cache = True
 
-
-@compiles(Upsert)
-def _upsert(element: Upsert, compiler: SQLCompiler, **options: Any) -> str:
-    table = element.table
-    assert isinstance(table, Table)
-    quote = compiler.preparer.format_column
-    keys = ", ".join(quote(column) for column in table.primary_key)
-    changes = ", ".join(f"{quote(column)} = excluded.{quote(column)}" for column in table.c if not column.primary_key)
-    insert = compiler.visit_insert(element, **options)  # type: ignore[no-untyped-call]
-    return f"{insert} ON CONFLICT ({keys}) DO UPDATE SET {changes}"
+def _inserts(table: Table) -> list[tuple[str, sqlite.Insert | postgresql.Insert]]:
+    return [("sqlite", sqlite.insert(table)), ("postgresql", postgresql.insert(table))]

@@ -1,8 +1,8 @@
-"""Runs SQLAlchemy statements on the driver's own cursor.
+"""An open transaction. Statements go through SQLAlchemy, but for those that a prediction or an actual runs.
 
-Each is compiled once. SQLAlchemy's own execution would add some 60 µs a statement, more than a prediction's whole share
-of a commit. Columns hold only integers, floats, text and bytes, so no value needs converting. A statement must be a
-constant of its module, as it is the key to its compiled text.
+Those go through `tx.raw`, the driver's own cursor, as SQLAlchemy's execution would add some 60 µs a statement: more
+than a prediction's whole share of a commit. Columns hold only integers, floats, text and bytes, so no value needs
+converting. Such a statement must be a constant of its module, as it is the key to its compiled text.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,38 +10,19 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ClauseElement, Dialect, Insert, Table
+from sqlalchemy import ClauseElement, Connection, Insert, Table
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects.postgresql import psycopg
 from sqlalchemy.sql.compiler import SQLCompiler
 
-
-class Compiler:
-    def __init__(self, dialect: Dialect) -> None:
-        self.postgres = dialect.name == "postgresql"
-        self._named = type(dialect)(paramstyle="pyformat" if self.postgres else "named")  # type: ignore[call-arg]
-        self._dialect = dialect
-        self.by_name = cache(self._by_name)
-        self.by_position = cache(self._by_position)
-
-    def _by_name(self, statement: ClauseElement, names: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
-        """The text and its constants. An insert or an update sets the columns that are among `names`."""
-        compiled = statement.compile(dialect=self._named, column_keys=list(names))
-        assert isinstance(compiled, SQLCompiler)
-        return compiled.string, {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-
-    def _by_position(self, statement: Insert) -> str:
-        return statement.compile(dialect=type(self._dialect)(paramstyle="format" if self.postgres else "qmark")).string  # type: ignore[call-arg]
+_POSTGRES_TYPES = {int: "int8", str: "text", bytes: "bytea"}
 
 
-class Transaction:
-    __slots__ = ("_compiler", "_cursor")
+class _Statements:
+    dialect: str
 
-    def __init__(self, cursor: Any, compiler: Compiler) -> None:
-        self._cursor = cursor
-        self._compiler = compiler
-
-    def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
-        text, constants = self._compiler.by_name(statement, tuple(parameters))
-        return self._cursor.execute(text, constants | parameters)
+    def _execute(self, statement: Any, parameters: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def run(self, statement: ClauseElement, /, **parameters: Any) -> int:
         """Gives the number of rows changed."""
@@ -56,29 +37,63 @@ class Transaction:
         rows = self._execute(statement, parameters).fetchall()
         return rows[0][0] if rows else None
 
+
+class RawCursor(_Statements):
+    def __init__(self, cursor: Any, dialect: str) -> None:
+        self.cursor, self.dialect = cursor, dialect
+
+    def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
+        text, constants = _compiled(self.dialect, statement, tuple(parameters))
+        return self.cursor.execute(text, constants | parameters)
+
     def many(self, statement: Insert, rows: Iterable[Sequence[Any]]) -> None:
         """Inserts whole rows, whose values are in the order of the table's columns."""
-        if self._compiler.postgres and type(statement) is Insert:
+        if self.dialect == "postgresql" and type(statement) is Insert:
             table = statement.table
             assert isinstance(table, Table)
-            with self._cursor.copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
+            with self.cursor.copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
                 copy.set_types([_POSTGRES_TYPES[column.type.python_type] for column in table.c])
                 for row in rows:
                     copy.write_row(row)
         else:
-            self._cursor.executemany(self._compiler.by_position(statement), rows)
+            self.cursor.executemany(_positional(self.dialect, statement), rows)
+
+
+class Transaction(_Statements):
+    def __init__(self, connection: Connection, raw: RawCursor) -> None:
+        self.connection, self.raw, self.dialect = connection, raw, raw.dialect
+
+    def _execute(self, statement: Any, parameters: dict[str, Any]) -> Any:
+        return self.connection.execute(
+            statement, parameters, execution_options={"preserve_rowcount": True, "binary": True}
+        )
 
     @contextmanager
     def savepoint(self, undo_on: type[Exception]) -> Iterator[None]:
         """Undoes just what was done inside, when that raises `undo_on`."""
-        self._cursor.execute("SAVEPOINT part")
+        self.raw.cursor.execute("SAVEPOINT part")
         try:
             yield
         except undo_on:
-            self._cursor.execute("ROLLBACK TO SAVEPOINT part")
-            self._cursor.execute("RELEASE SAVEPOINT part")
+            self.raw.cursor.execute("ROLLBACK TO SAVEPOINT part")
+            self.raw.cursor.execute("RELEASE SAVEPOINT part")
             raise
-        self._cursor.execute("RELEASE SAVEPOINT part")
+        self.raw.cursor.execute("RELEASE SAVEPOINT part")
 
 
-_POSTGRES_TYPES = {int: "int8", str: "text", bytes: "bytea"}
+@cache
+def _compiled(dialect: str, statement: ClauseElement, names: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+    """The text and its constants. An insert or an update sets the columns that are among `names`."""
+    compiled = statement.compile(dialect=_dialect(dialect, "named", "pyformat"), column_keys=list(names))
+    assert isinstance(compiled, SQLCompiler)
+    return compiled.string, {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
+
+
+@cache
+def _positional(dialect: str, statement: Insert) -> str:
+    return statement.compile(dialect=_dialect(dialect, "qmark", "format")).string
+
+
+def _dialect(name: str, sqlite_style: str, postgres_style: str) -> Any:
+    kinds: Any = {"sqlite": sqlite.dialect, "postgresql": psycopg.dialect}
+    return kinds[name](paramstyle=sqlite_style if name == "sqlite" else postgres_style)

@@ -14,7 +14,7 @@ from sqlalchemy import delete, select
 
 from app.columns import Floats, Ints
 from app.storage import models
-from app.storage.db.sql import Among, Upsert, as_json, as_keys, given, now
+from app.storage.db.sql import Among, as_json, as_keys, given, now, upsert
 from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import PARTITION_ROWS
@@ -29,9 +29,9 @@ _MINE = actuals.c.model_id == given("model")
 _THESE = Among(_MINE, actuals.c.page, "pages")
 _GET = select(actuals.c.page, actuals.c.reports).where(_THESE)
 _BETWEEN = select(actuals.c.reports).where(_MINE, actuals.c.page.between(given("first"), given("last")))
-_PUT = Upsert(actuals)
+_PUT = upsert(actuals)
 _DROP = delete(actuals).where(_THESE)
-_TOUCH = Upsert(partitions)
+_TOUCH = upsert(partitions)
 _WRITE_COUNTERS = select(partitions.c.partition, partitions.c.write_counter).where(
     partitions.c.model_id == given("model")
 )
@@ -39,7 +39,7 @@ _WRITE_COUNTERS = select(partitions.c.partition, partitions.c.write_counter).whe
 _MY_PENDING = pending_actuals.c.model_id == given("model")
 _THESE_PENDING = Among(_MY_PENDING, pending_actuals.c.id, "ids")
 _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_THESE_PENDING)
-_PUT_PENDING = Upsert(pending_actuals)
+_PUT_PENDING = upsert(pending_actuals)
 _TAKE_PENDING = delete(pending_actuals).where(_THESE_PENDING).returning(pending_actuals.c.id, pending_actuals.c.reports)
 _PRUNE_PENDING = delete(pending_actuals).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until"))
 
@@ -71,19 +71,19 @@ def report(tx: Transaction, model_row: ModelRow, positions: Ints, values: Floats
 
 def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
-    held = dict(tx.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
+    held = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
     reports, size, time = _reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = [
         (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
         for row, text in enumerate(ids)
         if text not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
     ]
-    tx.many(_PUT_PENDING, sorted(rows, key=itemgetter(1)))
+    tx.raw.many(_PUT_PENDING[tx.dialect], sorted(rows, key=itemgetter(1)))
     models.count_pending(tx, model_row.id, len(ids) - len(held))
 
 
 def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
-    taken = dict(tx.rows(_TAKE_PENDING, model=model_row.id, ids=as_keys(ids)))
+    taken = dict(tx.raw.rows(_TAKE_PENDING, model=model_row.id, ids=as_keys(ids)))
     if taken:
         models.count_pending(tx, model_row.id, -len(taken))
     return taken
@@ -123,7 +123,7 @@ def _reports(positions: Ints, values: Floats) -> Reports:
 
 
 def _pages(tx: Transaction, model_id: int, positions: Ints) -> dict[int, bytes]:
-    return dict(tx.rows(_GET, model=model_id, pages=as_json(np.unique(positions // PAGE_ROWS).tolist())))
+    return dict(tx.raw.rows(_GET, model=model_id, pages=as_json(np.unique(positions // PAGE_ROWS).tolist())))
 
 
 def _append(tx: Transaction, model_row: ModelRow, pages: Mapping[int, bytes], reports: Reports) -> None:
@@ -137,9 +137,9 @@ def _append(tx: Transaction, model_row: ModelRow, pages: Mapping[int, bytes], re
         (model_row.id, page, pages.get(page, b"") + data[a:b])
         for page, (a, b) in zip(numbers.tolist(), bounds, strict=True)
     ]
-    tx.many(_PUT, rows)
+    tx.raw.many(_PUT[tx.dialect], rows)
     _touch(tx, model_row, {page * PAGE_ROWS // PARTITION_ROWS for _, page, _ in rows})
 
 
 def _touch(tx: Transaction, model_row: ModelRow, touched: set[int]) -> None:
-    tx.many(_TOUCH, [(model_row.id, partition, model_row.write_counter) for partition in touched])
+    tx.raw.many(_TOUCH[tx.dialect], [(model_row.id, partition, model_row.write_counter) for partition in touched])

@@ -36,13 +36,13 @@ def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     unknown = np.flatnonzero(positions == NOT_FOUND)
     if len(unknown):
         wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
-        if found := dict(tx.rows(_LOOK_UP, model=model_id, ids=as_keys(wanted))):
+        if found := dict(tx.raw.rows(_LOOK_UP, model=model_id, ids=as_keys(wanted))):
             positions[unknown] = [found.get(text, NOT_FOUND) for text in wanted]
     return positions
 
 
 def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, offsets: Ints) -> Mask:
-    headers = sorted(tx.rows(_HEADERS, model=model_id, firsts=as_json(np.unique(firsts).tolist())))
+    headers = sorted(tx.raw.rows(_HEADERS, model=model_id, firsts=as_json(np.unique(firsts).tolist())))
     if not headers:
         return np.zeros(len(firsts), bool)
     table: Ints = np.array(headers)
@@ -50,7 +50,7 @@ def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, off
     exist: Mask = (first == firsts) & (token == tokens) & (firsts + offsets <= last)
     pruned = [(start, end) for start, _, end, rows in headers if rows <= end - start]
     if pruned:
-        left = b"".join(tx.value(_ENTRIES, model=model_id, block=start) for start, _ in pruned)
+        left = b"".join(tx.raw.value(_ENTRIES, model=model_id, block=start) for start, _ in pruned)
         in_pruned = np.isin(firsts, [start for start, _ in pruned])
         exist &= ~in_pruned | np.isin(firsts + offsets, np.frombuffer(left, ENTRY)["position"])
     return exist

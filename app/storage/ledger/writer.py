@@ -56,7 +56,7 @@ def append(
     while done < count:
         size = min(count - done, BLOCK_ROWS, PARTITION_ROWS - position % PARTITION_ROWS)
         part, token = slice(done, done + size), random.getrandbits(TOKEN_BITS)
-        tx.run(
+        tx.raw.run(
             _APPEND,
             model_id=model_row.id,
             first=position,
@@ -76,7 +76,9 @@ def append(
     if ids is None:
         return chain.from_iterable(starmap(issued_ids, issued))
     # In order, the index's pages are each written once.
-    tx.many(_INDEX, sorted(zip(repeat(model_row.id), ids, range(model_row.next_position, position)), key=itemgetter(1)))
+    tx.raw.many(
+        _INDEX, sorted(zip(repeat(model_row.id), ids, range(model_row.next_position, position)), key=itemgetter(1))
+    )
     if model_row.pending:
         actuals.join_pending(tx, model_row, ids, entries["position"])
     return ids
