@@ -1,19 +1,20 @@
-"""What a version was fitted from, and its description."""
+"""What a version was fitted from and what came of it, converted to and from the stored formats."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 import msgspec
+from msgspec.structs import asdict
 
-from app.columns import ColumnType, Field, time_text
-from app.schemas.models import VersionReport, VersionState
+from app.columns import Field, time_text
+from app.schemas.models import ModelReport, VersionReport, VersionState
 from app.stats.models.options import FitOptions
 from app.storage import datasets
+from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
+from app.storage.formats import ColumnTypes, StoredFitOptions, StoredFitSpec, StoredReport
 from app.storage.models import ModelRow
 from app.storage.versions import VersionRow
-
-ColumnTypes = list[tuple[str, ColumnType]]
 
 
 class FitSpec(msgspec.Struct):
@@ -23,15 +24,24 @@ class FitSpec(msgspec.Struct):
     """
 
     options: FitOptions
-    columns: ColumnTypes = []
-    formula_columns: ColumnTypes = []
-    dataset_rows: int = 0
-    recorded_rows: int = 0
-    refit_of: int | None = None
+    columns: ColumnTypes
+    formula_columns: ColumnTypes
+    dataset_rows: int
+    recorded_rows: int
+    refit_of: int | None
 
     @classmethod
     def of(cls, row: VersionRow) -> "FitSpec":
-        return msgspec.json.decode(row.spec, type=cls)
+        stored = asdict(msgspec.json.decode(row.spec, type=StoredFitSpec))
+        return cls(options=FitOptions(**asdict(stored.pop("options"))), **stored)
+
+    def to_json(self) -> str:
+        fields = asdict(self)
+        return as_json(StoredFitSpec(options=StoredFitOptions(**vars(fields.pop("options"))), **fields))
+
+
+def report_json(report: ModelReport) -> str:
+    return as_json(StoredReport(**report))
 
 
 def column_types(fields: Iterable[Field]) -> ColumnTypes:
@@ -57,5 +67,8 @@ def describe(tx: Transaction, model_row: ModelRow, row: VersionRow) -> VersionRe
         "recorded_rows": spec.recorded_rows,
         "refit_of": spec.refit_of,
     }
-    report: dict[str, Any] = msgspec.json.decode(row.report or "{}")
-    return cast(VersionReport, {**state, **report})
+    if row.status == "ready":
+        return cast(VersionReport, {**state, **asdict(msgspec.json.decode(row.report or "", type=StoredReport))})
+    if row.report:
+        state["error"] = msgspec.json.decode(row.report)["error"]
+    return state

@@ -13,7 +13,7 @@ from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
-from app.services.models.fit_spec import FitSpec, column_types
+from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.runtime.context import Context
@@ -177,7 +177,7 @@ def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
     if plan.recorded and plan.recorded.model_id != model_row.id:
         raise Conflict("model_deleted", f"{plan.name} was deleted while it was being refitted.")
     number = models.take_version_number(tx, model_row)
-    versions.begin(tx, model_row.id, number, plan.dataset_id, as_json(plan.spec()))
+    versions.begin(tx, model_row.id, number, plan.dataset_id, plan.spec().to_json())
     return model_row, number
 
 
@@ -198,8 +198,10 @@ def _finish(
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
     settled = replace(plan.options, family=model.family, positive=model.labels[1] if model.labels else None)
-    spec = as_json(replace(plan, options=settled).spec(recorded_rows))
-    if not versions.finish(tx, model_row.id, number, recorded_id, spec, as_json(model.describe()), model.to_bytes()):
+    spec = replace(plan, options=settled).spec(recorded_rows).to_json()
+    if not versions.finish(
+        tx, model_row.id, number, recorded_id, spec, report_json(model.describe()), model.to_bytes()
+    ):
         raise _cancelled()
     if model_row.live_version is not None and not plan.live:
         return model_row

@@ -12,7 +12,7 @@ from app.columns import Cells, Field, Floats, Frame, Ints, Mask, match_name
 from app.errors import Conflict
 from app.schemas.common import Label
 from app.services.datasets.stored_rows import StoredRows, StoredTable
-from app.services.models.fit_spec import ColumnTypes, FitSpec, fields_of
+from app.services.models.fit_spec import FitSpec, fields_of
 from app.services.models.registry import Version
 from app.services.names import unknown_version
 from app.services.runtime.context import Context
@@ -22,6 +22,7 @@ from app.stats.monitoring.fingerprints import MIN_ROWS, Prints, among, fingerpri
 from app.storage import dataset_chunks, datasets, versions
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
+from app.storage.formats import ColumnTypes
 from app.tabular.request_table import read_cells
 
 # The column in which a refit's copy of ledger rows keeps their positions. No user's column has this name.
