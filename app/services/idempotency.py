@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from app.errors import Conflict, Invalid, Problem, quoted
+from app.services.runtime.context import Context
 from app.storage import idempotency
-from app.storage.db.database import Database
 from app.storage.db.transaction import Transaction
 from app.storage.idempotency import StoredReply
 
@@ -34,11 +34,11 @@ class IdempotencyKey(NamedTuple):
     request_hash: str
 
 
-def stored_result(database: Database, key: IdempotencyKey | None) -> Any:
+def stored_result(context: Context, key: IdempotencyKey | None) -> Any:
     """What `write_once` gave for this key before, or None. It is asked before any work is done."""
     if key is None:
         return None
-    with database.read() as tx:
+    with context.database.read() as tx:
         reply = stored_reply(tx, key)
     return reply and msgspec.json.decode(reply.body)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from app.columns import Field, take, time_text
 from app.errors import Conflict, NotFound, Notice, quoted
@@ -22,6 +23,7 @@ from app.storage import dataset_chunks, datasets
 from app.storage.datasets import DatasetRow
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
+from app.storage.formats import StoredColumn, StoredDescription
 from app.tabular.summary import ColumnSummary
 from app.tabular.upload import Upload, opened
 
@@ -33,7 +35,12 @@ class Description(msgspec.Struct):
 
     @classmethod
     def of(cls, row: DatasetRow) -> "Description":
-        return msgspec.json.decode(row.description, type=cls)
+        stored = msgspec.json.decode(row.description, type=StoredDescription)
+        return cls([ColumnSummary(**asdict(column)) for column in stored.columns], stored.warnings, stored.reading)
+
+    def to_json(self) -> str:
+        columns = [StoredColumn(**asdict(column)) for column in self.columns]
+        return as_json(StoredDescription(columns, self.warnings, self.reading))
 
     def fields(self) -> list[Field]:
         return [column.field() for column in self.columns]
@@ -78,7 +85,7 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
     check_name(name)
     with _staged(context, upload, query, None) as (staged, description):
         with context.database.write() as tx:
-            created = datasets.create(tx, name, staged.rows, as_json(description))
+            created = datasets.create(tx, name, staged.rows, description.to_json())
             if created:
                 staged.publish(tx, created.id, 0)
                 return StoreResult(_report(created, description), created=True)
@@ -95,9 +102,9 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
 
 
 def append(
-    context: Context, name: str, upload: Upload, query: Mapping[str, Any], idempotency_key: IdempotencyKey | None
+    context: Context, name: str, upload: Upload, query: Mapping[str, Any], key: IdempotencyKey | None
 ) -> DatasetReport:
-    replayed: DatasetReport | None = stored_result(context.database, idempotency_key)
+    replayed: DatasetReport | None = stored_result(context, key)
     if replayed:
         return replayed
     with context.database.read() as tx:
@@ -109,12 +116,12 @@ def append(
             raise _unknown(name)
         whole = Description.of(row).merged(added)
         staged.publish(tx, row.id, row.rows)
-        datasets.grow(tx, row.id, row.rows + staged.rows, as_json(whole))
+        datasets.grow(tx, row.id, row.rows + staged.rows, whole.to_json())
         return _report(row._replace(rows=row.rows + staged.rows), whole)
 
     known = Description.of(before).columns
     with _staged(context, upload, query, known) as (staged, added), context.database.write() as tx:
-        return write_once(tx, idempotency_key, publish)
+        return write_once(tx, key, publish)
 
 
 def describe(context: Context, name: str) -> DatasetReport:

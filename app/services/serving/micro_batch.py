@@ -1,29 +1,25 @@
-"""Requests for the ledger, worked on together and committed together.
+"""Micro-batching: requests for the ledger are merged, scored together and committed in one transaction.
 
-Plain JSON rows for one model with the same options become one table. Whatever goes wrong with that table, it is halved
-and tried again, so that in the end a bad request stands alone, and fails alone with its own row numbers.
+JSON rows for one model with the same options become one table. A table that fails is bisected and tried again, so that
+in the end a bad request fails alone, with its own row numbers.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
-
-import msgspec
 
 from app.columns import Cells, Field
 from app.errors import Problem, TooLarge
-from app.schemas.common import parse_options
 from app.schemas.predictions import RowOptions
-from app.services.idempotency import IdempotencyKey, Reply, stored_reply, write_batch_once
-from app.services.models.registry import MAX_CACHED_REFS, Version
+from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_once
+from app.services.models.registry import Version
 from app.services.runtime.context import Context
+from app.services.serving.json_rows import JsonRows, NeedsInference, bare_json, options_of, parse_rows, read_rows
 from app.storage import models
 from app.storage.db.database import LOCK_TIMEOUT
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
-from app.tabular.formats.json_body import decode_json
-from app.tabular.formats.json_fast import may_repeat_a_key, shape_of
 from app.tabular.request_table import RequestTable, read_cells, read_request_table
 from app.tabular.upload import Upload, opened
 
@@ -44,7 +40,7 @@ class Columns(NamedTuple):
 
 @dataclass(slots=True)
 class BatchRequest(Generic[R, T]):
-    """`render` makes the reply from the result's rows `start` up to `stop`, which are this request's."""
+    """`render` makes this request's answer from the result's rows `start` up to `stop`: with a key, a `Reply`."""
 
     ref: str
     table: Upload | Columns
@@ -54,7 +50,7 @@ class BatchRequest(Generic[R, T]):
 
 
 class Job(Protocol[R_co]):
-    """A table that has been read and checked, outside the lock. `commit` stores nothing if it refuses."""
+    """A table that has been read and checked, outside the lock. `commit` stores nothing if it raises."""
 
     count: int
 
@@ -73,157 +69,133 @@ class BatchHandler(NamedTuple, Generic[R]):
 @dataclass(slots=True)
 class _Member(Generic[R]):
     request: BatchRequest[R, Any]
-    rows: list[Any] | None = None
-    options: Any = None
-    result: Reply | Exception | None = None
+    parsed: JsonRows | None = None
+    answer: object = None
 
 
-class _Prepared(NamedTuple, Generic[R]):
+class _Group(NamedTuple, Generic[R]):
+    """Requests that were merged into one job."""
+
     members: list[_Member[R]]
     version: Version
     job: Job[R]
 
+    def render(self, result: R) -> list[Any]:
+        answers, start = [], 0
+        for member in self.members:
+            stop = start + (self.job.count if member.parsed is None else len(member.parsed.rows))
+            answers.append(member.request.render(result, start, stop))
+            start = stop
+        return answers
 
-class _NotPlain(Exception):
-    """Rows of several requests can't be read as one table."""
 
-
-def submit(context: Context, kind: BatchHandler[R], request: BatchRequest[R, T]) -> T:
+def submit(context: Context, handler: BatchHandler[R], request: BatchRequest[R, T]) -> T:
     """One request alone."""
-    (result,) = MicroBatch(context, kind, [request], context.registry.resolve).finish()
-    if isinstance(result, Exception):
-        raise result
-    return cast(T, result)
+    (answer,) = MicroBatch(context, handler, [request], context.registry.resolve).finish()
+    if isinstance(answer, Exception):
+        raise answer
+    return cast(T, answer)
 
 
 class MicroBatch(Generic[R]):
-    """The requests of one commit."""
+    """The requests of one commit. They are read and scored as it is made, before any lock is taken."""
 
     def __init__(
         self,
         context: Context,
-        kind: BatchHandler[R],
+        handler: BatchHandler[R],
         requests: Sequence[BatchRequest[R, Any]],
         resolve: Callable[[str], Version],
     ) -> None:
-        self._context, self._kind, self._resolve = context, kind, resolve
+        self._context, self._handler, self._resolve = context, handler, resolve
         self._members = [_Member(request) for request in requests]
-        if keyed := [
-            (member, member.request.idempotency_key) for member in self._members if member.request.idempotency_key
-        ]:
-            self._look_up(keyed)
-        groups: dict[object, list[_Member[R]]] = {}
-        for member in self._members:
-            try:
-                groups.setdefault(self._open(member), []).append(member)
-            except Problem as problem:
-                member.result = problem
-        waiting = [each for group in groups.values() if group[0].result is None for each in self._prepare(group)]
+        self._replay_stored()
+        groups = [group for members in self._merge() for group in self._prepare(members)]
         # Replicas take their locks in the same order, and so never deadlock.
-        self._waiting = sorted(waiting, key=lambda prepared: prepared.version.model_id)
+        self._groups = sorted(groups, key=lambda group: group.version.model_id)
 
-    def finish(self, lock_timeout: float = LOCK_TIMEOUT) -> list[Reply | Exception]:
-        """Commits, and gives each request's reply or error. It may be called again after `Locked`."""
-        if self._waiting:
+    def finish(self, lock_timeout: float = LOCK_TIMEOUT) -> list[object]:
+        """Commits, and gives each request's answer or exception. It may be called again after `Locked`."""
+        if self._groups:
             with self._context.database.write(lock_timeout) as tx:
-                done = [each for prepared in self._waiting for each in self._commit(tx, prepared)]
-            for prepared, result in done:
-                _settle(prepared.members, _replies(prepared, result))
-        return [member.result for member in self._members]  # type: ignore[misc]
+                committed = [each for group in self._groups for each in self._commit(tx, group)]
+            for group, result in committed:
+                _answer(group.members, group.render(result))
+        return [member.answer for member in self._members]
 
-    def _look_up(self, keyed: list[tuple[_Member[R], IdempotencyKey]]) -> None:
-        with self._context.database.read() as tx:
-            for member, idempotency_key in keyed:
+    def _replay_stored(self) -> None:
+        if keyed := [member for member in self._members if member.request.idempotency_key]:
+            with self._context.database.read() as tx:
+                for member, key in zip(keyed, _keys(keyed), strict=True):
+                    try:
+                        member.answer = stored_reply(tx, key)
+                    except Problem as problem:
+                        member.answer = problem
+
+    def _merge(self) -> Iterable[list[_Member[R]]]:
+        """The unanswered requests, in lists that can each be read as one table."""
+        merged: dict[Hashable, list[_Member[R]]] = {}
+        for place, member in enumerate(self._members):
+            request = member.request
+            if member.answer is not None:
+                continue
+            if isinstance(request.table, Upload) and (body := bare_json(request.table)):
                 try:
-                    member.result = stored_reply(tx, idempotency_key)
+                    member.parsed = parse_rows(self._context, self._handler.options, request.ref, body, request.query)
                 except Problem as problem:
-                    member.result = problem
+                    member.answer = problem
+                    continue
+            # Skipped rows are reported by their number within their own request.
+            if member.parsed is None or member.parsed.options.on_error == "skip":
+                merged[place] = [member]
+            else:
+                merged.setdefault((member.parsed.merge_key, request.idempotency_key is None), []).append(member)
+        return merged.values()
 
-    def _open(self, member: _Member[R]) -> object:
-        """Takes plain rows out of a JSON body. Gives a key, which is the same for requests that may be merged."""
-        request, table = member.request, member.request.table
-        if member.result or not (isinstance(table, Upload) and is_bare_json(table)):
-            return id(member)
-        body: bytes = table.content  # type: ignore[assignment]
-        # A caller's rows mostly have the shape that they had last time.
-        shape = self._context.row_decoders.get((self._kind.options, request.ref))
-        rows, beside = shape.decode(body) if shape else None, None
-        if rows is None:
-            shape, document = None, decode_json(body, self._context.settings)
-            rows, beside = (document.pop("rows", None), document) if type(document) is dict else (document, None)
-            if type(rows) is not list or not rows or type(rows[0]) is not dict or (beside and "columns" in beside):
-                return id(member)
-        if may_repeat_a_key(body, len(shape.keys if shape else rows[0])):
-            return id(member)
-        options = member.options = _options(self._kind.options, request.query, beside)
-        if not options.plain or len(rows) > self._context.settings.max_request_rows:
-            return id(member)
-        member.rows = rows
-        return (
-            id(member) if options.on_error == "skip" else (request.ref, id(options), shape, not request.idempotency_key)
-        )
-
-    def _prepare(self, members: list[_Member[R]]) -> list[_Prepared[R]]:
+    def _prepare(self, members: list[_Member[R]]) -> list[_Group[R]]:
+        """Gives what is left to commit. Requests that fail, or record nothing, are answered here."""
         try:
             version = self._resolve(members[0].request.ref)
         except Problem as problem:
-            for member in members:
-                member.result = problem
+            _answer(members, [problem] * len(members))
             return []
         try:
-            prepared = _Prepared(members, version, self._job(members, version))
+            group = _Group(members, version, self._job(members, version))
         except Exception as error:
-            return self._halve(members, error)
-        if (result := prepared.job.unrecorded) is None:
-            return [prepared]
-        _settle(prepared.members, _replies(prepared, result))
+            return self._bisect(members, error)
+        if (result := group.job.unrecorded) is None:
+            return [group]
+        _answer(members, group.render(result))
         return []
 
-    def _halve(self, members: list[_Member[R]], error: Exception) -> list[_Prepared[R]]:
+    def _bisect(self, members: list[_Member[R]], error: Exception) -> list[_Group[R]]:
         if len(members) == 1:
-            members[0].result = error
+            members[0].answer = error
             return []
         return self._prepare(members[: len(members) // 2]) + self._prepare(members[len(members) // 2 :])
 
     def _job(self, members: list[_Member[R]], version: Version) -> Job[R]:
-        context, first = self._context, members[0]
-        table, query = first.request.table, first.request.query
-        if first.rows is not None:
-            rows = first.rows if len(members) == 1 else [row for member in members for row in member.rows or ()]
+        context, settings, (kind, prepare) = self._context, self._context.settings, self._handler
+        request, parsed, table = members[0].request, members[0].parsed, members[0].request.table
+        if parsed is not None:
+            rows = [row for member in members if member.parsed for row in member.parsed.rows]
             try:
-                return self._kind.prepare(context, version, first.options, partial(self._read_plain, first, rows))
-            except _NotPlain:
+                return prepare(context, version, parsed.options, partial(read_rows, context, kind, request.ref, rows))
+            except NeedsInference:
                 if len(members) > 1:
                     raise
         if isinstance(table, Columns):
-            if table.rows > context.settings.max_request_rows:
-                raise TooLarge("too_many_rows", f"The rows are more than {context.settings.limit('max_request_rows')}.")
-            options = _options(self._kind.options, query, None)
-            return self._kind.prepare(
-                context, version, options, partial(read_cells, table.cells, table.rows, keep_cells=True)
-            )
-        with opened(table, context.settings, dataset=False) as source:
-            options = _options(self._kind.options, query, source.options)
-            return self._kind.prepare(
-                context, version, options, partial(read_request_table, source, options, context.settings)
-            )
+            if table.rows > settings.max_request_rows:
+                raise TooLarge("too_many_rows", f"The rows are more than {settings.limit('max_request_rows')}.")
+            options, _ = options_of(kind, request.query, None)
+            return prepare(context, version, options, partial(read_cells, table.cells, table.rows, keep_cells=True))
+        with opened(table, settings, dataset=False) as source:
+            options, _ = options_of(kind, request.query, source.options)
+            return prepare(context, version, options, partial(read_request_table, source, options, settings))
 
-    def _read_plain(
-        self, first: _Member[R], rows: list[Any], fields: Sequence[Field], id_column: str | None
-    ) -> RequestTable:
-        row_decoders, key = self._context.row_decoders, (self._kind.options, first.request.ref)
-        shape = shape_of(rows[0], fields)
-        sheet = shape.read(rows, fields, id_column) if shape else None
-        if shape is None or sheet is None or len(shape.keys) > self._context.settings.max_columns:
-            row_decoders.pop(key, None)
-            raise _NotPlain
-        if len(row_decoders) >= MAX_CACHED_REFS:
-            row_decoders.clear()
-        row_decoders[key] = shape
-        return sheet
-
-    def _commit(self, tx: Transaction, prepared: _Prepared[R]) -> list[tuple[_Prepared[R], R]]:
-        members, version, job = prepared
+    def _commit(self, tx: Transaction, group: _Group[R]) -> list[tuple[_Group[R], R]]:
+        """Gives the results that are still to be rendered. A keyed request's reply is stored with its write."""
+        members, version, job = group
         model_row = models.lock(tx, version.model_id)
         if model_row is None or model_row.revision != version.revision:
             # A promotion or a deletion came between the lookup and the lock.
@@ -232,46 +204,18 @@ class MicroBatch(Generic[R]):
         else:
             try:
                 if members[0].request.idempotency_key is None:
-                    return [(prepared, job.commit(tx, model_row))]
-                keys = [member.request.idempotency_key for member in members if member.request.idempotency_key]
-                _settle(members, write_batch_once(tx, keys, lambda: _replies(prepared, job.commit(tx, model_row))))
+                    return [(group, job.commit(tx, model_row))]
+                _answer(members, write_batch_once(tx, _keys(members), lambda: group.render(job.commit(tx, model_row))))
                 return []
             except Problem as problem:
-                again = self._halve(members, problem)
-        return [each for prepared in again for each in self._commit(tx, prepared)]
+                again = self._bisect(members, problem)
+        return [each for group in again for each in self._commit(tx, group)]
 
 
-def _replies(prepared: _Prepared[R], result: R) -> list[Reply]:
-    replies, start = [], 0
-    for member in prepared.members:
-        stop = start + (prepared.job.count if member.rows is None else len(member.rows))
-        replies.append(member.request.render(result, start, stop))
-        start = stop
-    return replies
+def _keys(members: list[_Member[R]]) -> list[IdempotencyKey]:
+    return [member.request.idempotency_key for member in members if member.request.idempotency_key]
 
 
-def _settle(members: list[_Member[R]], replies: list[Reply]) -> None:
-    for member, reply in zip(members, replies, strict=True):
-        member.result = reply
-
-
-def is_bare_json(upload: Upload) -> bool:
-    """JSON that is in memory, in UTF-8 and not compressed."""
-    return type(upload.content) is bytes and upload.content_type in _JSON_TYPES and not upload.content_encoding
-
-
-_JSON_TYPES = {
-    "application/json",
-    *(f"application/json;{gap}charset={name}-8" for gap in ("", " ") for name in ("utf", "UTF")),
-}
-
-
-def _options(shape: type[RowOptions], query: Mapping[str, Any], body: Mapping[str, Any] | None) -> Any:
-    """The same options give the same object, which costs a lookup and not a validation."""
-    given = msgspec.json.encode((query, body)) if query or body else b"[{},null]"
-    return _remembered(shape, given) if len(given) < 1000 else parse_options(shape, query, body)
-
-
-@lru_cache(maxsize=256)
-def _remembered(shape: type[RowOptions], given: bytes) -> RowOptions:
-    return parse_options(shape, *msgspec.json.decode(given))
+def _answer(members: list[_Member[R]], answers: Sequence[object]) -> None:
+    for member, answer in zip(members, answers, strict=True):
+        member.answer = answer

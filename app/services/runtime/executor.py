@@ -1,0 +1,86 @@
+"""Runs use cases off the event loop, in a thread or a worker process, and bounds how many may wait."""
+
+import asyncio
+import errno
+import os
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from app.errors import Unavailable
+from app.services.runtime.context import Context
+from app.services.runtime.workers import Workers
+from app.storage.db.database import LOCK_TIMEOUT
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+THREADS = 16
+# Each may hold a request's body in memory. Heavy jobs are long, and must not crowd the others out.
+MAX_JOBS = 512
+MAX_HEAVY_JOBS = 128
+
+_EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
+
+
+class Executor:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.workers = Workers(context.settings)
+        self.jobs = self._heavy_jobs = 0
+        self._threads = ThreadPoolExecutor(THREADS, "service")
+        self._in_flight: dict[str, asyncio.Future[Any]] = {}
+
+    async def run(self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs) -> T:
+        """Runs a use case in a thread."""
+        return await self.run_sized(False, work, *arguments, **named)
+
+    async def run_sized(
+        self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """Runs a use case in a process of its own where it is `heavy`."""
+        running, limit = (self._heavy_jobs, MAX_HEAVY_JOBS) if heavy else (self.jobs - self._heavy_jobs, MAX_JOBS)
+        if running >= limit:
+            raise _overloaded()
+        self.jobs += 1
+        self._heavy_jobs += heavy
+        try:
+            if heavy:
+                return await self.workers.run(partial(work, **named), *arguments)
+            call = partial(work, self.context, *arguments, **named)
+            return await asyncio.wrap_future(self._threads.submit(_unless_late, time.monotonic() + LOCK_TIMEOUT, call))
+        except MemoryError as error:
+            raise Unavailable("no_memory", "The service ran out of memory. Try again, or with less.") from error
+        except OSError as error:
+            if error.errno not in _EXHAUSTED:
+                raise
+            detail = f"The service ran out of room for temporary files or processes: {os.strerror(error.errno)}."
+            raise Unavailable("no_room", detail) from error
+        finally:
+            self.jobs -= 1
+            self._heavy_jobs -= heavy
+            if heavy:
+                self.context.registry.invalidate()
+
+    def single_flight(self, name: str, work: Callable[[], T]) -> Awaitable[T]:
+        """Callers at the same time share one call, on a thread that no use case can keep busy."""
+        if name not in self._in_flight:
+            self._in_flight[name] = asyncio.get_running_loop().run_in_executor(None, work)
+            self._in_flight[name].add_done_callback(lambda _: self._in_flight.pop(name))
+        return asyncio.shield(self._in_flight[name])
+
+    def close(self) -> None:
+        self.workers.retire(0)
+        self._threads.shutdown()
+
+
+def _unless_late(deadline: float, call: Callable[[], T]) -> T:
+    if time.monotonic() > deadline:
+        raise _overloaded()
+    return call()
+
+
+def _overloaded() -> Unavailable:
+    return Unavailable("overloaded", "Too much work is waiting. Try again shortly.")

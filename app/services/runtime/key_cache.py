@@ -1,0 +1,19 @@
+"""The API keys as this process last read them."""
+
+from functools import partial
+
+from app.services.keys import Keyring
+from app.services.runtime.executor import Executor
+
+
+class KeyCache:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._read = partial(Keyring, executor.context.settings, executor.context.database)
+        self.keyring = self._read()
+
+    async def refresh(self) -> Keyring:
+        """Only SQLite is near enough to be asked from the event loop."""
+        embedded = self._executor.context.database.embedded
+        self.keyring = self._read() if embedded else await self._executor.single_flight("keys", self._read)
+        return self.keyring

@@ -1,0 +1,31 @@
+"""Clears what deletions and dead processes have left, and ends idle workers."""
+
+import asyncio
+
+from app.errors import Unavailable
+from app.logs import log, log_failure
+from app.services.models import fits
+from app.services.runtime.context import Context
+from app.services.runtime.executor import Executor
+from app.storage import dataset_chunks, idempotency, models
+
+SWEEP_SECONDS = 2
+
+
+async def sweep_forever(executor: Executor) -> None:
+    while True:
+        await asyncio.sleep(SWEEP_SECONDS)
+        executor.workers.retire()
+        try:
+            await asyncio.to_thread(_sweep, executor.context)
+        except Unavailable as outage:
+            log.warning(outage.detail)
+        except Exception as error:
+            log_failure("Sweeping failed", error)
+
+
+def _sweep(context: Context) -> None:
+    fits.fail_abandoned(context)
+    for store in (dataset_chunks, models, idempotency):
+        store.sweep(context.database)
+    context.database.trim_log()
