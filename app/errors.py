@@ -1,4 +1,4 @@
-"""The refusals that every layer raises and that the API turns into problem documents."""
+"""The errors that every layer raises and that the API turns into problem documents."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -24,7 +24,7 @@ class Notice(TypedDict):
 
 
 class Problem(Exception):
-    """A refusal with a stable `code` and a `detail` that says what to do."""
+    """An error with a stable `code` and a `detail` that says what to do."""
 
     status: ClassVar[int] = 500
 
@@ -71,7 +71,7 @@ class Unavailable(Problem):
 
 
 def bad_rows(errors: Sequence[RowError]) -> Invalid:
-    """The refusal of a table for its bad cells, which leads with the first of them."""
+    """The error for a table's bad cells, which leads with the first of them."""
     ordered = sorted(errors, key=lambda error: error["row"] or 0)
     first = ordered[0]
     place = [

@@ -1,4 +1,4 @@
-"""The application factory."""
+"""The FastAPI application: `uvicorn app.main:app`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,42 +7,46 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from app.api import openapi
+from app.api.auth import deny_undeclared
+from app.api.dependencies import get_settings
 from app.api.middleware import RequestMiddleware
 from app.api.prometheus import PrometheusMetrics
-from app.api.routes import FAST_ROUTES, ROUTERS
-from app.api.routing import respond
-from app.dashboard.rendering import refusal
-from app.dashboard.routes import PAGES
+from app.api.routers import datasets, models, operations, predictions, reports
+from app.api.v2 import inference
+from app.dashboard import assets, pages
+from app.dashboard.rendering import error_response
 from app.errors import Problem
-from app.services.runtime.dispatcher import Dispatcher, running
-from app.services.runtime.workers import tune_interpreter
-from app.settings import Settings
+from app.services.maintenance import migrated
+from app.services.runtime.dispatcher import running
 
 DESCRIPTION = "Fit regressions, record every prediction, report the actuals, and learn how good the model really was."
 
 
-def create_app(settings: Settings | None = None) -> RequestMiddleware:
-    """For a database that has been migrated. With no settings it reads the environment, as each worker does."""
-    chosen, meters = settings or Settings(), PrometheusMetrics()
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        async with running(chosen) as service:
-            tune_interpreter()
-            watcher = asyncio.create_task(_watch_queue(service, meters))
-            yield {"service": service, "gate": gate}
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+    """Migrates the database, and runs the service on it."""
+    settings, metrics = app.dependency_overrides.get(get_settings, get_settings)(), PrometheusMetrics()
+    with migrated(settings):
+        pass
+    async with running(settings) as service:
+        watcher = asyncio.create_task(metrics.watch_queue(service))
+        try:
+            yield {"service": service, "metrics": metrics}
+        finally:
             watcher.cancel()
 
-    async def refuse(request: Request, error: Exception) -> Response:
-        call = request.scope["call"]
-        return respond(call, refusal(call, error))
 
+async def _on_error(request: Request, error: Exception) -> Response:
+    return error_response(request.scope["context"], error)
+
+
+def create_app() -> FastAPI:
     app = FastAPIOffline(
         title="Aftercast",
         version=version("aftercast"),
@@ -50,19 +54,17 @@ def create_app(settings: Settings | None = None) -> RequestMiddleware:
         redoc_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException, Exception), refuse),
+        exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException), _on_error),
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.state.meters = meters
-    for router in (*ROUTERS, *PAGES):
-        app.include_router(router)
+    app.add_middleware(RequestMiddleware, lifespan, error_response)
+    app.mount("/ui/static", assets.FILES)
+    # It holds for each route from here on. Those so far are the documentation and static files.
+    app.router.dependencies.append(Depends(deny_undeclared))
+    for module in (operations, datasets, models, predictions, reports, inference, pages):
+        app.include_router(module.router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    gate = RequestMiddleware(app, FAST_ROUTES, meters, refusal)
-    return gate
+    return app
 
 
-async def _watch_queue(service: Dispatcher, meters: PrometheusMetrics) -> None:
-    """A scrape reaches one worker, so each keeps its own share up to date."""
-    while True:
-        await asyncio.sleep(0.5)
-        meters.queue_depth.set(service.queue_depth)
+app = create_app()

@@ -1,27 +1,27 @@
-"""Who may do what. A request needs the `admin` scope unless it only reads, or a rule here says otherwise."""
+"""Authentication by API key, and the scopes that routes declare, as in `dependencies=[READ]`."""
 
 import ipaddress
-import re
 import time
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+from fastapi import Depends, Request, Security
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import cookie_parser
 
-from app.api.dependencies import RequestContext
+from app.api.dependencies import ContextDep, RequestContext, get_context
 from app.errors import Forbidden, Unauthorized
-from app.services.keys import LOCAL, Scope
+from app.services.keys import LOCAL, Caller
 
 COOKIE = "aftercast_key"
 LOGIN = "/ui/login"
 
 MAKE_A_KEY = "Make one with `aftercast keys create NAME --scope admin`, or set AFTERCAST_API_KEY."
 
-_NO_DATA = re.compile(r"/(healthz|readyz|docs|openapi\.json|ui/login|ui/logout|(static-offline-docs|ui/static)/.*)")
-_ANY_KEY = re.compile(r"/v2/health/(live|ready)")
-_PREDICTS = re.compile(r"/v1/models/[^/]+/(predictions|inverse|actuals)|/v2/models/[^/]+(/versions/[^/]+)?/infer")
-_STORES_NOTHING = re.compile(r"/v1/(scores|evaluations)")
-
+_BEARER = HTTPBearer(scheme_name="key", description="From `aftercast keys create`.", auto_error=False)
 _FORWARDING = frozenset(
     {b"forwarded", b"via", b"x-real-ip", b"true-client-ip", b"cf-connecting-ip", b"x-client-ip"}
     | {b"x-forwarded-" + part for part in (b"for", b"host", b"proto", b"port", b"prefix", b"server", b"scheme")}
@@ -32,50 +32,80 @@ def is_page(path: str) -> bool:
     return path == "/" or path.startswith("/ui/")
 
 
-def needs_no_key(path: str) -> bool:
-    return _NO_DATA.fullmatch(path) is not None
+async def authenticate(request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller | None:
+    """Who is calling, or None without a valid key. Override this dependency to replace API keys."""
+    context = await get_context(request)
+    if keys_expired(context):
+        await context.service.refresh_keys()
+    return find_caller(context)
 
 
-def needs_fresh_keys(call: RequestContext) -> bool:
-    """A path that needs no key is judged without the database, which may be down."""
-    return call.service.keyring.expires < time.monotonic() and not needs_no_key(call.path)
+async def authorize(
+    required: SecurityScopes, context: ContextDep, caller: Annotated[Caller | None, Depends(authenticate)]
+) -> None:
+    check_scopes(context, caller, required.scopes)
 
 
-def needed_scope(method: str, path: str) -> Scope:
-    if method == "POST" and _PREDICTS.fullmatch(path):
-        return "predict"
-    return "read" if method in ("GET", "HEAD") or (method == "POST" and _STORES_NOTHING.fullmatch(path)) else "admin"
+async def allow_anyone() -> None:
+    """For routes that hold no data. It needs no database, which may be down."""
 
 
-def admit(call: RequestContext) -> None:
-    """Sets `call.caller`, or refuses."""
-    keyring, path, method = call.service.keyring, call.path, call.scope["method"]
-    page = is_page(path)
-    if page and method not in ("GET", "HEAD") and not _from_own_page(call):
+PUBLIC = Depends(allow_anyone)
+ANY_KEY = Security(authorize)
+PREDICT, READ, ADMIN = (Security(authorize, scopes=[scope]) for scope in ("predict", "read", "admin"))
+
+
+def required_scopes(route: APIRoute) -> list[str] | None:
+    """None where the route needs no key, and empty where any key will do."""
+    declared: list[Any] = [each for each in route.dependencies if each.dependency is authorize]
+    return [scope for each in declared for scope in each.scopes or ()] if declared else None
+
+
+async def deny_undeclared(request: Request) -> None:
+    """A dependency of the whole application, so that a route that declares no scope is closed to all."""
+    if not any(each.dependency in (authorize, allow_anyone) for each in request.scope["route"].dependencies):
+        raise Forbidden("scope_required", "This route declares no scope, so no key opens it.")
+
+
+async def check_origin(context: RequestContext) -> None:
+    """Holds for every request, also one to a public route or to none."""
+    if is_page(context.path) and context.scope["method"] not in ("GET", "HEAD") and not _from_own_page(context):
         raise Forbidden("cross_site", "A form is taken only from the dashboard's own pages.")
-    if not keyring.required:
-        if not _from_this_machine(call):
-            raise Forbidden("local_only", f"With no API key the service answers only its own machine. {MAKE_A_KEY}")
-        call.caller = LOCAL
-        return
-    scheme, _, key = call.headers.get(b"authorization", b"").partition(b" ")
+    if keys_expired(context) and not context.service.keyring.required and not _from_this_machine(context):
+        await context.service.refresh_keys()  # The first key may just have been made.
+    context.caller = find_caller(context)
+
+
+def keys_expired(context: RequestContext) -> bool:
+    return context.service.keyring.expires < time.monotonic()
+
+
+def find_caller(context: RequestContext) -> Caller | None:
+    keyring = context.service.keyring
+    if keyring.required:
+        return keyring.caller(_api_key(context))
+    if not _from_this_machine(context):
+        raise Forbidden("local_only", f"With no API key the service answers only its own machine. {MAKE_A_KEY}")
+    return LOCAL
+
+
+def check_scopes(context: RequestContext, caller: Caller | None, scopes: Sequence[Any]) -> None:
+    context.caller = caller
+    if caller is None:
+        cause = "The API key is unknown or revoked." if _api_key(context) else "This needs an API key."
+        raise Unauthorized("key_required", f"{cause} Send one as `Authorization: Bearer KEY`.")
+    for scope in scopes:
+        if not caller.may(scope):
+            held = ", ".join(sorted(caller.scopes))
+            raise Forbidden("scope_required", f"This needs a key with the scope `{scope}`, and yours has {held}.")
+
+
+def _api_key(context: RequestContext) -> bytes:
+    scheme, _, key = context.headers.get(b"authorization", b"").partition(b" ")
     if scheme.lower() != b"bearer":
         # A browser sends a cookie unasked, so it opens the dashboard alone.
-        key = cookie_parser(call.header(b"cookie")).get(COOKIE, "").encode() if page else b""
-    caller = call.caller = keyring.caller(key.strip())
-    if caller is not None and caller.may(needed_scope(method, path)):
-        return
-    if needs_no_key(path):
-        return
-    if caller is None:
-        fault = "The API key is unknown or revoked." if key else "This needs an API key."
-        raise Unauthorized("key_required", f"{fault} Send one as `Authorization: Bearer KEY`.")
-    if not _ANY_KEY.fullmatch(path):
-        scope = needed_scope(method, path)
-        raise Forbidden(
-            "scope_required",
-            f"This needs a key with the scope `{scope}`, and yours has {', '.join(sorted(caller.scopes))}.",
-        )
+        key = cookie_parser(context.header(b"cookie")).get(COOKIE, "").encode() if is_page(context.path) else b""
+    return key.strip()
 
 
 @lru_cache(maxsize=256)
@@ -87,28 +117,33 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def _from_this_machine(call: RequestContext) -> bool:
+def _from_this_machine(context: RequestContext) -> bool:
     """A proxy makes every peer look local, and so does a browser that a foreign page or a rebound name steers."""
-    peer, headers = call.scope.get("client"), call.headers
-    local, port = _place(b"//" + headers.get(b"host", b""))
-    if not (peer and is_loopback(peer[0]) and local and _FORWARDING.isdisjoint(headers)):
+    peer, headers = context.scope.get("client"), context.headers
+    if not peer or not _FORWARDING.isdisjoint(headers):
         return False
-    return b"origin" not in headers or _place(headers[b"origin"]) == (True, port)
+    local, port = _local_port(peer[0], b"//" + headers.get(b"host", b""))
+    return local and (b"origin" not in headers or _local_port(peer[0], headers[b"origin"]) == (True, port))
 
 
 @lru_cache(maxsize=256)
-def _place(url: bytes) -> tuple[bool, int | None]:
-    """Whether the host is this machine, and the port."""
+def _local_port(peer: str, url: bytes) -> tuple[bool, int | None]:
+    """Whether the peer and the URL's host are both this machine, and the port."""
     try:
         parts = urlsplit(url.decode("latin-1"))
-        return parts.username is None and is_loopback(parts.hostname or ""), parts.port
+        host = parts.hostname or ""
+        # Starlette's TestClient calls from within the process. A socket's peer is an address, never this name.
+        in_process = peer == "testclient"
+        local = (in_process or is_loopback(peer)) and (is_loopback(host) or (in_process and host == "testserver"))
+        return local and parts.username is None, parts.port
     except ValueError:
         return False, None
 
 
-def _from_own_page(call: RequestContext) -> bool:
+def _from_own_page(context: RequestContext) -> bool:
     """Browsers say where a form came from. A request with neither header is no browser's."""
-    origin = call.header(b"origin")
-    if site := call.header(b"sec-fetch-site"):
+    origin = context.header(b"origin")
+    if site := context.header(b"sec-fetch-site"):
         return site == "same-origin"
-    return not origin or origin.partition("://")[2] in (call.header(b"host"), call.header(b"x-forwarded-host") or None)
+    hosts = (context.header(b"host"), context.header(b"x-forwarded-host") or None)
+    return not origin or origin.partition("://")[2] in hosts

@@ -1,4 +1,4 @@
-"""One HTTP request, with no more on it than a prediction needs."""
+"""What routes depend on: the settings, the running service, and the request's context."""
 
 import asyncio
 import hashlib
@@ -18,6 +18,7 @@ from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia
 from app.services.idempotency import IdempotencyKey
 from app.services.keys import Caller
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES, Dispatcher
+from app.settings import Settings
 from app.tabular.upload import Upload, byte_limit
 
 # Past this many unfinished bodies, the next wait in files, so that slow clients can't fill the memory.
@@ -29,17 +30,17 @@ _NO_QUERY: dict[str, Any] = {}
 _OPEN_FILES = Path("/proc/self/fd").is_dir()
 
 
-class BrokenOff(Problem):
+class RequestTimeout(Problem):
     status = 408
 
 
 class RequestContext:
-    """`receive` is None on the short way in, where the body comes whole."""
+    """One HTTP request, lighter than Starlette's. `receive` is None on the fast path, where the body comes whole."""
 
     _unfinished: ClassVar[int] = 0
 
     id = b""
-    code = ""
+    error_code = ""
     caller: Caller | None = None
     _spool: IO[bytes] | None = None
     _spool_hash = ""
@@ -48,17 +49,21 @@ class RequestContext:
         self.service: Dispatcher = scope["state"]["service"]
         self.scope, self.started = scope, monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.path: str = scope["path"].removeprefix(scope["root_path"])
+        self.root_path: str = scope["root_path"]
+        self.path: str = scope["path"].removeprefix(self.root_path)
         self._receive: Receive = receive
 
     def close(self) -> None:
         if self._spool is not None:
-            # Closing flushes again what a full disk has refused.
+            # Closing flushes again what a full disk did not take.
             with suppress(OSError):
                 self._spool.close()
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def media_type(self) -> str:
+        return self.header(b"content-type").partition(";")[0].strip().lower()
 
     def query(self) -> dict[str, Any]:
         """An option that is given more than once has a list of values."""
@@ -81,7 +86,7 @@ class RequestContext:
 
     async def json_body(self) -> bytes | Path:
         body = await self.body()
-        media_type = self.header(b"content-type").partition(";")[0].strip().lower()
+        media_type = self.media_type()
         if body and media_type != "application/json":
             detail = f"This takes JSON, not {quoted(media_type)}. Add the header 'Content-Type: application/json'."
             raise UnsupportedMedia("unsupported_media_type", detail)
@@ -90,10 +95,10 @@ class RequestContext:
         return body
 
     async def body(self, limit: str = "max_body_bytes") -> bytes | Path:
-        """In memory where it is small, else in a file that lasts as long as the call. `limit` names a setting."""
-        most: int = getattr(self.service.settings, limit)
+        """In memory where it is small, else in a file that lasts as long as the request. `limit` names a setting."""
+        max_bytes: int = getattr(self.service.settings, limit)
         declared = int(self.headers.get(b"content-length", 0))
-        if declared > most:
+        if declared > max_bytes:
             raise self._too_large(limit)
         if declared > MAX_INLINE_BYTES:
             self.service.workers.warm()
@@ -103,42 +108,42 @@ class RequestContext:
             return whole
         RequestContext._unfinished += 1
         try:
-            body = await self._gather(message, most, limit)
+            body = await self._read_chunks(message, max_bytes, limit)
         finally:
             RequestContext._unfinished -= 1
         if isinstance(body, Path) and b"idempotency-key" in self.headers:
             self._spool_hash = await asyncio.to_thread(self._digest, body)
         return body
 
-    async def _gather(self, message: Any, most: int, limit: str) -> bytes | Path:
-        pieces: list[bytes] = []
+    async def _read_chunks(self, message: Any, max_bytes: int, limit: str) -> bytes | Path:
+        chunks: list[bytes] = []
         size, path = 0, None
         while message["type"] == "http.request":
-            pieces.append(message.pop("body", b""))
-            size += len(pieces[-1])
-            if size > most:
+            chunks.append(message.pop("body", b""))
+            size += len(chunks[-1])
+            if size > max_bytes:
                 raise self._too_large(limit)
             if path or size > (MAX_INLINE_BYTES if RequestContext._unfinished <= BODIES_IN_MEMORY else SMALL_BYTES):
-                path = self._write(pieces)
+                path = self._write(chunks)
             if not message.get("more_body"):
                 if path is None:
-                    return b"".join(pieces)
+                    return b"".join(chunks)
                 return path if size > MAX_INLINE_BYTES else path.read_bytes()
             message = await self._receive()
-        raise BrokenOff("broken_off", "The connection closed before the end of the body.")
+        raise RequestTimeout("broken_off", "The connection closed before the end of the body.")
 
-    def _write(self, pieces: list[bytes]) -> Path:
+    def _write(self, chunks: list[bytes]) -> Path:
         """On Linux the file has no name, so that not even `kill -9` leaves it behind."""
         try:
             if self._spool is None:
                 self._spool = (tempfile.TemporaryFile if _OPEN_FILES else tempfile.NamedTemporaryFile)()
-            self._spool.writelines(pieces)
+            self._spool.writelines(chunks)
             self._spool.flush()
         except OSError as error:
             raise Unavailable(
                 "no_room", f"The body could not be kept in the temporary folder: {error.strerror}."
             ) from error
-        pieces.clear()
+        chunks.clear()
         return Path(f"/proc/{os.getpid()}/fd/{self._spool.fileno()}" if _OPEN_FILES else self._spool.name)
 
     def _too_large(self, limit: str) -> TooLarge:
@@ -146,7 +151,7 @@ class RequestContext:
             "too_large", f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
         )
 
-    def retry(self, body: bytes | Path) -> IdempotencyKey | None:
+    def idempotency_key(self, body: bytes | Path) -> IdempotencyKey | None:
         """The request's `Idempotency-Key`, with a hash of what it asks."""
         key = self.headers.get(b"idempotency-key")
         if key is None:
@@ -162,19 +167,24 @@ class RequestContext:
         # A client draws a new multipart boundary for each try.
         boundary = self.headers.get(b"content-type", b"").partition(b"boundary=")[2].strip(b'"')
         with io.BytesIO(body) if isinstance(body, bytes) else body.open("rb") as file:
-            while piece := file.read(2**20) + file.readline(2**20):
-                digest.update(piece.replace(boundary, b""))
+            while chunk := file.read(2**20) + file.readline(2**20):
+                digest.update(chunk.replace(boundary, b""))
         return digest.hexdigest()
 
 
-async def _call_of(request: Request) -> RequestContext:
-    call: RequestContext = request.scope["call"]
-    return call
+def get_settings() -> Settings:
+    """Called once, when the application starts, so an override must be in place by then."""
+    return Settings()
 
 
-async def _service_of(request: Request) -> Dispatcher:
-    return (await _call_of(request)).service
+async def get_context(request: Request) -> RequestContext:
+    context: RequestContext = request.scope["context"]
+    return context
 
 
-TheCall = Annotated[RequestContext, Depends(_call_of)]
-TheService = Annotated[Dispatcher, Depends(_service_of)]
+async def get_service(request: Request) -> Dispatcher:
+    return (await get_context(request)).service
+
+
+ContextDep = Annotated[RequestContext, Depends(get_context)]
+ServiceDep = Annotated[Dispatcher, Depends(get_service)]

@@ -1,109 +1,81 @@
-"""What every request passes, on the short way in or to FastAPI's router: access, errors, metrics and the log."""
+"""What every request gets: an id, the check of its origin, a reply to an unexpected error, metrics and a log line."""
 
 import logging
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from itertools import count
 from time import monotonic
-from typing import NamedTuple
+from typing import Any
 
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.auth import admit, needs_fresh_keys
+from app.api.auth import check_origin
 from app.api.dependencies import RequestContext
-from app.api.prometheus import PrometheusMetrics
-from app.api.routing import respond
 from app.errors import Problem
 from app.logs import log, log_failure
-from app.services.idempotency import Reply
 
 _GIVEN_ID = re.compile(rb"[\w.:-]{1,64}")
-_PROBES = ("/healthz", "/readyz", "/metrics")
-
-
-class FastRoute(NamedTuple):
-    """A POST route, and the function that its FastAPI route also calls, with the call, body and path's parts."""
-
-    route: str
-    handle: Callable[..., Awaitable[Reply]]
+_ID_PREFIX, _ID_NUMBERS = secrets.token_hex(4).encode(), count(1)
+# The busiest routes, whose successes are logged only at the debug level.
+_QUIET = {"check_alive", "check_ready", "read_metrics", "predict", "report_actuals", "infer", "infer_with_version"}
 
 
 class RequestMiddleware:
-    """`refuse` makes the reply to an error."""
-
     def __init__(
         self,
         app: ASGIApp,
-        short_ways: Sequence[FastRoute],
-        meters: PrometheusMetrics,
-        refuse: Callable[[RequestContext, Exception], Reply],
+        lifespan: Callable[[Any], AbstractAsyncContextManager[dict[str, Any]]],
+        on_error: Callable[[RequestContext, Exception], Response],
     ) -> None:
-        self.app, self.short_ways, self._meters, self._refuse = app, short_ways, meters, refuse
-        self._quiet = {("GET", route) for route in _PROBES} | {("POST", way.route) for way in short_ways}
-        self._id_prefix, self._numbers = secrets.token_hex(4).encode(), count(1)
+        self.app, self._lifespan, self._on_error = app, lifespan, on_error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        call = scope["call"] = RequestContext(scope, receive)
-        self.identify(call)
+        if "service" not in scope.get("state", ()):
+            # A TestClient outside a `with` block runs no lifespan, and has a new event loop for each request.
+            async with self._lifespan(scope["app"]) as state:
+                return await self({**scope, "state": {**scope.get("state", {}), **state}}, receive, send)
+        context = scope["context"] = RequestContext(scope, receive)
+        assign_id(context)
         status = 0
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", call.id)]
+                message["headers"] = [*message["headers"], (b"x-request-id", context.id)]
             await send(message)
 
         try:
-            await _admit(call)
-            await self.app(scope, receive, send_marked)
+            await check_origin(context)
+            await self.app(scope, receive, send_with_id)
         except Exception as error:
-            # With a status, either the 500 has been sent or a stream broke off; then the server drops the connection.
+            # With a status, a stream broke off, and the server drops the connection.
             if not status:
-                await respond(call, self.refusal(call, error))(scope, receive, send_marked)
+                await self._on_error(context, error)(scope, receive, send_with_id)
             elif isinstance(cause := error.__cause__ or error, Problem):
-                log.warning("request=%s broke off: %s", call.id.decode(), cause.code)
+                log.warning("request=%s broke off: %s", context.id.decode(), cause.code)
             else:
-                log_failure(f"request={call.id.decode()} failed", error)
+                log_failure(f"request={context.id.decode()} failed", error)
         finally:
-            call.close()
-        return self.count(call, getattr(scope.get("route"), "path", "other"), status)
-
-    def identify(self, call: RequestContext) -> None:
-        given = call.headers.get(b"x-request-id")
-        call.id = given if given and _GIVEN_ID.fullmatch(given) else b"%s-%x" % (self._id_prefix, next(self._numbers))
-
-    def answer(self, call: RequestContext, way: FastRoute, body: bytes, parts: Sequence[str]) -> Awaitable[Reply]:
-        """As a rule this is a plain future, which costs much less than a task."""
-        if needs_fresh_keys(call):
-
-            async def with_fresh_keys() -> Reply:
-                await _admit(call)
-                return await way.handle(call, body, *parts)
-
-            return with_fresh_keys()
-        admit(call)
-        return way.handle(call, body, *parts)
-
-    def refusal(self, call: RequestContext, error: Exception) -> Reply:
-        if not isinstance(error, Problem):
-            log_failure(f"request={call.id.decode()} failed", error)
-        return self._refuse(call, error)
-
-    def count(self, call: RequestContext, route: str, status: int) -> None:
-        method, seconds = call.scope["method"], monotonic() - call.started
-        self._meters.count(method, route, status, seconds)
-        level = logging.DEBUG if status < 400 and (method, route) in self._quiet else logging.INFO
-        if log.isEnabledFor(level):
-            # The route, not the path or the query, which may hold users' ids and values.
-            line = (call.id.decode(), method, route, status, 1000 * seconds, call.code)
-            log.log(level, "request=%s %s %s %d %.1fms %s", *line)
+            context.close()
+        return observe(context, scope.get("route"), status)
 
 
-async def _admit(call: RequestContext) -> None:
-    if needs_fresh_keys(call):
-        await call.service.refresh_keys()
-    admit(call)
+def assign_id(context: RequestContext) -> None:
+    given = context.headers.get(b"x-request-id")
+    context.id = given if given and _GIVEN_ID.fullmatch(given) else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
+
+
+def observe(context: RequestContext, route: Any, status: int) -> None:
+    """Counts and logs a request by its route, as its path and query may hold users' ids and values."""
+    scope, seconds, path = context.scope, monotonic() - context.started, route.path if route else "other"
+    scope["state"]["metrics"].count(scope["method"], path, status, seconds)
+    level = logging.DEBUG if status < 400 and route and route.name in _QUIET else logging.INFO
+    if log.isEnabledFor(level):
+        line = (context.id.decode(), scope["method"], path, status, 1000 * seconds, context.error_code)
+        log.log(level, "request=%s %s %s %d %.1fms %s", *line)

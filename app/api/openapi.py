@@ -1,20 +1,19 @@
 """The parts of the OpenAPI document that FastAPI can't see: tables, tensors, their options, problems and keys."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 from fastapi import FastAPI
-from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute, iter_route_contexts
 from pydantic import BaseModel, TypeAdapter
 
-from app.api.auth import needed_scope, needs_no_key
+from app.api.auth import required_scopes
 from app.api.problems import MEDIA_TYPE, ProblemDocument
-from app.api.routing import TABLE_TYPES
 from app.api.v2.inference_request import BINARY, JSON_LENGTH, OPTIONS, InferenceRequest
-from app.schemas.examples import EXAMPLES
 from app.schemas.metrics import ScoresRequest
 from app.schemas.predictions import ActualOptions, PredictionOptions
 from app.schemas.reading import ReadOptions
@@ -24,24 +23,22 @@ Schema = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
 _FILE = {"type": "string", "format": "binary"}
-_TABLES: dict[str, type[BaseModel]] = {
-    "DatasetTable": ReadOptions,
-    "PredictionTable": PredictionOptions,
-    "ActualTable": ActualOptions,
+_SALES = [(1180, "north", 321900), (2570, "south", 538000), (770, "north", 210000), (1960, "south", 424000)]
+# The JSON body of each kind of table: its options, and example rows.
+_TABLES: dict[str, tuple[type[BaseModel], list[Schema]]] = {
+    "DatasetTable": (ReadOptions, [dict(zip(("sqft", "region", "price"), row, strict=True)) for row in _SALES]),
+    "PredictionTable": (PredictionOptions, [{"id": "order-17", "sqft": 2640, "region": "north"}]),
+    "ActualTable": (ActualOptions, [{"id": "order-17", "actual": 702000}]),
 }
+_TENSORS = [
+    {"name": "sqft", "shape": [1], "datatype": "FP64", "data": [2640]},
+    {"name": "region", "shape": [1], "datatype": "BYTES", "data": ["north"]},
+]
 _ROW = {"type": "object", "description": "Values by column name.", "additionalProperties": True}
 _COLUMNS = {
     "type": "object",
     "description": "For each column's name, its values.",
     "additionalProperties": {"type": "array", "items": {}},
-}
-# Generated clients name their classes after the schemas, and pydantic's names for generic types read badly.
-_RENAMED = {
-    "Page_DatasetReport_": "DatasetPage",
-    "Page_Entry_": "LedgerPage",
-    "Page_Residual_": "ResidualPage",
-    "Page_Union_ReadyVersion__VersionState__": "VersionPage",
-    "Page_dict_str__Any__": "RowPage",
 }
 
 _PROBLEMS = {
@@ -67,10 +64,10 @@ IDEMPOTENCY_KEY = {
     "description": "For 24 hours, a retry with the same key gets the first reply and does nothing again.",
     "schema": {"type": "string", "minLength": 1, "maxLength": 255},
 }
-_GZIP = {
+_ENCODING = {
     "name": "Content-Encoding",
     "in": "header",
-    "description": "`gzip`, where you have packed the body.",
+    "description": "`gzip` or `deflate`, where you have compressed the body.",
     "schema": {"type": "string"},
 }
 _JSON_LENGTH = {
@@ -78,8 +75,12 @@ _JSON_LENGTH = {
     "schema": {"type": "integer", "minimum": 0},
 }
 
-AS_TABLES: dict[int | str, Schema] = {
-    200: {"content": {media_type.partition(";")[0]: {"schema": _FILE} for media_type in TABLE_TYPES.values()}}
+AS_SALES = [(1180, "north", 321900), (2570, "south", 538000), (770, "north", 210000), (1960, "south", 424000)]
+# The JSON body of each kind of table: its options, and example rows.
+_TABLES: dict[str, tuple[type[BaseModel], list[Schema]]] = {
+    "DatasetTable": (ReadOptions, [dict(zip(("sqft", "region", "price"), row, strict=True)) for row in _SALES]),
+    "PredictionTable": (PredictionOptions, [{"id": "order-17", "sqft": 2640, "region": "north"}]),
+    "ActualTable": (ActualOptions, [{"id": "order-17", "actual": 702000}]),
 }
 AS_TENSORS: dict[int | str, Schema] = {
     200: {"content": {BINARY: {"schema": _FILE}}, "headers": {JSON_LENGTH: _JSON_LENGTH}}
@@ -90,9 +91,23 @@ def _reference(name: str) -> Schema:
     return {"$ref": _SCHEMAS + name}
 
 
-def _in_query(table: str, options: Sequence[str]) -> list[Schema]:
-    """Placeholders, which `document` fills."""
-    return [{"name": option, "in": "query", "$options": table} for option in options]
+@cache
+def _options(table: str) -> dict[str, Schema]:
+    """Without defaults: a client sends each one that it is told of, and in the query it would contradict the body."""
+    options: dict[str, Schema] = _TABLES[table][0].model_json_schema()["properties"]
+    for option in options.values():
+        del option["title"]
+        if (default := option.pop("default", None)) not in (None, []):
+            option["description"] += f" Default: `{default if isinstance(default, str) else json.dumps(default)}`."
+    return options
+
+
+def _in_query(table: str, names: Iterable[str]) -> list[Schema]:
+    schemas = {name: _options(table)[name] for name in names}
+    return [
+        {"name": name, "in": "query", "schema": each, "description": each["description"]}
+        for name, each in schemas.items()
+    ]
 
 
 TAKES_TENSORS = {
@@ -104,21 +119,22 @@ TAKES_TENSORS = {
         *_in_query("PredictionTable", OPTIONS),
         {"name": JSON_LENGTH, "in": "header", **_JSON_LENGTH},
         IDEMPOTENCY_KEY,
-        _GZIP,
+        _ENCODING,
     ],
 }
 
 
-def takes_table(name: str, example: Sequence[Schema], *headers: Schema) -> Schema:
+def takes_table(name: str, *headers: Schema) -> Schema:
     """A route's `openapi_extra`, for a body that is a table with the options of `_TABLES[name]`."""
+    example = _TABLES[name][1]
     content: Schema = {media_type: {"schema": _FILE} for media_type in MEDIA_TYPES}
-    content["application/json"] = {"schema": _reference(name), "example": {"rows": example}}
+    content["application/json"] = {"schema": _reference(name)}
     content["application/x-ndjson"]["example"] = "\n".join(map(json.dumps, example))
     lines = [example[0], *(row.values() for row in example)]
     for media_type, separator in (("text/csv", ","), ("text/tab-separated-values", "\t")):
         content[media_type]["example"] = "\n".join(separator.join(map(str, line)) for line in lines)
     content[MULTIPART] = {"schema": _reference("TableForm")}
-    parameters = [*_in_query(name, list(_TABLES[name].model_fields)), *headers, _GZIP]
+    parameters = [*_in_query(name, _options(name)), *headers, _ENCODING]
     return {"requestBody": {"required": True, "content": content}, "parameters": parameters}
 
 
@@ -128,84 +144,53 @@ def takes_json(name: str) -> Schema:
 
 
 def document(app: FastAPI) -> Schema:
-    """Built on first use, as it takes longer than all the rest of the start."""
-    text = json.dumps(get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes))
-    for ugly, name in _RENAMED.items():
-        text = text.replace(ugly, name)
-    whole: Schema = json.loads(text)
+    """FastAPI's document, with the schemas of raw bodies, and each operation's problems."""
+    whole = FastAPI.openapi(app)
     schemas = whole["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
-    schemas |= _unseen_schemas()
-    for name, schema in schemas.items():
-        schema["title"] = name
-    for name, example in EXAMPLES.items():
-        schemas[name]["examples"] = [example]
-    whole["components"]["securitySchemes"] = {
-        "key": {"type": "http", "scheme": "bearer", "description": "From `aftercast keys create`."}
-    }
-    for path, operations in whole["paths"].items():
-        for method, operation in operations.items():
-            _complete_parameters(path, operation, schemas)
-            _complete_replies(path, method.upper(), operation)
+    schemas |= {name: schema | {"title": name} for name, schema in _raw_body_schemas().items()}
+    for each in iter_route_contexts(app.routes):
+        if isinstance(route := each.original_route, APIRoute) and each.include_in_schema:
+            for method in each.methods or ():
+                _complete(whole["paths"][each.path_format][method.lower()], route)
     return whole
 
 
-def _unseen_schemas() -> Schema:
-    """Of what the routes read and write themselves."""
+def _raw_body_schemas() -> Schema:
     schemas: Schema = msgspec.json.schema_components([InferenceRequest], ref_template=_SCHEMAS + "{name}")[1]
-    schemas["InputTensor"]["properties"]["data"] = {
-        "type": "array",
-        "items": {},
-        "description": "The values, row by row, flat or nested. Left out where the tensor goes as binary data.",
-    }
+    data = "The values, row by row, flat or nested. Left out where the tensor goes as binary data."
+    schemas["InputTensor"]["properties"]["data"] = {"type": "array", "items": {}, "description": data}
+    schemas["InferenceRequest"]["examples"] = [{"inputs": _TENSORS}]
     for shape in (ProblemDocument, ScoresRequest):
         schema = TypeAdapter(shape).json_schema(ref_template=_SCHEMAS + "{model}")
         schemas |= schema.pop("$defs", {}) | {shape.__name__: schema}
     form = {"type": "object", "description": "A file, told by its extension.", "required": ["file"]}
-    schemas |= {"Row": dict(_ROW), "Columns": dict(_COLUMNS), "TableForm": form | {"properties": {"file": _FILE}}}
+    schemas |= {"Row": _ROW, "Columns": _COLUMNS, "TableForm": form | {"properties": {"file": _FILE}}}
     table = {"rows": {"type": "array", "items": _reference("Row")}, "columns": _reference("Columns")}
-    for name, options in _TABLES.items():
-        properties = options.model_json_schema()["properties"]
+    for name, (_, example) in _TABLES.items():
         schemas[name] = {
             "type": "object",
             "description": "A table as `rows` or as `columns`, with options beside it. A bare list of rows works too.",
-            "properties": table | {option: _without_default(schema) for option, schema in properties.items()},
+            "properties": table | _options(name),
+            "examples": [{"rows": example}],
             "additionalProperties": False,
         }
     return schemas
 
 
-def _without_default(option: Schema) -> Schema:
-    """A client sends every default that it is told of, and one in the query would contradict a choice in the body."""
-    default = option.pop("default", None)
-    del option["title"]
-    if default not in (None, []):
-        option["description"] += f" Default: `{default if isinstance(default, str) else json.dumps(default)}`."
-    return option
-
-
-def _complete_parameters(path: str, operation: Schema, schemas: Schema) -> None:
+def _complete(operation: Schema, route: APIRoute) -> None:
     for parameter in operation.get("parameters", ()):
-        if table := parameter.pop("$options", None):
-            schema = schemas[table]["properties"][parameter["name"]]
-            parameter |= {"schema": schema, "description": schema["description"]}
         if parameter["in"] == "query":
             # A query holds neither null nor an object.
             schema = dict(parameter["schema"])
             choices = [each for each in schema.pop("anyOf", ()) if each.get("type") not in ("null", "object")]
             parameter["schema"] = schema | ({"anyOf": choices} if len(choices) > 1 else next(iter(choices), {}))
-        elif parameter["in"] == "path" and "examples" in parameter["schema"]:
-            examples = ["sales"] if path.startswith("/v1/datasets") else parameter["schema"]["examples"]
-            parameter["example"], parameter["schema"]["examples"] = examples[0], examples
-
-
-def _complete_replies(path: str, method: str, operation: Schema) -> None:
     statuses = {403, 422, 503}
-    if not needs_no_key(path):
-        operation["security"] = [{"key": []}, {}]
-        scope = "any key" if path.startswith("/v2/health/") else f"a key with the scope `{needed_scope(method, path)}`"
-        operation["description"] += f"\n\nOnce a key has been made, this needs {scope}."
-        statuses |= {401, 404, 409} if "{" in path or "requestBody" in operation else {401}
+    if (scopes := required_scopes(route)) is not None:
+        operation["security"].append({})
+        key = " and ".join(f"a key with the scope `{scope}`" for scope in scopes) or "any key"
+        operation["description"] = f"{route.description}\n\nOnce a key has been made, this needs {key}."
+        statuses |= {401, 404, 409} if "{" in route.path or "requestBody" in operation else {401}
     if "requestBody" in operation:
         statuses |= {408, 413, 415}
     replies = operation["responses"]

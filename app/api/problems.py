@@ -10,16 +10,17 @@ from typing_extensions import TypedDict
 
 from app.api.dependencies import RequestContext
 from app.errors import Problem, RowError
+from app.logs import log_failure
 from app.schemas.common import bad_options
 from app.services.idempotency import Reply
 
 MEDIA_TYPE = "application/problem+json"
 
-_HEADERS = {401: (("www-authenticate", "Bearer"),), 503: (("retry-after", "1"),)}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 class ProblemDocument(TypedDict):
-    """A refusal. `code` is stable, `detail` says what to do, and `errors` shows the first 20 bad cells.
+    """An error. `code` is stable, `detail` says what to do, and `errors` shows the first 20 bad cells.
 
     Under /v2, `error` repeats `detail`, where clients of the inference protocol look for it.
     """
@@ -32,32 +33,28 @@ class ProblemDocument(TypedDict):
     error: NotRequired[str]
 
 
-def problem_reply(call: RequestContext, error: Exception) -> Reply:
-    headers: tuple[tuple[str, str], ...] = ()
+def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDocument, dict[str, str]]:
+    """The document and its headers. An error that nothing foresaw is logged, and not shown."""
     if isinstance(error, RequestValidationError):
         error = bad_options({**found, "loc": found["loc"][1:]} for found in error.errors())
+    status, headers = 500, {}
     if isinstance(error, Problem):
-        status, problem = error.status, error
+        status, problem, headers = error.status, error, _HEADERS.get(error.status, {})
     elif isinstance(error, HTTPException):
-        status, headers = (
-            error.status_code,
-            tuple((name.lower(), value) for name, value in (error.headers or {}).items()),
-        )
+        status, headers = error.status_code, dict(error.headers or {})
         problem = Problem(HTTPStatus(status).name.lower(), f"{error.detail}. /docs lists what the service offers.")
     else:
-        status, problem = (
-            500,
-            Problem("internal_error", "The service failed. Its log has the cause, under the X-Request-ID."),
-        )
-    call.code = problem.code
-    document: ProblemDocument = {
-        "title": HTTPStatus(status).phrase,
-        "status": status,
-        "code": problem.code,
-        "detail": problem.detail,
-    }
+        log_failure(f"request={context.id.decode()} failed", error)
+        problem = Problem("internal_error", "The service failed. Its log has the cause, under the X-Request-ID.")
+    context.error_code = problem.code
+    document = ProblemDocument(title=HTTPStatus(status).phrase, status=status, code=problem.code, detail=problem.detail)
     if problem.errors:
         document["errors"] = problem.errors
-    if call.path.startswith("/v2"):
+    if context.path.startswith("/v2"):
         document["error"] = problem.detail
-    return Reply(msgspec.json.encode(document), status, MEDIA_TYPE, headers + _HEADERS.get(status, ()))
+    return document, headers
+
+
+def problem_reply(context: RequestContext, error: Exception) -> Reply:
+    document, headers = describe_error(context, error)
+    return Reply(msgspec.json.encode(document), document["status"], MEDIA_TYPE, tuple(headers.items()))

@@ -1,5 +1,6 @@
 """What Prometheus reads. With several workers, the counts are shared through files in PROMETHEUS_MULTIPROC_DIR."""
 
+import asyncio
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -9,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from app.services.monitoring.model_status import ModelStatus
+from app.services.runtime.dispatcher import Dispatcher
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
@@ -37,6 +39,12 @@ class PrometheusMetrics:
         requests, times = self._series(method, route, status)
         requests.inc()
         times.observe(seconds)
+
+    async def watch_queue(self, service: Dispatcher) -> None:
+        """A scrape reaches one worker, so each keeps its own share up to date."""
+        while True:
+            await asyncio.sleep(0.5)
+            self.queue_depth.set(service.queue_depth)
 
     def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
         method = method if method in _METHODS else "other"

@@ -1,20 +1,23 @@
-"""What the routes share: strict options, JSON within the limits, and replies in the format asked for."""
+"""What the routes share: strict options, bodies within the limits, and replies in the format asked for."""
 
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request, Response, params
 from fastapi import Path as PathParameter
+from fastapi.dependencies.models import Dependant
+from fastapi.dependencies.utils import solve_dependencies
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
+from app.api.auth import authorize
 from app.api.dependencies import RequestContext
-from app.errors import Invalid, listed
+from app.errors import Invalid, TooLarge, listed
 from app.services.idempotency import Reply
 from app.services.pagination import Export
+from app.services.runtime.dispatcher import MAX_INLINE_BYTES
 from app.tabular.formats.json_body import decode_json
 
 TableFormat = Literal["csv", "parquet"]
@@ -26,36 +29,54 @@ _ACCEPTED: dict[str, TableFormat | None] = {
     "*/*": None,
 }
 
-Name = Annotated[str, PathParameter(examples=["houses"])]
-Ref = Annotated[str, PathParameter(description="`houses:3`, or `houses`.", examples=["houses"])]
+
+def path_parameter(example: str, description: str | None = None) -> Any:
+    return PathParameter(description=description, openapi_examples={example: {"value": example}})
 
 
-class _ReadRequest(Request):
-    """A request whose JSON body has been read and decoded within the service's limits."""
+Name = Annotated[str, path_parameter("houses")]
+Ref = Annotated[str, path_parameter("houses", "`houses:3`, or `houses`.")]
 
-    async def read(self) -> None:
-        call: RequestContext = self.scope["call"]
-        body = await call.json_body()
+
+class _BufferedRequest(Request):
+    """A request whose form or JSON has been read within the service's limits."""
+
+    async def read(self, form: bool) -> None:
+        context: RequestContext = self.scope["context"]
+        # Signing in takes a form from anyone, so its size is judged before any of it is read.
+        length = int(context.header(b"content-length") or 0)
+        if form and (b"transfer-encoding" in context.headers or length > MAX_INLINE_BYTES):
+            raise TooLarge("too_large", f"A form must state its length, of at most {MAX_INLINE_BYTES:,} bytes.")
+        body = await (context.body() if form else context.json_body())
         self._body = body.read_bytes() if isinstance(body, Path) else body
-        self._json = decode_json(self._body, call.service.settings) if self._body else None
+        self._json = decode_json(self._body, context.service.settings) if self._body and not form else None
 
 
 class StrictRoute(APIRoute):
-    """A route that takes no options refuses any, so that a typo never passes unseen."""
+    """Checks the key before it reads a body. An API route with no options rejects any, so that typos are seen."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         documented = (self.openapi_extra or {}).get("parameters", ())
         takes_options = self.dependant.query_params or any(each["in"] == "query" for each in documented)
+        auth = Dependant(dependencies=[each for each in self.dependant.dependencies if each.call is authorize])
 
         async def handle_strictly(request: Request) -> Response:
-            if request.scope["query_string"] and not takes_options and request.query_params:
-                raise Invalid(
-                    "bad_options", f"This takes no options in the query, and got {listed(list(request.query_params))}."
+            unknown = list(request.query_params) if self.include_in_schema and not takes_options else []
+            if unknown or self.body_field:
+                # FastAPI would read the body first, and solve the dependencies after it.
+                await solve_dependencies(
+                    request=request,
+                    dependant=auth,
+                    dependency_overrides_provider=request.app,
+                    async_exit_stack=request.scope["fastapi_inner_astack"],
+                    embed_body_fields=False,
                 )
+            if unknown:
+                raise Invalid("bad_options", f"This takes no options in the query, and got {listed(unknown)}.")
             if self.body_field:
-                request = _ReadRequest(request.scope, request.receive)
-                await request.read()
+                request = _BufferedRequest(request.scope, request.receive)
+                await request.read(form=isinstance(self.body_field.field_info, params.Form))
             return await handle(request)
 
         return handle_strictly
@@ -65,21 +86,13 @@ def new_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=StrictRoute, generate_unique_id_function=lambda route: route.name)
 
 
-def as_json(value: object) -> Response:
-    """msgspec is quick, and writes NaN and infinity as null."""
-    return Response(msgspec.json.encode(value), media_type="application/json")
+def as_response(reply: Reply) -> Response:
+    return Response(reply.body, reply.status, dict(reply.headers), reply.media_type)
 
 
-def respond(call: RequestContext, reply: Reply) -> Response:
-    headers = dict(reply.headers)
-    if "location" in headers:
-        headers["location"] = call.scope["root_path"] + headers["location"]
-    return Response(reply.body, reply.status, headers, reply.media_type)
-
-
-def table_format(call: RequestContext) -> TableFormat | None:
+def table_format(context: RequestContext) -> TableFormat | None:
     """The format that `Accept` prefers; None for JSON."""
-    return _preferred(call.headers.get(b"accept", b""))
+    return _preferred(context.headers.get(b"accept", b""))
 
 
 @lru_cache(maxsize=64)
@@ -94,7 +107,8 @@ def _preferred(accept: bytes) -> TableFormat | None:
     return max(offers, key=lambda offer: offer[0])[1] if offers else None
 
 
-def as_table(chosen: TableFormat, export: Export) -> Response:
+def as_table(file_format: TableFormat, export: Export) -> Response:
     from app.tabular.export import write_table
 
-    return StreamingResponse(write_table(chosen, export.fields, export.chunks), media_type=TABLE_TYPES[chosen])
+    content = write_table(file_format, export.fields, export.chunks)
+    return StreamingResponse(content, media_type=TABLE_TYPES[file_format])

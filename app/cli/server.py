@@ -43,10 +43,10 @@ def settings_from(**options: Any) -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = [
-            f"{fault['loc'][0]} (AFTERCAST_{str(fault['loc'][0]).upper()}): {fault['msg']}." for fault in error.errors()
+        messages = [
+            f"{each['loc'][0]} (AFTERCAST_{str(each['loc'][0]).upper()}): {each['msg']}." for each in error.errors()
         ]
-        raise Invalid("bad_settings", " ".join(faults)) from None
+        raise Invalid("bad_settings", " ".join(messages)) from None
 
 
 def run_server(settings: Settings) -> None:
@@ -87,11 +87,12 @@ def run_server(settings: Settings) -> None:
 
 def worker_app() -> Any:
     """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
-    from app.main import create_app
-    from app.services.runtime.workers import when_orphaned
+    from app.main import app
+    from app.services.runtime.workers import tune_interpreter, when_orphaned
 
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    return create_app()
+    tune_interpreter()
+    return app
 
 
 def _log_config(settings: Settings) -> dict[str, Any]:

@@ -77,20 +77,20 @@ def parse_options(shape: type[M], query: Mapping[str, Any], body: Mapping[str, A
 
 
 def bad_options(errors: Iterable[Mapping[str, Any]], known: Iterable[str] = ()) -> Invalid:
-    """Pydantic's findings as one refusal."""
-    findings = []
+    """Pydantic's validation errors as one error."""
+    messages = []
     for error in list(errors)[:10]:
         place = quoted(".".join(map(str, error["loc"])))
         message = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":
-            findings.append(f"There is no option {place}" + (f"; there are {listed(list(known))}." if known else "."))
+            messages.append(f"There is no option {place}" + (f"; there are {listed(list(known))}." if known else "."))
         elif error["type"] == "missing":
-            findings.append(f"{place if error['loc'] else 'A JSON body'} is required.")
+            messages.append(f"{place if error['loc'] else 'A JSON body'} is required.")
         elif error["loc"]:
-            findings.append(f"{place} cannot be {quoted(error['input'])}: {message[0].lower()}{message[1:]}.")
+            messages.append(f"{place} cannot be {quoted(error['input'])}: {message[0].lower()}{message[1:]}.")
         else:
-            findings.append(f"{message[0].upper()}{message[1:]}.")
-    return Invalid("bad_options", " ".join(findings))
+            messages.append(f"{message[0].upper()}{message[1:]}.")
+    return Invalid("bad_options", " ".join(messages))
 
 
 class Page(TypedDict, Generic[T]):
@@ -98,3 +98,10 @@ class Page(TypedDict, Generic[T]):
 
     items: list[T]
     next: str | None
+
+
+def named_page(name: str, item: Any) -> Any:
+    """`Page[item]` as a response model. Generated clients name a class after it, and `Page_Entry_` reads badly."""
+    page: Any = TypedDict(name, {"items": list[item], "next": str | None})  # type: ignore[operator]
+    page.__doc__ = Page.__doc__
+    return page

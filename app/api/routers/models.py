@@ -4,94 +4,102 @@ from typing import Annotated, Any
 
 from fastapi import Body, Header, Query, Request, Response
 
-from app.api.dependencies import RequestContext, TheCall, TheService
+from app.api.auth import ADMIN, PREDICT, READ
+from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
-from app.api.routing import Name, Ref, as_json, as_table, new_router, table_format
-from app.schemas.common import DeleteOptions, Page, PageOptions
+from app.api.routing import Name, Ref, as_table, new_router, table_format
+from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
 from app.schemas.fits import FitRequest, RefitRequest
-from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
+from app.schemas.models import Inverse, InverseRequest, Promotion, Residual, VersionReport, VersionState
 from app.services.models import models
 
 router = new_router("Models")
 
 Prefer = Annotated[str, Header(description="`respond-async` answers 202 at once, with a `Location` to watch.")]
 
+VersionPage, ResidualPage = named_page("VersionPage", VersionReport), named_page("ResidualPage", Residual)
+
 _FITS: dict[str, Any] = {
     "status_code": 201,
-    "response_model": ReadyVersion,
     "responses": {202: {"model": VersionState, "description": "The fit goes on in the background."}},
     "openapi_extra": {"parameters": [IDEMPOTENCY_KEY]},
 }
 
 
-def _accepted(call: RequestContext, version: VersionReport) -> Response:
-    response = as_json(version)
+def _created(context: RequestContext, response: Response, version: VersionReport) -> VersionReport:
     response.status_code = 202 if version["status"] == "fitting" else 201
-    response.headers["location"] = f"{call.scope['root_path']}/v1/models/{version['name']}:{version['version']}"
-    return response
+    response.headers["location"] = f"{context.root_path}/v1/models/{version['name']}:{version['version']}"
+    return version
 
 
-@router.post("/v1/models", **_FITS)
-async def fit_model(wanted: FitRequest, request: Request, call: TheCall, prefer: Prefer = "") -> Response:
+@router.post("/v1/models", dependencies=[ADMIN], **_FITS)
+async def fit_model(
+    body: FitRequest, request: Request, response: Response, context: ContextDep, prefer: Prefer = ""
+) -> VersionReport:
     """Fits the next version of `name`, or registers a known equation."""
-    retry = call.retry(await request.body())
-    return _accepted(call, await call.service.fit(wanted, retry, "respond-async" in prefer.lower()))
+    key = context.idempotency_key(await request.body())
+    version = await context.service.fit(body, key, "respond-async" in prefer.lower())
+    return _created(context, response, version)
 
 
-@router.post("/v1/models/{ref}/refit", **_FITS)
+@router.post("/v1/models/{ref}/refit", dependencies=[ADMIN], **_FITS)
 async def refit_model(
     ref: Ref,
     request: Request,
-    call: TheCall,
-    wanted: Annotated[RefitRequest | None, Body()] = None,
+    response: Response,
+    context: ContextDep,
+    body: Annotated[RefitRequest | None, Body()] = None,
     prefer: Prefer = "",
-) -> Response:
+) -> VersionReport:
     """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
-    retry = call.retry(await request.body())
-    return _accepted(
-        call, await call.service.refit(ref, wanted or RefitRequest(), retry, "respond-async" in prefer.lower())
-    )
+    key = context.idempotency_key(await request.body())
+    version = await context.service.refit(ref, body or RefitRequest(), key, "respond-async" in prefer.lower())
+    return _created(context, response, version)
 
 
-@router.get("/v1/models", response_model=Page[VersionReport])
-async def list_models(options: Annotated[PageOptions, Query()], service: TheService) -> Response:
+@router.get("/v1/models", dependencies=[READ], response_model=VersionPage)
+async def list_models(options: Annotated[PageOptions, Query()], service: ServiceDep) -> Page[VersionReport]:
     """Each model's live version, by name."""
-    return as_json(await service.run(models.listing, options))
+    return await service.run(models.listing, options)
 
 
-@router.get("/v1/models/{ref}", response_model=VersionReport)
-async def describe_model(ref: Ref, service: TheService) -> Response:
+@router.get("/v1/models/{ref}", dependencies=[READ])
+async def describe_model(ref: Ref, service: ServiceDep) -> VersionReport:
     """One version: its inputs, coefficients, fit and warnings, or how far its fit has come."""
-    return as_json(await service.run(models.describe, ref))
+    return await service.run(models.describe, ref)
 
 
-@router.get("/v1/models/{name}/versions", response_model=Page[VersionReport])
-async def list_versions(name: Name, options: Annotated[PageOptions, Query()], service: TheService) -> Response:
+@router.get("/v1/models/{name}/versions", dependencies=[READ], response_model=VersionPage)
+async def list_versions(
+    name: Name, options: Annotated[PageOptions, Query()], service: ServiceDep
+) -> Page[VersionReport]:
     """A model's versions, oldest first."""
-    return as_json(await service.run(models.versions_of, name, options))
+    return await service.run(models.versions_of, name, options)
 
 
-@router.put("/v1/models/{name}/live", response_model=ReadyVersion)
-async def promote_version(name: Name, wanted: Promotion, service: TheService) -> Response:
+@router.put("/v1/models/{name}/live", dependencies=[ADMIN])
+async def promote_version(name: Name, body: Promotion, service: ServiceDep) -> VersionReport:
     """Promotes a version, or rolls back to one."""
-    return as_json(await service.run(models.promote, name, wanted.version))
+    return await service.run(models.promote, name, body.version)
 
 
-@router.get("/v1/models/{ref}/residuals", response_model=Page[Residual], responses=AS_TABLES)
-async def read_residuals(ref: Ref, options: Annotated[PageOptions, Query()], call: TheCall) -> Response:
+@router.get("/v1/models/{ref}/residuals", dependencies=[READ], response_model=ResidualPage, responses=AS_TABLES)
+async def read_residuals(
+    ref: Ref, options: Annotated[PageOptions, Query()], context: ContextDep
+) -> Page[Residual] | Response:
     """The training rows that were used, in order. All of them as CSV or Parquet on `Accept`."""
-    if chosen := table_format(call):
-        return as_table(chosen, await call.service.run(models.export_residuals, ref))
-    return as_json(await call.service.run(models.residuals, ref, options))
+    if file_format := table_format(context):
+        return as_table(file_format, await context.service.run(models.export_residuals, ref))
+    return await context.service.run(models.residuals, ref, options)
 
 
-@router.post("/v1/models/{ref}/inverse", response_model=Inverse)
-async def invert_model(ref: Ref, wanted: InverseRequest, service: TheService) -> Response:
+@router.post("/v1/models/{ref}/inverse", dependencies=[PREDICT])
+async def invert_model(ref: Ref, body: InverseRequest, service: ServiceDep) -> Inverse:
     """Runs the model in reverse: which value of one input gives the target."""
-    return as_json(await service.run(models.inverse, ref, wanted))
+    return await service.run(models.inverse, ref, body)
 
 
-@router.delete("/v1/models/{ref}", status_code=204)
-async def delete_model(ref: Ref, options: Annotated[DeleteOptions, Query()], service: TheService) -> None:
+@router.delete("/v1/models/{ref}", dependencies=[ADMIN], status_code=204)
+async def delete_model(ref: Ref, options: Annotated[DeleteOptions, Query()], service: ServiceDep) -> None:
     """Deletes a version, or with a bare name the whole model. `force` deletes recorded predictions with it."""
     await service.run(models.delete, ref, options.force)

@@ -26,7 +26,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._timer = self.loop.call_later(TICK_SECONDS, self._tick)
+        self._timer = self.loop.call_later(TICK_SECONDS, self._check_timeouts)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -46,7 +46,7 @@ class Connection(HttpToolsProtocol):
             except HttpParserUpgrade as stop:
                 if self.parser.get_method() == b"CONNECT":
                     return self.send_400_response("This is no proxy.")
-                data = self._declined() + data[stop.args[0] :]
+                data = self._without_upgrade() + data[stop.args[0] :]
         if self.cycle is not None and self.cycle.scope is self.scope:
             self._silent = self._head_bytes = 0
         elif before is self.scope:
@@ -66,13 +66,13 @@ class Connection(HttpToolsProtocol):
         """So that uvicorn leaves each request that offers another protocol to `data_received`."""
         return True
 
-    def _declined(self) -> bytes:
+    def _without_upgrade(self) -> bytes:
         """The head without its offer, to be parsed anew. Java offers HTTP/2 unasked, and would lose its body."""
         line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
         self.parser = HttpRequestParser(self)
         return b"\r\n".join([line, *(b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"), b"\r\n"])
 
-    def _tick(self) -> None:
+    def _check_timeouts(self) -> None:
         unsent = self.transport.get_write_buffer_size()
         self._unread = self._unread + TICK_SECONDS if unsent and unsent == self._unsent else 0
         self._silent = self._silent + TICK_SECONDS if not unsent and self._awaits_request() else 0
@@ -80,7 +80,7 @@ class Connection(HttpToolsProtocol):
         if self._silent > SILENT_SECONDS or self._unread > UNREAD_SECONDS:
             self.transport.abort()
         else:
-            self._timer = self.loop.call_later(TICK_SECONDS, self._tick)
+            self._timer = self.loop.call_later(TICK_SECONDS, self._check_timeouts)
 
     def _awaits_request(self) -> bool:
         if self.timeout_keep_alive_task is not None or self.flow.read_paused:

@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Path as PathParameter
 from fastapi import Request, Response
 from typing_extensions import TypedDict
 
-from app.api.dependencies import RequestContext, TheCall, TheService
-from app.api.middleware import FastRoute
+from app.api.auth import ANY_KEY, PREDICT, READ
+from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.openapi import AS_TENSORS, TAKES_TENSORS
-from app.api.routing import Name, as_json, new_router, respond
+from app.api.routing import Name, as_response, new_router, path_parameter
 from app.api.v2.inference_request import BINARY, JSON_LENGTH, InferenceResponse, outputs_of, submission_of, unpacked
 from app.api.v2.tensors import Datatype
 from app.columns import ColumnType
@@ -30,7 +29,7 @@ router = new_router("Open Inference Protocol")
 MODEL = "/v2/models/{name}"
 VERSION = MODEL + "/versions/{version}"
 
-Number = Annotated[str, PathParameter(examples=["1"])]
+Number = Annotated[str, path_parameter("1")]
 
 _JSON_LENGTH = JSON_LENGTH.lower().encode()
 _DATATYPES: dict[ColumnType, Datatype] = {"number": "FP64", "text": "BYTES", "boolean": "BOOL", "datetime": "BYTES"}
@@ -76,21 +75,23 @@ class ModelMetadata(TypedDict):
     outputs: list[TensorMetadata]
 
 
-def _infer(call: RequestContext, body: bytes | Path, name: str, version: str | None = None) -> Awaitable[Reply]:
-    service, ref = call.service, name if version is None else f"{name}:{version}"
-    media_type = call.header(b"content-type").partition(";")[0].strip().lower()
+def submit_inference(
+    context: RequestContext, body: bytes | Path, name: str, version: str | None = None
+) -> Awaitable[Reply]:
+    service, ref = context.service, name if version is None else f"{name}:{version}"
+    media_type = context.media_type()
     # tritonclient sends no Content-Type.
     if media_type not in ("", "application/json", BINARY):
         detail = f"This takes application/json or {BINARY}, not {quoted(media_type)}. Set the header Content-Type."
         raise UnsupportedMedia("unsupported_media_type", detail)
-    encoding = call.header(b"content-encoding").strip().lower()
-    json_length, query, retry = call.header(_JSON_LENGTH), call.query(), call.retry(body)
+    encoding = context.header(b"content-encoding").strip().lower()
+    json_length, query, key = context.header(_JSON_LENGTH), context.query(), context.idempotency_key(body)
     if isinstance(body, Path) or encoding:
         heavy = isinstance(body, Path) or len(body) > MAX_INLINE_COMPRESSED_BYTES
-        return service.run_sized(heavy, _infer_aside, ref, body, encoding, json_length, query, retry)
+        return service.run_sized(heavy, _infer_off_loop, ref, body, encoding, json_length, query, key)
 
     def predict(found: Version) -> Awaitable[Reply]:
-        return service.predict(submission_of(ref, found.model, body, json_length, query, retry, service.settings))
+        return service.predict(submission_of(ref, found.model, body, json_length, query, key, service.settings))
 
     async def look_up_and_predict() -> Reply:
         return await predict(await service.run(_recent, ref))
@@ -99,19 +100,19 @@ def _infer(call: RequestContext, body: bytes | Path, name: str, version: str | N
     return predict(_recent(service.context, ref)) if service.context.database.embedded else look_up_and_predict()
 
 
-def _infer_aside(
+def _infer_off_loop(
     context: Context,
     ref: str,
     body: bytes | Path,
     encoding: str,
     json_length: str,
     query: Mapping[str, Any],
-    retry: IdempotencyKey | None,
+    key: IdempotencyKey | None,
 ) -> Reply:
-    """A large or packed body is decoded where it holds up no other prediction."""
+    """A large or compressed body is decoded where it holds up no other prediction."""
     model, settings = context.registry.resolve(ref).model, context.settings
     whole = unpacked(body.read_bytes() if isinstance(body, Path) else body, encoding, settings)
-    return submit(context, PREDICTIONS, submission_of(ref, model, whole, json_length, query, retry, settings))
+    return submit(context, PREDICTIONS, submission_of(ref, model, whole, json_length, query, key, settings))
 
 
 def _recent(context: Context, ref: str) -> Version:
@@ -132,59 +133,56 @@ def _metadata(context: Context, ref: str) -> ModelMetadata:
     }
 
 
-FAST_ROUTES = [FastRoute(MODEL + "/infer", _infer), FastRoute(VERSION + "/infer", _infer)]
-
-
-@router.get("/v2", response_model=ServerMetadata)
-async def read_server_metadata(request: Request) -> Response:
+@router.get("/v2", dependencies=[READ])
+async def read_server_metadata(request: Request) -> ServerMetadata:
     """The service's version, and the protocol's extensions that it has."""
-    return as_json({"name": "aftercast", "version": request.app.version, "extensions": ["binary_tensor_data"]})
+    return {"name": "aftercast", "version": request.app.version, "extensions": ["binary_tensor_data"]}
 
 
-@router.get("/v2/health/live", response_model=ServerLive)
-async def check_server_live() -> Response:
+@router.get("/v2/health/live", dependencies=[ANY_KEY])
+async def check_server_live() -> ServerLive:
     """The process answers."""
-    return as_json({"live": True})
+    return {"live": True}
 
 
-@router.get("/v2/health/ready", response_model=ServerReady)
-async def check_server_ready(service: TheService) -> Response:
+@router.get("/v2/health/ready", dependencies=[ANY_KEY])
+async def check_server_ready(service: ServiceDep) -> ServerReady:
     """The database has just taken a write."""
     await service.check_ready()
-    return as_json({"ready": True})
+    return {"ready": True}
 
 
-@router.get(MODEL, response_model=ModelMetadata)
-async def read_model_metadata(name: Name, service: TheService) -> Response:
+@router.get(MODEL, dependencies=[READ])
+async def read_model_metadata(name: Name, service: ServiceDep) -> ModelMetadata:
     """The live version's input and output tensors."""
-    return as_json(await service.run(_metadata, name))
+    return await service.run(_metadata, name)
 
 
-@router.get(VERSION, response_model=ModelMetadata)
-async def read_version_metadata(name: Name, version: Number, service: TheService) -> Response:
+@router.get(VERSION, dependencies=[READ])
+async def read_version_metadata(name: Name, version: Number, service: ServiceDep) -> ModelMetadata:
     """One version's input and output tensors."""
-    return as_json(await service.run(_metadata, f"{name}:{version}"))
+    return await service.run(_metadata, f"{name}:{version}")
 
 
-@router.get(MODEL + "/ready", response_model=ModelReady)
-async def check_model_ready(name: Name, service: TheService) -> Response:
+@router.get(MODEL + "/ready", dependencies=[READ])
+async def check_model_ready(name: Name, service: ServiceDep) -> ModelReady:
     """The model has a live version. If not, this is a 404 or a 409."""
-    return as_json({"name": (await service.run(_recent, name)).name, "ready": True})
+    return {"name": (await service.run(_recent, name)).name, "ready": True}
 
 
-@router.get(VERSION + "/ready", response_model=ModelReady)
-async def check_version_ready(name: Name, version: Number, service: TheService) -> Response:
+@router.get(VERSION + "/ready", dependencies=[READ])
+async def check_version_ready(name: Name, version: Number, service: ServiceDep) -> ModelReady:
     """The version has been fitted. If not, this is a 404 or a 409."""
-    return as_json({"name": (await service.run(_recent, f"{name}:{version}")).name, "ready": True})
+    return {"name": (await service.run(_recent, f"{name}:{version}")).name, "ready": True}
 
 
-@router.post(MODEL + "/infer", **_INFERS)
-async def infer(name: Name, call: TheCall) -> Response:
+@router.post(MODEL + "/infer", dependencies=[PREDICT], **_INFERS)
+async def infer(name: Name, context: ContextDep) -> Response:
     """Predicts with the live version, and records each row like any other prediction."""
-    return respond(call, await _infer(call, await call.body(), name))
+    return as_response(await submit_inference(context, await context.body(), name))
 
 
-@router.post(VERSION + "/infer", **_INFERS)
-async def infer_with_version(name: Name, version: Number, call: TheCall) -> Response:
+@router.post(VERSION + "/infer", dependencies=[PREDICT], **_INFERS)
+async def infer_with_version(name: Name, version: Number, context: ContextDep) -> Response:
     """Predicts with one version, and records each row like any other prediction."""
-    return respond(call, await _infer(call, await call.body(), name, version))
+    return as_response(await submit_inference(context, await context.body(), name, version))

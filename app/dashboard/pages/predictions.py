@@ -4,11 +4,12 @@ from typing import Any
 
 from fastapi import Response
 
-from app.api.dependencies import TheCall
+from app.api.auth import ADMIN, READ
+from app.api.dependencies import ContextDep
 from app.api.routing import as_table
 from app.columns import Cells
-from app.dashboard.forms import asked
-from app.dashboard.pages.reports import described
+from app.dashboard.forms import QueryForm
+from app.dashboard.pages.reports import describe_version
 from app.dashboard.rendering import HEADERS, new_router, page
 from app.dashboard.wording import cell
 from app.errors import Problem
@@ -23,11 +24,11 @@ from app.services.serving.results import PredictionResult
 router = new_router()
 
 
-@router.get("/ui/models/{ref}/what-if")
-async def what_if_page(ref: str, call: TheCall) -> Response:
-    model, form = await described(call, ref), asked(call)
+@router.get("/ui/models/{ref}/what-if", dependencies=[READ])
+async def what_if_page(ref: str, fields: QueryForm, context: ContextDep) -> Response:
+    model, form = await describe_version(context, ref), fields.filled()
     if model["status"] != "ready":
-        return await page(call, "unready.html", model=model, ref=ref)
+        return await page(context, "unready.html", model=model, ref=ref)
     given = {
         each["name"]: form.get(f"x.{each['name']}", "") if "ask" in form else _typical(each) for each in model["inputs"]
     }
@@ -36,39 +37,43 @@ async def what_if_page(ref: str, call: TheCall) -> Response:
         cells: Cells = {name: [value or None] for name, value in given.items()}
         options = {"record": False, "include": "contributions"}
         try:
-            result = await call.service.predict(BatchRequest(ref, Columns(cells, 1), options, PredictionResult.preview))
+            result = await context.service.predict(
+                BatchRequest(ref, Columns(cells, 1), options, PredictionResult.preview)
+            )
         except Problem as problem:
-            return await page(call, "what_if.html", problem, **values)
+            return await page(context, "what_if.html", problem, **values)
         values["answer"] = result["predictions"][0]
-    return await page(call, "what_if.html", **values)
+    return await page(context, "what_if.html", **values)
 
 
-@router.get("/ui/models/{ref}/record")
-async def record_page(ref: str, call: TheCall) -> Response:
-    model = await described(call, ref)
-    return await page(call, "record.html" if model["status"] == "ready" else "unready.html", model=model, ref=ref)
+@router.get("/ui/models/{ref}/record", dependencies=[READ])
+async def record_page(ref: str, context: ContextDep) -> Response:
+    model = await describe_version(context, ref)
+    return await page(context, "record.html" if model["status"] == "ready" else "unready.html", model=model, ref=ref)
 
 
-@router.post("/ui/models/{ref}/predictions")
-async def upload_rows(ref: str, call: TheCall) -> Response:
-    model = await described(call, ref)
-    result = await call.service.predict(BatchRequest(ref, await call.upload(), call.query(), PredictionResult.preview))
-    return await page(call, "predicted.html", model=model, ref=ref, answers=result)
-
-
-@router.post("/ui/models/{name}/actuals")
-async def upload_actuals(name: str, call: TheCall) -> Response:
-    result = await call.service.report(BatchRequest(name, await call.upload(), call.query(), ActualsResult.document))
-    return await page(call, "reported.html", name=name, report=result)
-
-
-@router.get("/ui/models/{ref}/ledger.csv")
-async def download_ledger(ref: str, call: TheCall) -> Response:
-    table = await call.service.run(export.export, ref, parse_options(LedgerOptions, asked(call)))
-    response = as_table("csv", table)
-    response.headers.update(
-        dict(HEADERS) | {"content-disposition": f'attachment; filename="{ref.replace(":", "-")}.csv"'}
+@router.post("/ui/models/{ref}/predictions", dependencies=[ADMIN])
+async def upload_rows(ref: str, context: ContextDep) -> Response:
+    model = await describe_version(context, ref)
+    result = await context.service.predict(
+        BatchRequest(ref, await context.upload(), context.query(), PredictionResult.preview)
     )
+    return await page(context, "predicted.html", model=model, ref=ref, answers=result)
+
+
+@router.post("/ui/models/{name}/actuals", dependencies=[ADMIN])
+async def upload_actuals(name: str, context: ContextDep) -> Response:
+    result = await context.service.report(
+        BatchRequest(name, await context.upload(), context.query(), ActualsResult.document)
+    )
+    return await page(context, "reported.html", name=name, report=result)
+
+
+@router.get("/ui/models/{ref}/ledger.csv", dependencies=[READ])
+async def download_ledger(ref: str, fields: QueryForm, context: ContextDep) -> Response:
+    table = await context.service.run(export.export, ref, parse_options(LedgerOptions, fields.filled()))
+    response = as_table("csv", table)
+    response.headers.update(HEADERS | {"content-disposition": f'attachment; filename="{ref.replace(":", "-")}.csv"'})
     return response
 
 

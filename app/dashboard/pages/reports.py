@@ -4,9 +4,10 @@ from typing import Any
 
 from fastapi import Response
 
-from app.api.dependencies import RequestContext, TheCall
+from app.api.auth import READ
+from app.api.dependencies import ContextDep, RequestContext
 from app.dashboard import charts
-from app.dashboard.forms import asked, page_number
+from app.dashboard.forms import PageNumber, QueryForm
 from app.dashboard.rendering import new_router, page
 from app.dashboard.wording import cell, error
 from app.errors import Conflict
@@ -24,13 +25,13 @@ router = new_router()
 MODELS_SHOWN = 24
 
 
-@router.get("/")
-async def front_page(call: TheCall) -> Response:
-    search, number = asked(call).get("search", "").strip(), page_number(call)
-    found = await call.service.run(overview, search, (number - 1) * MODELS_SHOWN, MODELS_SHOWN)
+@router.get("/", dependencies=[READ])
+async def front_page(context: ContextDep, search: str = "", number: PageNumber = 1) -> Response:
+    search = search.strip()
+    found = await context.service.run(overview, search, (number - 1) * MODELS_SHOWN, MODELS_SHOWN)
     if not found.found and not search:
-        stored = await call.service.run(datasets.listing, PageOptions(limit=1))
-        return await page(call, "welcome.html", datasets=stored["items"])
+        stored = await context.service.run(datasets.listing, PageOptions(limit=1))
+        return await page(context, "welcome.html", datasets=stored["items"])
     trends = [
         charts.sparkline(
             [error(group["metrics"]["mspe"], card.family) for group in card.trend],
@@ -39,42 +40,44 @@ async def front_page(call: TheCall) -> Response:
         for card in found.cards
     ]
     pages = -(-found.found // MODELS_SHOWN)
-    return await page(call, "models.html", overview=found, trends=trends, search=search, page=number, pages=pages)
+    return await page(context, "models.html", overview=found, trends=trends, search=search, page=number, pages=pages)
 
 
-@router.get("/ui/models/{ref}")
-async def model_page(ref: str, call: TheCall) -> Response:
-    model = await described(call, ref)
+@router.get("/ui/models/{ref}", dependencies=[READ])
+async def model_page(ref: str, fields: QueryForm, context: ContextDep) -> Response:
+    model = await describe_version(context, ref)
     if model["status"] != "ready":
-        return await page(call, "unready.html", model=model, ref=ref)
-    form = asked(call)
-    record = await call.service.run(read_model_page, ref, form.get("every"), form.get("by"))
-    change = await call.service.run(drift, ref, DriftOptions())
+        return await page(context, "unready.html", model=model, ref=ref)
+    form = fields.filled()
+    record = await context.service.run(read_model_page, ref, form.get("every"), form.get("by"))
+    change = await context.service.run(drift, ref, DriftOptions())
     figures = _figures(model, record, change)
-    return await page(call, "model.html", model=model, ref=ref, record=record, drift=change, figures=figures, form=form)
+    return await page(
+        context, "model.html", model=model, ref=ref, record=record, drift=change, figures=figures, form=form
+    )
 
 
-@router.get("/ui/models/{ref}/fit")
-async def fit_page(ref: str, call: TheCall) -> Response:
-    model = await described(call, ref)
+@router.get("/ui/models/{ref}/fit", dependencies=[READ])
+async def fit_page(ref: str, context: ContextDep) -> Response:
+    model = await describe_version(context, ref)
     if model["status"] != "ready":
-        return await page(call, "unready.html", model=model, ref=ref)
+        return await page(context, "unready.html", model=model, ref=ref)
     rows, figures = [], {}
     if model["fit"]:
         count = model["dataset_rows"] + model["recorded_rows"]
         try:
-            rows = await call.service.run(training_residuals, f"{model['name']}:{model['version']}", count)
+            rows = await context.service.run(training_residuals, f"{model['name']}:{model['version']}", count)
         except Conflict:  # The dataset has been deleted, which the page says.
             rows = []
     if rows:
         figures = {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
         if model["family"] == "linear":
             figures["quantiles"] = charts.residual_quantiles(rows)
-    return await page(call, "fit.html", model=model, ref=ref, figures=figures, sampled=len(rows))
+    return await page(context, "fit.html", model=model, ref=ref, figures=figures, sampled=len(rows))
 
 
-async def described(call: RequestContext, ref: str) -> dict[str, Any]:
-    return dict(await call.service.run(models.describe, ref))
+async def describe_version(context: RequestContext, ref: str) -> dict[str, Any]:
+    return dict(await context.service.run(models.describe, ref))
 
 
 def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:

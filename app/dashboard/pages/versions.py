@@ -2,9 +2,10 @@
 
 from fastapi import Response
 
-from app.api.dependencies import RequestContext, TheCall
-from app.dashboard.forms import asked, page_number, posted
-from app.dashboard.pages.reports import described
+from app.api.auth import ADMIN, READ
+from app.api.dependencies import ContextDep, RequestContext
+from app.dashboard.forms import PageNumber, PostedForm, QueryForm
+from app.dashboard.pages.reports import describe_version
 from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.schemas.common import PageOptions, parse_options
@@ -20,69 +21,72 @@ router = new_router()
 VERSIONS_SHOWN = 20
 
 
-@router.get("/ui/models/{ref}/versions")
-async def versions_page(ref: str, call: TheCall) -> Response:
-    form = asked(call)
+@router.get("/ui/models/{ref}/versions", dependencies=[READ])
+async def versions_page(ref: str, fields: QueryForm, context: ContextDep, number: PageNumber = 1) -> Response:
+    form = fields.filled()
     if "compare" not in form:
-        return await _show(call, ref, form)
+        return await _show(context, ref, form, number=number)
     name = ref.partition(":")[0]
     refs = [f"{name}:{field.removeprefix('v.')}" for field in form if field.startswith("v.")]
     rows = {"dataset": form["on"]} if "on" in form else {"actuals": name, "since": form.get("from")}
     try:
         if not refs:
             raise Invalid("bad_options", "Tick the versions to compare.")
-        evaluation = await call.service.evaluate(parse_options(EvaluationRequest, {"models": refs, **rows}))
+        evaluation = await context.service.evaluate(parse_options(EvaluationRequest, {"models": refs, **rows}))
     except Problem as problem:
-        return await _show(call, ref, form, problem)
-    return await _show(call, ref, form, evaluation=evaluation)
+        return await _show(context, ref, form, problem, number=number)
+    return await _show(context, ref, form, evaluation=evaluation, number=number)
 
 
-@router.post("/ui/models/{ref}/refit")
-async def refit_model(ref: str, call: TheCall) -> Response:
-    form = await posted(call)
+@router.post("/ui/models/{ref}/refit", dependencies=[ADMIN])
+async def refit_model(ref: str, fields: PostedForm, context: ContextDep) -> Response:
+    form = fields.filled()
     try:
         request = parse_options(RefitRequest, form)
-        plan = await call.service.run(plan_refit, ref, request)
-        version = await call.service.refit(ref, request, background=plan.heavy)
+        plan = await context.service.run(plan_refit, ref, request)
+        version = await context.service.refit(ref, request, background=plan.heavy)
     except Problem as problem:
-        return await _show(call, ref, form, problem)
-    return redirect(call, f"/ui/models/{version['name']}:{version['version']}/fit")
+        return await _show(context, ref, form, problem)
+    return redirect(context, f"/ui/models/{version['name']}:{version['version']}/fit")
 
 
-@router.post("/ui/models/{ref}/promote")
-async def promote_version(ref: str, call: TheCall) -> Response:
-    model = await described(call, ref)
-    await call.service.run(models.promote, model["name"], model["version"])
-    return redirect(call, f"/ui/models/{model['name']}/versions")
+@router.post("/ui/models/{ref}/promote", dependencies=[ADMIN])
+async def promote_version(ref: str, context: ContextDep) -> Response:
+    model = await describe_version(context, ref)
+    await context.service.run(models.promote, model["name"], model["version"])
+    return redirect(context, f"/ui/models/{model['name']}/versions")
 
 
-@router.post("/ui/models/{ref}/cancel")
-async def cancel_fit(ref: str, call: TheCall) -> Response:
+@router.post("/ui/models/{ref}/cancel", dependencies=[ADMIN])
+async def cancel_fit(ref: str, context: ContextDep) -> Response:
     """Stops a fit, or clears away one that failed."""
-    model = await described(call, ref)
+    model = await describe_version(context, ref)
     name, version = model["name"], f"{model['name']}:{model['version']}"
     if model["status"] == "ready":
         raise Conflict("already_fitted", f"{version} was fitted before it could be cancelled, and has been kept.")
-    await call.service.run(models.delete, version, False)
+    await context.service.run(models.delete, version, False)
     try:
-        await described(call, name)
+        await describe_version(context, name)
     except NotFound:
-        return redirect(call, "/")
-    return redirect(call, f"/ui/models/{name}/versions")
+        return redirect(context, "/")
+    return redirect(context, f"/ui/models/{name}/versions")
 
 
 async def _show(
-    call: RequestContext,
+    context: RequestContext,
     ref: str,
     form: dict[str, str],
     problem: Problem | None = None,
     evaluation: Evaluation | None = None,
+    number: int = 1,
 ) -> Response:
-    model, number = await described(call, ref), page_number(call)
-    versions, count = await call.service.run(side_by_side, model["name"], (number - 1) * VERSIONS_SHOWN, VERSIONS_SHOWN)
-    stored = await call.service.run(datasets.listing, PageOptions())
+    model = await describe_version(context, ref)
+    versions, count = await context.service.run(
+        side_by_side, model["name"], (number - 1) * VERSIONS_SHOWN, VERSIONS_SHOWN
+    )
+    stored = await context.service.run(datasets.listing, PageOptions())
     return await page(
-        call,
+        context,
         "versions.html",
         problem,
         model=model,
