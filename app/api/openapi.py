@@ -13,6 +13,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from app.api.auth import required_scopes
 from app.api.problems import MEDIA_TYPE, ProblemDocument
+from app.api.routing import TABLE_TYPES
 from app.api.v2.inference_request import BINARY, JSON_LENGTH, OPTIONS, InferenceRequest
 from app.schemas.metrics import ScoresRequest
 from app.schemas.predictions import ActualOptions, PredictionOptions
@@ -75,12 +76,8 @@ _JSON_LENGTH = {
     "schema": {"type": "integer", "minimum": 0},
 }
 
-AS_SALES = [(1180, "north", 321900), (2570, "south", 538000), (770, "north", 210000), (1960, "south", 424000)]
-# The JSON body of each kind of table: its options, and example rows.
-_TABLES: dict[str, tuple[type[BaseModel], list[Schema]]] = {
-    "DatasetTable": (ReadOptions, [dict(zip(("sqft", "region", "price"), row, strict=True)) for row in _SALES]),
-    "PredictionTable": (PredictionOptions, [{"id": "order-17", "sqft": 2640, "region": "north"}]),
-    "ActualTable": (ActualOptions, [{"id": "order-17", "actual": 702000}]),
+AS_TABLES: dict[int | str, Schema] = {
+    200: {"content": {media_type.partition(";")[0]: {"schema": _FILE} for media_type in TABLE_TYPES.values()}}
 }
 AS_TENSORS: dict[int | str, Schema] = {
     200: {"content": {BINARY: {"schema": _FILE}}, "headers": {JSON_LENGTH: _JSON_LENGTH}}

@@ -1,18 +1,12 @@
 """What requests and replies share: strict options, times, names and pages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, WithJsonSchema
+from pydantic.config import with_config
 from typing_extensions import TypedDict
 
 from app.errors import Invalid, listed, quoted
@@ -43,6 +37,15 @@ Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
 Since = Annotated[Moment | None, Field(description="From this prediction time on. With no offset it is UTC.")]
 Until = Annotated[Moment | None, Field(description="Before this prediction time. With no offset it is UTC.")]
 Level = Annotated[float, Field(gt=0, lt=1, description="The share of outcomes that the interval should hold.")]
+# In a reply, a user's whole number stays whole, where `float` would give it a decimal point.
+Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
+Time = Annotated[str, Field(examples=["2027-01-04T09:30:00Z"])]
+ModelName = Annotated[str, Field(examples=["houses"])]
+
+
+def example(**fields: Any) -> Callable[[T], T]:
+    """Gives a TypedDict its example in the OpenAPI document. All examples are of made-up house sales."""
+    return cast(Callable[[T], T], with_config(json_schema_extra={"examples": [fields]}))
 
 
 class Options(BaseModel):
@@ -102,6 +105,6 @@ class Page(TypedDict, Generic[T]):
 
 def named_page(name: str, item: Any) -> Any:
     """`Page[item]` as a response model. Generated clients name a class after it, and `Page_Entry_` reads badly."""
-    page: Any = TypedDict(name, {"items": list[item], "next": str | None})  # type: ignore[operator]
+    page = cast(Any, TypedDict)(name, {"items": list[item], "next": str | None})
     page.__doc__ = Page.__doc__
     return page

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from app.columns import ColumnType
 from app.errors import Notice
+from app.schemas.common import Number, Time, example
 from app.schemas.reading import Reading
 
 
@@ -16,15 +17,16 @@ class LevelCount(TypedDict):
     count: int
 
 
+@example(name="sqft", type="number", missing=0, min=840, max=3990, mean=2491.05, std=922.546)
 class ColumnReport(TypedDict):
     """A column at a glance. `distinct` is null past 1,000 levels, and the counts in `levels` are then lower bounds."""
 
     name: str
     type: ColumnType
     missing: int
-    min: NotRequired[float | str | None]
-    max: NotRequired[float | str | None]
-    mean: NotRequired[float | str | None]
+    min: NotRequired[Number | str | None]
+    max: NotRequired[Number | str | None]
+    mean: NotRequired[Number | str | None]
     std: NotRequired[float | None]
     distinct: NotRequired[int | None]
     levels: NotRequired[list[LevelCount]]
@@ -35,7 +37,7 @@ class DatasetReport(TypedDict):
 
     name: str
     rows: int
-    created_at: str
+    created_at: Time
     columns: list[ColumnReport]
     warnings: list[Notice]
     reading: Reading

@@ -2,15 +2,11 @@
 
 from typing import Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
 from app.errors import listed
-from app.schemas.common import Window
+from app.schemas.common import Window, example
 from app.schemas.fits import Fitting
 from app.schemas.metrics import Metrics
 
@@ -42,6 +38,7 @@ class EvaluationRequest(Fitting, Window):
         return self
 
 
+@example(mspe=2.18e8, interval=[7.18e7, 3.64e8], p_value=0.0039)
 class Difference(TypedDict):
     """How much higher the MSPE is than the best candidate's, with its 95% interval and the paired t-test's p-value."""
 

@@ -1,13 +1,11 @@
 """The options and replies of reading and pruning the ledger."""
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from app.schemas.common import Label, Moment, Options, PageOptions, Window
+from app.schemas.common import Label, Moment, Options, PageOptions, Time, Window, example
 
 
 class LedgerOptions(Window, PageOptions):
@@ -19,12 +17,13 @@ class PruneOptions(Options):
     force: bool = Field(False, description="Erase also entries that still wait, and actuals that wait for one.")
 
 
+@example(actual=702000, recorded_at="2027-01-04T09:30:00Z")
 class Report(TypedDict):
     """One value that was reported for a prediction."""
 
     actual: Label
-    recorded_at: str
-    withdrawn_at: NotRequired[str]
+    recorded_at: Time
+    withdrawn_at: NotRequired[Time]
 
 
 class Entry(TypedDict):
@@ -32,8 +31,8 @@ class Entry(TypedDict):
 
     id: str
     version: int
-    predicted_at: str
-    inputs: dict[str, Any]
+    predicted_at: Time
+    inputs: Annotated[dict[str, Any], Field(examples=[{"id": "order-17", "sqft": 2640, "region": "north"}])]
     prediction: float
     lower: float | None
     upper: float | None

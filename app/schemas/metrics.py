@@ -2,13 +2,10 @@
 
 from typing import NotRequired
 
-from pydantic import (
-    ConfigDict,
-    Field,
-)
+from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from app.schemas.common import FamilyName, Label, Options
+from app.schemas.common import FamilyName, Label, Options, example
 
 
 class Confusion(TypedDict):
@@ -30,6 +27,7 @@ class CalibrationBin(TypedDict):
     observed: float | None
 
 
+@example(n=100, mspe=7.63e8, mspe_interval=[5.97e8, 9.74e8], baseline_mspe=4.49e10, rmse=27617, coverage=0.96)
 class Metrics(TypedDict):
     """How well predictions met their outcomes, in the response column's units. What is undefined is null."""
 

@@ -1,29 +1,30 @@
 """Replies that describe a version, and requests to promote or invert one."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
-from pydantic import (
-    ConfigDict,
-    Field,
-)
+from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from app.columns import ColumnType
 from app.errors import Notice, RowError
-from app.schemas.common import FamilyName, Label, Level, Options
+from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example
 from app.schemas.metrics import Metrics
 
+Formula = Annotated[str, Field(examples=["price ~ sqft + region"])]
 
+
+@example(name="sqft", type="number", min=840, max=3990)
 class InputReport(TypedDict):
     """A column that a row to predict must have, with its range or its levels in the training rows."""
 
     name: str
     type: ColumnType
-    min: NotRequired[float | str | None]
-    max: NotRequired[float | str | None]
+    min: NotRequired[Number | str | None]
+    max: NotRequired[Number | str | None]
     levels: NotRequired[list[Label]]
 
 
+@example(term="sqft", estimate=238.0, std_error=2.3, statistic=103.3, p_value=1.6e-173, lower=233.5, upper=242.6)
 class Coefficient(TypedDict):
     """One term's estimate, with its t (logistic: z) statistic and its 95% interval."""
 
@@ -36,6 +37,7 @@ class Coefficient(TypedDict):
     upper: float | None
 
 
+@example(rows_used=200, rows_dropped=0, aic=4695.9, residual_df=197, r_squared=0.982, p_value=1.5e-172)
 class FitReport(TypedDict):
     """How well the model fits its training rows, on the formula's scale."""
 
@@ -62,7 +64,7 @@ class ModelReport(TypedDict):
     """A fitted model or a known equation. Whatever needs training rows is null for the latter."""
 
     family: FamilyName
-    formula: str
+    formula: Formula
     response: str
     inputs: list[InputReport]
     coefficients: list[Coefficient]
@@ -88,16 +90,18 @@ class Failure(TypedDict):
     errors: list[RowError]
 
 
+# Were a ready version ever to match only this part of `VersionReport`, it would still lose no field.
+@with_config(extra="allow")
 class VersionState(TypedDict):
     """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted."""
 
-    name: str
+    name: ModelName
     version: int
     live: bool
     status: Status
     progress: float
-    created_at: str
-    formula: str
+    created_at: Time
+    formula: Formula
     dataset: str | None
     dataset_rows: int
     recorded_rows: int
@@ -105,6 +109,7 @@ class VersionState(TypedDict):
     error: NotRequired[Failure]
 
 
+@with_config(extra="ignore")
 class ReadyVersion(VersionState, ModelReport):
     """A version whose `status` is `ready`."""
 
@@ -133,6 +138,7 @@ class InverseRequest(Options):
     level: Level = 0.95
 
 
+@example(value=3388.65, lower=3138.64, upper=3639.3, extrapolated=False)
 class Solution(TypedDict):
     """A value that gives the target. The bounds enclose those whose interval holds it; null where they have no end."""
 
@@ -142,6 +148,7 @@ class Solution(TypedDict):
     extrapolated: bool
 
 
+@example(row=0, actual=404100, fitted=404704, residual=-604, leverage=0.0168, cooks_distance=2.3e-06)
 class Residual(TypedDict):
     """One training row, on the formula's scale. `row` counts the dataset's rows from 0."""
 
@@ -156,6 +163,6 @@ class Residual(TypedDict):
 class Inverse(TypedDict):
     """The values of `solve_for` at which the model gives the target, ascending."""
 
-    model: str
+    model: ModelName
     version: int
     solutions: list[Solution]

@@ -2,13 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
-from app.schemas.common import Moment, Options, Window
+from app.schemas.common import ModelName, Moment, Options, Time, Window, example
 from app.schemas.metrics import Metrics
 
 
@@ -40,7 +37,7 @@ class Group(TypedDict):
 class Performance(TypedDict):
     """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's."""
 
-    model: str
+    model: ModelName
     version: int | None
     predictions: int
     waiting: int
@@ -58,11 +55,12 @@ class Alarm(TypedDict):
     """`after` is how many outcomes the version had seen, and `raised_at` the last one's prediction time."""
 
     version: int
-    raised_at: str
+    raised_at: Time
     after: int
-    cleared_at: str | None
+    cleared_at: Time | None
 
 
+@example(column="sqft", shift=0.031, shifted=False)
 class InputShift(TypedDict):
     """`shift` is the population stability index against the training rows."""
 
@@ -74,7 +72,7 @@ class InputShift(TypedDict):
 class Drift(TypedDict):
     """`status` and `n` are those of `version`. On a bare name, `alarms` covers all versions."""
 
-    model: str
+    model: ModelName
     version: int
     status: Status
     n: int

@@ -3,14 +3,11 @@
 from functools import cached_property
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import (
-    Field,
-    field_validator,
-)
+from pydantic import Field, field_validator
 from typing_extensions import TypedDict
 
 from app.errors import Notice, RowError
-from app.schemas.common import Label, Level
+from app.schemas.common import Label, Level, ModelName, example
 from app.schemas.reading import Reading, ReadOptions
 
 OnError = Annotated[Literal["fail", "skip"], Field(description="`skip` lets the good rows through.")]
@@ -50,8 +47,9 @@ class ActualOptions(RowOptions):
     unmatched: Literal["keep", "skip"] = Field("keep", description="What to do with an id that has no prediction yet.")
 
 
+@example(id="order-17", prediction=680807, lower=621366, upper=740248, extrapolated=False)
 class Prediction(TypedDict):
-    """The answer for one row. `outside` comes with `extrapolated`, and lists the columns out of range."""
+    """The prediction for one row. `outside` comes with `extrapolated`, and lists the columns out of range."""
 
     id: str | None
     prediction: float
@@ -81,7 +79,7 @@ class Predictions(TypedDict):
     the request would have got anyway, each replayed entry has `replayed` and `version` of its own.
     """
 
-    model: str
+    model: ModelName
     version: int
     predictions: list[Prediction | SkippedRow]
     replayed: NotRequired[bool]
@@ -89,8 +87,9 @@ class Predictions(TypedDict):
     warnings: NotRequired[list[Notice]]
 
 
+@example(matched=1, corrected=0, unchanged=0, pending=0, skipped=0, pending_ids=[], errors=[])
 class ActualsReport(TypedDict):
-    """What became of the rows. The five counts sum to the rows sent; the lists show the first 20."""
+    """How the rows were matched. The five counts sum to the rows sent; the lists show the first 20."""
 
     matched: int
     corrected: int

@@ -1,24 +1,22 @@
-import asyncio
 import json
 import re
 from functools import cache
 
-import httpx
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from app.main import create_app
-from app.services.maintenance import migrated
-from app.services.runtime.dispatcher import running
-from app.settings import Settings
+from app.api.auth import allow_anyone, authorize
+from app.main import app
 from tests.support.postgres import free_port
 from tests.support.server import aftercast, ok, problem, serving
+from tests.support.sockets import head, reply_on, sent
 
 # The only routes that need no key, as they hold no data. A new route is closed until it is listed here.
 OPEN = {
     "/healthz",
     "/readyz",
     "/docs",
+    "/docs/oauth2-redirect",
     "/openapi.json",
     "/static-offline-docs",
     "/ui/login",
@@ -41,7 +39,7 @@ def routes():
     """Each method, route and a path that reaches it. A mount has no methods, and is asked for a file."""
     found = [
         (method, route.path, re.sub(r"{[^}]+}", "1", route.path) + ("" if route.methods else "/file"))
-        for route in iter_route_contexts(create_app(Settings()).app.routes)
+        for route in iter_route_contexts(app.routes)
         for method in route.methods or ["GET"]
     ]
     assert {route for _, route, _ in found} >= PREDICT | ANY_KEY | STORE_NOTHING
@@ -142,22 +140,29 @@ def test_with_no_key_the_machines_own_names_and_pages_are_answered(service):
         ok(service.api.get("/v1/models", headers={"Host": place, "Origin": f"http://{place}"}))
 
 
-@pytest.mark.parametrize(("peer", "status"), [("192.0.2.7", 403), ("::ffff:127.0.0.1", 200)])
-def test_with_no_key_the_peers_own_address_decides(tmp_path, peer, status):
-    """The application is called in this process, which lets the test say who the peer is."""
-    settings = Settings(database=f"sqlite:///{tmp_path}/test.db", api_key=None)
+def test_every_route_but_the_documentation_and_static_files_declares_who_may_call_it():
+    undeclared = {
+        route.path
+        for route in iter_route_contexts(app.routes)
+        if not {each.dependency for each in getattr(route, "dependencies", ())} & {authorize, allow_anyone}
+    }
+    assert undeclared == {"/docs", "/docs/oauth2-redirect", "/openapi.json", "/static-offline-docs", "/ui/static"}
 
-    async def ask():
-        async with running(settings) as service:
 
-            async def app(scope, receive, send):
-                await create_app(settings)(scope | {"state": {"service": service}}, receive, send)
+def test_the_key_is_checked_before_a_body_is_read(locked):
+    """Each request announces a body and never sends it. It is too long for the fast path, which needs it whole."""
+    for method, route, path in routes():
+        if method in ("POST", "PUT") and not is_open(route):
+            with sent(locked[0].port, head(method, path, 2**21)) as client:
+                assert reply_on(client).status == (303 if route.startswith("/ui/") else 401), f"{method} {route}"
 
-            async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(peer, 1))) as client:
-                return await client.get("http://localhost/v1/models")
 
-    with migrated(settings):
-        assert asyncio.run(ask()).status_code == status
+@pytest.mark.parametrize(("scope", "status"), [(None, 401), ("read", 403), ("predict", 404), ("admin", 404)])
+def test_the_fast_path_asks_for_its_routes_scope(locked, scope, status):
+    server, made = locked
+    with server.client(scope and made[scope].strip()) as client:
+        for path in ("v1/models/a/predictions", "v1/models/a/actuals", "v2/models/a/infer"):
+            problem(client.post(f"/{path}", json=[{"id": "1", "actual": 1}]), status)
 
 
 def test_serving_on_another_address_with_no_key_is_refused(tmp_path):

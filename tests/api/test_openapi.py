@@ -48,9 +48,13 @@ def check(document, schema, value):
 
 def test_the_document_is_valid_and_its_examples_fit_their_schemas(document):
     openapi_spec_validator.validate(document)
-    for schema in document["components"]["schemas"].values():
+    for name, schema in document["components"]["schemas"].items():
+        assert name.isalpha() and schema["title"] == name, "Generated clients name a class after it"
         for example in schema.get("examples", ()):
             check(document, schema, example)
+        for field in schema.get("properties", {}).values():
+            for example in field.get("examples", ()):
+                check(document, field, example)
     for _, path, operation in operations_of(document):
         assert operation["description"] and {"403", "422", "503"} <= operation["responses"].keys(), path
         for part in [operation.get("requestBody", {}), *operation["responses"].values()]:
@@ -73,7 +77,8 @@ def test_every_example_request_works_and_every_reply_fits_its_schema(service, do
         if media := operation.get("requestBody", {}).get("content", {}).get("application/json"):
             reference = media["schema"].get("anyOf", [media["schema"]])[0]["$ref"]
             body = media.get("example") or schemas[reference.rpartition("/")[2]]["examples"][0]
-        values = {each["name"]: each["example"] for each in operation.get("parameters", ()) if each["in"] == "path"}
+        in_path = [each for each in operation.get("parameters", ()) if each["in"] == "path"]
+        values = {each["name"]: next(iter(each["examples"].values()))["value"] for each in in_path}
         if name == "store_dataset":
             values["name"] = new_name()
         if name == "refit_model":

@@ -135,7 +135,7 @@ def test_a_refused_form_comes_back_filled_in_with_the_reason(site):
     assert "'abc'" in shown(site.api, f"{here}/what-if", 422, ask=1, **{"x.x": "abc"})
     assert "Tick the versions" in shown(site.api, f"{here}/versions", 422, compare=1)
     assert site.api.post(f"{here}/refit", data={"since": "soon"}).status_code == 422
-    assert "not a page number" in shown(site.api, "/", 422, page="-1")
+    assert "greater than or equal to 1" in shown(site.api, "/", 422, page="-1")
 
 
 def test_reading_a_file_again_never_loses_a_dataset(site):
