@@ -37,7 +37,7 @@ Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
 Since = Annotated[Moment | None, Field(description="From this prediction time on. With no offset it is UTC.")]
 Until = Annotated[Moment | None, Field(description="Before this prediction time. With no offset it is UTC.")]
 Level = Annotated[float, Field(gt=0, lt=1, description="The share of outcomes that the interval should hold.")]
-# In a reply, a user's whole number stays whole, where `float` would give it a decimal point.
+# In a reply, a whole number stays whole, where `float` would give it a decimal point.
 Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 Time = Annotated[str, Field(examples=["2027-01-04T09:30:00Z"])]
 ModelName = Annotated[str, Field(examples=["houses"])]

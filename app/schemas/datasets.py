@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from app.columns import ColumnType
 from app.errors import Notice
-from app.schemas.common import Number, Time, example
+from app.schemas.common import Time, example
 from app.schemas.reading import Reading
 
 
@@ -24,9 +24,9 @@ class ColumnReport(TypedDict):
     name: str
     type: ColumnType
     missing: int
-    min: NotRequired[Number | str | None]
-    max: NotRequired[Number | str | None]
-    mean: NotRequired[Number | str | None]
+    min: NotRequired[float | str | None]
+    max: NotRequired[float | str | None]
+    mean: NotRequired[float | str | None]
     std: NotRequired[float | None]
     distinct: NotRequired[int | None]
     levels: NotRequired[list[LevelCount]]

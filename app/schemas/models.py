@@ -19,8 +19,8 @@ class InputReport(TypedDict):
 
     name: str
     type: ColumnType
-    min: NotRequired[Number | str | None]
-    max: NotRequired[Number | str | None]
+    min: NotRequired[float | str | None]
+    max: NotRequired[float | str | None]
     levels: NotRequired[list[Label]]
 
 
@@ -153,11 +153,11 @@ class Residual(TypedDict):
     """One training row, on the formula's scale. `row` counts the dataset's rows from 0."""
 
     row: int
-    actual: float
-    fitted: float
-    residual: float
-    leverage: float | None
-    cooks_distance: float | None
+    actual: Number
+    fitted: Number
+    residual: Number
+    leverage: Number | None
+    cooks_distance: Number | None
 
 
 class Inverse(TypedDict):

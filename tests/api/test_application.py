@@ -34,6 +34,15 @@ def predict_on_a_new_line(client):
     return ok(client.post("/v1/models/line/predictions", json=[{"x": 3}]))["predictions"][0]["prediction"]
 
 
+def test_the_dashboard_offers_each_column_as_a_formula_must_spell_it():
+    with TestClient(app) as client:
+        client.put("/v1/datasets/odd", json=[{"TRUE": n, "a`b": n % 2, "y": n * n} for n in range(6)])
+        formula = "y ~ `TRUE` + `a\\`b`"
+        assert formula in client.get("/ui/datasets/odd").text
+        fitted = client.post("/ui/datasets/odd/fit", data={"name": "odd", "formula": formula, "seed": ""})
+        assert (fitted.status_code, fitted.url.path) == (200, "/ui/models/odd:1/fit")
+
+
 def test_a_test_client_works_on_a_fresh_database():
     assert isinstance(app, FastAPI)
     with TestClient(app) as client:
@@ -115,8 +124,11 @@ def test_an_unexpected_error_is_a_problem_document_that_quotes_nothing(caplog):
 def test_whole_numbers_stay_whole_and_what_is_undefined_is_null():
     with TestClient(app) as client:
         rows = [{"x": x, "y": 5} for x in (1, 2, 4)]
-        column = client.put("/v1/datasets/flat", json=rows).json()["columns"][0]
-        assert json.dumps([column["min"], column["max"]]) == "[1, 4]"
+        client.put("/v1/datasets/flat", json=rows)
+        client.post("/v1/models", json={"name": "flat", "dataset": "flat", "formula": "x ~ 1"})
+        assert (
+            json.dumps([each["actual"] for each in ok(client.get("/v1/models/flat/residuals"))["items"]]) == "[1, 2, 4]"
+        )
         assert json.dumps(ok(client.get("/v1/datasets/flat/rows"))["items"]) == json.dumps(rows)
         scores = client.post("/v1/scores", json={"family": "linear", "predicted": [1, 2], "actual": [5, 5]})
         assert '"r_squared":null' in scores.text

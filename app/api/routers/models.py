@@ -10,7 +10,7 @@ from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
 from app.api.routing import Name, Ref, as_table, new_router, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
 from app.schemas.fits import FitRequest, RefitRequest
-from app.schemas.models import Inverse, InverseRequest, Promotion, Residual, VersionReport, VersionState
+from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
 from app.services.models import models
 
 router = new_router("Models")
@@ -77,7 +77,7 @@ async def list_versions(
     return await service.run(models.versions_of, name, options)
 
 
-@router.put("/v1/models/{name}/live", dependencies=[ADMIN])
+@router.put("/v1/models/{name}/live", dependencies=[ADMIN], response_model=ReadyVersion)
 async def promote_version(name: Name, body: Promotion, service: ServiceDep) -> VersionReport:
     """Promotes a version, or rolls back to one."""
     return await service.run(models.promote, name, body.version)
