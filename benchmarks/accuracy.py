@@ -23,9 +23,10 @@ from sklearn.linear_model import LinearRegression
 from statsmodels.api import OLS
 
 from app.columns import Column, Field, Floats, Frame
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import FrameRows
-from app.stats.models.fitting import FitOptions, fit
+from app.stats.models.fitting import fit
 
 
 def read(path: Path) -> Frame:
@@ -47,7 +48,7 @@ def exact(x: Floats, y: Floats) -> list[float]:
 def solutions(formula: str, frame: Frame) -> dict[str, Any]:
     """Each program's coefficients, on the same design matrix."""
     rows = FrameRows(frame)
-    model = fit(FitOptions(formula), [Field(name, "number") for name in frame], rows, Settings())
+    model = fit(FitOptions(formula=formula), [Field(name, "number") for name in frame], rows, Settings())
     design, y = model.predictor.design, frame[model.outcome.column.name].values
     x = design.raw_matrix(design.evaluate(frame), rows.count).dense().T
     with warnings.catch_warnings(action="ignore"):

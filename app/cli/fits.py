@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -31,21 +31,17 @@ def fit(
     coefficient: Annotated[
         list[str] | None, Option(metavar="TERM=NUMBER", help="Register a known equation instead. Repeatable.")
     ] = None,
-    test_fraction: Annotated[float | None, Option(help="The share of rows to hold out.")] = None,
-    split: Annotated[Literal["random", "last"] | None, Option(help="Which rows to hold out.")] = None,
-    robust: Annotated[bool, Option("--robust", help="HC3 standard errors for the coefficients.")] = False,
     live: Live = False,
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Fit the next version of a model. Ctrl-C cancels the fit."""
     request = {"name": name, "formula": formula, "dataset": dataset or (None if coefficient else name), "live": live}
-    options = asdict(fitting) | {"test_fraction": test_fraction, "split": split, "robust": robust}
     try:
         known = {term: float(number) for term, number in assignments(coefficient or []).items()}
     except ValueError:
         raise BadParameter("--coefficient takes TERM=NUMBER, as in Intercept=-44850.") from None
-    _run(api, "models", request | options | {"coefficients": known or None}, wait, idempotency_key)
+    _run(api, "models", request | asdict(fitting) | {"coefficients": known or None}, wait, idempotency_key)
 
 
 def refit(

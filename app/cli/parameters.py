@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, make_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from app.errors import Problem, quoted
+from app.schemas import fits
+from app.schemas.common import Label
 from app.services.names import check_name, parse_ref
 
 
@@ -65,17 +67,26 @@ class Reading:
         return asdict(self) | {"format": None}
 
 
+def _fit_options(*left_out: str) -> Any:
+    """A dataclass with an option for each of the service's fit options. One that is not given is None."""
+    options = []
+    for name, field in fits.Fitting.model_fields.items():
+        kind: Any = str if field.annotation == Label | None else field.annotation
+        shown = False if field.default is None or kind is bool else str(field.default)
+        option = Option("--" + name.replace("_", "-"), help=field.description, show_default=shown)
+        if name not in left_out:
+            options.append((name, Annotated[kind | None, option], None))
+    return make_dataclass("FitOptions", options)
+
+
 @dataclass
-class Fitting:
-    family: Annotated[
-        Literal["linear", "logistic"] | None, Option(help="Default: logistic for a response of two labels.")
-    ] = None
-    positive: Annotated[str | None, Option(help="Logistic: the label that is modelled as 1.")] = None
-    threshold: Annotated[
-        float | None, Option(help="Logistic: the probability from which the label is positive.", show_default="0.5")
-    ] = None
-    weights: Annotated[str | None, Option(help="Linear: a column of precision weights.")] = None
-    seed: Annotated[int | None, Option(help="Chooses the rows held out, or the folds.", show_default="0")] = None
+class Fitting(_fit_options()):  # type: ignore[misc]
+    """The options of a fit."""
+
+
+@dataclass
+class CrossValidation(_fit_options("test_fraction", "split", "robust")):  # type: ignore[misc]
+    """Those of them that apply to the fits of a cross-validation."""
 
 
 def assignments(pairs: list[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from app.cli.client import Api, json_body
 from app.cli.display import Record, facts, progress, say, show, span, table
-from app.cli.parameters import Fitting, Ref, Since, Until
+from app.cli.parameters import CrossValidation, Ref, Since, Until
 
 ALARM = 4
 
@@ -72,7 +72,7 @@ def drift(
 
 def compare(
     api: Api,
-    fitting: Fitting,
+    fitting: CrossValidation,
     candidates: Annotated[list[str], Argument(help="Versions, as houses:1 houses:2, or formulas to cross-validate.")],
     dataset: Annotated[str | None, Option(help="Judge on this dataset.")] = None,
     actuals: Annotated[

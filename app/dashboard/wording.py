@@ -5,6 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from app.stats.families import FAMILIES
+
 NOTHING = "–"
 
 
@@ -42,15 +44,20 @@ def cell(value: object) -> str:
     return NOTHING if value is None else str(value)
 
 
+def has_labels(family: str) -> bool:
+    """Whether this family predicts the probability of a label, and not a number."""
+    return FAMILIES[family].has_labels
+
+
 def error_name(family: str) -> str:
-    return "RMSE" if family == "linear" else "Brier score"
+    return "Brier score" if has_labels(family) else "RMSE"
 
 
 def error(mspe: float | None, family: str) -> float | None:
-    """The error that pages lead with: for a linear model it is in the response's own units."""
+    """The error that pages lead with: for a predicted number it is in the response's own units."""
     if mspe is None or not math.isfinite(mspe):
         return None
-    return math.sqrt(mspe) if family == "linear" else mspe
+    return mspe if has_labels(family) else math.sqrt(mspe)
 
 
 def against(value: float | None, expected: float | None) -> str:
@@ -67,5 +74,6 @@ def against(value: float | None, expected: float | None) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (number, percent, p_value, counted, day, cell, error_name, error, against)
+    each.__name__: each
+    for each in (number, percent, p_value, counted, day, cell, has_labels, error_name, error, against)
 }

@@ -14,6 +14,8 @@ Live = Annotated[bool, Field(description="Serve the new version at once. A name'
 
 
 class Fitting(Options):
+    """The options of a fit. Requests, the statistics and the command line all take them from here."""
+
     family: FamilyName | None = Field(None, description="Default: logistic for a response of two labels, else linear.")
     positive: Label | None = Field(None, description="Logistic: the label that is modelled as 1.")
     threshold: float = Field(0.5, ge=0, le=1, description="Logistic: the probability from which `label` is positive.")
@@ -22,6 +24,13 @@ class Fitting(Options):
     seed: int = Field(0, ge=0, lt=2**63, description="Chooses the rows held out, or the folds.")
     split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
     robust: bool = Field(False, description="HC3 standard errors for the coefficients.")
+
+    def for_formula(self, formula: str) -> "FitOptions":
+        return FitOptions(formula=formula, **self.model_dump(include=set(Fitting.model_fields)))
+
+
+class FitOptions(Fitting):
+    formula: str
 
 
 class FitRequest(Fitting):
@@ -41,7 +50,7 @@ class FitRequest(Fitting):
     def _one_source(self) -> Self:
         if (self.dataset is None) == (self.coefficients is None):
             raise ValueError("give either `dataset`, to fit, or `coefficients`, for a known equation")
-        if self.coefficients is not None and (self.weights or self.test_fraction or self.robust):
+        if self.coefficients is not None and (self.weights is not None or self.test_fraction or self.robust):
             raise ValueError("`weights`, `test_fraction` and `robust` need a `dataset` to fit on")
         return self
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from app.columns import Column, ColumnType, Field, time_texts
+from app.moments import Moments
 from app.schemas.datasets import ColumnReport
 from app.tabular.types.cells import MISSING_WORDS
 
@@ -43,14 +44,7 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
                 Counter({column.levels[at]: int(counts[at]) for at in commonest})
             )
         elif len(values):
-            summary.low, summary.high = float(values.min()), float(values.max())
-            size = max(-summary.low, summary.high)
-            scale = 1.0 if 1e-100 < size < 1e100 or not size else size  # Squares must stay finite.
-            scaled = values if scale == 1 else values / scale
-            mean = float(scaled.mean())
-            deviations = scaled - mean
-            summary.mean = mean * scale
-            summary.spread = min(math.sqrt(np.einsum("i,i", deviations, deviations) / len(values)) * scale, size)
+            summary._set_moments(Moments.of(values))
         return summary
 
     def merged(self, later: "ColumnSummary") -> "ColumnSummary":
@@ -63,13 +57,14 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
             merged.levels, cut = _bounded(Counter(self.levels) + Counter(later.levels))
             merged.partial = cut or self.partial or later.partial
         elif self.count and later.count:
-            share, other = self.count / count, later.count / count
-            merged.low, merged.high = min(self.low, later.low), max(self.high, later.high)
-            merged.mean = min(max(share * self.mean + other * later.mean, merged.low), merged.high)
-            between = math.sqrt(share * other) * self.mean - math.sqrt(share * other) * later.mean
-            spread = math.hypot(math.sqrt(share) * self.spread, math.sqrt(other) * later.spread, between)
-            merged.spread = min(spread, max(-merged.low, merged.high))
+            merged._set_moments(self._moments() + later._moments())
         return merged
+
+    def _moments(self) -> Moments:
+        return Moments(self.count, self.low, self.high, self.mean, self.spread)
+
+    def _set_moments(self, moments: Moments) -> None:
+        self.low, self.high, self.mean, self.spread = moments.low, moments.high, moments.mean, moments.spread
 
     def field(self) -> Field:
         return Field(self.name, self.type, tuple(sorted(self.levels)), self.stray)
@@ -91,7 +86,7 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
         else:
             report["min"], report["max"], report["mean"] = self.low, self.high, self.mean
         if self.type == "number":
-            std = self.spread * math.sqrt(self.count / (self.count - 1)) if self.count > 1 else math.nan
+            std = self._moments().standard_deviation
             report["std"] = std if math.isfinite(std) else None
         return report
 

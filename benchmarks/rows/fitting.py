@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from app.columns import Column, Field
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import FrameRows
 from app.stats.design.prepare import prepare
 from app.stats.models.fitting import fit
-from app.stats.models.options import FitOptions, read_request
+from app.stats.models.options import read_request
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import least_squares
 from benchmarks import data
@@ -70,7 +71,7 @@ def _solver(bench: Bench, work: str, response: str, target: Target) -> Iterator[
     table = pq.read_table(path, columns=[*inputs, response])
     frame = {name: Column("number", table[name].to_numpy().astype(np.float64)) for name in table.column_names}
     fields = [Field(name, "number") for name in frame]
-    options, rows = FitOptions(data.formula(response, COLUMNS)), FrameRows(frame)
+    options, rows = FitOptions(formula=data.formula(response, COLUMNS)), FrameRows(frame)
     estimates = [term["estimate"] for term in fit(options, fields, rows, Settings()).describe()["coefficients"]]
     training = prepare(read_request(options, fields, Settings()), rows, Settings())
     family = training.blueprint.outcome.family

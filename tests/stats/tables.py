@@ -7,9 +7,10 @@ import pytest
 
 from app.columns import Column, Field
 from app.errors import Invalid
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import FrameRows, length
-from app.stats.models.fitting import FitOptions, fit
+from app.stats.models.fitting import fit
 from app.stats.models.scoring import score
 
 SETTINGS = Settings()
@@ -35,7 +36,7 @@ def fields_of(frame):
 
 
 def fitted(formula, frame, chunk_rows=65_536, **options):
-    model = fit(FitOptions(formula, **options), fields_of(frame), FrameRows(frame, chunk_rows), SETTINGS)
+    model = fit(FitOptions(formula=formula, **options), fields_of(frame), FrameRows(frame, chunk_rows), SETTINGS)
     json.dumps(model.describe(), allow_nan=False)
     return model
 

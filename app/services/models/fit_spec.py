@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import asdict
 
 from app.columns import Field, time_text
+from app.schemas.fits import FitOptions
 from app.schemas.models import ModelReport, VersionReport, VersionState
-from app.stats.models.options import FitOptions
 from app.storage import datasets
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
@@ -37,7 +37,7 @@ class FitSpec(msgspec.Struct):
 
     def to_json(self) -> str:
         fields = asdict(self)
-        return as_json(StoredFitSpec(options=StoredFitOptions(**vars(fields.pop("options"))), **fields))
+        return as_json(StoredFitSpec(options=StoredFitOptions(**fields.pop("options").model_dump()), **fields))
 
 
 def report_json(report: ModelReport) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from app.columns import Field
 from app.errors import Conflict, Problem, Unavailable
-from app.schemas.fits import FitRequest, Fitting
+from app.schemas.fits import FitOptions, FitRequest
 from app.schemas.models import Failure, VersionReport
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows, StoredTable
@@ -18,7 +18,6 @@ from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
-from app.stats.models.options import FitOptions
 from app.storage import dataset_chunks, datasets, models, versions
 from app.storage.dataset_chunks import StagedRows
 from app.storage.db.sql import as_json
@@ -72,14 +71,10 @@ class PendingVersion:
     number: int
 
 
-def fit_options(request: Fitting, formula: str) -> FitOptions:
-    return FitOptions(formula, **{name: getattr(request, name) for name in Fitting.model_fields})
-
-
 def plan_fit(context: Context, request: FitRequest) -> FitPlan:
     from app.stats.models.fitting import check_fit
 
-    options = fit_options(request, request.formula)
+    options = request.for_formula(request.formula)
     if request.dataset is None:
         return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients)
     with context.database.read() as tx:
@@ -158,7 +153,8 @@ def _fitted(
     context: Context, plan: FitPlan, progress: Callable[[float], None]
 ) -> Iterator[tuple[Model, tuple[StagedRows, list[Field]] | None]]:
     """The model, and for a refit its staged copy of the recorded rows."""
-    from app.stats.models.fitting import fit, known_equation
+    from app.stats.models.fitting import fit
+    from app.stats.models.from_coefficients import known_equation
 
     tables = [plan.dataset.table] if plan.dataset else []
     if plan.coefficients is not None:
@@ -197,7 +193,7 @@ def _finish(
         staged, fields = copy
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
-    settled = replace(plan.options, family=model.family, positive=model.labels[1] if model.labels else None)
+    settled = plan.options.model_copy(update={"family": model.outcome.family.name, "positive": model.outcome.positive})
     spec = replace(plan, options=settled).spec(recorded_rows).to_json()
     if not versions.finish(
         tx, model_row.id, number, recorded_id, spec, report_json(model.describe()), model.to_bytes()

@@ -113,7 +113,7 @@ class LeakageFilter:
     def _add(self, kind: str, table: StoredTable, first_row: int) -> None:
         model = self._model
         self._sources[kind] = TrainingSource(
-            self._context, table, model.response.name, model.labels, model.split, first_row
+            self._context, table, model.outcome.column.name, model.outcome.labels, model.split, first_row
         )
 
     @property

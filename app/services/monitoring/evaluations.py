@@ -12,7 +12,7 @@ from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
-from app.services.models.fits import MAX_INLINE_ROWS, fit_options
+from app.services.models.fits import MAX_INLINE_ROWS
 from app.services.models.leakage import LeakageFilter, Reader, cells_reader
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
@@ -48,7 +48,7 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
 
     from app.stats.selection.cross_validation import cross_validate
 
-    candidates = [fit_options(request, formula) for formula in request.formulas or ()]
+    candidates = [request.for_formula(formula) for formula in request.formulas or ()]
     rows = StoredRows(context, [dataset.table])
     return _evaluation(
         cross_validate(candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings), 0

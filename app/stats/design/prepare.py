@@ -108,7 +108,7 @@ def _sum_blocks(blueprint: Blueprint, function: Callable[[Block], T], first_row:
 @np.errstate(all="ignore")
 def prepare(request: Request, rows: Rows, settings: Settings) -> TrainingData:
     """Learns the design from the rows that are not held out."""
-    formula, split = request.formula, request.options.split_of(rows.count)
+    formula, split = request.formula, request.split_of(rows.count)
     transforms = fit_transforms(formula, rows, split)
     found = scan_rows(request, transforms, split, rows, settings)
     assert found.ranges is not None

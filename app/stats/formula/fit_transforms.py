@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
 from app.columns import Floats, Frame
 from app.errors import Invalid
+from app.moments import Moments
 from app.stats.design.chunks import Rows, total
 from app.stats.design.split import Split
 from app.stats.formula.evaluation import evaluate
@@ -23,30 +24,6 @@ T = TypeVar("T")
 
 _SKETCH_SIZE = 200_000
 _LOST_DEGREE = 1e-11
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Count, mean, range and `spread` = √Σ(x − mean)², which merge without cancellation or overflow."""
-
-    count: int
-    mean: float
-    spread: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, x: Floats) -> Self:
-        low, high, mean = float(x.min()), float(x.max()), float(x.mean())
-        span = high - low or 1.0
-        return cls(len(x), mean, span * float(np.linalg.norm((x - mean) / span)), low, high)
-
-    def __add__(self, other: "Moments") -> "Moments":
-        count, gap = self.count + other.count, other.mean - self.mean
-        between = gap * (self.count * other.count / count) ** 0.5
-        spread = float(np.hypot.reduce([self.spread, other.spread, between]))
-        mean = self.mean + gap * other.count / count
-        return Moments(count, mean, spread, min(self.low, other.low), max(self.high, other.high))
 
 
 @dataclass(frozen=True)
@@ -114,7 +91,7 @@ def _unit_range(moments: Moments) -> Scale:
 
 
 def _scale(call: Node, width: int, moments: Moments, arguments: _Arguments) -> Scale:
-    return Scale(moments.mean, moments.spread / (moments.count - 1) ** 0.5)
+    return Scale(moments.mean, moments.standard_deviation)
 
 
 def _polynomial(call: Node, degree: int, moments: Moments, arguments: _Arguments) -> Polynomial:

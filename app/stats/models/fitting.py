@@ -7,6 +7,7 @@ import numpy as np
 
 from app.columns import Field, Floats
 from app.errors import Invalid, quoted
+from app.schemas.fits import FitOptions
 from app.schemas.models import Coefficient, ModelReport
 from app.settings import Settings
 from app.stats.design.blocks import Block
@@ -18,9 +19,8 @@ from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
 from app.stats.inference.goodness import linear_fit, logistic_fit, residual_sum_of_squares
-from app.stats.models.from_coefficients import known_equation
 from app.stats.models.model import Model
-from app.stats.models.options import FitOptions, Request, read_request
+from app.stats.models.options import Request, read_request
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
 from app.stats.monitoring.error_drift import reference_of
@@ -29,8 +29,6 @@ from app.stats.numerics.compensated import exactly
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.irls import GlmSolution
 from app.stats.solvers.least_squares import LeastSquares, least_squares
-
-__all__ = ["FitOptions", "check_fit", "fit", "known_equation"]
 
 Solution = LeastSquares | GlmSolution
 

@@ -9,6 +9,7 @@ import numpy as np
 from app.columns import ColumnType, Floats, normal_text
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import Label
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.design import Design, FittedVariable, Input, coded_terms
 from app.stats.families import FAMILIES
@@ -19,7 +20,7 @@ from app.stats.formula.tree import NUMBER, formula_error
 from app.stats.formula.typecheck import Formula, read_formula
 from app.stats.inference.coefficients import coefficient_table
 from app.stats.models.model import Model
-from app.stats.models.options import FitOptions, check_options
+from app.stats.models.options import check_options
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import model_report
 
@@ -29,8 +30,6 @@ def known_equation(options: FitOptions, coefficients: Mapping[str, float], setti
     formula = read_formula(options.formula, None, settings)
     family = FAMILIES[options.family or "linear"]
     check_options(options, formula, family)
-    if options.weights is not None:
-        raise Invalid("bad_option", "`weights`, `test_fraction` and `robust` need a dataset. Leave them out.")
     design = _design(formula)
     predictor = LinearPredictor(design, _in_order(coefficients, design.names))
     labels = _labels(1 if options.positive is None else options.positive) if family.has_labels else None

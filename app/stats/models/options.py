@@ -1,36 +1,16 @@
-"""What a caller may ask of a fit, and the checks that need no look at the rows."""
+"""Checks a fit's options against a table's columns, without reading its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from app.columns import Field, match_name
 from app.errors import Invalid, listed, quoted
-from app.schemas.common import FamilyName, Label
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.split import Split
 from app.stats.families import FAMILIES
 from app.stats.families.base import Family
 from app.stats.formula.typecheck import Formula, read_formula, refuse_stray_text, suggestion
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    formula: str
-    family: FamilyName | None = None
-    positive: Label | None = None
-    threshold: float = 0.5
-    weights: str | None = None
-    test_fraction: float = 0.0
-    seed: int = 0
-    split: Literal["random", "last"] = "random"
-    robust: bool = False
-
-    def split_of(self, rows: int) -> Split:
-        held = round(self.test_fraction * rows)
-        if held and held >= rows:
-            raise Invalid("no_rows", f"`test_fraction` holds out all {rows:,} rows and leaves none to fit. Lower it.")
-        return Split(rows, held, self.seed % 2**64, self.split)
 
 
 @dataclass(frozen=True)
@@ -50,6 +30,12 @@ class Request:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.needed, *([self.weights] if self.weights else [])]))
+
+    def split_of(self, rows: int) -> Split:
+        held = round(self.options.test_fraction * rows)
+        if held and held >= rows:
+            raise Invalid("no_rows", f"`test_fraction` holds out all {rows:,} rows and leaves none to fit. Lower it.")
+        return Split(rows, held, self.options.seed, self.options.split)
 
 
 def read_request(options: FitOptions, fields: Sequence[Field], settings: Settings) -> Request:
@@ -73,7 +59,9 @@ def check_options(options: FitOptions, formula: Formula, family: Family) -> None
     if family.has_labels and options.weights is not None:
         detail = f"`weights` are for linear models, and this model of {name} is logistic."
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to linear.")
-    if not family.has_labels and (options.positive is not None or options.threshold != FitOptions.threshold):
+    if not family.has_labels and (
+        options.positive is not None or options.threshold != FitOptions.model_fields["threshold"].default
+    ):
         detail = f"`positive` and `threshold` are for logistic models, and this model of {name} is {family.name}."
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to logistic.")
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from app.columns import Field, Floats, Frame, Ints, take
 from app.errors import Invalid, listed
+from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import Rows, cached_if_small, length
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
 from app.stats.design.scan import complete_rows
 from app.stats.models.model import Model
-from app.stats.models.options import FitOptions, read_request
+from app.stats.models.options import read_request
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
 from app.stats.monitoring.metrics import Outcomes

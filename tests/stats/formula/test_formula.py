@@ -7,8 +7,9 @@ from scipy.interpolate import CubicSpline
 
 from app.columns import Field, take
 from app.errors import Invalid
+from app.schemas.fits import FitOptions
 from app.stats.formula import fit_transforms
-from app.stats.models.fitting import FitOptions, check_fit
+from app.stats.models.fitting import check_fit
 from app.stats.models.model import Model
 from tests.stats.tables import SETTINGS, coefficients, fitted, refusal, scored, table, values, world
 
@@ -129,17 +130,17 @@ def test_a_refusal_names_the_cause(formula, words):
 def test_formulas_at_the_limits_are_taken_and_explosive_ones_are_not_expanded():
     fields = [Field("y", "number"), *(Field(f"x{i}", "number") for i in range(1999))]
     for formula in (".", " + ".join(field.name for field in fields[1:]), "(" * 32 + "x1" + ")" * 32, "(x1 + x2)^1e9"):
-        check_fit(FitOptions(f"y ~ {formula}"), fields, SETTINGS)
+        check_fit(FitOptions(formula=f"y ~ {formula}"), fields, SETTINGS)
     for formula in (".^40", ". + x1:x2", " * ".join(f"x{i}" for i in range(60))):
         with pytest.raises(Invalid, match="AFTERCAST_MAX_DESIGN_COLUMNS"):
-            check_fit(FitOptions(f"y ~ {formula}"), fields, SETTINGS)
+            check_fit(FitOptions(formula=f"y ~ {formula}"), fields, SETTINGS)
 
 
 def test_numbers_with_stray_text_are_refused_unless_they_are_called_categories():
     fields = [Field("y", "number"), Field("rooms", "text", stray=(60, "about 3"))]
     with pytest.raises(Invalid, match=r"row 60 holds 'about 3'.*C\(rooms\)"):
-        check_fit(FitOptions("y ~ ."), fields, SETTINGS)
-    check_fit(FitOptions("y ~ C(rooms)"), fields, SETTINGS)
+        check_fit(FitOptions(formula="y ~ ."), fields, SETTINGS)
+    check_fit(FitOptions(formula="y ~ C(rooms)"), fields, SETTINGS)
 
 
 LEAVES = st.sampled_from(["x", "z", "a", "t", "k", "0", "1", "2", ".", '"p"', "TRUE", "`", ""])

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from app.errors import Invalid
-from app.stats.models.fitting import FitOptions, known_equation
+from app.schemas.fits import FitOptions
+from app.stats.models.from_coefficients import known_equation
 from app.stats.models.inverse import solve
 from tests.stats.tables import SETTINGS, fitted, scored, table, world
 
@@ -48,7 +49,7 @@ def test_inverse_then_forward_gives_the_target(seed, formula, z):
     ],
 )
 def test_every_root_is_found_and_nothing_else(term, slope, target, expected):
-    model = known_equation(FitOptions(f"y ~ {term}"), {"Intercept": 5, term: slope}, SETTINGS)
+    model = known_equation(FitOptions(formula=f"y ~ {term}"), {"Intercept": 5, term: slope}, SETTINGS)
     assert [solution["value"] for solution in solve(model, target, "x", {})] == approx(expected, rel=1e-9, abs=0)
 
 

@@ -8,7 +8,8 @@ from pytest import approx
 
 from app.columns import take
 from app.errors import Invalid
-from app.stats.models.fitting import FitOptions, known_equation
+from app.schemas.fits import FitOptions
+from app.stats.models.from_coefficients import known_equation
 from app.stats.models.model import Model
 from tests.stats.tables import SETTINGS, coefficients, fitted, scored, table, world
 
@@ -134,11 +135,13 @@ def test_a_conformal_interval_needs_enough_errors(n, defined):
 
 def test_a_known_equation_predicts_without_intervals():
     terms = {"Intercept": 1, "I(a ^ 2)": 2, "log(b):a": 3}
-    model = known_equation(FitOptions("log10(y) ~ I(a^2) + a:log(b)"), terms, SETTINGS)
+    model = known_equation(FitOptions(formula="log10(y) ~ I(a^2) + a:log(b)"), terms, SETTINGS)
     scores = scored(Model.from_bytes(model.to_bytes()), table(a=[1], b=[np.e]), include=EVERYTHING)
     assert scores.prediction == approx([1e6]) and not scores.extrapolated[0]
     assert np.isnan([scores.lower, scores.leverage]).all() and model.describe()["fit"] is None
-    odds = known_equation(FitOptions("y ~ 0 + x", "logistic", "yes"), {"x": np.log(3)}, SETTINGS)
+    odds = known_equation(
+        FitOptions(formula="y ~ 0 + x", family="logistic", positive="yes"), {"x": np.log(3)}, SETTINGS
+    )
     assert odds.outcome.labels == ("no", "yes") and scored(odds, table(x=[1])).prediction == approx([0.75])
 
 
@@ -152,4 +155,4 @@ def test_a_known_equation_predicts_without_intervals():
 )
 def test_a_known_equation_must_match_its_formula(formula, terms, words):
     with pytest.raises(Invalid, match=words):
-        known_equation(FitOptions(formula), terms, SETTINGS)
+        known_equation(FitOptions(formula=formula), terms, SETTINGS)

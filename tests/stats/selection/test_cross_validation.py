@@ -6,9 +6,10 @@ from pytest import approx
 
 from app.columns import take
 from app.errors import Invalid
+from app.schemas.fits import FitOptions
 from app.stats.design.chunks import FrameRows
 from app.stats.design.split import Split, shuffled
-from app.stats.models.fitting import FitOptions, fit
+from app.stats.models.fitting import fit
 from app.stats.selection.cross_validation import cross_validate
 from app.stats.selection.folds import Folds
 from tests.stats.tables import SETTINGS, fields_of, fitted, scored, table, values, world
@@ -25,7 +26,7 @@ class FarRows(FrameRows):
 
 
 def compared(formulas, frame, folds, rows=FrameRows, **options):
-    candidates = [FitOptions(formula, **options) for formula in formulas]
+    candidates = [FitOptions(formula=formula, **options) for formula in formulas]
     return cross_validate(candidates, fields_of(frame), rows(frame, 30_000), folds, 3, SETTINGS)
 
 
@@ -105,11 +106,14 @@ def test_a_comparison_that_means_nothing_is_refused(formulas, folds, words):
 
 def test_a_large_table_takes_few_passes_and_all_the_work_can_be_sent_away():
     frame = table(**world(4, 260_000))
-    for options in (FitOptions("y ~ ns(x, 3) + a + z", test_fraction=0.1, robust=True), FitOptions("won ~ x + a + z")):
+    for options in (
+        FitOptions(formula="y ~ ns(x, 3) + a + z", test_fraction=0.1, robust=True),
+        FitOptions(formula="won ~ x + a + z"),
+    ):
         far, near = (fit(options, fields_of(frame), rows(frame), SETTINGS) for rows in (FarRows, FrameRows))
         assert values(far) == values(near)
     FarRows.passes = 0
-    fit(FitOptions("y ~ x + z + a"), fields_of(frame), FarRows(frame), SETTINGS)
+    fit(FitOptions(formula="y ~ x + z + a"), fields_of(frame), FarRows(frame), SETTINGS)
     assert FarRows.passes == 3
     compared(["y ~ x + z + a"], frame, 20, FarRows)
     assert FarRows.passes == 3 + 5

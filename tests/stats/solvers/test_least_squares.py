@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from app.columns import take
+from app.schemas.fits import FitOptions
 from app.stats.design.chunks import FrameRows
 from app.stats.inference.influence import residuals
-from app.stats.models.fitting import FitOptions, fit
+from app.stats.models.fitting import fit
 from tests.stats.tables import SETTINGS, coefficients, fields_of, fitted, refusal, scored, table, values, world
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -180,7 +181,7 @@ def test_unusable_tables_are_refused_with_the_row_or_the_mend():
 
 def test_progress_rises_and_can_cancel():
     frame, heard = table(**world(6)), []
-    arguments = FitOptions("y ~ x"), fields_of(frame), FrameRows(frame, 30), SETTINGS
+    arguments = FitOptions(formula="y ~ x"), fields_of(frame), FrameRows(frame, 30), SETTINGS
     fit(*arguments, heard.append)
     assert len(heard) > 4 and heard == sorted(heard) and 0 < heard[0] < heard[-1] < 1
     with pytest.raises(ZeroDivisionError):
