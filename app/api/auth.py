@@ -36,7 +36,7 @@ async def authenticate(request: Request, _: Annotated[object, Depends(_BEARER)])
     """Who is calling, or None without a valid key. Override this dependency to replace API keys."""
     context = await get_context(request)
     if keys_expired(context):
-        await context.service.refresh_keys()
+        await context.service.keys.refresh()
     return find_caller(context)
 
 
@@ -71,17 +71,17 @@ async def check_origin(context: RequestContext) -> None:
     """Holds for every request, also one to a public route or to none."""
     if is_page(context.path) and context.scope["method"] not in ("GET", "HEAD") and not _from_own_page(context):
         raise Forbidden("cross_site", "A form is taken only from the dashboard's own pages.")
-    if keys_expired(context) and not context.service.keyring.required and not _from_this_machine(context):
-        await context.service.refresh_keys()  # The first key may just have been made.
+    if keys_expired(context) and not context.service.keys.keyring.required and not _from_this_machine(context):
+        await context.service.keys.refresh()  # The first key may just have been made.
     context.caller = find_caller(context)
 
 
 def keys_expired(context: RequestContext) -> bool:
-    return context.service.keyring.expires < time.monotonic()
+    return context.service.keys.keyring.expires < time.monotonic()
 
 
 def find_caller(context: RequestContext) -> Caller | None:
-    keyring = context.service.keyring
+    keyring = context.service.keys.keyring
     if keyring.required:
         return keyring.caller(_api_key(context))
     if not _from_this_machine(context):

@@ -76,7 +76,7 @@ def _render(context: RequestContext, template: str, values: dict[str, Any]) -> b
         "static": lambda name: url(f"/ui/static/{name}", v=assets.fingerprint(name)),
         "path": context.path,
         "admin": context.caller is not None and context.caller.may("admin"),
-        "signed_in": context.caller is not None and context.service.keyring.required,
+        "signed_in": context.caller is not None and context.service.keys.keyring.required,
     }
     return _environment().get_template(template).render(common | values).encode(errors="replace")
 

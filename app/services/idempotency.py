@@ -22,9 +22,6 @@ class Reply(NamedTuple):
     media_type: str = "application/json"
     headers: tuple[tuple[str, str], ...] = ()
 
-    def json(self) -> Any:
-        return msgspec.json.decode(self.body)
-
 
 class IdempotencyKey(NamedTuple):
     """A key, whose it is, and the hash of the request that carried it."""

@@ -170,7 +170,7 @@ def _handle(context: RequestContext, target: FastRoute, body: bytes) -> Awaitabl
 
 
 async def _handle_with_fresh_keys(context: RequestContext, target: FastRoute, body: bytes) -> Reply:
-    await context.service.refresh_keys()
+    await context.service.keys.refresh()
     return await _handle(context, target, body)
 
 

@@ -18,7 +18,7 @@ _OWN_PAGE = re.compile(r"/(ui(/\w[\w.:-]*)+)?(\?[!-~]*)?", re.ASCII)
 
 @router.get(LOGIN, dependencies=[PUBLIC])
 async def login_page(context: ContextDep, next: str = "") -> Response:
-    if not (await context.service.refresh_keys()).required:
+    if not (await context.service.keys.refresh()).required:
         return redirect(context, "/")
     return await page(context, "login.html", next=_own_page(next))
 
@@ -26,7 +26,7 @@ async def login_page(context: ContextDep, next: str = "") -> Response:
 @router.post(LOGIN, dependencies=[PUBLIC])
 async def log_in(context: ContextDep, key: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "") -> Response:
     key = key.strip()
-    caller = (await context.service.refresh_keys()).caller(key.encode())
+    caller = (await context.service.keys.refresh()).caller(key.encode())
     if caller is None or not caller.may("read"):
         problem = (
             Forbidden("scope_required", "This key may only predict. The dashboard needs the scope `read` or `admin`.")

@@ -74,11 +74,8 @@ def find(tx: Transaction, name: str) -> DatasetRow:
 
 
 def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
-    return Dataset(
-        row.id,
-        row.name or "",
-        StoredTable(dataset_chunks.chunks_of(tx, row.id, row.rows), Description.of(row).fields()),
-    )
+    chunks = dataset_chunks.chunks_of(tx, row.id, row.rows)
+    return Dataset(row.id, row.name or "", StoredTable(chunks, Description.of(row).fields()))
 
 
 def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any]) -> StoreResult:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -51,11 +51,27 @@ class Selection(NamedTuple):
     def overlaps(self, earliest: int, latest: int) -> bool:
         return (self.since is None or latest >= self.since) and (self.until is None or earliest < self.until)
 
-    def within(self, partition: Partition) -> "Selection":
-        """The same choice of the partition's rows, without the bounds that cut none of them."""
-        since = None if self.since is None or self.since <= partition.earliest else self.since
-        until = None if self.until is None or self.until > partition.latest else self.until
+    def within(self, earliest: int, latest: int) -> "Selection":
+        """The same choice of the rows in this span of time, without the bounds that cut none of them."""
+        since = None if self.since is None or self.since <= earliest else self.since
+        until = None if self.until is None or self.until > latest else self.until
         return Selection(self.version, since, until)
+
+
+class Summariser(NamedTuple, Generic[T]):
+    """`make` summarises some rows of a partition. The result is cached under `key`, and takes `size` bytes."""
+
+    key: Hashable
+    make: Callable[[LedgerSlice, Ints], T]
+    size: Callable[[T], int]
+
+
+def time_span(partitions: list[Partition]) -> tuple[int, int]:
+    return min((each.earliest for each in partitions), default=0), max((each.latest for each in partitions), default=0)
+
+
+def newest_first(partitions: Iterable[Partition]) -> list[Partition]:
+    return sorted(partitions, key=lambda partition: (partition.latest, partition.number), reverse=True)
 
 
 class LedgerSnapshot:
@@ -74,7 +90,7 @@ class LedgerSnapshot:
         """The partitions that may hold selected entries, from the one with position `start`."""
         for number in range(start // PARTITION_ROWS, -(-self.model_row.next_position // PARTITION_ROWS)):
             stamp = self._stamp(number)
-            span = self.context.cache.get_or_compute((self.model_row.id, number), stamp, partial(self._span, number))
+            span = self.cached(number, stamp, partial(self._span, number))
             if span and selection.overlaps(*span):
                 yield Partition(number, stamp, span[0], span[1])
 
@@ -93,50 +109,40 @@ class LedgerSnapshot:
         if self._loaded is None or self._loaded[0] != partition.number:
             self._loaded = (partition.number, LedgerSlice.partition(self.tx, self.model_row.id, partition.number))
         loaded = self._loaded[1]
-        return loaded, np.flatnonzero(selection.within(partition).mask(loaded.entries))
+        return loaded, np.flatnonzero(selection.mask(loaded.entries))
 
-    def partition_summary(
-        self,
-        kind: Hashable,
-        partition: Partition,
-        selection: Selection,
-        make: Callable[[LedgerSlice, Ints], T],
-        size: Callable[[T], int],
-    ) -> T:
-        """What `make` gives for the partition's selected rows, worked out again only after a write to the partition."""
-        cut = selection.within(partition)
-        key = (self.model_row.id, partition.number, kind, cut.version, cut.since is None, cut.until is None)
-        return self.context.cache.get_or_compute(
-            key, (partition.stamp, cut), lambda: make(*self.load(partition, cut)), size
-        )
+    def load_scored(self, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
+        loaded, rows = self.load(partition, selection)
+        return loaded, rows[self.counted(loaded, rows)]
 
-    def sections(
-        self,
-        kind: Hashable,
-        selection: Selection,
-        make: Callable[[LedgerSlice, Ints], T],
-        merge: Callable[[Iterable[T]], T],
-        size: Callable[[T], int],
-    ) -> Iterator[T]:
-        """The summaries merged for each section of partitions, so that a write leaves few to be merged again."""
+    def cached(self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0) -> T:
+        """What `make` gives, computed again only when `stamp` differs."""
+        value: T | None = self.context.cache.get((self.model_row.id, key), stamp)
+        if value is None:
+            value = make()
+            self.context.cache.put((self.model_row.id, key), stamp, value, size(value))
+        return value
 
-        def merged(partitions: list[Partition]) -> T:
-            return merge(self.partition_summary(kind, partition, selection, make, size) for partition in partitions)
+    def summaries(self, how: Summariser[T], selection: Selection) -> dict[Partition, T]:
+        """The summary of each partition's selected rows, computed again only after a write to that partition."""
+        return {partition: self._summary(how, partition, selection) for partition in self.partitions(selection)}
 
-        for number, section in groupby(
-            self.partitions(selection), lambda partition: partition.number // SECTION_PARTITIONS
-        ):
-            partitions = list(section)
-            cut = selection.within(
-                Partition(
-                    number,
-                    (0, 0),
-                    min(partition.earliest for partition in partitions),
-                    max(partition.latest for partition in partitions),
-                )
-            )
-            key = (self.model_row.id, number, "section", kind, cut.version, cut.since is None, cut.until is None)
-            yield self.context.cache.get_or_compute(key, (partitions, cut), partial(merged, partitions), size)
+    def _summary(self, how: Summariser[T], partition: Partition, selection: Selection) -> T:
+        cut = selection.within(partition.earliest, partition.latest)
+        key = (partition.number, how.key, cut.version, cut.since is None, cut.until is None)
+        return self.cached(key, (partition.stamp, cut), lambda: how.make(*self.load(partition, cut)), how.size)
+
+    def merged(self, how: Summariser[T], selection: Selection, merge: Callable[[Iterable[T]], T]) -> T:
+        """All the summaries in one. They are merged and cached by section, so that a write leaves few to merge."""
+
+        def section(number: int, partitions: list[Partition]) -> T:
+            cut = selection.within(*time_span(partitions))
+            key = (number, "section", how.key, cut.version, cut.since is None, cut.until is None)
+            summaries = (self._summary(how, partition, selection) for partition in partitions)
+            return self.cached(key, (partitions, cut), lambda: merge(summaries), how.size)
+
+        sections = groupby(self.partitions(selection), lambda partition: partition.number // SECTION_PARTITIONS)
+        return merge(section(number, list(partitions)) for number, partitions in sections)
 
     def counted(self, loaded: LedgerSlice, rows: Ints) -> Mask:
         """Which rows of a loaded partition are scored: those with an actual, but for history that was trained on."""
@@ -145,10 +151,7 @@ class LedgerSnapshot:
         if len(history):
             number = int(loaded.positions[0]) // PARTITION_ROWS
             find = partial(self._trained_on, loaded, history)
-            key = (self.model_row.id, number, "trained on")
-            counted[self.context.cache.get_or_compute(key, self._stamp(number), find, lambda found: found.nbytes)] = (
-                False
-            )
+            counted[self.cached((number, "trained on"), self._stamp(number), find, lambda found: found.nbytes)] = False
         chosen: Mask = counted[rows]
         return chosen
 

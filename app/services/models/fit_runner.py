@@ -55,7 +55,7 @@ class FitRunner:
 
     async def _complete(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
         context = self._executor.context
-        with leases.renewing(context.database, lambda tx: versions.renew(tx, pending.model_id, pending.number)):
+        with leases.renewing(context.database, lambda tx: versions.renew(tx, *pending)):
             try:
                 return await self._executor.run_sized(plan.heavy, fits.complete, plan, pending)
             except Problem as error:

@@ -1,9 +1,10 @@
 """Fitting the next version of a model: while the caller waits, or in the background."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from app.columns import Field
 from app.errors import Conflict, Problem, Unavailable
@@ -50,10 +51,8 @@ class FitPlan:
         formula = self.options.formula.casefold()
         used = [field for field in self.fields if "." in formula or field.name.casefold() in formula]
         width = sum(max(len(field.levels), 1) for field in used)
-        return (
-            rows > MAX_INLINE_ROWS
-            or rows * width ** (4 if any(sign in formula for sign in "*:^") else 2) > MAX_INLINE_WORK
-        )
+        power = 4 if any(sign in formula for sign in "*:^") else 2
+        return rows > MAX_INLINE_ROWS or rows * width**power > MAX_INLINE_WORK
 
     def spec(self, recorded_rows: int = 0) -> FitSpec:
         table = self.dataset.table if self.dataset else StoredTable([], [])
@@ -63,8 +62,15 @@ class FitPlan:
         )
 
 
-@dataclass(frozen=True)
-class PendingVersion:
+class _Fitted(NamedTuple):
+    """A model, and for a refit its staged copy of the recorded rows, with that copy's columns."""
+
+    model: Model
+    copy: StagedRows | None = None
+    copy_fields: Sequence[Field] = ()
+
+
+class PendingVersion(NamedTuple):
     """A version that is being fitted in the background."""
 
     model_id: int
@@ -83,22 +89,20 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
     return FitPlan(request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id)
 
 
-def fit_now(context: Context, plan: FitPlan, idempotency_key: IdempotencyKey | None) -> VersionReport:
+def fit_now(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> VersionReport:
     """Nothing is stored, and no number is taken, until the fit has succeeded."""
 
     def add() -> VersionReport:
         model_row, number = _begin(tx, plan)
-        return _described(tx, _finish(context, tx, model_row, number, plan, model, copy), number)
+        return _described(tx, _finish(context, tx, model_row, number, plan, fitted), number)
 
-    with _fitted(context, plan, lambda _: None) as (model, copy), context.database.write() as tx:
-        report = write_once(tx, idempotency_key, add)
+    with _fitted(context, plan, lambda _: None) as fitted, context.database.write() as tx:
+        report = write_once(tx, key, add)
     context.registry.invalidate()
     return report
 
 
-def begin(
-    context: Context, plan: FitPlan, idempotency_key: IdempotencyKey | None
-) -> tuple[VersionReport, PendingVersion | None]:
+def begin(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> tuple[VersionReport, PendingVersion | None]:
     """Stores a version with the status `fitting`. There is no pending version when this is a retry."""
     begun: list[PendingVersion] = []
 
@@ -108,7 +112,7 @@ def begin(
         return _described(tx, model_row, number)
 
     with context.database.write() as tx:
-        report = write_once(tx, idempotency_key, add)
+        report = write_once(tx, key, add)
     return report, next(iter(begun), None)
 
 
@@ -120,15 +124,15 @@ def complete(context: Context, plan: FitPlan, pending: PendingVersion) -> None:
         nonlocal reported
         if time.monotonic() - reported >= PROGRESS_SECONDS:
             with context.database.write() as tx:
-                if not versions.report_progress(tx, pending.model_id, pending.number, progress):
+                if not versions.report_progress(tx, *pending, progress):
                     raise _cancelled()
             reported = time.monotonic()
 
-    with _fitted(context, plan, report) as (model, copy), context.database.write() as tx:
+    with _fitted(context, plan, report) as fitted, context.database.write() as tx:
         model_row = models.lock(tx, pending.model_id)
         if model_row is None:
             raise _cancelled()
-        _finish(context, tx, model_row, pending.number, plan, model, copy)
+        _finish(context, tx, model_row, pending.number, plan, fitted)
     context.registry.invalidate()
 
 
@@ -137,7 +141,7 @@ def mark_failed(context: Context, pending: PendingVersion, problem: Problem) -> 
     failure: Failure = {"code": problem.code, "detail": problem.detail, "errors": problem.errors}
     with suppress(Unavailable), context.database.write() as tx:
         if models.lock(tx, pending.model_id):
-            versions.fail(tx, pending.model_id, pending.number, as_json({"error": failure}))
+            versions.fail(tx, *pending, as_json({"error": failure}))
 
 
 def fail_abandoned(context: Context) -> None:
@@ -149,23 +153,20 @@ def fail_abandoned(context: Context) -> None:
 
 
 @contextmanager
-def _fitted(
-    context: Context, plan: FitPlan, progress: Callable[[float], None]
-) -> Iterator[tuple[Model, tuple[StagedRows, list[Field]] | None]]:
-    """The model, and for a refit its staged copy of the recorded rows."""
+def _fitted(context: Context, plan: FitPlan, progress: Callable[[float], None]) -> Iterator[_Fitted]:
     from app.stats.models.fitting import fit
     from app.stats.models.from_coefficients import known_equation
 
     tables = [plan.dataset.table] if plan.dataset else []
     if plan.coefficients is not None:
-        yield known_equation(plan.options, plan.coefficients, context.settings), None
+        yield _Fitted(known_equation(plan.options, plan.coefficients, context.settings))
     elif plan.recorded is None:
-        yield fit(plan.options, plan.fields, StoredRows(context, tables), context.settings, progress), None
+        yield _Fitted(fit(plan.options, plan.fields, StoredRows(context, tables), context.settings, progress))
     else:
         with dataset_chunks.staging(context.database) as staged:
             fields = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
             rows = StoredRows(context, [*tables, StoredTable(staged.chunks, fields)])
-            yield fit(plan.options, plan.fields, rows, context.settings, progress), (staged, fields)
+            yield _Fitted(fit(plan.options, plan.fields, rows, context.settings, progress), staged, fields)
 
 
 def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
@@ -178,19 +179,13 @@ def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
 
 
 def _finish(
-    context: Context,
-    tx: Transaction,
-    model_row: ModelRow,
-    number: int,
-    plan: FitPlan,
-    model: Model,
-    copy: tuple[StagedRows, list[Field]] | None,
+    context: Context, tx: Transaction, model_row: ModelRow, number: int, plan: FitPlan, fitted: _Fitted
 ) -> ModelRow:
+    model, staged, fields = fitted
     if model_row.live_version is not None:
         _check_same_outcome(model_row.name, context.registry.model(tx, model_row.id, model_row.live_version), model)
     recorded_id, recorded_rows = None, 0
-    if copy and copy[0].rows:
-        staged, fields = copy
+    if staged and staged.rows:
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
     settled = plan.options.model_copy(update={"family": model.outcome.family.name, "positive": model.outcome.positive})

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from app.columns import Cells, Column, Field, Frame, match_name, normal_text, take
+from app.columns import Cells, Column, Field, Floats, Frame, match_name, normal_text, take
 from app.errors import Conflict, Invalid, bad_rows, listed, quoted
 from app.schemas.common import Page, PageOptions
 from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
@@ -27,23 +27,23 @@ from app.storage.models import ModelRow
 from app.storage.versions import VersionRow
 from app.tabular.request_table import read_cells
 
+_RESIDUAL = list(Residual.__annotations__)
+
 
 def describe(context: Context, ref: str) -> VersionReport:
     with context.database.read() as tx:
-        model_row, number = find_model(tx, ref)
-        return fit_spec.describe(tx, model_row, _row(tx, model_row, number))
+        return _describe(tx, *find_model(tx, ref))
+
+
+def _describe(tx: Transaction, model_row: ModelRow, number: int | None) -> VersionReport:
+    return fit_spec.describe(tx, model_row, _row(tx, model_row, number))
 
 
 def listing(context: Context, options: PageOptions) -> Page[VersionReport]:
     """Each model's live version, or its newest where none is live yet."""
     with context.database.read() as tx:
-        model_rows = models.page(tx, name_cursor(options), options.limit + 1)
-        return page_of(
-            model_rows,
-            options.limit,
-            lambda model_row: fit_spec.describe(tx, model_row, _row(tx, model_row, None)),
-            lambda model_row: model_row.name,
-        )
+        rows = models.page(tx, name_cursor(options), options.limit + 1)
+        return page_of(rows, options.limit, lambda row: _describe(tx, row, None), lambda row: row.name)
 
 
 def versions_of(context: Context, name: str, options: PageOptions) -> Page[VersionReport]:
@@ -111,9 +111,7 @@ def residuals(context: Context, ref: str, options: PageOptions) -> Page[Residual
 
 
 def export_residuals(context: Context, ref: str) -> Export:
-    return Export(
-        [Field(name, "number") for name in Residual.__annotations__], _residual_frames(context, ref, 0, 2**16)
-    )
+    return Export([Field(name, "number") for name in _RESIDUAL], _residual_frames(context, ref, 0, 2**16))
 
 
 def _residual_frames(context: Context, ref: str, start: int, step: int) -> Iterator[Frame]:
@@ -127,13 +125,11 @@ def _residual_frames(context: Context, ref: str, start: int, step: int) -> Itera
         for first_row, count, frame in rows.frames(columns, start)
         for offset in range(max(start - first_row, 0), count, step)
     )
-    return (
-        {
-            name: Column("number", np.where(np.isfinite(part[name]), part[name], np.nan))
-            for name in Residual.__annotations__
-        }
-        for part in parts
-    )
+    return ({name: _finite(part[name]) for name in _RESIDUAL} for part in parts)
+
+
+def _finite(values: Floats) -> Column:
+    return Column("number", np.where(np.isfinite(values), values, np.nan))
 
 
 def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:

@@ -81,14 +81,8 @@ class ModelRegistry:
 
     def version(self, tx: Transaction, model_row: ModelRow, number: int | None) -> Version:
         ready = check_ready(tx, model_row, number)
-        return Version(
-            model_row.name,
-            model_row.id,
-            ready,
-            model_row.revision,
-            number is not None,
-            self.model(tx, model_row.id, ready),
-        )
+        model = self.model(tx, model_row.id, ready)
+        return Version(model_row.name, model_row.id, ready, model_row.revision, number is not None, model)
 
     def resolve(self, ref: str) -> Version:
         with self._database.read() as tx:

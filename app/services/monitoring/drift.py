@@ -10,7 +10,7 @@ import numpy as np
 from app.columns import Ints, spelt_as, time_text
 from app.schemas.common import microseconds
 from app.schemas.monitoring import Alarm, Drift, DriftOptions, InputShift, Status
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, open_snapshot
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser, newest_first, open_snapshot
 from app.services.models.model_columns import columns_for
 from app.services.models.registry import Version
 from app.services.monitoring.summaries import scored_partitions
@@ -29,6 +29,9 @@ class _Checkpoint(NamedTuple):
 
     detector: Detector
     transitions: tuple[tuple[int, int], ...] = ()
+
+    def size(self) -> int:
+        return 1000 + 8 * len(self.transitions)
 
 
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
@@ -49,9 +52,8 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
 
 
 def status(ledger: LedgerSnapshot, version: Version) -> Status:
-    return _status(
-        version, _alarms(ledger, version.number, scored_partitions(ledger, version.model.outcome.family, Selection()))
-    )
+    scored = scored_partitions(ledger, version.model.outcome.family, Selection())
+    return _status(version, _alarms(ledger, version.number, scored))
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
@@ -65,9 +67,13 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
     reference = ledger.version(number).model.reference
     if reference is None:
         return []
-    transitions = _run_detector(
-        ledger, number, _Checkpoint(Detector.start(reference)), list(scored.get(number, ()))
-    ).transitions
+    checkpoint, state = _Checkpoint(Detector.start(reference)), 0
+    # The errors go to the detector in prediction order, from the last checkpoint that still holds.
+    for group in _overlapping_groups(list(scored.get(number, ()))):
+        state = hash((state, *group))
+        advance = partial(_advance, ledger, number, checkpoint, group)
+        checkpoint = ledger.cached(("alarm", number, group[0].number), state, advance, _Checkpoint.size)
+    transitions = checkpoint.transitions
     retired = _retired_at(ledger, number) if transitions else None
     alarms: list[Alarm] = []
     for (after, raised), clearing in zip_longest(transitions[::2], transitions[1::2]):
@@ -90,23 +96,6 @@ def _retired_at(ledger: LedgerSnapshot, number: int) -> int | None:
     return retired
 
 
-def _run_detector(
-    ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, partitions: Sequence[Partition]
-) -> _Checkpoint:
-    """Feeds a version's errors to the detector in prediction order, from the last checkpoint that still holds."""
-    state = 0
-    for group in _overlapping_groups(partitions):
-        state = hash((state, *group))
-        key = (ledger.model_row.id, "alarm", number, group[0].number)
-        checkpoint = ledger.context.cache.get_or_compute(
-            key,
-            state,
-            partial(_advance, ledger, number, checkpoint, group),
-            lambda found: 1000 + 8 * len(found.transitions),
-        )
-    return checkpoint
-
-
 def _overlapping_groups(partitions: Sequence[Partition]) -> Iterator[list[Partition]]:
     """The partitions in order of time, grouped where they overlap. Entries of one time keep the ledger's order."""
     group: list[Partition] = []
@@ -124,8 +113,7 @@ def _overlapping_groups(partitions: Sequence[Partition]) -> Iterator[list[Partit
 def _advance(ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, group: Sequence[Partition]) -> _Checkpoint:
     times, errors = [], []
     for partition in group:
-        loaded, rows = ledger.load(partition, Selection(number))
-        rows = rows[ledger.counted(loaded, rows)]
+        loaded, rows = ledger.load_scored(partition, Selection(number))
         times.append(loaded.entries["time"][rows])
         with np.errstate(over="ignore"):
             errors.append(loaded.actuals[rows] - loaded.entries["prediction"][rows])
@@ -150,11 +138,7 @@ def _inputs(ledger: LedgerSnapshot, version: Version, selection: Selection) -> t
     if selection.since is None:
         parts = [count(loaded, rows) for loaded, rows in latest(ledger, selection, RECENT)]
     else:
-        kind = ("inputs", version.number)
-        parts = [
-            ledger.partition_summary(kind, partition, selection, count, _Inputs.size)
-            for partition in ledger.partitions(selection)
-        ]
+        parts = list(ledger.summaries(Summariser(("inputs", version.number), count, _Inputs.size), selection).values())
     rows = sum(part.rows for part in parts)
     shifts: list[InputShift] = []
     for name, bins in version.model.bins.items():
@@ -180,9 +164,7 @@ def latest(ledger: LedgerSnapshot, selection: Selection, count: int) -> list[tup
     """The `count` selected entries with the latest prediction times, by partition."""
     found: dict[int, LedgerSlice] = {}
     best = np.empty((0, 3), np.int64)
-    for partition in sorted(
-        ledger.partitions(selection), key=lambda partition: (partition.latest, partition.number), reverse=True
-    ):
+    for partition in newest_first(ledger.partitions(selection)):
         if len(best) == count and (partition.latest, partition.number) < tuple(best[0, :2].tolist()):
             break
         found[partition.number], rows = ledger.load(partition, selection)

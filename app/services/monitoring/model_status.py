@@ -27,24 +27,19 @@ class ModelStatus(NamedTuple):
 
 
 def of_model(ledger: LedgerSnapshot) -> ModelStatus:
-    model_row = ledger.model_row
-    return ledger.context.cache.get_or_compute(
-        (model_row.id, "status"), model_row.write_counter, lambda: _measure(ledger)
-    )
+    return ledger.cached("status", ledger.model_row.write_counter, lambda: _measure(ledger))
 
 
 def of_all_models(context: Context) -> Iterator[ModelStatus]:
     after = ""
     while True:
         with context.database.read() as tx:
-            model_rows = models.page(tx, after, 100)
-            found = [
-                of_model(LedgerSnapshot(context, tx, model_row)) for model_row in model_rows if model_row.live_version
-            ]
-        if not model_rows:
+            rows = models.page(tx, after, 100)
+            found = [of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version]
+        if not rows:
             return
         yield from found
-        after = model_rows[-1].name
+        after = rows[-1].name
 
 
 def _measure(ledger: LedgerSnapshot) -> ModelStatus:

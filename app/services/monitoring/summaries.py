@@ -11,7 +11,7 @@ import numpy as np
 
 from app.columns import Floats, Ints
 from app.errors import Invalid
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser
 from app.services.monitoring.groupings import ByVersion, Grouping
 from app.settings import Settings
 from app.stats.families.base import Family
@@ -34,28 +34,22 @@ class Summary(NamedTuple):
 
 def roll_up(ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping) -> Summary:
     """The summary of all selected rows, with its keys ascending."""
-    summarise, merge = partial(_summarise, ledger, family, grouping), partial(_merge, ledger.context.settings, family)
-    return merge(ledger.sections(grouping, selection, summarise, merge, Summary.size))
+    merge = partial(_merge, ledger.context.settings, family)
+    return ledger.merged(_summariser(ledger, family, grouping), selection, merge)
 
 
 def scored_partitions(ledger: LedgerSnapshot, family: Family, selection: Selection) -> dict[int, dict[Partition, int]]:
     """For each version that has outcomes, how many each partition holds."""
     scored: dict[int, dict[Partition, int]] = {}
-    for partition, part in _by_partition(ledger, family, selection, ByVersion()):
+    for partition, part in ledger.summaries(_summariser(ledger, family, ByVersion()), selection).items():
         for number, (_, _, count) in zip(part.keys, part.counts.tolist(), strict=True):
             if count:
                 scored.setdefault(number, {})[partition] = count
     return scored
 
 
-def _by_partition(
-    ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping
-) -> list[tuple[Partition, Summary]]:
-    summarise = partial(_summarise, ledger, family, grouping)
-    return [
-        (partition, ledger.partition_summary(grouping, partition, selection, summarise, Summary.size))
-        for partition in ledger.partitions(selection)
-    ]
+def _summariser(ledger: LedgerSnapshot, family: Family, grouping: Grouping) -> Summariser[Summary]:
+    return Summariser(grouping, partial(_summarise, ledger, family, grouping), Summary.size)
 
 
 def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
@@ -92,44 +86,31 @@ def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loade
 
 def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:
     """Each group's AUC. It needs the rows themselves, so only groups whose partitions changed are read again."""
-    parts = _by_partition(ledger, Binomial(), selection, grouping)
+    parts = ledger.summaries(_summariser(ledger, Binomial(), grouping), selection).items()
     states: dict[Any, list[object]] = {key: [] for key in keys}
     for partition, part in parts:
-        state = (partition.number, partition.stamp, selection.within(partition))
+        state = (partition.number, partition.stamp, selection.within(partition.earliest, partition.latest))
         for key in part.keys:
             states[key].append(state)
     cache_key = (ledger.model_row.id, "auc", grouping, selection.version)
     before: dict[Any, tuple[list[object], float]] = ledger.context.cache.get(cache_key) or {}
     stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
-    partitions = [partition for partition, part in parts if not stale.keys().isdisjoint(part.keys)]
-    values = _read_aucs(ledger, selection, grouping, partitions, stale, len(keys))
+    actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
+    for partition in (partition for partition, part in parts if not stale.keys().isdisjoint(part.keys)):
+        loaded, rows = ledger.load_scored(partition, selection)
+        found, of_row, _ = grouping.group_rows(loaded, rows)
+        places = np.array([stale.get(key, -1) for key in found], np.int64)[of_row]
+        rows = rows[places >= 0]
+        actuals.append(loaded.actuals[rows])
+        predictions.append(loaded.entries["prediction"][rows])
+        groups.append(places[places >= 0])
+    values = auc.exact_auc(np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups), len(keys))
     for place, key in enumerate(keys):
         if key not in stale:
             values[place] = before[key][1]
     after = {key: (states[key], value) for key, value in zip(keys, values.tolist(), strict=True)}
     ledger.context.cache.put(cache_key, None, after, sum(300 + 8 * len(state) for state in states.values()))
     return values
-
-
-def _read_aucs(
-    ledger: LedgerSnapshot,
-    selection: Selection,
-    grouping: Grouping,
-    partitions: Sequence[Partition],
-    wanted: dict[Any, int],
-    count: int,
-) -> Floats:
-    actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
-    for partition in partitions:
-        loaded, rows = ledger.load(partition, selection)
-        rows = rows[ledger.counted(loaded, rows)]
-        keys, of_row, _ = grouping.group_rows(loaded, rows)
-        places = np.array([wanted.get(key, -1) for key in keys], np.int64)[of_row]
-        rows = rows[places >= 0]
-        actuals.append(loaded.actuals[rows])
-        predictions.append(loaded.entries["prediction"][rows])
-        groups.append(places[places >= 0])
-    return auc.exact_auc(np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups), count)
 
 
 def histogram_auc(ledger: LedgerSnapshot, selection: Selection) -> tuple[float, float]:
@@ -142,4 +123,5 @@ def histogram_auc(ledger: LedgerSnapshot, selection: Selection) -> tuple[float, 
     def merge(histograms: Iterable[Ints]) -> Ints:
         return sum(histograms, auc.histogram(np.empty(0), np.empty(0)))
 
-    return auc.histogram_auc(merge(ledger.sections("histogram", selection, histogram, merge, lambda each: each.nbytes)))
+    how = Summariser("histogram", histogram, lambda counts: counts.nbytes)
+    return auc.histogram_auc(ledger.merged(how, selection, merge))

@@ -2,10 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from collections.abc import Hashable
+from typing import Any
 
 ENTRY_OVERHEAD = 500
 
@@ -35,12 +33,3 @@ class LruCache:
             self._entries[key] = (stamp, value, size)
             while self._free < 0:
                 self._free += self._entries.popitem(last=False)[1][2]
-
-    def get_or_compute(
-        self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0
-    ) -> T:
-        value: T | None = self.get(key, stamp)
-        if value is None:
-            value = make()
-            self.put(key, stamp, value, size(value))
-        return value

@@ -9,7 +9,6 @@ from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.services.datasets import datasets
 from app.services.idempotency import IdempotencyKey
-from app.services.keys import Keyring
 from app.services.models.fit_runner import FitRunner
 from app.services.monitoring import evaluations
 from app.services.runtime.context import Context
@@ -40,15 +39,10 @@ class Dispatcher:
         executor = self.executor = Executor(self.context)
         self.run, self.run_sized, self.workers = executor.run, executor.run_sized, executor.workers
         self.keys = KeyCache(executor)
-        self.refresh_keys = self.keys.refresh
         self._fits = FitRunner(executor)
         self.fit, self.refit = self._fits.fit, self._fits.refit
         self._predictions = GroupCommit(self.context, PREDICTIONS)
         self._actuals = GroupCommit(self.context, ACTUALS)
-
-    @property
-    def keyring(self) -> Keyring:
-        return self.keys.keyring
 
     @property
     def queue_depth(self) -> int:

@@ -40,10 +40,8 @@ class ActualsResult:
             "errors": self.errors,
         }
         if reply["pending"]:
-            pending = dict.fromkeys(
-                text for text, status in zip(self.ids[start:stop], statuses, strict=True) if status == PENDING
-            )
-            reply["pending_ids"] = list(pending)[:ERRORS_SHOWN]
+            pending = (text for text, status in zip(self.ids[start:stop], statuses, strict=True) if status == PENDING)
+            reply["pending_ids"] = list(dict.fromkeys(pending))[:ERRORS_SHOWN]
         if self.table.reading:
             reply["reading"] = self.table.reading
         if self.table.warnings:

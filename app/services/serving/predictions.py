@@ -49,11 +49,8 @@ class PredictionJob:
             self._input_errors.add_each(error for error, is_own in zip(table.errors, own, strict=True) if not is_own)
         if table.ids is not None and None in table.ids:
             empty = np.array([text is None for text in table.ids])
-            self._id_time_errors.add_same(
-                empty,
-                self._id_column,
-                "The id is empty, or a word for missing such as NA. Give every row one, or none.",
-            )
+            detail = "The id is empty, or a word for missing such as NA. Give every row one, or none."
+            self._id_time_errors.add_same(empty, self._id_column, detail)
         self._times = None if time_column is None else self._read_times(time_column)
 
         frame = table.frame

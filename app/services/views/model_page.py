@@ -48,10 +48,7 @@ def read_model_page(context: Context, ref: str, every: str | None, by: str | Non
             metrics = measure(ledger, Selection(version.number), Ungrouped())["metrics"]
         choices = timeline.periods_for(ledger, selection)
         period = every if every is not None and every in choices else timeline.natural_period(ledger, selection)
-        scored = {
-            partition.number
-            for partition in scored_partitions(ledger, version.model.outcome.family, selection).get(version.number, ())
-        }
+        scored = scored_partitions(ledger, version.model.outcome.family, selection).get(version.number, ())
         return ModelPage(
             whole,
             metrics,

@@ -38,29 +38,19 @@ class Overview(NamedTuple):
 
 def overview(context: Context, search: str, start: int, count: int) -> Overview:
     with context.database.read() as tx:
-        model_rows = [
-            model_row for model_row in models.page(tx, "", 2**31 - 1) if search.casefold() in model_row.name.casefold()
-        ]
-        states = {
-            model_row.id: model_status.of_model(LedgerSnapshot(context, tx, model_row))
-            for model_row in model_rows
-            if model_row.live_version
-        }
+        rows = [row for row in models.page(tx, "", 2**31 - 1) if search.casefold() in row.name.casefold()]
+        states = {row.id: model_status.of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version}
         alarmed = {model_id for model_id, state in states.items() if state.status == "alarm"}
-        model_rows.sort(key=lambda row: (row.id not in alarmed, row.id in states))
-        shown = model_rows[start : start + count]
-        cards = [
-            _card(LedgerSnapshot(context, tx, model_row), states[model_row.id])
-            for model_row in shown
-            if model_row.id in states
-        ]
+        rows.sort(key=lambda row: (row.id not in alarmed, row.id in states))
+        shown = rows[start : start + count]
+        cards = [_card(LedgerSnapshot(context, tx, row), states[row.id]) for row in shown if row.id in states]
     totals = Counter(
         alarms=len(alarmed),
         predictions=sum(state.predictions for state in states.values()),
         waiting=sum(state.waiting for state in states.values()),
     )
-    unready = [describe(context, model_row.name) for model_row in shown if model_row.id not in states]
-    return Overview(cards, unready, len(model_rows), totals)
+    unready = [describe(context, row.name) for row in shown if row.id not in states]
+    return Overview(cards, unready, len(rows), totals)
 
 
 def _card(ledger: LedgerSnapshot, state: ModelStatus) -> ModelCard:

@@ -1,12 +1,13 @@
 """Samples of rows for charts, at a cost that does not grow with the ledger or the dataset."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from app.schemas.common import PageOptions
 from app.schemas.models import Residual
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, newest_first
 from app.services.models.models import residuals
 from app.services.runtime.context import Context
 
@@ -22,14 +23,12 @@ class ScoredSample(NamedTuple):
     columns: list[str]
 
 
-def latest_scored(ledger: LedgerSnapshot, number: int, with_actuals: set[int]) -> ScoredSample:
+def latest_scored(ledger: LedgerSnapshot, number: int, with_actuals: Iterable[Partition]) -> ScoredSample:
     """A version's latest scored predictions, out of the partitions that are known to have some."""
     selection = Selection(number)
-    partitions = [partition for partition in ledger.partitions(selection) if partition.number in with_actuals]
     found = ScoredSample([], [], [])
-    for partition in sorted(partitions, key=lambda partition: (partition.latest, partition.number), reverse=True):
-        loaded, rows = ledger.load(partition, selection)
-        rows = rows[ledger.counted(loaded, rows)]
+    for partition in newest_first(with_actuals):
+        loaded, rows = ledger.load_scored(partition, selection)
         rows = rows[np.argsort(loaded.entries["time"][rows], kind="stable")][len(found.actuals) - POINTS :]
         if not found.columns:
             found.columns.extend(name for group in loaded.inputs(rows[-1:], lambda _: ()) for name in group.names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from app.columns import Ints, time_text
 from app.schemas.monitoring import Group
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser, time_span
 from app.services.monitoring.groupings import ByPeriod, time_zone
 from app.services.monitoring.performance import measure
 from app.storage import models
@@ -28,13 +28,8 @@ class Tenure(NamedTuple):
 
 def periods_for(ledger: LedgerSnapshot, selection: Selection, limit: int = MAX_PERIODS) -> list[str]:
     """The periods of which the ledger spans no more than `limit`, shortest first. Months always do."""
-    partitions = list(ledger.partitions(selection))
-    span = (
-        max(partition.latest for partition in partitions) - min(partition.earliest for partition in partitions)
-        if partitions
-        else 0
-    )
-    return [every for every, length in PERIODS.items() if span <= limit * length or every == "month"]
+    earliest, latest = time_span(list(ledger.partitions(selection)))
+    return [every for every, length in PERIODS.items() if latest - earliest <= limit * length or every == "month"]
 
 
 def natural_period(ledger: LedgerSnapshot, selection: Selection) -> str:
@@ -47,10 +42,7 @@ def by_period(ledger: LedgerSnapshot, selection: Selection, every: str) -> list[
 
 def tenures(ledger: LedgerSnapshot, every: str) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
-    parts = [
-        ledger.partition_summary("served", partition, Selection(), _served, lambda found: found.nbytes)
-        for partition in ledger.partitions(Selection())
-    ]
+    parts = ledger.summaries(Summariser("served", _served, lambda found: found.nbytes), Selection()).values()
     served = np.concatenate([np.empty((0, 3), np.int64), *parts])
     served = _summed(served[:, 0], served[:, 1], served[:, 2], PERIODS[every])
     period = served[:, 0] // PERIODS[every]

@@ -42,6 +42,10 @@ _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
 TOKEN_BITS = 48
 
 
+def bounds_of(partition: int) -> dict[str, int]:
+    return {"start": partition * PARTITION_ROWS, "stop": (partition + 1) * PARTITION_ROWS}
+
+
 def blank_entries(count: int, time: int, level: float, version: int, conformal: bool) -> Entries:
     """With what all the entries of a request share. Repeating one's bytes is quicker than filling each field."""
     first = np.array((0, time, 0, 0, 0, level, version, False, conformal, False), ENTRY)

@@ -13,7 +13,8 @@ from app.storage.db.sql import given
 from app.storage.db.tables import blocks
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
-from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, issued_ids, join_column, open_inputs, pick
+from app.storage.ledger import blocks as codec
+from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, bounds_of
 
 _MINE = blocks.c.model_id == given("model")
 _FROM = select(func.max(blocks.c.first)).where(_MINE, blocks.c.first <= given("start")).scalar_subquery()
@@ -50,7 +51,7 @@ class LedgerSlice:
 
     @classmethod
     def partition(cls, tx: Transaction, model_id: int, partition: int) -> Self:
-        return cls(tx, model_id, partition * PARTITION_ROWS, (partition + 1) * PARTITION_ROWS)
+        return cls(tx, model_id, **bounds_of(partition))
 
     @classmethod
     def at(cls, tx: Transaction, model_id: int, positions: Ints) -> Iterator[tuple[Self, Ints, Ints]]:
@@ -81,7 +82,7 @@ class LedgerSlice:
                 ids += msgspec.msgpack.decode(callers)
             else:
                 place = start + len(ids)
-                ids += issued_ids(token, first, (self.positions[place : place + count] - first).tolist())
+                ids += codec.issued_ids(token, first, (self.positions[place : place + count] - first).tolist())
         return [ids[row] for row in (rows - start).tolist()]
 
     def inputs(self, rows: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list) -> Iterator[InputGroup]:
@@ -91,7 +92,7 @@ class LedgerSlice:
         members: list[list[dict[str, bytes | str]]] = []
         kind_of_block = []
         for _, _, data in stored:
-            columns = open_inputs(data)
+            columns = codec.open_inputs(data)
             kind = kinds.setdefault((*columns, *map(type, columns.values())), len(kinds))
             if kind == len(members):
                 members.append([])
@@ -102,11 +103,11 @@ class LedgerSlice:
             places = np.flatnonzero(kind_of_row[rows - start] == kind)
             if len(places):
                 names = list(same_columns[0])
-                cells = {name: join_column([columns[name] for columns in same_columns]) for name in choose(names)}
+                cells = {name: codec.join_column([columns[name] for columns in same_columns]) for name in choose(names)}
                 held = np.flatnonzero(kind_of_row == kind)
                 wanted = np.searchsorted(held, rows[places] - start)
                 yield InputGroup(
-                    places, names, cells if np.array_equal(wanted, np.arange(len(held))) else pick(cells, wanted)
+                    places, names, cells if np.array_equal(wanted, np.arange(len(held))) else codec.pick(cells, wanted)
                 )
 
     def _blocks(self, statement: Any, rows: Ints) -> tuple[list[tuple[Any, ...]], int]:
@@ -120,9 +121,7 @@ class LedgerSlice:
 
 def span(tx: Transaction, model_id: int, partition: int) -> tuple[int, int] | None:
     """The earliest and the latest prediction time in a partition, or None when all of it has been pruned."""
-    ((earliest, latest),) = tx.rows(
-        _SPAN, model=model_id, start=partition * PARTITION_ROWS, stop=(partition + 1) * PARTITION_ROWS
-    )
+    ((earliest, latest),) = tx.rows(_SPAN, model=model_id, **bounds_of(partition))
     return None if earliest is None else (earliest, latest)
 
 

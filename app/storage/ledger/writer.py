@@ -16,17 +16,8 @@ from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
-from app.storage.ledger.blocks import (
-    BLOCK_ROWS,
-    PARTITION_ROWS,
-    TOKEN_BITS,
-    Entries,
-    encode_inputs,
-    issued_ids,
-    join_column,
-    open_inputs,
-    pick,
-)
+from app.storage.ledger import blocks as codec
+from app.storage.ledger.blocks import BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
 from app.storage.models import ModelRow
 
 _MINE = blocks.c.model_id == given("model")
@@ -68,13 +59,13 @@ def append(
             latest=int(times[done + size - 1]),
             entries=entries[part].tobytes(),
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
-            inputs=encode_inputs(inputs if size == count else pick(inputs, part)),
+            inputs=codec.encode_inputs(inputs if size == count else pick(inputs, part)),
         )
         issued.append((token, position, slice(size)))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
     if ids is None:
-        return chain.from_iterable(starmap(issued_ids, issued))
+        return chain.from_iterable(starmap(codec.issued_ids, issued))
     # In order, the index's pages are each written once.
     tx.raw.many(
         _INDEX, sorted(zip(repeat(model_row.id), ids, range(model_row.next_position, position)), key=itemgetter(1))
@@ -91,9 +82,7 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
     positions = entries["position"].copy()
     emptied: list[int] = []
     freed: list[str] = []
-    for first, rows, stored_ids in tx.rows(
-        _IN_RANGE, model=model_row.id, start=partition * PARTITION_ROWS, stop=(partition + 1) * PARTITION_ROWS
-    ):
+    for first, rows, stored_ids in tx.rows(_IN_RANGE, model=model_row.id, **bounds_of(partition)):
         start = int(np.searchsorted(positions, first))
         gone = selected[start : start + rows]
         ids = msgspec.msgpack.decode(stored_ids) if stored_ids else []
@@ -110,7 +99,7 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
 
 
 def _shrink(tx: Transaction, model_id: int, first: int, left: Entries, ids: list[Any], kept: Ints) -> None:
-    stored = open_inputs(tx.value(_INPUTS, model=model_id, block=first))
+    stored = codec.open_inputs(tx.value(_INPUTS, model=model_id, block=first))
     tx.run(
         _REWRITE,
         model=model_id,
@@ -120,5 +109,5 @@ def _shrink(tx: Transaction, model_id: int, first: int, left: Entries, ids: list
         latest=int(left["time"][-1]),
         entries=left.tobytes(),
         ids=msgspec.msgpack.encode([ids[row] for row in kept.tolist()]) if ids else None,
-        inputs=encode_inputs(pick({name: join_column([part]) for name, part in stored.items()}, kept)),
+        inputs=codec.encode_inputs(pick({name: codec.join_column([part]) for name, part in stored.items()}, kept)),
     )
