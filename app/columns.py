@@ -130,7 +130,7 @@ def match_name(name: str, names: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def spelt_as(column: Column, levels: Sequence[str]) -> Column:
+def match_levels(column: Column, levels: Sequence[str]) -> Column:
     """A category that was sent in another letter case was predicted as the known one, and is no new level."""
     known = set(levels)
     meant = [level if level in known else match_name(level, levels) or level for level in column.levels]

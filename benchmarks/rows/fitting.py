@@ -14,7 +14,7 @@ from app.settings import Settings
 from app.stats.design.chunks import FrameRows
 from app.stats.design.prepare import prepare
 from app.stats.models.fitting import fit
-from app.stats.models.options import read_request
+from app.stats.models.options import resolve_fit
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import least_squares
 from benchmarks import data
@@ -73,7 +73,7 @@ def _solver(bench: Bench, work: str, response: str, target: Target) -> Iterator[
     fields = [Field(name, "number") for name in frame]
     options, rows = FitOptions(formula=data.formula(response, COLUMNS)), FrameRows(frame)
     estimates = [term["estimate"] for term in fit(options, fields, rows, Settings()).describe()["coefficients"]]
-    training = prepare(read_request(options, fields, Settings()), rows, Settings())
+    training = prepare(resolve_fit(options, fields, Settings()), rows, Settings())
     family = training.blueprint.outcome.family
     solve = partial(least_squares, training) if family.is_least_squares else partial(fit_glm, training, family)
     ours = [seconds_of(solve) for _ in range(bench.runs)]

@@ -41,7 +41,7 @@ def fitted(formula, frame, chunk_rows=65_536, **options):
     return model
 
 
-def refusal(formula, frame, **options):
+def fit_error(formula, frame, **options):
     with pytest.raises(Invalid) as caught:
         fitted(formula, frame, **options)
     return caught.value

@@ -125,7 +125,7 @@ def _metadata(context: Context, ref: str) -> ModelMetadata:
     return {
         "name": found.name,
         "versions": [str(each["version"]) for each in versions if each["status"] == "ready"],
-        "platform": f"aftercast_{found.model.family}",
+        "platform": f"aftercast_{found.model.outcome.family.name}",
         "inputs": [
             {"name": each.name, "datatype": _DATATYPES[each.type], "shape": [-1]} for each in found.model.inputs
         ],

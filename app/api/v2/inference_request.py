@@ -82,7 +82,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def outputs_of(model: Model) -> dict[str, Datatype]:
-    return _OUTPUTS | {"label": "BYTES"} if model.labels else _OUTPUTS
+    return _OUTPUTS | {"label": "BYTES"} if model.outcome.family.has_labels else _OUTPUTS
 
 
 def unpacked(body: bytes, encoding: str, settings: Settings) -> bytes:

@@ -9,7 +9,7 @@ from app.api.dependencies import ContextDep, RequestContext
 from app.dashboard import charts
 from app.dashboard.forms import PageNumber, QueryForm
 from app.dashboard.rendering import new_router, page
-from app.dashboard.wording import cell, error
+from app.dashboard.wording import cell, error, has_labels
 from app.errors import Conflict
 from app.schemas.common import PageOptions
 from app.schemas.monitoring import Drift, DriftOptions
@@ -71,7 +71,7 @@ async def fit_page(ref: str, context: ContextDep) -> Response:
             rows = []
     if rows:
         figures = {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
-        if model["family"] == "linear":
+        if not has_labels(model["family"]):
             figures["quantiles"] = charts.residual_quantiles(rows)
     return await page(context, "fit.html", model=model, ref=ref, figures=figures, sampled=len(rows))
 
@@ -82,11 +82,10 @@ async def describe_version(context: RequestContext, ref: str) -> dict[str, Any]:
 
 def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:
     figures: dict[str, charts.Figure | None] = {}
-    linear = model["family"] == "linear"
     if record.whole["metrics"]["n"]:
         figures["errors"] = charts.error_over_time(record, model["family"], change["alarms"])
         figures["coverage"] = charts.coverage_over_time(record)
-    if record.metrics and linear:
+    if record.metrics and not has_labels(model["family"]):
         figures["actuals"] = charts.predicted_against_actual(record.sample, model["response"])
         figures["residuals"] = charts.errors_against_predicted(record.sample, model["response"])
     elif record.metrics:

@@ -18,7 +18,7 @@ from app.services.names import unknown_version
 from app.services.runtime.context import Context
 from app.stats.design.split import Split
 from app.stats.families.labels import outcomes_of
-from app.stats.monitoring.fingerprints import MIN_ROWS, Prints, among, fingerprints, telling
+from app.stats.monitoring.fingerprints import MIN_ROWS, Fingerprints, fingerprints, identifying, is_in_sorted
 from app.storage import dataset_chunks, datasets, versions
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
@@ -46,19 +46,19 @@ class TrainingSource:
     labels: tuple[Label, Label] | None
     split: Split | None = None
     first_row: int = 0
-    known: dict[tuple[str, ...], Prints] = field(default_factory=dict)
+    known: dict[tuple[str, ...], Fingerprints] = field(default_factory=dict)
 
     def shared(self, names: Sequence[str]) -> tuple[Field, ...]:
         """The columns that these rows share with a table, apart from the outcome."""
         mine = (field for field in self.table.fields if field.name not in (self.response, POSITION))
         return tuple(field for field in mine if match_name(field.name, names))
 
-    def hashes(self, shared: Sequence[Field]) -> Prints:
+    def hashes(self, shared: Sequence[Field]) -> Fingerprints:
         names = tuple(field.name for field in shared)
         if names not in self.known:
             of_chunk = partial(_hashes, names, self.response, self.labels, self.split, self.first_row)
             found = StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False)
-            self.known[names] = telling(np.concatenate([np.empty(0, np.uint64), *found]))
+            self.known[names] = identifying(np.concatenate([np.empty(0, np.uint64), *found]))
         return self.known[names]
 
     def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
@@ -74,7 +74,7 @@ def _hashes(
     offset: int,
     first_row: int,
     frame: Frame,
-) -> Prints:
+) -> Fingerprints:
     outcomes, _ = outcomes_of(frame[response], labels)
     used = ~np.isnan(outcomes)
     if split:
@@ -82,11 +82,11 @@ def _hashes(
     return fingerprints([frame[name] for name in names], outcomes)[used]
 
 
-def _duplicates(known: Prints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
+def _duplicates(known: Fingerprints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
     if not len(known):
         return np.zeros(len(outcomes), bool)
     frame = read(shared)
-    return among(fingerprints([frame[field.name] for field in shared], outcomes), known)
+    return is_in_sorted(fingerprints([frame[field.name] for field in shared], outcomes), known)
 
 
 class LeakageFilter:
@@ -139,10 +139,10 @@ class LeakageFilter:
         """Which of a ledger's rows a refit copied and trained on."""
         if model_id != self._version.model_id or not len(self._positions):
             return np.zeros(len(positions), bool)
-        return among(positions.astype(np.uint64), self._positions)
+        return is_in_sorted(positions.astype(np.uint64), self._positions)
 
     @cached_property
-    def _positions(self) -> Prints:
+    def _positions(self) -> Fingerprints:
         found = [np.empty(0)]
         if source := self._sources.get("ledger"):
             for first_row, count, frame in StoredRows(self._context, [source.table]).frames([POSITION]):
@@ -175,7 +175,7 @@ class LeakageFilter:
 
         return save
 
-    def _known(self, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Field], Prints]]:
+    def _known(self, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Field], Fingerprints]]:
         """For each source with distinctive rows: the key of its stored fingerprints, their columns, and themselves."""
         inputs = [field.name for field in self._model.inputs]
         for kind, source in self._sources.items():
@@ -192,10 +192,12 @@ class LeakageFilter:
                         yield subject, shared, hashes
                     break
 
-    def _hashes(self, subject: str, source: TrainingSource, shared: Sequence[Field], deleted: bool) -> Prints | None:
+    def _hashes(
+        self, subject: str, source: TrainingSource, shared: Sequence[Field], deleted: bool
+    ) -> Fingerprints | None:
         version, names = self._version, tuple(field.name for field in shared)
         key = ("prints", version.model_id, version.number, subject)
-        hashes: Prints | None = source.known.get(names, self._context.cache.get(key))
+        hashes: Fingerprints | None = source.known.get(names, self._context.cache.get(key))
         if hashes is None:
             with self._context.database.read() as tx:
                 stored = versions.fingerprints_of(tx, version.model_id, version.number, subject)

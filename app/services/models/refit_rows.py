@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.columns import Column, Field, Frame, Ints, match_name, spelt_as, take
+from app.columns import Column, Field, Frame, Ints, match_levels, match_name, take
 from app.errors import Invalid
 from app.services.datasets.datasets import Dataset
 from app.services.ledger.snapshot import Selection, open_snapshot
@@ -80,7 +80,7 @@ def _rows(
     order = np.argsort(np.concatenate(kept))
     rows = np.concatenate(kept)[order]
     frame = {field.name: Column.joined([frame[field.name] for frame in frames])[order] for field in fields}
-    frame |= {field.name: spelt_as(frame[field.name], field.levels) for field in fields if field.type == "text"}
+    frame |= {field.name: match_levels(frame[field.name], field.levels) for field in fields if field.type == "text"}
     if model.weights and all(field.name != model.weights for field in model.inputs):
         # A row that was sent without a weight was predicted with this one.
         weights = frame[fields[0].name]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Ints, spelt_as, time_text
+from app.columns import Ints, match_levels, time_text
 from app.schemas.common import microseconds
 from app.schemas.monitoring import Alarm, Drift, DriftOptions, InputShift, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser, newest_first, open_snapshot
@@ -155,7 +155,7 @@ def _count_inputs(version: Version, loaded: LedgerSlice, rows: Ints) -> _Inputs:
     counts: dict[str, Ints] = {}
     for group in loaded.inputs(rows, partial(columns_for, fields)) if fields else ():
         for name, sent in read_cells(group.cells, len(group.rows), fields).frame.items():
-            column = spelt_as(sent, levels[name]) if sent.type == "text" else sent
+            column = match_levels(sent, levels[name]) if sent.type == "text" else sent
             counts[name] = counts.get(name, 0) + input_drift.counts_in(model.bins[name], column)
     return _Inputs(len(rows), int(loaded.entries["extrapolated"][rows].sum()), counts)
 

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgspec
 import numpy as np
 
-from app.columns import Column, Ints, match_name, spelt_as, time_texts
+from app.columns import Column, Ints, match_levels, match_name, time_texts
 from app.errors import Invalid, quoted
 from app.schemas.common import EPOCH
 from app.storage.ledger.reader import LedgerSlice
@@ -87,7 +87,9 @@ class ByColumn:
             columns.update(group.names)
             distinct, codes = _distinct(next(iter(group.cells.values()), [None] * len(group.rows)))
             if self.levels:
-                distinct = spelt_as(Column.of_text(text_of(value) or None for value in distinct), self.levels).cells()
+                distinct = match_levels(
+                    Column.of_text(text_of(value) or None for value in distinct), self.levels
+                ).cells()
             found = [places.setdefault(_segment(value), len(places)) for value in distinct]
             of_row[group.rows] = np.array(found)[codes]
         return Groups(list(places), of_row, frozenset(columns))

@@ -23,7 +23,7 @@ from app.stats.formula.fit_transforms import fit_transforms
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.typecheck import Formula
-from app.stats.models.options import Request, check_options
+from app.stats.models.options import ResolvedFit, check_options
 
 T = TypeVar("T")
 
@@ -106,26 +106,26 @@ def _sum_blocks(blueprint: Blueprint, function: Callable[[Block], T], first_row:
 
 
 @np.errstate(all="ignore")
-def prepare(request: Request, rows: Rows, settings: Settings) -> TrainingData:
+def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingData:
     """Learns the design from the rows that are not held out."""
     formula, split = request.formula, request.split_of(rows.count)
     transforms = fit_transforms(formula, rows, split)
-    found = scan_rows(request, transforms, split, rows, settings)
-    assert found.ranges is not None
-    sample, low, high = found.sample(), found.ranges.low[-1], found.ranges.high[-1]
-    outcome, squares_fit = _outcome(request, found), low == high == 0 or 1e-140 < max(-low, high) < 1e140
+    scan = scan_rows(request, transforms, split, rows, settings)
+    assert scan.ranges is not None
+    sample, low, high = scan.sample(), scan.ranges.low[-1], scan.ranges.high[-1]
+    outcome, squares_fit = _outcome(request, scan), low == high == 0 or 1e-140 < max(-low, high) < 1e140
     if not (squares_fit or outcome.family.has_labels or outcome.function):
         detail = f"The squared errors of {quoted(formula.response.name)} would not fit in a number. Change its units."
         raise Invalid("overflow", detail)
-    design = _design(formula, transforms, found, sample, settings)
-    blueprint = Blueprint(design, outcome, request.weights, split, found.gaps)
-    training = TrainingData(blueprint, rows, found.used, sample, low == high)
+    design = _design(formula, transforms, scan, sample, settings)
+    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps)
+    training = TrainingData(blueprint, rows, scan.used, sample, low == high)
     return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))
 
 
-def _outcome(request: Request, found: DataScan) -> Outcome:
+def _outcome(request: ResolvedFit, scan: DataScan) -> Outcome:
     """Where no family was asked for, a response of only 0 and 1 is logistic."""
-    response, seen, labels = request.formula.response, sorted(found.outcomes), None
+    response, seen, labels = request.formula.response, sorted(scan.outcomes), None
     family = request.family or FAMILIES["logistic" if set(seen) <= {0, 1} else "linear"]
     check_options(request.options, request.formula, family)
     if family.has_labels:
@@ -135,28 +135,30 @@ def _outcome(request: Request, found: DataScan) -> Outcome:
     return Outcome(column, family, request.formula.function, labels, request.options.threshold)
 
 
-def _design(formula: Formula, transforms: TransformState, found: DataScan, sample: Frame, settings: Settings) -> Design:
-    assert found.ranges is not None and found.levels is not None
+def _design(formula: Formula, transforms: TransformState, scan: DataScan, sample: Frame, settings: Settings) -> Design:
+    assert scan.ranges is not None and scan.levels is not None
     inputs = [
-        Input(field.name, field.type, tuple(sorted(found.levels[field.name])))
+        Input(field.name, field.type, tuple(sorted(scan.levels[field.name])))
         if field.type == "text"
         else Input(field.name, field.type, (), float(low), float(high))
-        for field, low, high in zip(formula.inputs, found.ranges.low, found.ranges.high, strict=False)
+        for field, low, high in zip(formula.inputs, scan.ranges.low, scan.ranges.high, strict=False)
     ]
     variables = []
     for index, variable in enumerate(formula.variables):
         if not variable.categorical:
             variables.append(FittedVariable(variable.node, variable.width))
             continue
-        levels, held = sorted(found.levels[index]), categories(variable.node, sample, transforms).type
-        if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * found.used:
+        levels, value_type = sorted(scan.levels[index]), categories(variable.node, sample, transforms).type
+        if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * scan.used:
             detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
             raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
-        if held == "text":
+        if value_type == "text":
             variables.append(FittedVariable(variable.node, 1, tuple(levels)))
             continue
         column = (
-            Column("boolean", np.array([0.0, 1.0])) if variable.type == "boolean" else Column(held, np.array(levels))
+            Column("boolean", np.array([0.0, 1.0]))
+            if variable.type == "boolean"
+            else Column(value_type, np.array(levels))
         )
         names = tuple(str(cell).lower() if isinstance(cell, bool) else str(cell) for cell in column.cells())
         variables.append(FittedVariable(variable.node, 1, names, column.values))

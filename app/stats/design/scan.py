@@ -17,7 +17,7 @@ from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
-from app.stats.models.options import Request
+from app.stats.models.options import ResolvedFit
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 8_000_000
@@ -33,7 +33,7 @@ class Ranges:
 
 
 class DataScan(NamedTuple):
-    """What the used rows hold. `ranges` follow `Request.needed`; `levels` are by text column or categorical variable.
+    """What the used rows hold. `ranges` follow `ResolvedFit.needed`; `levels` are by text column or category.
 
     `outcomes` holds a few of the response's distinct values, and all of them where there are just two.
     """
@@ -50,7 +50,9 @@ class DataScan(NamedTuple):
         return {name: Column.joined([part[name] for part in parts]) for name in parts[0]}
 
 
-def scan_rows(request: Request, transforms: TransformState, split: Split, rows: Rows, settings: Settings) -> DataScan:
+def scan_rows(
+    request: ResolvedFit, transforms: TransformState, split: Split, rows: Rows, settings: Settings
+) -> DataScan:
     """Raises for complete rows that still can't be used: outside a domain, or with a negative weight."""
     wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(request.columns))
 
@@ -85,7 +87,7 @@ def too_many_levels(node: Node, count: int, settings: Settings) -> Invalid:
 
 @np.errstate(all="ignore")
 def _scan_chunk(
-    request: Request,
+    request: ResolvedFit,
     transforms: TransformState,
     split: Split,
     share: float,
@@ -100,11 +102,8 @@ def _scan_chunk(
     if errors := _unusable(request, transforms, frame, complete):
         raise bad_rows([{**error, "row": first_row + (error["row"] or 0)} for error in errors])
     response = frame[request.formula.response.name]
-    outcomes = (
-        set()
-        if request.family and not request.family.has_labels
-        else _outcomes(response[complete] if gaps else response)
-    )
+    may_be_labels = request.family is None or request.family.has_labels
+    outcomes = _outcomes(response[complete] if gaps else response) if may_be_labels else set()
 
     used = used_rows(frame, complete, first_row, split, request.weights)
     if not used.any():
@@ -150,7 +149,7 @@ def _outcomes(response: Column) -> set[Any]:
 
 
 def _levels(
-    request: Request, transforms: TransformState, frame: Frame, rows: Ints | slice, settings: Settings
+    request: ResolvedFit, transforms: TransformState, frame: Frame, rows: Ints | slice, settings: Settings
 ) -> dict[str | int, set[Any]]:
     nodes: dict[str | int, Node] = {
         field.name: Node("name", field.name) for field in request.formula.inputs if field.type == "text"
@@ -163,7 +162,7 @@ def _levels(
     return levels
 
 
-def _unusable(request: Request, transforms: TransformState, frame: Frame, complete: Mask) -> list[RowError]:
+def _unusable(request: ResolvedFit, transforms: TransformState, frame: Frame, complete: Mask) -> list[RowError]:
     formula = request.formula
     nodes = [variable.node for variable in formula.variables if variable.node.kind != "name"]
     if formula.function:

@@ -41,7 +41,7 @@ def choose_labels(column: str, seen: Sequence[Label], positive: Label | None) ->
     by_truth = {truth(label): label for label in seen}
     obvious = set(by_truth) == {False, True}
     if not obvious and len(seen) != 2:
-        advice = "Add rows with the other label" if len(seen) < 2 else "Mend the labels"
+        advice = "Add rows with the other label" if len(seen) < 2 else "Fix the labels"
         detail = f"A logistic model needs exactly two labels in {quoted(column)}, which holds {listed(seen)}."
         raise Invalid("bad_response", f"{detail} {advice}, or for a column of numbers set `family` to linear.")
     labels = (by_truth[False], by_truth[True]) if obvious else (seen[0], seen[1])

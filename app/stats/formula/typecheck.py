@@ -71,11 +71,11 @@ def suggestion(name: str, known: Sequence[str]) -> str:
     return f" Did you mean {quote_name(folded[close[0]])}?" if close else ""
 
 
-def refuse_stray_text(field: Field, advice: str = "") -> None:
+def check_no_stray_text(field: Field, alternative: str = "") -> None:
     if field.stray is not None:
         row, cell = field.stray
         detail = f"Column {quoted(field.name)} is mostly numbers or dates, but row {row} holds {quoted(cell)}."
-        advice = f"Mend the cell, or upload it again with that text in `missing_values`{advice}."
+        advice = f"Fix the cell, or upload it again with that text in `missing_values`{alternative}."
         raise Invalid("stray_text", f"{detail} {advice}", [{"row": row, "column": field.name, "detail": detail}])
 
 
@@ -122,7 +122,7 @@ class _TypeChecker:
         if column.kind != "name":
             raise self.formula_error(node, "The response must be a column, or log, log1p, log10 or sqrt of one.")
         field = self.fields[self.resolve(column).text]
-        refuse_stray_text(field)
+        check_no_stray_text(field)
         if field.type == "datetime" or (wrapped and field.type != "number"):
             raise self.formula_error(node, f"The response {quoted(field.name)} must hold numbers, and is {field.type}.")
         return field, node.text if wrapped else None
@@ -146,7 +146,7 @@ class _TypeChecker:
         match node.kind:
             case "name":
                 field = self.fields[node.text]
-                refuse_stray_text(field, f", or write C({node}) if its values are categories")
+                check_no_stray_text(field, f", or write C({node}) if its values are categories")
                 return field.type
             case "number":
                 return "number"

@@ -84,14 +84,16 @@ def _training_sums(model: Model, share: float, block: Block) -> TrainingSums:
     if not defined.all():
         errors, unit_errors = errors[:, defined], unit_errors[:, defined]
     squares = rows.scores * rows.residuals
-    misclassified = (outcome.in_response_units(rows.eta) >= outcome.threshold) != block.y if outcome.labels else ()
+    misclassified = 0
+    if outcome.family.has_labels:
+        misclassified = int(((outcome.in_response_units(rows.eta) >= outcome.threshold) != block.y).sum())
     return TrainingSums(
         actual=float(block.actual.sum()),
         response_squares=float(block.weighted(block.y) @ block.y),
         rss=float(squares.sum()),
         inverse_weights=len(block.y) if weights is None else float((1 / weights).sum()),
         log_weights=0.0 if weights is None else float(np.log(weights).sum()),
-        misclassified=int(np.count_nonzero(misclassified)),
+        misclassified=misclassified,
         left_out_rows=errors.size,
         left_out_squares=float(np.vdot(errors, errors)),
         left_out_unit_squares=float(np.vdot(unit_errors, unit_errors)),
@@ -104,36 +106,35 @@ def _training_sums(model: Model, share: float, block: Block) -> TrainingSums:
 
 
 def robust_errors(model: Model, training: TrainingData) -> Floats:
-    """HC3: the covariance Σ(β − β₋ᵢ)(β − β₋ᵢ)ᵀ. NaN for a coefficient that hangs on a row with leverage 1."""
+    """The HC3 sandwich Σ(β − β₋ᵢ)(β − β₋ᵢ)ᵀ. NaN for a coefficient that depends on a row with leverage 1."""
     factor = model.predictor.factor
     assert factor is not None
-    spread, lone = training.sum(partial(_robust_sums, model))
-    if isinstance(spread, RFactor):
-        whitened = spread.values @ factor.inverse
+    meat, unit_leverage = training.sum(partial(_robust_sums, model))
+    if isinstance(meat, RFactor):
+        whitened = meat.values @ factor.inverse
     else:
-        values, vectors = np.linalg.eigh(factor.inverse.T @ spread @ factor.inverse)
+        values, vectors = np.linalg.eigh(factor.inverse.T @ meat @ factor.inverse)
         whitened = (vectors * np.sqrt(np.maximum(values, 0))).T
     errors = standard_errors(model.predictor.design, factor.inverse @ whitened.T)
-    if lone:
-        moved = standard_errors(model.predictor.design, factor.inverse @ (factor.inverse.T @ np.hstack(lone)))
+    if unit_leverage:
+        moved = standard_errors(model.predictor.design, factor.inverse @ (factor.inverse.T @ np.hstack(unit_leverage)))
         errors[moved > 1e-6 * standard_errors(model.predictor.design, factor.inverse)] = np.nan
     return errors
 
 
 def _robust_sums(model: Model, block: Block) -> tuple[RFactor | Floats, list[Floats]]:
     rows = Influence(model, block)
-    lone, squares = np.flatnonzero(np.isnan(rows.one_minus_leverage)), np.nan_to_num(rows.left_out_scores**2)
+    unit_leverage, squares = np.flatnonzero(np.isnan(rows.one_minus_leverage)), np.nan_to_num(rows.left_out_scores**2)
     x = block.x
-    spread = x.cross_product(squares) if isinstance(x, Sparse) else RFactor.weighted(x.dense(), squares)
-    return spread, [x.rows(lone).dense() / np.sqrt(rows.variances[lone])] if len(lone) else []
+    meat = x.cross_product(squares) if isinstance(x, Sparse) else RFactor.weighted(x.dense(), squares)
+    return meat, [x.rows(unit_leverage).dense() / np.sqrt(rows.variances[unit_leverage])] if len(unit_leverage) else []
 
 
 def held_out_test(model: Model, training: TrainingData) -> HeldOutTest:
     blueprint = training.blueprint
     accumulator, unscored, errors = MetricsAccumulator(model.outcome.family), 0, []
-    for part in (
-        training.rows.map(partial(_test_chunk, model, blueprint), blueprint.columns) if model.split.held else ()
-    ):
+    parts = training.rows.map(partial(_test_chunk, model, blueprint), blueprint.columns) if model.split.held else ()
+    for part in parts:
         if part is not None:
             accumulator.merge(part.accumulator)
             unscored += part.unscored

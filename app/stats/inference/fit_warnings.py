@@ -1,4 +1,4 @@
-"""The warnings of a doubtful fit, each with advice. A sound fit has none."""
+"""Checks of a fit's assumptions, as warnings that say what to do. A sound fit has none."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -142,7 +142,7 @@ class FitWarnings:
         if strongest > max(by_chance, UNEVEN_CORRELATION):
             yield (
                 "The errors have uneven variance, so intervals are too narrow for some rows and too wide for others. "
-                "Model the log of the response or give `weights`; `robust: true` mends the coefficients' errors."
+                "Model the log of the response or give `weights`; `robust: true` fixes the coefficients' errors."
             )
 
     def no_better_than_mean(self) -> Iterator[str]:

@@ -20,7 +20,7 @@ from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
 from app.stats.inference.goodness import linear_fit, logistic_fit, residual_sum_of_squares
 from app.stats.models.model import Model
-from app.stats.models.options import Request, read_request
+from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
 from app.stats.monitoring.error_drift import reference_of
@@ -38,7 +38,7 @@ _MIN_HELD_OUT_ERRORS = 1_000
 
 def check_fit(options: FitOptions, fields: Sequence[Field], settings: Settings) -> None:
     """Raises every error that needs no pass over the rows."""
-    read_request(options, fields, settings)
+    resolve_fit(options, fields, settings)
 
 
 @np.errstate(all="ignore")
@@ -50,7 +50,7 @@ def fit(
     progress: Callable[[float], None] = lambda _: None,
 ) -> Model:
     """`progress` hears a share from 0 to 1 after each chunk, and may raise to cancel."""
-    request = read_request(options, fields, settings)
+    request = resolve_fit(options, fields, settings)
     training = prepare(request, ProgressRows(cached_if_small(rows, request.columns), progress), settings)
     family = training.blueprint.outcome.family
     solution = least_squares(training) if family.is_least_squares else fit_glm(training, family)
@@ -74,7 +74,7 @@ def fit(
 
 
 def _report(
-    request: Request,
+    request: ResolvedFit,
     training: TrainingData,
     solution: Solution,
     model: Model,

@@ -33,11 +33,11 @@ def known_equation(options: FitOptions, coefficients: Mapping[str, float], setti
     design = _design(formula)
     predictor = LinearPredictor(design, _in_order(coefficients, design.names))
     labels = _labels(1 if options.positive is None else options.positive) if family.has_labels else None
-    held: ColumnType = "number"
+    column_type: ColumnType = "number"
     if labels is not None and isinstance(labels[1], str | bool):
-        held = "text" if isinstance(labels[1], str) else "boolean"
+        column_type = "text" if isinstance(labels[1], str) else "boolean"
     table = coefficient_table(predictor, predictor.coefficients, np.full(design.width, np.nan))
-    outcome = Outcome(replace(formula.response, type=held), family, formula.function, labels, options.threshold)
+    outcome = Outcome(replace(formula.response, type=column_type), family, formula.function, labels, options.threshold)
     return Model(outcome, predictor, model_report(formula, outcome, design, table))
 
 

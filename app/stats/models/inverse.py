@@ -27,12 +27,12 @@ _CUTS = np.linspace(0, 1, 65)
 
 @dataclass(frozen=True)
 class _Curve:
-    """The linear predictor less its `goal`, along one input."""
+    """The linear predictor less its `target`, along one input."""
 
     model: Model
     given: Frame
     name: str
-    goal: float
+    target: float
     level: float
 
     def frame(self, x: Floats) -> Frame:
@@ -40,34 +40,34 @@ class _Curve:
 
     def gaps(self, x: Floats) -> Floats:
         """For the prediction, its lower bound and its upper bound. NaN where there is none."""
-        return linear_interval(self.model, self.frame(x.ravel()), x.size, self.level).reshape(3, *x.shape) - self.goal
+        return linear_interval(self.model, self.frame(x.ravel()), x.size, self.level).reshape(3, *x.shape) - self.target
 
     def gap(self, x: Floats) -> Floats:
         return np.asarray(self.gaps(x)[0])
 
     def holds(self, x: Floats) -> Mask:
-        """Whether the interval holds the goal."""
+        """Whether the interval holds the target."""
         _, lower, upper = self.gaps(x)
         return np.asarray((lower <= 0) & (upper >= 0) & np.isfinite(upper - lower))
 
     def rounding(self, x: Floats) -> Floats:
         """How far off the gap may be, from the size of the numbers that add up to it."""
         contributions = score(self.model, self.frame(x), len(x), include=["contributions"]).contributions or {}
-        return np.asarray(4e-15 * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.goal)))
+        return np.asarray(4e-15 * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.target)))
 
 
 @np.errstate(all="ignore")
 def solve(model: Model, target: float, solve_for: str, given: Frame, level: float = 0.95) -> list[Solution]:
     """`given` is one row of the other inputs. The solutions ascend."""
     unknown = unknown_input(model, solve_for)
-    curve = _Curve(model, given, unknown.name, _goal(model, target), level)
+    curve = _Curve(model, given, unknown.name, _target_on_link_scale(model, target), level)
     grid = _grid(unknown)
     gaps = curve.gap(grid)
     if np.isnan(gaps).all():
         typical = np.array([unknown.low if np.isfinite(unknown.low) else 1.0])
         if errors := score(model, curve.frame(typical), 1).errors:
             raise bad_rows(errors)
-    if not np.isfinite(curve.goal):
+    if not np.isfinite(curve.target):
         return []
     grid = np.union1d(grid, _turning_points(curve, grid, gaps))
     roots = _roots(curve, grid)
@@ -84,13 +84,13 @@ def solve(model: Model, target: float, solve_for: str, given: Frame, level: floa
 def unknown_input(model: Model, solve_for: str) -> Input:
     """The input that `solve_for` names, which must be a number that the formula uses as one."""
     design = model.predictor.design
-    stepped = {
+    categorical = {
         name
         for variable in design.variables
         if variable.levels and returns(variable.node, "factor")
         for name in variable.node.columns()
     }
-    numbers = {known.name: known for known in design.inputs if known.type == "number" and known.name not in stepped}
+    numbers = {known.name: known for known in design.inputs if known.type == "number" and known.name not in categorical}
     name = match_name(solve_for, numbers)
     if name is None:
         choice = f"Choose one of {listed(list(numbers))}." if numbers else "This model has none."
@@ -98,7 +98,7 @@ def unknown_input(model: Model, solve_for: str) -> Input:
     return numbers[name]
 
 
-def _goal(model: Model, target: float) -> float:
+def _target_on_link_scale(model: Model, target: float) -> float:
     """The target on the scale of the linear predictor: not finite for one that the response can't take."""
     outcome = model.outcome
     if outcome.family.has_labels and not 0 <= target <= 1:
@@ -136,9 +136,9 @@ def _changes(
 
 
 def _turning_points(curve: _Curve, grid: Floats, gaps: Floats) -> Floats:
-    """Where the curve comes nearest the goal, and where its domain ends: roots there could hide between grid points."""
+    """Where the curve comes nearest the target, and where its domain ends: the grid could miss roots there."""
     edges, _ = _changes(lambda x: ~np.isnan(curve.gap(x)), grid, ~np.isnan(gaps))
-    distinct = np.flatnonzero(np.abs(np.diff(gaps, prepend=np.inf)) > 1e-13 * (np.abs(gaps) + abs(curve.goal)))
+    distinct = np.flatnonzero(np.abs(np.diff(gaps, prepend=np.inf)) > 1e-13 * (np.abs(gaps) + abs(curve.target)))
     grid, gaps = grid[distinct], gaps[distinct]
     size, sign = np.abs(gaps), np.sign(gaps)
     at = 1 + np.flatnonzero((size[1:-1] < size[:-2]) & (size[1:-1] < size[2:]) & (sign[:-2] == sign[2:]))
@@ -153,26 +153,26 @@ def _turning_points(curve: _Curve, grid: Floats, gaps: Floats) -> Floats:
 
 
 def _roots(curve: _Curve, grid: Floats) -> Floats:
-    """Where the curve crosses or touches the goal."""
+    """Where the curve crosses or touches the target."""
     gaps = curve.gap(grid)
     above, below = _changes(lambda x: curve.gap(x) > 0, grid, gaps > 0, ~np.isnan(gaps[:-1] + gaps[1:]))
     size = np.abs(gaps)
-    touches = (size <= np.fmin(np.roll(size, 1), np.roll(size, -1))) & (size <= 1e-9 * (abs(curve.goal) + 1))
+    touches = (size <= np.fmin(np.roll(size, 1), np.roll(size, -1))) & (size <= 1e-9 * (abs(curve.target) + 1))
     found = np.unique(np.concatenate([below, above, grid[touches]]))
     if len(found):
         found = found[_are_roots(curve, found, float(np.median(np.diff(grid))))]
     if not len(found):
         return found
-    # Neighbours are one root unless the curve leaves the goal between them.
+    # Neighbours are one root unless the curve leaves the target between them.
     misses = np.abs(curve.gap(found))
     slack = misses + curve.rounding(found)
-    together = np.abs(curve.gap(0.382 * found[:-1] + 0.618 * found[1:])) <= slack[:-1] + slack[1:]
-    groups = np.split(np.arange(len(found)), 1 + np.flatnonzero(~together))
+    same_root = np.abs(curve.gap(0.382 * found[:-1] + 0.618 * found[1:])) <= slack[:-1] + slack[1:]
+    groups = np.split(np.arange(len(found)), 1 + np.flatnonzero(~same_root))
     return np.array([_simplest(curve, found[group[misses[group].argmin()]]) for group in groups])
 
 
 def _are_roots(curve: _Curve, x: Floats, spacing: float) -> Mask:
-    """A jump or a pole across the goal is no solution, nor is a stretch that lies level with it."""
+    """A jump or a pole across the target is no solution, nor is a stretch that lies level with it."""
     offsets = np.array([[0], [-1e-5], [1e-5], [-0.1], [0.1]]) * np.maximum(np.abs(x), spacing)
     here, left, right, far_left, far_right = np.abs(curve.gap(x + offsets))
     rounding = curve.rounding(x)
@@ -180,7 +180,7 @@ def _are_roots(curve: _Curve, x: Floats, spacing: float) -> Mask:
 
 
 def _simplest(curve: _Curve, root: float) -> float:
-    """The shortest decimal that is as good a root: 3 and not 3.00000005, where a parabola touches the goal."""
+    """The shortest decimal that is as good a root: 3 and not 3.00000005, where a parabola touches the target."""
     roundings = np.array([0.0, *(float(f"{root:.{digits}g}") for digits in range(1, 18))])
     misses, halfway = np.abs(curve.gap(np.array([roundings, 0.382 * roundings + 0.618 * root])))
     rounding = curve.rounding(roundings[-1:])
@@ -188,7 +188,7 @@ def _simplest(curve: _Curve, root: float) -> float:
 
 
 def _bounds(curve: _Curve, grid: Floats, roots: Floats) -> list[tuple[float | None, float | None]]:
-    """The ends of the stretches whose interval holds the goal. One without a root goes to the nearest root."""
+    """The ends of the stretches whose interval holds the target. One without a root goes to the nearest root."""
     if not np.isfinite(curve.gaps(roots)).all():
         return [(None, None)] * len(roots)
     holds = curve.holds(grid)

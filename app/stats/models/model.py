@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from app.columns import Field, Floats
-from app.schemas.common import FamilyName, Label
 from app.schemas.models import ModelReport
 from app.stats.design.design import Design, FittedVariable, Input, Part
 from app.stats.design.split import Split
@@ -62,22 +61,6 @@ class Model:
     errors: Floats = field(default_factory=lambda: np.empty(0))
     reference: Reference | None = None
     bins: Mapping[str, Bins] = field(default_factory=dict)
-
-    @property
-    def family(self) -> FamilyName:
-        return self.outcome.family.name
-
-    @property
-    def response(self) -> Field:
-        return self.outcome.column
-
-    @property
-    def labels(self) -> tuple[Label, Label] | None:
-        return self.outcome.labels
-
-    @property
-    def threshold(self) -> float:
-        return self.outcome.threshold
 
     @cached_property
     def inputs(self) -> Sequence[Field]:

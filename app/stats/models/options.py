@@ -10,11 +10,11 @@ from app.settings import Settings
 from app.stats.design.split import Split
 from app.stats.families import FAMILIES
 from app.stats.families.base import Family
-from app.stats.formula.typecheck import Formula, read_formula, refuse_stray_text, suggestion
+from app.stats.formula.typecheck import Formula, check_no_stray_text, read_formula, suggestion
 
 
 @dataclass(frozen=True)
-class Request:
+class ResolvedFit:
     """Options read against a table's columns. `family` is None while it depends on the response's values."""
 
     options: FitOptions
@@ -38,14 +38,14 @@ class Request:
         return Split(rows, held, self.options.seed, self.options.split)
 
 
-def read_request(options: FitOptions, fields: Sequence[Field], settings: Settings) -> Request:
+def resolve_fit(options: FitOptions, fields: Sequence[Field], settings: Settings) -> ResolvedFit:
     formula = read_formula(options.formula, fields, settings)
     response = formula.response
     name = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
     family = FAMILIES[name] if name else None
     if family:
         check_options(options, formula, family)
-    return Request(options, formula, _weights_column(options.weights, fields), family)
+    return ResolvedFit(options, formula, _weights_column(options.weights, fields), family)
 
 
 def check_options(options: FitOptions, formula: Formula, family: Family) -> None:
@@ -74,7 +74,7 @@ def _weights_column(wanted: str | None, fields: Sequence[Field]) -> str | None:
     if name is None:
         known = f"{suggestion(wanted, list(by_name))} The columns are {listed(list(by_name))}."
         raise Invalid("unknown_column", f"There is no column {quoted(wanted)} for `weights`.{known}")
-    refuse_stray_text(by_name[name])
+    check_no_stray_text(by_name[name])
     if by_name[name].type != "number":
         raise Invalid("bad_option", f"`weights` must be numbers, and {quoted(name)} is {by_name[name].type}.")
     return name

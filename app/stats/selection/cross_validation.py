@@ -14,7 +14,7 @@ from app.stats.design.chunks import Rows, cached_if_small, length
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
 from app.stats.design.scan import complete_rows
 from app.stats.models.model import Model
-from app.stats.models.options import read_request
+from app.stats.models.options import resolve_fit
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
 from app.stats.monitoring.metrics import Outcomes
@@ -38,7 +38,7 @@ def cross_validate(
     candidates: Sequence[FitOptions], fields: Sequence[Field], rows: Rows, folds: int, seed: int, settings: Settings
 ) -> Comparison:
     """Rows that `test_fraction` holds out take no part, so they stay a fair test of the winner."""
-    requests = [read_request(options, fields, settings) for options in candidates]
+    requests = [resolve_fit(options, fields, settings) for options in candidates]
     responses = list(dict.fromkeys(request.formula.response.name for request in requests))
     if len(responses) != 1:
         raise Invalid("different_responses", f"The formulas must predict one column, not {listed(responses)}.")
@@ -103,8 +103,8 @@ def _out_of_fold(candidate: _Candidate, frame: Frame, groups: list[tuple[int, In
     for fold, rows in groups:
         model, own = candidate.models[fold], take(frame, rows)
         scores = score(model, own, len(rows))
-        for index, lone in candidate.single_fold_levels.items():
+        for index, only_fold in candidate.single_fold_levels.items():
             codes = design.variables[index].evaluate(own, design.transforms)
-            scores.prediction[lone[np.maximum(codes, 0)] == fold] = np.nan
+            scores.prediction[only_fold[np.maximum(codes, 0)] == fold] = np.nan
         results[:, rows] = scores.prediction, np.full(len(rows), model.training_mean), scores.lower, scores.upper
     return results

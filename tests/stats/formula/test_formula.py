@@ -8,10 +8,10 @@ from scipy.interpolate import CubicSpline
 from app.columns import Field, take
 from app.errors import Invalid
 from app.schemas.fits import FitOptions
-from app.stats.formula import fit_transforms
+from app.stats.formula import fit_transforms, functions
 from app.stats.models.fitting import check_fit
 from app.stats.models.model import Model
-from tests.stats.tables import SETTINGS, coefficients, fitted, refusal, scored, table, values, world
+from tests.stats.tables import SETTINGS, coefficients, fit_error, fitted, scored, table, values, world
 
 DATA = world(0)
 FRAME = table(**{name: DATA[name] for name in "xzaby"}, t=DATA["won"], k=np.resize([10, 2, 2, 9], 120))
@@ -124,7 +124,7 @@ def test_parts_of_dates_agree_with_the_calendar():
     ids=lambda text: text[:30],
 )
 def test_a_refusal_names_the_cause(formula, words):
-    assert words in refusal(formula, FRAME).detail
+    assert words in fit_error(formula, FRAME).detail
 
 
 def test_formulas_at_the_limits_are_taken_and_explosive_ones_are_not_expanded():
@@ -182,3 +182,14 @@ def test_any_text_is_refused_or_fitted(start, pieces):
         assert refusal.detail
     else:
         assert model.describe()["fit"]["rows_used"] > 0
+
+
+def test_a_function_of_several_arguments_needs_only_its_row_of_the_table(monkeypatch):
+    clip = functions.Function(np.clip, {"x": "number", "low": "number", "high": "number"})
+    monkeypatch.setitem(functions.FUNCTIONS, "clip", clip)
+    x = np.linspace(-3, 3, 30)
+    frame = table(x=x, y=1 + 2 * np.clip(x, -1, 2))
+    for call in "clip(x, -1, 2)", "clip(x, high = 2, low = -1)", "clip(x, high = 2, -1)":
+        np.testing.assert_allclose(values(fitted(f"y ~ {call}", frame)), [1, 2])
+    assert "Write clip(x, low, high)." in fit_error("y ~ clip(x, 1)", frame).detail
+    assert "There is no argument" in fit_error("y ~ clip(x, low = 1, low = 2)", frame).detail

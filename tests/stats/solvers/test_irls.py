@@ -5,11 +5,19 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, xlogy
 
+from app.schemas.fits import FitOptions
+from app.stats.design.chunks import FrameRows
+from app.stats.design.prepare import prepare
+from app.stats.families.base import Family
+from app.stats.families.gaussian import Gaussian
 from app.stats.families.labels import outcomes_of
+from app.stats.families.links import Link
 from app.stats.inference.influence import residuals
-from tests.stats.tables import fitted, refusal, scored, table, values, warnings, world
+from app.stats.models.options import resolve_fit
+from app.stats.solvers.glm import fit_glm
+from tests.stats.tables import SETTINGS, fields_of, fit_error, fitted, scored, table, values, warnings, world
 
 
 @pytest.mark.parametrize(
@@ -108,7 +116,7 @@ def test_the_family_and_labels_follow_the_response(seen, options, labels):
     ],
 )
 def test_a_response_that_does_not_suit_the_options_is_refused(seen, options, words):
-    assert words in refusal("y ~ x", table(x=range(12), y=(seen * 12)[:12]), **options).detail
+    assert words in fit_error("y ~ x", table(x=range(12), y=(seen * 12)[:12]), **options).detail
 
 
 @pytest.mark.parametrize(
@@ -135,3 +143,28 @@ def test_robust_errors_are_the_hc3_sandwich():
     pulls = x * (theirs.resid_response / (1 - theirs.get_influence().hat_matrix_diag))[:, None]
     expected = np.linalg.norm(pulls @ theirs.cov_params(), axis=0)
     assert values(fitted("won ~ x + z", table(**data), robust=True), "std_error") == approx(list(expected), rel=1e-6)
+
+
+class Poisson(Family):
+    name = "poisson"
+    link = Link("log", np.log, np.exp, lambda mean: mean)
+
+    def variance(self, mean):
+        return mean
+
+    def unit_deviance(self, y, eta):
+        return 2 * (xlogy(y, y) - y * eta - y + np.exp(eta))
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(Gaussian(), sm.families.Gaussian()), (Poisson(), sm.families.Poisson())])
+def test_irls_fits_any_family_from_its_link_variance_and_deviance(ours, theirs):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=200), rng.uniform(0.5, 2, 200)
+    y = rng.poisson(np.exp(1 + x / 2))
+    frame = table(x=x, w=w, y=y)
+    request = resolve_fit(FitOptions(formula="y ~ x", weights="w"), fields_of(frame), SETTINGS)
+    solution = fit_glm(prepare(request, FrameRows(frame, 70), SETTINGS), ours)
+    expected = sm.GLM(y, sm.add_constant(x), theirs, var_weights=w).fit(tol=1e-12)
+    np.testing.assert_allclose(solution.coefficients, expected.params, rtol=1e-9)
+    np.testing.assert_allclose(solution.factor.covariance, expected.normalized_cov_params, rtol=1e-6)
+    np.testing.assert_allclose(solution.deviance, expected.deviance, rtol=1e-9)

@@ -14,7 +14,7 @@ from app.schemas.fits import FitOptions
 from app.stats.design.chunks import FrameRows
 from app.stats.inference.influence import residuals
 from app.stats.models.fitting import fit
-from tests.stats.tables import SETTINGS, coefficients, fields_of, fitted, refusal, scored, table, values, world
+from tests.stats.tables import SETTINGS, coefficients, fields_of, fit_error, fitted, scored, table, values, world
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 SEEDS = st.integers(0, 10**6)
@@ -172,11 +172,11 @@ def test_unusable_tables_are_refused_with_the_row_or_the_mend():
     data = world(5)
     data["w"][77] = -1
     frame = table(**data, id=[f"row {i}" for i in range(120)], empty=[np.nan] * 120)
-    assert refusal("y ~ x", frame, weights="w", chunk_rows=50).errors[0]["row"] == 77
-    assert "`- id`" in refusal("y ~ . - empty", frame).detail
-    assert "'empty'" in refusal("y ~ empty", frame).detail
-    assert "`- id`" in refusal("y ~ id", table(id=[f"row {i}" for i in range(3000)], y=range(3000))).detail
-    assert refusal("y ~ x:z", table(x=data["x"] * 1e200, z=data["z"] * 1e200, y=data["y"])).code == "overflow"
+    assert fit_error("y ~ x", frame, weights="w", chunk_rows=50).errors[0]["row"] == 77
+    assert "`- id`" in fit_error("y ~ . - empty", frame).detail
+    assert "'empty'" in fit_error("y ~ empty", frame).detail
+    assert "`- id`" in fit_error("y ~ id", table(id=[f"row {i}" for i in range(3000)], y=range(3000))).detail
+    assert fit_error("y ~ x:z", table(x=data["x"] * 1e200, z=data["z"] * 1e200, y=data["y"])).code == "overflow"
 
 
 def test_progress_rises_and_can_cancel():
