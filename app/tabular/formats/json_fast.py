@@ -121,11 +121,3 @@ def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
         return Column("boolean", np.array(sent, np.float64)), sent
     column = Column("datetime", np.array(list(map(iso_time, sent))))
     return None if column.missing().any() else (column, column.cells())
-
-
-shape_of = decoder_for
-
-
-def may_repeat_a_key(body: bytes, width: int) -> bool:
-    start = body.find(b"[")
-    return body.count(b'":', start, body.find(b"}", start)) > width
