@@ -29,5 +29,5 @@ class Settings(BaseSettings):
     max_queue: int = Field(4_096, ge=1)
 
     def limit(self, name: str) -> str:
-        """A limit as a refusal names it: its value and the variable that changes it."""
+        """A limit as an error names it: its value and the variable that changes it."""
         return f"the limit of {getattr(self, name):,} (AFTERCAST_{name.upper()})"

@@ -1,4 +1,4 @@
-"""Calls to a running service."""
+"""Requests to a running service."""
 
 import ipaddress
 import json
@@ -26,11 +26,12 @@ PAGE_ITEMS = 1000
 class Body:
     content: bytes | Iterable[bytes] | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    idempotency_key: str | None = None
 
 
-def json_body(fields: Mapping[str, Any]) -> Body:
+def json_body(fields: Mapping[str, Any], idempotency_key: str | None = None) -> Body:
     """Options that were not given are left to the service's defaults."""
-    return Body(json.dumps(_given(fields)).encode(), {"Content-Type": "application/json"})
+    return Body(json.dumps(_given(fields)).encode(), {"Content-Type": "application/json"}, idempotency_key)
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Api:
     ] = None
     json: Json = False
 
-    def call(self, method: str, path: str, body: Body | None = None, **query: Any) -> Any:
+    def request(self, method: str, path: str, body: Body | None = None, **query: Any) -> Any:
         with self.stream(method, path, body, **query) as reply:
             return self.decode(reply)
 
@@ -51,7 +52,7 @@ class Api:
         """Every item of a list, page by page."""
         page: Any = {"next": None}
         while True:
-            page = self.call("GET", path, limit=PAGE_ITEMS, cursor=page["next"], **query)
+            page = self.request("GET", path, limit=PAGE_ITEMS, cursor=page["next"], **query)
             yield from page["items"]
             if not page["next"]:
                 return
@@ -61,20 +62,19 @@ class Api:
         """A successful reply, not yet read."""
         import httpx
 
-        body = body or Body()
+        url, body = f"v1/{path}", body or Body()
+        headers = body.headers | _given({"Idempotency-Key": body.idempotency_key or None})
         try:
-            with self._http.stream(
-                method, f"v1/{path}", params=_given(query), content=body.content, headers=body.headers
-            ) as reply:
+            with self._http.stream(method, url, params=_given(query), content=body.content, headers=headers) as reply:
                 if not reply.is_success:
-                    raise self._refusal(reply)
+                    raise self._error(reply)
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            detail = f"No service answers at {self._place} ({error}). Run `aftercast serve`, or name one with --url."
+            detail = f"No service answers at {self._address} ({error}). Run `aftercast serve`, or name one with --url."
             raise Unavailable("unreachable", detail) from None
         except httpx.RequestError as error:
-            doubt = "" if method == "GET" else " The request may have been carried out."
-            raise Unavailable("broken_off", f"The connection to {self._place} broke off ({error}).{doubt}") from None
+            caveat = "" if method == "GET" else " The request may have been carried out."
+            raise Unavailable("broken_off", f"The connection to {self._address} broke off ({error}).{caveat}") from None
         except (httpx.InvalidURL, UnicodeError) as error:
             raise BadParameter(f"An argument can't be sent: {error}.") from None
 
@@ -84,13 +84,13 @@ class Api:
         if reply.headers.get("content-type") not in ("application/json", "application/problem+json"):
             kind = Unavailable if reply.status_code in (502, 503, 504) else Problem
             status = f"{reply.status_code} {reply.reason_phrase}"
-            raise kind("not_aftercast", f"{self._place} answered {status}, and not as Aftercast does. Check --url.")
+            raise kind("not_aftercast", f"{self._address} answered {status}, and not as Aftercast does. Check --url.")
         return json.loads(reply.read())
 
-    def _refusal(self, reply: "httpx.Response") -> Problem:
+    def _error(self, reply: "httpx.Response") -> Problem:
         document = self.decode(reply)
         if not (isinstance(document, dict) and {"code", "detail"} <= document.keys()):
-            return Problem("not_aftercast", f"{self._place} answered {reply.status_code}. Check --url.")
+            return Problem("not_aftercast", f"{self._address} answered {reply.status_code}. Check --url.")
         if self.json:
             print(json.dumps(document))
         advice = " Here, set AFTERCAST_API_KEY or give --key." if reply.status_code == 401 else ""
@@ -98,7 +98,7 @@ class Api:
         return kind(document["code"], document["detail"] + advice, document.get("errors", ()))
 
     @property
-    def _place(self) -> str:
+    def _address(self) -> str:
         return str(self._http.base_url.copy_with(userinfo=b"")).rstrip("/")
 
     @cached_property

@@ -12,7 +12,7 @@ from app.errors import Problem, Unavailable
 
 # Under each heading of the help, the modules and their commands.
 COMMANDS = {
-    "Run the service": {"server": ["serve"], "demo": ["demo"], "upkeep": ["backup"]},
+    "Run the service": {"server": ["serve", "backup"], "demo": ["demo"]},
     "Datasets": {"datasets": ["upload", "datasets", "dataset", "rows"]},
     "Models": {"fits": ["fit", "refit"], "models": ["promote", "models", "model", "versions", "residuals", "inverse"]},
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
@@ -21,10 +21,10 @@ COMMANDS = {
 # Commands that have commands of their own: the module, and theirs.
 GROUPS = {
     "keys": ("keys", ["create", "list", "revoke"]),
-    "delete": ("removal", ["dataset", "model", "predictions", "actual"]),
+    "delete": ("deletion", ["dataset", "model", "predictions", "actual"]),
 }
 
-REFUSED, UNAVAILABLE, INTERRUPTED = 1, 3, 130
+FAILED, UNAVAILABLE, INTERRUPTED = 1, 3, 130
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +35,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _top(
+def _main(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Fit regressions, record every prediction, and score them after the fact."""
@@ -50,7 +50,7 @@ def build(wanted: Collection[str] = ()) -> typer.Typer:
         for name in names
     }
     cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    cli.callback()(_top)
+    cli.callback()(_main)
     known = [*places, *GROUPS]
     for name in [name for name in known if name in wanted] or known:
         if name in places:
@@ -61,7 +61,7 @@ def build(wanted: Collection[str] = ()) -> typer.Typer:
             group = typer.Typer(help=source.__doc__, no_args_is_help=True)
             for verb in GROUPS[name][1]:
                 group.command(verb)(flattened(getattr(source, f"{name}_{verb}")))
-            cli.add_typer(group, name=name, rich_help_panel="Upkeep")
+            cli.add_typer(group, name=name, rich_help_panel="Administration")
     return cli
 
 
@@ -71,7 +71,7 @@ def run() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except (Problem, OSError) as error:
-        from app.cli.display import complain
+        from app.cli.display import print_error
 
-        complain(error)
-        sys.exit(UNAVAILABLE if isinstance(error, Unavailable) else REFUSED)
+        print_error(error)
+        sys.exit(UNAVAILABLE if isinstance(error, Unavailable) else FAILED)

@@ -31,23 +31,23 @@ def upload(
     check_name(name)
     method, path = ("POST", f"datasets/{name}/rows") if append else ("PUT", f"datasets/{name}")
     with sending(file, reading, idempotency_key) as body:
-        stored = api.call(method, path, body, **reading.query())
+        stored = api.request(method, path, body, **reading.query())
     show(stored, api.json, _describe)
 
 
 def datasets(api: Api) -> None:
     """List the datasets."""
 
-    def for_people(found: list[Record]) -> None:
+    def render(found: list[Record]) -> None:
         rows = [{**each, "columns": len(each["columns"])} for each in found]
         table(rows, ["name", "rows", "columns", "created_at"], "There is no dataset yet. `aftercast upload` adds one.")
 
-    show(list(api.items("datasets")), api.json, for_people)
+    show(list(api.items("datasets")), api.json, render)
 
 
 def dataset(api: Api, name: Name) -> None:
     """Show a dataset's columns."""
-    show(api.call("GET", f"datasets/{name}"), api.json, _describe)
+    show(api.request("GET", f"datasets/{name}"), api.json, _describe)
 
 
 def rows(api: Api, name: Name, output: Output = None) -> None:

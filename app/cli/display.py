@@ -51,11 +51,11 @@ def _write(lines: str) -> None:
     sys.stdout.write(lines.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
-def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+def show(result: Any, as_json: bool, render: Callable[[Any], None]) -> None:
     if as_json:
         print(json.dumps(result))
         return
-    for_people(result)
+    render(result)
     sys.stdout.flush()
     for warning in result.get("warnings", ()) if isinstance(result, dict) else ():
         note(f"Warning: {warning['detail']}")
@@ -97,7 +97,7 @@ def row_errors(errors: Iterable[RowError]) -> None:
         note(f"  {place}: {error['detail']}")
 
 
-def complain(error: Problem | OSError) -> None:
+def print_error(error: Problem | OSError) -> None:
     if isinstance(error, Problem):
         note(f"Error: {error.detail}")
         row_errors(error.errors if len(error.errors) > 1 else ())

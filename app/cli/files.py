@@ -1,4 +1,4 @@
-"""Tables from files to the service and back, a piece at a time."""
+"""Tables from files to the service and back, a chunk at a time."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from app.cli.parameters import Reading
 
 ROWS_SHOWN = 50
 
-_PIECE = 2**20
+_CHUNK_BYTES = 2**20
 _XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MEDIA_TYPES = {
     "csv": "text/csv",
@@ -40,8 +40,6 @@ def sending(path: str, reading: Reading, idempotency_key: str | None = None) -> 
     headers = {"Content-Type": MEDIA_TYPES.get(reading.format or extension, MEDIA_TYPES["csv"])}
     if name.endswith(".gz"):
         headers["Content-Encoding"] = "gzip"
-    if idempotency_key:
-        headers["Idempotency-Key"] = idempotency_key
     with ExitStack() as stack:
         file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -51,18 +49,19 @@ def sending(path: str, reading: Reading, idempotency_key: str | None = None) -> 
             file = spool
         size = os.fstat(file.fileno()).st_size - file.tell()
         headers["Content-Length"] = str(size)
-        yield Body(_pieces(file, size, stack.enter_context(progress(f"Sending {Path(path).name}", size))), headers)
+        advance = stack.enter_context(progress(f"Sending {Path(path).name}", size))
+        yield Body(_chunks(file, size, advance), headers, idempotency_key)
 
 
-def _pieces(file: IO[bytes], size: int, advance: Callable[[float], None]) -> Iterator[bytes]:
+def _chunks(file: IO[bytes], size: int, advance: Callable[[float], None]) -> Iterator[bytes]:
     """Just the bytes that were announced, also of a file that is still growing."""
     sent = 0
     while sent < size:
-        piece = file.read(min(_PIECE, size - sent))
-        if not piece:
+        chunk = file.read(min(_CHUNK_BYTES, size - sent))
+        if not chunk:
             raise OSError("The file shrank while it was being sent")
-        yield piece
-        advance(sent := sent + len(piece))
+        yield chunk
+        advance(sent := sent + len(chunk))
 
 
 def wants_table(api: Api, output: Path | None) -> bool:
@@ -114,7 +113,7 @@ def list_rows(api: Api, path: str, output: Path | None, columns: list[str] | Non
     elif api.json:
         sys.stdout.writelines(json.dumps(item) + "\n" for item in api.items(path, **query))
     else:
-        page = api.call("GET", path, limit=ROWS_SHOWN, **query)
+        page = api.request("GET", path, limit=ROWS_SHOWN, **query)
         table(page["items"], columns)
         if page["next"]:
             note(f"These are the first {ROWS_SHOWN}. --output FILE, or a pipe, gets them all.")

@@ -60,29 +60,29 @@ def refit(
 
 
 def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotency_key: str | None) -> None:
-    body = json_body(request)
-    body.headers |= {"Prefer": "respond-async"} | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
+    body = json_body(request, idempotency_key)
+    body.headers["Prefer"] = "respond-async"
     with _noting_interrupts() as interrupts:
-        version = api.call("POST", path, body)
+        version = api.request("POST", path, body)
         ref, started = f"{version['name']}:{version['version']}", time.monotonic()
         with progress(f"Fitting {ref}", 1) as advance:
             while wait and version["status"] == "fitting":
                 time.sleep(min(0.01 + (time.monotonic() - started) / 20, 0.25))
-                version = api.call("GET", f"models/{ref}")
+                version = api.request("GET", f"models/{ref}")
                 advance(version["progress"])
                 if interrupts:
                     break
     if interrupts and version["status"] == "fitting":
-        api.call("DELETE", f"models/{ref}")
+        api.request("DELETE", f"models/{ref}")
         note(f"The fit of {ref} is cancelled.")
         raise KeyboardInterrupt
     if version["status"] == "failed":
         if api.json:
             print(json.dumps(version["error"]))
-        # As with a fit that is refused at once, nothing is left of it, unless a retry is to find the same failure.
+        # As with a fit that fails at once, nothing is left of it, unless a retry is to find the same failure.
         if not idempotency_key:
             with suppress(Problem):
-                Api(api.url, api.key).call("DELETE", f"models/{ref}")
+                Api(api.url, api.key).request("DELETE", f"models/{ref}")
         raise Problem(**version["error"])
     show(version, api.json, describe)
     if version["status"] == "ready" and not version["live"] and not api.json:
@@ -91,7 +91,7 @@ def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotenc
 
 @contextmanager
 def _noting_interrupts() -> Iterator[list[int]]:
-    """The first Ctrl-C waits for the call under way, which may be the one that tells which version to cancel."""
+    """The first Ctrl-C waits for the request in progress, which may be the one that tells which version to cancel."""
     interrupts: list[int] = []
 
     def noted(number: int, _: object) -> None:

@@ -1,7 +1,6 @@
 """Make, list and revoke API keys. These work on the database itself, with or without a running service."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -12,16 +11,11 @@ from app.cli.server import DatabaseOption, settings_from
 KeyName = Annotated[str, Argument(help="Whose it is, such as checkout or grafana.")]
 
 
-class Scope(StrEnum):
-    predict = "predict"
-    read = "read"
-    admin = "admin"
-
-
 def keys_create(
     name: KeyName,
     scope: Annotated[
-        list[Scope], Option(help="predict posts predictions and actuals, read reads, admin does all. Repeatable.")
+        list[Literal["predict", "read", "admin"]],
+        Option(help="predict posts predictions and actuals, read reads, admin does all. Repeatable."),
     ],
     database: DatabaseOption = None,
 ) -> None:
@@ -29,7 +23,7 @@ def keys_create(
     from app.services import keys, maintenance
 
     with maintenance.migrated(settings_from(database=database)) as opened:
-        print(keys.create(opened, name, [each.value for each in scope]))
+        print(keys.create(opened, name, scope))
     note(f"Made the key {name} in {opened.engine.url.database}. Keep it now: only its hash is stored.")
 
 

@@ -28,7 +28,7 @@ def versions(api: Api, name: Name) -> None:
 
 def model(api: Api, ref: Ref) -> None:
     """Show a version: its equation, coefficients, inputs and fit."""
-    show(api.call("GET", f"models/{ref}"), api.json, describe)
+    show(api.request("GET", f"models/{ref}"), api.json, describe)
 
 
 def promote(api: Api, ref: Ref) -> None:
@@ -36,7 +36,7 @@ def promote(api: Api, ref: Ref) -> None:
     name, number = parse_ref(ref)
     if number is None:
         raise BadParameter(f"Name the version, as in {name}:2. `aftercast versions {name}` lists them.")
-    promoted = api.call("PUT", f"models/{name}/live", json_body({"version": number}))
+    promoted = api.request("PUT", f"models/{name}/live", json_body({"version": number}))
     show(promoted, api.json, lambda _: say(f"{ref} is live."))
 
 
@@ -55,7 +55,7 @@ def inverse(
 ) -> None:
     """Run a model in reverse: which value of one input gives the target."""
     request = {"target": target, "solve_for": solve_for, "given": assignments(given or []), "level": level}
-    found = api.call("POST", f"models/{ref}/inverse", json_body(request))
+    found = api.request("POST", f"models/{ref}/inverse", json_body(request))
     show(found, api.json, lambda _: table(found["solutions"], empty=f"No value of {solve_for} gives the target."))
 
 

@@ -107,12 +107,12 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
 
     @wraps(command)
-    def call(**given: Any) -> None:
+    def wrapper(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field: given.pop(field) for field in fields[name]})  # type: ignore[operator]
         command(**given)
 
     flat = [each for each in own if each.name not in groups] + [each for of in fields.values() for each in of.values()]
-    call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
-    call.__annotations__ = {each.name: each.annotation for each in flat}
-    return call
+    wrapper.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in flat}
+    return wrapper

@@ -46,15 +46,15 @@ def predict(
     on_error: OnError = None,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Predict rows, and record the answers. Into a pipe, the answers go as CSV."""
+    """Predict rows, and record the predictions. Into a pipe, they go as CSV."""
     path, as_table = f"models/{ref}/predictions", wants_table(api, output)
     query = reading.query() | {"id_column": id_column, "time_column": time_column, "on_error": on_error}
     query |= {"level": level, "interval": interval, "include": include, "record": record}
     with _sending(rows, reading, idempotency_key) as body:
         if as_table:
             return receive(api, "POST", path, body, output, **query)
-        answers = api.call("POST", path, body, **query)
-    return show(answers, api.json, _show_predictions)
+        result = api.request("POST", path, body, **query)
+    return show(result, api.json, _show_predictions)
 
 
 def actuals(
@@ -73,7 +73,7 @@ def actuals(
     """Report what really happened, by the predictions' ids."""
     query = {"id_column": id_column, "actual_column": actual_column, "unmatched": unmatched, "on_error": on_error}
     with _sending(rows, reading, idempotency_key) as body:
-        report = api.call("POST", f"models/{name}/actuals", body, **reading.query(), **query)
+        report = api.request("POST", f"models/{name}/actuals", body, **reading.query(), **query)
     show(report, api.json, _show_actuals)
 
 
@@ -97,20 +97,18 @@ def _sending(rows: list[str], reading: Reading, idempotency_key: str | None) -> 
         return sending(rows[0], reading, idempotency_key)
     if not any("=" in row for row in rows):
         raise BadParameter("Give one file at a time.")
-    body = json_body({"rows": [assignments(rows)]})
-    body.headers |= {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-    return nullcontext(body)
+    return nullcontext(json_body({"rows": [assignments(rows)]}, idempotency_key))
 
 
-def _show_predictions(answers: Record) -> None:
-    entries = answers["predictions"]
+def _show_predictions(result: Record) -> None:
+    entries = result["predictions"]
     table([{"error": each["error"]["detail"]} if "error" in each else each for each in entries[:ROWS_SHOWN]])
     if len(entries) > ROWS_SHOWN:
         note(f"These are the first {ROWS_SHOWN} of {len(entries):,}. --output FILE, or a pipe, gets them all.")
     if skipped := sum("error" in each for each in entries):
         note(f"Rows skipped: {skipped:,}.")
-    earlier = ", as recorded before" if answers.get("replayed") else ""
-    note(f"From {answers['model']}:{answers['version']}{earlier}.")
+    earlier = ", as recorded before" if result.get("replayed") else ""
+    note(f"From {result['model']}:{result['version']}{earlier}.")
 
 
 def _show_actuals(report: Record) -> None:

@@ -30,7 +30,7 @@ def performance(
 ) -> None:
     """Show how good the served predictions were. A bare name covers all versions."""
 
-    def for_people(report: Record) -> None:
+    def render(report: Record) -> None:
         counts = {name: report[name] for name in ("predictions", "waiting")}
         counts |= {name: report[name] or None for name in ("pending_actuals", "rows_trained_on")}
         facts(counts | metric_facts(report["metrics"]) | {"expected_mspe": report["expected_mspe"]})
@@ -44,8 +44,8 @@ def performance(
                 ]
             )
 
-    report = api.call("GET", f"models/{ref}/performance", since=since, until=until, every=every, tz=tz, by=by)
-    show(report, api.json, for_people)
+    report = api.request("GET", f"models/{ref}/performance", since=since, until=until, every=every, tz=tz, by=by)
+    show(report, api.json, render)
 
 
 def drift(
@@ -56,7 +56,7 @@ def drift(
 ) -> None:
     """Show whether the world has changed: the alarm on the errors, and inputs that have shifted."""
 
-    def for_people(report: Record) -> None:
+    def render(report: Record) -> None:
         say(f"{report['model']}:{report['version']}: {_STATUS[report['status']]}")
         say()
         facts({"outcomes": report["n"], "extrapolated_share": report["extrapolated_share"]})
@@ -64,8 +64,8 @@ def drift(
             say()
             table(records)
 
-    report = api.call("GET", f"models/{ref}/drift", since=since)
-    show(report, api.json, for_people)
+    report = api.request("GET", f"models/{ref}/drift", since=since)
+    show(report, api.json, render)
     if check and report["status"] == "alarm":
         raise Exit(ALARM)
 
@@ -90,7 +90,7 @@ def compare(
         actuals = actuals or candidates[0].partition(":")[0]
     request = {kinds.pop(): candidates, "dataset": dataset, "actuals": actuals, "since": since, "until": until}
     with progress("Comparing"):
-        evaluation = api.call("POST", "evaluations", json_body(request | asdict(fitting) | {"folds": folds}))
+        evaluation = api.request("POST", "evaluations", json_body(request | asdict(fitting) | {"folds": folds}))
     show(evaluation, api.json, _show_ranking)
 
 

@@ -1,14 +1,16 @@
-"""`aftercast serve`."""
+"""The commands that serve a database and back it up."""
 
 import os
 import signal
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
+from app.cli.display import note, progress
 from app.errors import Forbidden, Invalid
 from app.settings import Settings
 
@@ -37,16 +39,24 @@ def serve(
     run_server(settings_from(host=host, port=port, workers=workers, root_path=root_path, database=database))
 
 
+def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database: DatabaseOption = None) -> None:
+    """Copy a SQLite database, also while it is being served. To restore, serve the copy."""
+    from app.services.maintenance import back_up
+
+    with progress(f"Copying to {target}"):
+        back_up(settings_from(database=database), target)
+    note(f"Wrote {target}.")
+
+
 def settings_from(**options: Any) -> Settings:
     """The options that were given go into the environment, which is where each worker reads its settings."""
     os.environ.update({f"AFTERCAST_{name.upper()}": str(value) for name, value in options.items() if value is not None})
     try:
         return Settings()
     except ValidationError as error:
-        messages = [
-            f"{each['loc'][0]} (AFTERCAST_{str(each['loc'][0]).upper()}): {each['msg']}." for each in error.errors()
-        ]
-        raise Invalid("bad_settings", " ".join(messages)) from None
+        found = [(str(each["loc"][0]), each["msg"]) for each in error.errors()]
+        detail = " ".join(f"{name} (AFTERCAST_{name.upper()}): {message}." for name, message in found)
+        raise Invalid("bad_settings", detail) from None
 
 
 def run_server(settings: Settings) -> None:
@@ -61,9 +71,8 @@ def run_server(settings: Settings) -> None:
             raise Forbidden("key_required", f"Serving on {settings.host} needs an API key. {MAKE_A_KEY}")
     with ExitStack() as stack:
         if settings.workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="aftercast-")
-            )
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="aftercast-"))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         uvicorn.run(
             "app.cli.server:worker_app",
             factory=True,

@@ -6,7 +6,7 @@ from statistics import NormalDist
 from typing import Any
 
 from app.columns import time_text
-from app.dashboard.wording import error, error_name
+from app.dashboard.formatting import error, error_name
 from app.schemas.common import microseconds
 from app.schemas.metrics import CalibrationBin
 from app.schemas.models import Residual
@@ -44,36 +44,19 @@ def error_over_time(record: ModelPage, family: str, alarms: Sequence[Alarm]) -> 
 
     middle = _mid_period(record.every, first)
     edge = middle | {"x": [time for time, _ in bands], "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+    lower, upper = ([error(band[side], family) for _, band in bands] for side in (0, 1))
+    staircase = {"name": "Expected", "line": _GUIDE | {"shape": "hv"}, "showlegend": set(expected) != {None}}
     data = [
-        edge | {"y": [error(band[0], family) for _, band in bands], "showlegend": False},
-        edge
-        | {
-            "y": [error(band[1], family) for _, band in bands],
-            "fill": "tonexty",
-            "fillcolor": BAND,
-            "name": "95% band",
-        },
-        {
-            "x": [*(time for time, _ in steps), last],
-            "y": expected,
-            "name": "Expected",
-            "mode": "lines",
-            "hoverinfo": "skip",
-        }
-        | {"line": _GUIDE | {"shape": "hv"}, "showlegend": any(value is not None for value in expected)},
+        edge | {"y": lower, "showlegend": False},
+        edge | {"y": upper, "fill": "tonexty", "fillcolor": BAND, "name": "95% band"},
+        _guide([*(time for time, _ in steps), last], expected) | staircase,
         _series(times, errors, [each["n"] for each in metrics], ",.4~r") | {"name": error_name(family)} | middle,
     ]
-    shapes = [
-        _upright("line", tenure.since, tenure.since) | {"line": _GUIDE | {"dash": "dot"}} for tenure in tenures[1:]
-    ]
-    shapes += [
-        _upright("rect", alarm["raised_at"], alarm["cleared_at"] or last)
-        | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}}
-        for alarm in alarms
-    ]
-    shapes += [
-        _upright("line", each["raised_at"], each["raised_at"]) | {"line": {"color": RED, "width": 1}} for each in alarms
-    ]
+    shapes = [_vertical("line", each.since, each.since) | {"line": _GUIDE | {"dash": "dot"}} for each in tenures[1:]]
+    for alarm in alarms:
+        raised, cleared = alarm["raised_at"], alarm["cleared_at"] or last
+        shapes.append(_vertical("rect", raised, cleared) | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}})
+        shapes.append(_vertical("line", raised, raised) | {"line": {"color": RED, "width": 1}})
     notes = [_note(tenure.since, f"v{tenure.version}", GREY, "bottom") for tenure in tenures[1:]]
     notes += [_note(alarm["raised_at"], "Alarm", RED, "top") for alarm in alarms]
     # A period with two or three actuals has a band so wide that it would flatten all the others.
@@ -109,12 +92,8 @@ def errors_against_predicted(sample: ScoredSample, response: str) -> Figure:
 
 def probabilities_by_outcome(sample: ScoredSample, positive: str) -> Figure:
     pairs = list(zip(sample.predictions, sample.actuals, strict=True))
-    bars = {
-        "type": "histogram",
-        "xbins": {"start": 0, "end": 1.0001, "size": 0.050005},
-        "opacity": 0.65,
-        "hoverinfo": "y",
-    }
+    bins = {"start": 0, "end": 1.0001, "size": 0.050005}
+    bars = {"type": "histogram", "xbins": bins, "opacity": 0.65, "hoverinfo": "y"}
     data = [
         bars | {"x": [p for p, actual in pairs if actual == outcome], "name": name, "marker": {"color": colour}}
         for outcome, name, colour in (
@@ -191,13 +170,8 @@ def _title(text: str) -> Figure:
 
 def _points(x: Sequence[Any], y: Sequence[Any]) -> Figure:
     marker = {"color": BLUE, "size": 5 if len(x) > 100 else 7, "opacity": 0.4 if len(x) > 100 else 0.8}
-    return {
-        "x": x,
-        "y": y,
-        "mode": "markers",
-        "marker": marker,
-        "hovertemplate": "%{x:,.5~r}; %{y:,.5~r}<extra></extra>",
-    }
+    hover = "%{x:,.5~r}; %{y:,.5~r}<extra></extra>"
+    return {"x": x, "y": y, "mode": "markers", "marker": marker, "hovertemplate": hover}
 
 
 def _series(x: Sequence[Any], y: Sequence[Any], counts: Sequence[int], style: str) -> Figure:
@@ -216,7 +190,7 @@ def _guide(x: Sequence[Any], y: Sequence[Any]) -> Figure:
     return {"x": x, "y": y, "mode": "lines", "line": _GUIDE, "hoverinfo": "skip"}
 
 
-def _upright(kind: str, start: str, end: str) -> Figure:
+def _vertical(kind: str, start: str, end: str) -> Figure:
     return {"type": kind, "x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
 
 

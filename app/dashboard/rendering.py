@@ -14,7 +14,7 @@ from app.api.auth import LOGIN, is_page
 from app.api.dependencies import RequestContext
 from app.api.problems import describe_error, problem_reply
 from app.api.routing import StrictRoute, as_response
-from app.dashboard import assets, wording
+from app.dashboard import assets, formatting
 from app.errors import Problem, Unauthorized
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ def _render(context: RequestContext, template: str, values: dict[str, Any]) -> b
         "url": url,
         "static": lambda name: url(f"/ui/static/{name}", v=assets.fingerprint(name)),
         "path": context.path,
+        "ref": context.scope.get("path_params", {}).get("ref"),
         "admin": context.caller is not None and context.caller.may("admin"),
         "signed_in": context.caller is not None and context.service.keys.keyring.required,
     }
@@ -87,7 +88,7 @@ def _environment() -> "Environment":
 
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(wording.FILTERS)
+    environment.filters.update(formatting.FILTERS)
     environment.globals["map_style_ids"] = assets.map_style_ids
     # msgspec writes NaN and infinity as null, which a browser can parse.
     environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()

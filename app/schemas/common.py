@@ -43,9 +43,14 @@ Time = Annotated[str, Field(examples=["2027-01-04T09:30:00Z"])]
 ModelName = Annotated[str, Field(examples=["houses"])]
 
 
+def with_example(**fields: Any) -> ConfigDict:
+    """A schema's example in the OpenAPI document. All examples are of made-up house sales."""
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
 def example(**fields: Any) -> Callable[[T], T]:
-    """Gives a TypedDict its example in the OpenAPI document. All examples are of made-up house sales."""
-    return cast(Callable[[T], T], with_config(json_schema_extra={"examples": [fields]}))
+    """`with_example` for a TypedDict."""
+    return cast(Callable[[T], T], with_config(with_example(**fields)))
 
 
 class Options(BaseModel):

@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from app.errors import listed
-from app.schemas.common import Window, example
+from app.schemas.common import Window, example, with_example
 from app.schemas.fits import Fitting
 from app.schemas.metrics import Metrics
 
@@ -14,9 +14,7 @@ from app.schemas.metrics import Metrics
 class EvaluationRequest(Fitting, Window):
     """`models` on a `dataset` or on a name's `actuals`, or `formulas` cross-validated on a `dataset`."""
 
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"models": ["houses:1", "houses:2"], "actuals": "houses"}]}
-    )
+    model_config = with_example(models=["houses:1", "houses:2"], actuals="houses")
 
     models: list[str] | None = Field(None, min_length=1, max_length=100)
     formulas: list[str] | None = Field(None, min_length=1, max_length=100)

@@ -2,13 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
-from app.schemas.common import FamilyName, Label, Name, Options, Since
+from app.schemas.common import FamilyName, Label, Name, Options, Since, with_example
 
 Live = Annotated[bool, Field(description="Serve the new version at once. A name's first version always goes live.")]
 
@@ -36,9 +32,7 @@ class FitOptions(Fitting):
 class FitRequest(Fitting):
     """A model to fit on `dataset`, or a known equation by its `coefficients`."""
 
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"name": "houses", "dataset": "sales", "formula": "price ~ sqft + region"}]}
-    )
+    model_config = with_example(name="houses", dataset="sales", formula="price ~ sqft + region")
 
     name: Name
     formula: str
@@ -58,7 +52,7 @@ class FitRequest(Fitting):
 class RefitRequest(Options):
     """The rows to fit the next version on."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"include_dataset": False, "since": "2027-01-01"}]})
+    model_config = with_example(include_dataset=False, since="2027-01-01")
 
     dataset: str | None = Field(None, description="Another dataset than the version's own.")
     include_dataset: bool = Field(True, description="`false` fits on the recorded rows alone.")

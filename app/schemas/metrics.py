@@ -2,10 +2,10 @@
 
 from typing import NotRequired
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from app.schemas.common import FamilyName, Label, Options, example
+from app.schemas.common import FamilyName, Label, Options, example, with_example
 
 
 class Confusion(TypedDict):
@@ -52,9 +52,7 @@ class Metrics(TypedDict):
 class ScoresRequest(Options):
     """Predictions and their outcomes. Logistic: probabilities, and labels."""
 
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"family": "linear", "predicted": [14, 15, 18], "actual": [12, 15, 20]}]}
-    )
+    model_config = with_example(family="linear", predicted=[14, 15, 18], actual=[12, 15, 20])
 
     family: FamilyName
     predicted: list[Label | None]

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, with_config
+from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from app.columns import ColumnType
 from app.errors import Notice, RowError
-from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example
+from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example, with_example
 from app.schemas.metrics import Metrics
 
 Formula = Annotated[str, Field(examples=["price ~ sqft + region"])]
@@ -120,7 +120,7 @@ VersionReport = ReadyVersion | VersionState
 class Promotion(Options):
     """The version to serve."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"version": 2}]})
+    model_config = with_example(version=2)
 
     version: int = Field(ge=1, lt=10**9, strict=True)
 
@@ -128,9 +128,7 @@ class Promotion(Options):
 class InverseRequest(Options):
     """Which value of one input gives the target."""
 
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"target": 859000, "solve_for": "sqft", "given": {"region": "north"}}]}
-    )
+    model_config = with_example(target=859000, solve_for="sqft", given={"region": "north"})
 
     target: float = Field(strict=True, description="In the response column's units; a probability for logistic.")
     solve_for: str

@@ -1,5 +1,6 @@
 """The routes of the Open Inference Protocol."""
 
+import io
 from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from app.api.auth import ANY_KEY, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.openapi import AS_TENSORS, TAKES_TENSORS
 from app.api.routing import Name, as_response, new_router, path_parameter
-from app.api.v2.inference_request import BINARY, JSON_LENGTH, InferenceResponse, outputs_of, submission_of, unpacked
+from app.api.v2.inference_request import BINARY, JSON_LENGTH, InferenceResponse, decode_request, outputs_of
 from app.api.v2.tensors import Datatype
 from app.columns import ColumnType
 from app.errors import UnsupportedMedia, quoted
@@ -23,6 +24,7 @@ from app.services.runtime.context import Context
 from app.services.runtime.dispatcher import MAX_INLINE_COMPRESSED_BYTES
 from app.services.serving.micro_batch import submit
 from app.services.serving.predictions import PREDICTIONS
+from app.tabular.upload import decompressed
 
 router = new_router("Open Inference Protocol")
 
@@ -33,11 +35,7 @@ Number = Annotated[str, path_parameter("1")]
 
 _JSON_LENGTH = JSON_LENGTH.lower().encode()
 _DATATYPES: dict[ColumnType, Datatype] = {"number": "FP64", "text": "BYTES", "boolean": "BOOL", "datetime": "BYTES"}
-_INFERS: dict[str, Any] = {
-    "response_model": InferenceResponse,
-    "responses": AS_TENSORS,
-    "openapi_extra": TAKES_TENSORS,
-}
+_INFERS: dict[str, Any] = {"response_model": InferenceResponse, "responses": AS_TENSORS, "openapi_extra": TAKES_TENSORS}
 
 
 class ServerMetadata(TypedDict):
@@ -91,7 +89,7 @@ def submit_inference(
         return service.run_sized(heavy, _infer_off_loop, ref, body, encoding, json_length, query, key)
 
     def predict(found: Version) -> Awaitable[Reply]:
-        return service.predict(submission_of(ref, found.model, body, json_length, query, key, service.settings))
+        return service.predict(decode_request(ref, found.model, body, json_length, query, key, service.settings))
 
     async def look_up_and_predict() -> Reply:
         return await predict(await service.run(_recent, ref))
@@ -111,8 +109,10 @@ def _infer_off_loop(
 ) -> Reply:
     """A large or compressed body is decoded where it holds up no other prediction."""
     model, settings = context.registry.resolve(ref).model, context.settings
-    whole = unpacked(body.read_bytes() if isinstance(body, Path) else body, encoding, settings)
-    return submit(context, PREDICTIONS, submission_of(ref, model, whole, json_length, query, key, settings))
+    content = body.read_bytes() if isinstance(body, Path) else body
+    with decompressed(io.BytesIO(content), encoding, "max_body_bytes", settings) as file:
+        whole = file.read()
+    return submit(context, PREDICTIONS, decode_request(ref, model, whole, json_length, query, key, settings))
 
 
 def _recent(context: Context, ref: str) -> Version:

@@ -1,6 +1,5 @@
-"""From the body of an inference request to a submission, and from its answers to the reply."""
+"""From the body of an inference request to a `BatchRequest`, and from its result to the reply."""
 
-import io
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NotRequired
@@ -22,7 +21,7 @@ from app.stats.models.model import Model
 from app.tabular.formats.json_body import repeated_column, too_deep
 from app.tabular.types.batches import check_width, column_names, no_rows
 from app.tabular.types.cells import text_of
-from app.tabular.upload import check_rows, decompressed
+from app.tabular.upload import check_rows
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
@@ -35,7 +34,7 @@ _OUTPUTS: dict[str, Datatype] = {
     "upper": "FP64",
     "extrapolated": "BOOL",
 }
-# Hints that clients set for other servers' schedulers and codecs. None of them changes an answer.
+# Hints that clients set for other servers' schedulers and codecs. None of them changes a prediction.
 _HINTS = {"priority", "timeout", "content_type"}
 
 
@@ -85,27 +84,22 @@ def outputs_of(model: Model) -> dict[str, Datatype]:
     return _OUTPUTS | {"label": "BYTES"} if model.outcome.family.has_labels else _OUTPUTS
 
 
-def unpacked(body: bytes, encoding: str, settings: Settings) -> bytes:
-    with decompressed(io.BytesIO(body), encoding, "max_body_bytes", settings) as file:
-        return file.read()
-
-
-def submission_of(
+def decode_request(
     ref: str,
     model: Model,
     body: bytes,
     json_length: str,
     query: Mapping[str, Any],
-    retry: IdempotencyKey | None,
+    key: IdempotencyKey | None,
     settings: Settings,
 ) -> BatchRequest[PredictionResult, Reply]:
-    """Whatever would keep the reply from being made is refused here, before anything is recorded."""
+    """Whatever would keep the reply from being made is rejected here, before anything is recorded."""
     request, binary = _split(body, json_length, settings)
     parameters = dict(request.parameters or ())
     outputs = _outputs(request.outputs or [], _flag(parameters, "binary_data_output", False), model)
     options = _options(query, parameters)
     columns = _columns(request.inputs, binary, model, options, settings)
-    return BatchRequest(ref, columns, options, partial(_reply, request.id, outputs), retry)
+    return BatchRequest(ref, columns, options, partial(_reply, request.id, outputs), key)
 
 
 def _split(body: bytes, json_length: str, settings: Settings) -> tuple[InferenceRequest, memoryview]:
@@ -131,7 +125,7 @@ def _flag(parameters: Parameters, name: str, default: bool) -> bool:
     return value
 
 
-def _refuse_unknown(given: Mapping[str, Any], known: tuple[str, ...], whose: str) -> None:
+def _reject_unknown(given: Mapping[str, Any], known: tuple[str, ...], whose: str) -> None:
     if unknown := [name for name in given if name not in known and name not in _HINTS]:
         raise Invalid("bad_options", f"{whose} has no parameter {listed(unknown)}; there are {listed(known)}.")
 
@@ -139,7 +133,7 @@ def _refuse_unknown(given: Mapping[str, Any], known: tuple[str, ...], whose: str
 def _options(query: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
     if not (query or parameters):
         return {}
-    _refuse_unknown({**query, **parameters}, (*OPTIONS, "binary_data_output"), "An inference request")
+    _reject_unknown({**query, **parameters}, (*OPTIONS, "binary_data_output"), "An inference request")
     if "binary_data_output" in query:
         raise Invalid("bad_options", "`binary_data_output` belongs in the body's `parameters`, not in the query.")
     in_query, in_body = ({name: given[name] for name in OPTIONS if name in given} for given in (query, parameters))
@@ -155,7 +149,7 @@ def _outputs(requested: list[RequestedOutput], binary: bool, model: Model) -> di
         if output.name not in outputs_of(model):
             detail = f"There is no output {quoted(output.name)}; there are {listed(list(outputs_of(model)))}."
             raise Invalid("unknown_output", detail)
-        _refuse_unknown(output.parameters or {}, ("binary_data",), "An output")
+        _reject_unknown(output.parameters or {}, ("binary_data",), "An output")
         outputs[output.name] = _flag(output.parameters or {}, "binary_data", binary)
     return outputs if "prediction" in outputs else {"prediction": binary} | outputs
 
@@ -174,15 +168,15 @@ def _columns(
     for tensor, own_name, part in zip(tensors, own_names, list(_binary_parts(tensors, binary)), strict=True):
         names = inputs if tensor is matrix else [own_name]
         if tensor.shape[0] != rows:
-            raise tensor.refusal(f"has {tensor.shape[0]:,} rows, and {quoted(tensors[0].name)} has {rows:,}.")
+            raise tensor.error(f"has {tensor.shape[0]:,} rows, and {quoted(tensors[0].name)} has {rows:,}.")
         if tensor.width != len(names):
-            raise tensor.refusal(
+            raise tensor.error(
                 f"has the shape {tensor.shape}. Send one tensor of [rows] for each input, by name, or a single one of "
                 f"[rows, {len(inputs)}] in the order {listed(inputs)}."
             )
         is_id = tensor is not matrix and match_name(tensor.name, id_column) is not None
         if is_id and tensor.datatype.startswith("FP") and match_name(tensor.name, inputs) is None:
-            raise tensor.refusal("holds ids, which lose digits as floating-point numbers. Send BYTES or INT64.")
+            raise tensor.error("holds ids, which lose digits as floating-point numbers. Send BYTES or INT64.")
         for name, values in zip(names, columns_of(tensor, part, exact=is_id), strict=True):
             if name in cells:
                 raise repeated_column(name)
@@ -203,7 +197,7 @@ def _matrix(tensors: list[InputTensor], inputs: list[str], others: list[str]) ->
 def _binary_parts(tensors: list[InputTensor], binary: memoryview) -> Iterator[memoryview | None]:
     end = 0
     for tensor in tensors:
-        _refuse_unknown(tensor.parameters or {}, ("binary_data_size",), "An input")
+        _reject_unknown(tensor.parameters or {}, ("binary_data_size",), "An input")
         size = tensor.binary_size
         yield None if size is None else binary[end : (end := end + size)]
     if end != len(binary):
@@ -214,8 +208,8 @@ def _binary_parts(tensors: list[InputTensor], binary: memoryview) -> Iterator[me
         )
 
 
-def _reply(request_id: str | None, outputs: dict[str, bool], answers: PredictionResult, start: int, stop: int) -> Reply:
-    version, replays = answers.version, answers.replays
+def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionResult, start: int, stop: int) -> Reply:
+    version, replays = result.version, result.replays
     document: InferenceResponse = {"model_name": version.name, "model_version": str(version.number), "outputs": []}
     if request_id is not None:
         document["id"] = request_id
@@ -225,7 +219,7 @@ def _reply(request_id: str | None, outputs: dict[str, bool], answers: Prediction
             document["model_version"] = str(served.pop())
     parts, datatypes = [], outputs_of(version.model)
     for name, binary in outputs.items():
-        values = _values(answers, name)[start:stop]
+        values = _values(result, name)[start:stop]
         tensor: OutputTensor = {"name": name, "datatype": datatypes[name], "shape": [stop - start]}
         if binary:
             parts.append(to_binary(values))
@@ -234,14 +228,13 @@ def _reply(request_id: str | None, outputs: dict[str, bool], answers: Prediction
             tensor["data"] = values if isinstance(values, list) else values.tolist()
         document["outputs"].append(tensor)
     head = _encode(document)
-    return (
-        Reply(b"".join([head, *parts]), 200, BINARY, ((JSON_LENGTH.lower(), str(len(head))),)) if parts else Reply(head)
-    )
+    length = (JSON_LENGTH.lower(), str(len(head)))
+    return Reply(b"".join([head, *parts]), 200, BINARY, (length,)) if parts else Reply(head)
 
 
-def _values(answers: PredictionResult, name: str) -> NDArray[Any] | list[str]:
+def _values(result: PredictionResult, name: str) -> NDArray[Any] | list[str]:
     if name == "id":
-        return [text or "" for text in answers.ids]
+        return [text or "" for text in result.ids]
     if name == "label":
-        return list(map(text_of, answers.frame()["label"].cells()))
-    return answers.values(name) != 0 if name == "extrapolated" else answers.values(name)
+        return list(map(text_of, result.frame()["label"].cells()))
+    return result.values(name) != 0 if name == "extrapolated" else result.values(name)

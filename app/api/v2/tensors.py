@@ -43,19 +43,19 @@ class InputTensor(msgspec.Struct, forbid_unknown_fields=True):
         size = self.parameters.get("binary_data_size") if self.parameters else None
         if size is None or (type(size) is int and size >= 0):
             return size
-        raise self.refusal(f"has the `binary_data_size` {quoted(size)}, which is no number of bytes.")
+        raise self.error(f"has the `binary_data_size` {quoted(size)}, which is no number of bytes.")
 
-    def refusal(self, fault: str) -> Invalid:
-        return Invalid("bad_tensor", f"The tensor {quoted(self.name)} {fault}")
+    def error(self, detail: str) -> Invalid:
+        return Invalid("bad_tensor", f"The tensor {quoted(self.name)} {detail}")
 
 
 def columns_of(tensor: InputTensor, binary: memoryview | None, exact: bool = False) -> list[Floats | list[Any]]:
     """Numbers as float64, unless they are whole and would lose digits or must stay `exact`. Else JSON's values."""
     if (binary is None) == (tensor.data in _NO_DATA):
-        raise tensor.refusal("needs either `data` or the parameter `binary_data_size`.")
+        raise tensor.error("needs either `data` or the parameter `binary_data_size`.")
     values = _from_json(tensor) if binary is None else _from_binary(tensor, binary)
     if len(values) != math.prod(tensor.shape):
-        raise tensor.refusal(
+        raise tensor.error(
             f"has {len(values):,} values, and its shape {tensor.shape} needs {math.prod(tensor.shape):,}."
         )
     width = tensor.width
@@ -65,7 +65,7 @@ def columns_of(tensor: InputTensor, binary: memoryview | None, exact: bool = Fal
     if kind == "b" or (kind != "f" and (exact or values.max() >= EXACT_WHOLE or values.min() <= -EXACT_WHOLE)):
         return list(values.reshape(-1, width).T.tolist())
     if kind == "f" and (infinite := np.isinf(values)).any():
-        raise tensor.refusal(f"holds an infinity in row {infinite.argmax() // width}. Numbers must be finite.")
+        raise tensor.error(f"holds an infinity in row {infinite.argmax() // width}. Numbers must be finite.")
     # Arbitrary bytes may spell a signalling NaN, which is a missing value like any other.
     with np.errstate(invalid="ignore"):
         return list(np.multiply(values.reshape(-1, width).T, 1.0, dtype=np.float64, order="C"))
@@ -87,22 +87,22 @@ def _from_json(tensor: InputTensor) -> NDArray[Any] | list[Any]:
     try:
         values: list[Any] = _decoder(tensor.datatype, nested).decode(tensor.data)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise tensor.refusal(f"has `data` that is not {tensor.datatype} of shape {tensor.shape}: {error}.") from None
+        raise tensor.error(f"has `data` that is not {tensor.datatype} of shape {tensor.shape}: {error}.") from None
     if nested:
         if set(map(len, values)) != {tensor.width}:
-            raise tensor.refusal(f"has a row in `data` whose length is not that of its shape {tensor.shape}.")
+            raise tensor.error(f"has a row in `data` whose length is not that of its shape {tensor.shape}.")
         values = list(chain.from_iterable(values))
     if tensor.datatype in ("BYTES", "BOOL"):
         return values
     if tensor.datatype.startswith("FP"):
         try:
             return np.frombuffer(struct.pack(f"{len(values)}d", *values))
-        except struct.error:  # A null, which only the slower way reads as NaN.
+        except struct.error:  # A null, which only np.array reads as NaN.
             return np.array(values, np.float64)
     try:
         return values if None in values else np.array(values, _dtype(tensor.datatype))
     except OverflowError:
-        raise tensor.refusal(f"holds a number that does not fit {tensor.datatype}.") from None
+        raise tensor.error(f"holds a number that does not fit {tensor.datatype}.") from None
 
 
 def _from_binary(tensor: InputTensor, binary: memoryview) -> NDArray[Any] | list[Any]:
@@ -110,11 +110,11 @@ def _from_binary(tensor: InputTensor, binary: memoryview) -> NDArray[Any] | list
         return _texts(tensor, binary)
     dtype = _dtype(tensor.datatype)
     if len(binary) != (needed := dtype.itemsize * math.prod(tensor.shape)):
-        raise tensor.refusal(
+        raise tensor.error(
             f"has {len(binary):,} bytes, and {tensor.datatype} of shape {tensor.shape} takes {needed:,}."
         )
     if dtype.kind == "b" and np.frombuffer(binary, np.uint8).max() > 1:
-        raise tensor.refusal("holds a byte other than 0 and 1, which is no BOOL.")
+        raise tensor.error("holds a byte other than 0 and 1, which is no BOOL.")
     return np.frombuffer(binary, dtype)
 
 
@@ -127,11 +127,11 @@ def _texts(tensor: InputTensor, binary: memoryview) -> list[str]:
             end = start + _LENGTH.unpack_from(binary, end)[0]
             texts.append(str(binary[start:end], "utf-8"))
     except UnicodeError:
-        raise tensor.refusal(f"holds bytes in row {len(texts) // tensor.width} that are not UTF-8.") from None
+        raise tensor.error(f"holds bytes in row {len(texts) // tensor.width} that are not UTF-8.") from None
     except struct.error:
         end = -1
     if end != len(binary):
-        raise tensor.refusal(
+        raise tensor.error(
             f"does not hold the {math.prod(tensor.shape):,} texts of its shape in its {len(binary):,} bytes. "
             "Each is a length of four bytes, little-endian, and then that many bytes."
         )

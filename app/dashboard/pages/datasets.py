@@ -24,9 +24,8 @@ ROWS_SHOWN = 5
 @router.get("/ui/datasets", dependencies=[READ])
 async def datasets_page(context: ContextDep, cursor: str = "") -> Response:
     options = PageOptions(limit=DATASETS_SHOWN, cursor=cursor or None)
-    return await page(
-        context, "datasets.html", datasets=await context.service.run(datasets.listing, options), options=options
-    )
+    stored = await context.service.run(datasets.listing, options)
+    return await page(context, "datasets.html", datasets=stored, options=options)
 
 
 @router.get("/ui/upload", dependencies=[READ])
@@ -42,16 +41,14 @@ async def upload_dataset(context: ContextDep) -> Response:
     check_name(name)
     upload = await context.upload(dataset=True)
     try:
-        stored = await context.service.store(name, upload, query)
+        report, created = await context.service.store(name, upload, query)
     except Conflict as conflict:
         if replace != name or conflict.code != "dataset_exists":
             raise
         await context.service.run(deletion.delete, name, False)
-        stored = await context.service.store(name, upload, query)
-    rows = await context.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN))
-    return await page(
-        context, "upload.html", dataset=stored.report, rows=rows["items"], created=stored.created or replace == name
-    )
+        report, created = await context.service.store(name, upload, query)
+    rows = (await context.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN)))["items"]
+    return await page(context, "upload.html", dataset=report, rows=rows, created=created or replace == name)
 
 
 @router.get("/ui/datasets/{name}", dependencies=[READ])
@@ -84,8 +81,6 @@ async def _show(
     context: RequestContext, name: str, form: dict[str, str], problem: Problem | None = None, **more: object
 ) -> Response:
     dataset = await context.service.run(datasets.describe, name)
-    rows = await context.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN))
+    rows = (await context.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN)))["items"]
     terms = [quote_name(column["name"]) for column in dataset["columns"]]
-    return await page(
-        context, "dataset.html", problem, dataset=dataset, rows=rows["items"], terms=terms, form=form, **more
-    )
+    return await page(context, "dataset.html", problem, dataset=dataset, rows=rows, terms=terms, form=form, **more)

@@ -8,10 +8,10 @@ from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep
 from app.api.routing import as_table
 from app.columns import Cells
+from app.dashboard.formatting import cell
 from app.dashboard.forms import QueryForm
-from app.dashboard.pages.reports import describe_version
+from app.dashboard.pages.reports import VersionDep
 from app.dashboard.rendering import HEADERS, new_router, page
-from app.dashboard.wording import cell
 from app.errors import Problem
 from app.schemas.common import parse_options
 from app.schemas.ledger import LedgerOptions
@@ -25,21 +25,20 @@ router = new_router()
 
 
 @router.get("/ui/models/{ref}/what-if", dependencies=[READ])
-async def what_if_page(ref: str, fields: QueryForm, context: ContextDep) -> Response:
-    model, form = await describe_version(context, ref), fields.filled()
+async def what_if_page(ref: str, model: VersionDep, fields: QueryForm, context: ContextDep) -> Response:
+    form = fields.filled()
     if model["status"] != "ready":
-        return await page(context, "unready.html", model=model, ref=ref)
+        return await page(context, "unready.html", model=model)
     given = {
         each["name"]: form.get(f"x.{each['name']}", "") if "ask" in form else _typical(each) for each in model["inputs"]
     }
-    values: dict[str, Any] = {"model": model, "ref": ref, "given": given}
+    values: dict[str, Any] = {"model": model, "given": given}
     if "ask" in form:
         cells: Cells = {name: [value or None] for name, value in given.items()}
         options = {"record": False, "include": "contributions"}
         try:
-            result = await context.service.predict(
-                BatchRequest(ref, Columns(cells, 1), options, PredictionResult.preview)
-            )
+            request = BatchRequest(ref, Columns(cells, 1), options, PredictionResult.preview)
+            result = await context.service.predict(request)
         except Problem as problem:
             return await page(context, "what_if.html", problem, **values)
         values["answer"] = result["predictions"][0]
@@ -47,25 +46,21 @@ async def what_if_page(ref: str, fields: QueryForm, context: ContextDep) -> Resp
 
 
 @router.get("/ui/models/{ref}/record", dependencies=[READ])
-async def record_page(ref: str, context: ContextDep) -> Response:
-    model = await describe_version(context, ref)
-    return await page(context, "record.html" if model["status"] == "ready" else "unready.html", model=model, ref=ref)
+async def record_page(model: VersionDep, context: ContextDep) -> Response:
+    return await page(context, "record.html" if model["status"] == "ready" else "unready.html", model=model)
 
 
 @router.post("/ui/models/{ref}/predictions", dependencies=[ADMIN])
-async def upload_rows(ref: str, context: ContextDep) -> Response:
-    model = await describe_version(context, ref)
-    result = await context.service.predict(
-        BatchRequest(ref, await context.upload(), context.query(), PredictionResult.preview)
-    )
-    return await page(context, "predicted.html", model=model, ref=ref, answers=result)
+async def upload_rows(ref: str, model: VersionDep, context: ContextDep) -> Response:
+    request = BatchRequest(ref, await context.upload(), context.query(), PredictionResult.preview)
+    result = await context.service.predict(request)
+    return await page(context, "predicted.html", model=model, result=result)
 
 
 @router.post("/ui/models/{name}/actuals", dependencies=[ADMIN])
 async def upload_actuals(name: str, context: ContextDep) -> Response:
-    result = await context.service.report(
-        BatchRequest(name, await context.upload(), context.query(), ActualsResult.document)
-    )
+    request = BatchRequest(name, await context.upload(), context.query(), ActualsResult.document)
+    result = await context.service.report(request)
     return await page(context, "reported.html", name=name, report=result)
 
 

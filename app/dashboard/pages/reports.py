@@ -1,15 +1,15 @@
 """The pages that show how models are doing."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Depends, Response
 
 from app.api.auth import READ
-from app.api.dependencies import ContextDep, RequestContext
+from app.api.dependencies import ContextDep
 from app.dashboard import charts
+from app.dashboard.formatting import cell, error, has_labels
 from app.dashboard.forms import PageNumber, QueryForm
 from app.dashboard.rendering import new_router, page
-from app.dashboard.wording import cell, error, has_labels
 from app.errors import Conflict
 from app.schemas.common import PageOptions
 from app.schemas.monitoring import Drift, DriftOptions
@@ -23,6 +23,13 @@ from app.services.views.samples import training_residuals
 router = new_router()
 
 MODELS_SHOWN = 24
+
+
+async def describe_version(context: ContextDep, ref: str) -> dict[str, Any]:
+    return dict(await context.service.run(models.describe, ref))
+
+
+VersionDep = Annotated[dict[str, Any], Depends(describe_version)]
 
 
 @router.get("/", dependencies=[READ])
@@ -44,24 +51,20 @@ async def front_page(context: ContextDep, search: str = "", number: PageNumber =
 
 
 @router.get("/ui/models/{ref}", dependencies=[READ])
-async def model_page(ref: str, fields: QueryForm, context: ContextDep) -> Response:
-    model = await describe_version(context, ref)
+async def model_page(ref: str, model: VersionDep, fields: QueryForm, context: ContextDep) -> Response:
     if model["status"] != "ready":
-        return await page(context, "unready.html", model=model, ref=ref)
+        return await page(context, "unready.html", model=model)
     form = fields.filled()
     record = await context.service.run(read_model_page, ref, form.get("every"), form.get("by"))
     change = await context.service.run(drift, ref, DriftOptions())
     figures = _figures(model, record, change)
-    return await page(
-        context, "model.html", model=model, ref=ref, record=record, drift=change, figures=figures, form=form
-    )
+    return await page(context, "model.html", model=model, record=record, drift=change, figures=figures, form=form)
 
 
 @router.get("/ui/models/{ref}/fit", dependencies=[READ])
-async def fit_page(ref: str, context: ContextDep) -> Response:
-    model = await describe_version(context, ref)
+async def fit_page(model: VersionDep, context: ContextDep) -> Response:
     if model["status"] != "ready":
-        return await page(context, "unready.html", model=model, ref=ref)
+        return await page(context, "unready.html", model=model)
     rows, figures = [], {}
     if model["fit"]:
         count = model["dataset_rows"] + model["recorded_rows"]
@@ -73,11 +76,7 @@ async def fit_page(ref: str, context: ContextDep) -> Response:
         figures = {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
         if not has_labels(model["family"]):
             figures["quantiles"] = charts.residual_quantiles(rows)
-    return await page(context, "fit.html", model=model, ref=ref, figures=figures, sampled=len(rows))
-
-
-async def describe_version(context: RequestContext, ref: str) -> dict[str, Any]:
-    return dict(await context.service.run(models.describe, ref))
+    return await page(context, "fit.html", model=model, figures=figures, sampled=len(rows))
 
 
 def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:

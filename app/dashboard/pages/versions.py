@@ -5,11 +5,11 @@ from fastapi import Response
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, RequestContext
 from app.dashboard.forms import PageNumber, PostedForm, QueryForm
-from app.dashboard.pages.reports import describe_version
+from app.dashboard.pages.reports import VersionDep, describe_version
 from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Conflict, Invalid, NotFound, Problem
 from app.schemas.common import PageOptions, parse_options
-from app.schemas.evaluations import Evaluation, EvaluationRequest
+from app.schemas.evaluations import EvaluationRequest
 from app.schemas.fits import RefitRequest
 from app.services.datasets import datasets
 from app.services.models import models
@@ -51,16 +51,14 @@ async def refit_model(ref: str, fields: PostedForm, context: ContextDep) -> Resp
 
 
 @router.post("/ui/models/{ref}/promote", dependencies=[ADMIN])
-async def promote_version(ref: str, context: ContextDep) -> Response:
-    model = await describe_version(context, ref)
+async def promote_version(model: VersionDep, context: ContextDep) -> Response:
     await context.service.run(models.promote, model["name"], model["version"])
     return redirect(context, f"/ui/models/{model['name']}/versions")
 
 
 @router.post("/ui/models/{ref}/cancel", dependencies=[ADMIN])
-async def cancel_fit(ref: str, context: ContextDep) -> Response:
+async def cancel_fit(model: VersionDep, context: ContextDep) -> Response:
     """Stops a fit, or clears away one that failed."""
-    model = await describe_version(context, ref)
     name, version = model["name"], f"{model['name']}:{model['version']}"
     if model["status"] == "ready":
         raise Conflict("already_fitted", f"{version} was fitted before it could be cancelled, and has been kept.")
@@ -77,24 +75,11 @@ async def _show(
     ref: str,
     form: dict[str, str],
     problem: Problem | None = None,
-    evaluation: Evaluation | None = None,
     number: int = 1,
+    **more: object,
 ) -> Response:
-    model = await describe_version(context, ref)
-    versions, count = await context.service.run(
-        side_by_side, model["name"], (number - 1) * VERSIONS_SHOWN, VERSIONS_SHOWN
-    )
-    stored = await context.service.run(datasets.listing, PageOptions())
-    return await page(
-        context,
-        "versions.html",
-        problem,
-        model=model,
-        ref=ref,
-        versions=versions,
-        page=number,
-        pages=-(-count // VERSIONS_SHOWN),
-        datasets=[dataset["name"] for dataset in stored["items"]],
-        form=form,
-        evaluation=evaluation,
-    )
+    model, skipped = await describe_version(context, ref), (number - 1) * VERSIONS_SHOWN
+    versions, count = await context.service.run(side_by_side, model["name"], skipped, VERSIONS_SHOWN)
+    names = [dataset["name"] for dataset in (await context.service.run(datasets.listing, PageOptions()))["items"]]
+    more |= {"page": number, "pages": -(-count // VERSIONS_SHOWN), "datasets": names}
+    return await page(context, "versions.html", problem, model=model, versions=versions, form=form, **more)

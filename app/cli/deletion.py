@@ -16,7 +16,7 @@ def delete_dataset(
     force: Annotated[bool, Option("--force", help="Although a model was fitted on it, which still predicts.")] = False,
 ) -> None:
     """Delete a dataset."""
-    api.call("DELETE", f"datasets/{name}", force=force)
+    api.request("DELETE", f"datasets/{name}", force=force)
     note(f"Deleted the dataset {name}.")
 
 
@@ -24,7 +24,7 @@ def delete_model(
     api: Api, ref: Ref, force: Annotated[bool, Option("--force", help="With its recorded predictions.")] = False
 ) -> None:
     """Delete a version, or with a bare name the whole model."""
-    api.call("DELETE", f"models/{ref}", force=force)
+    api.request("DELETE", f"models/{ref}", force=force)
     note(f"Deleted {ref}.")
 
 
@@ -35,12 +35,12 @@ def delete_predictions(
     force: Annotated[bool, Option("--force", help="Also those that still wait for an actual.")] = False,
 ) -> None:
     """Erase old predictions with their actuals."""
-    show(api.call("DELETE", f"models/{ref}/predictions", until=until, force=force), api.json, facts)
+    show(api.request("DELETE", f"models/{ref}/predictions", until=until, force=force), api.json, facts)
 
 
 def delete_actual(api: Api, name: Name, id: Annotated[str, Argument(help="The prediction's id.")]) -> None:
     """Withdraw an actual. Its prediction waits again."""
     # Left as they are, the dots of an id such as `..` would be resolved as a path's.
     escaped = quote(id, safe="", errors="replace").replace(".", "%2E")
-    api.call("DELETE", f"models/{name}/actuals/{escaped}")
+    api.request("DELETE", f"models/{name}/actuals/{escaped}")
     note(f"Withdrew the actual of {id}.")
