@@ -12,6 +12,9 @@ from typing_extensions import TypedDict
 from app.errors import Invalid, listed, quoted
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+# Options as a request gave them, in its query or its body, before they are validated.
+RawOptions = Mapping[str, Any]
+
 Label = str | bool | int | float
 FamilyName = Literal["linear", "logistic"]
 M = TypeVar("M", bound=BaseModel)
@@ -71,7 +74,7 @@ class Window(Options):
     until: Until = None
 
 
-def parse_options(shape: type[M], query: Mapping[str, Any], body: Mapping[str, Any] | None = None) -> M:
+def parse_options(shape: type[M], query: RawOptions, body: RawOptions | None = None) -> M:
     """Options stand in the query string or beside the rows."""
     body = body or {}
     try:
@@ -84,7 +87,7 @@ def parse_options(shape: type[M], query: Mapping[str, Any], body: Mapping[str, A
     return options
 
 
-def bad_options(errors: Iterable[Mapping[str, Any]], known: Iterable[str] = ()) -> Invalid:
+def bad_options(errors: Iterable[RawOptions], known: Iterable[str] = ()) -> Invalid:
     """Pydantic's validation errors as one error."""
     messages = []
     for error in list(errors)[:10]:

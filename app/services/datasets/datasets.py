@@ -1,16 +1,16 @@
 """Storing, appending to, reading and deleting datasets."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
 
 from app.columns import Field, take, time_text
 from app.errors import Conflict, NotFound, Notice, quoted
-from app.schemas.common import Page, PageOptions, parse_options
+from app.schemas.common import Page, PageOptions, RawOptions, parse_options
 from app.schemas.datasets import DatasetReport
 from app.schemas.reading import Reading, ReadOptions
 from app.services.datasets.stored_rows import StoredRows, StoredTable
@@ -78,7 +78,7 @@ def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
     return Dataset(row.id, row.name or "", StoredTable(chunks, Description.of(row).fields()))
 
 
-def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any]) -> StoreResult:
+def store(context: Context, name: str, upload: Upload, query: RawOptions) -> StoreResult:
     check_name(name)
     with _staged(context, upload, query, None) as (staged, description):
         with context.database.write() as tx:
@@ -98,9 +98,7 @@ def store(context: Context, name: str, upload: Upload, query: Mapping[str, Any])
         return StoreResult(_report(row, Description.of(row)), created=False)
 
 
-def append(
-    context: Context, name: str, upload: Upload, query: Mapping[str, Any], key: IdempotencyKey | None
-) -> DatasetReport:
+def append(context: Context, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:
     replayed: DatasetReport | None = stored_result(context, key)
     if replayed:
         return replayed
@@ -158,7 +156,7 @@ def _table(context: Context, name: str) -> StoredTable:
 
 @contextmanager
 def _staged(
-    context: Context, upload: Upload, query: Mapping[str, Any], known: Sequence[ColumnSummary] | None
+    context: Context, upload: Upload, query: RawOptions, known: Sequence[ColumnSummary] | None
 ) -> Iterator[tuple[dataset_chunks.StagedRows, Description]]:
     from app.tabular.dataset import read_dataset
 

@@ -1,10 +1,11 @@
 """The transports' entry point: sends each request to a commit queue, a thread or a worker process, by its size."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from app.schemas.common import RawOptions
 from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.services.datasets import datasets
@@ -67,12 +68,10 @@ class Dispatcher:
             size, queued, heavy = 0, False, is_heavy(table)
         return queue.submit(request, size or 1) if queued else self.run_sized(heavy, submit, handler, request)
 
-    async def store(self, name: str, upload: Upload, query: Mapping[str, Any]) -> datasets.StoreResult:
+    async def store(self, name: str, upload: Upload, query: RawOptions) -> datasets.StoreResult:
         return await self.run_sized(is_heavy(upload), datasets.store, name, upload, query)
 
-    async def append(
-        self, name: str, upload: Upload, query: Mapping[str, Any], key: IdempotencyKey | None
-    ) -> DatasetReport:
+    async def append(self, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:
         return await self.run_sized(is_heavy(upload), datasets.append, name, upload, query, key)
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:

@@ -1,14 +1,15 @@
 """Parses small JSON bodies whose rows need no type inference, so that several requests can be read as one table."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from app.columns import Field
 from app.errors import Problem
-from app.schemas.common import parse_options
+from app.schemas.common import RawOptions, parse_options
 from app.schemas.predictions import RowOptions
 from app.services.models.registry import MAX_CACHED_REFS
 from app.services.runtime.context import Context
@@ -22,7 +23,8 @@ _JSON_TYPES = {"application/json"} | {
 }
 
 
-class JsonRows(NamedTuple):
+@dataclass(slots=True)
+class JsonRows:
     """The rows of requests with the same `merge_key` may be joined."""
 
     rows: list[Any]
@@ -40,9 +42,7 @@ def bare_json(upload: Upload) -> bytes | None:
     return body if type(body) is bytes and upload.content_type in _JSON_TYPES and not upload.content_encoding else None
 
 
-def parse_rows(
-    context: Context, kind: type[RowOptions], ref: str, body: bytes, query: Mapping[str, Any]
-) -> JsonRows | None:
+def parse_rows(context: Context, kind: type[RowOptions], ref: str, body: bytes, query: RawOptions) -> JsonRows | None:
     """None for a body that only the general reader can read, or explain."""
     # A caller's rows mostly have the keys that they had last time.
     decoder = context.row_decoders.get((kind, ref))
@@ -76,9 +76,7 @@ def read_rows(
     return table
 
 
-def options_of(
-    kind: type[RowOptions], query: Mapping[str, Any], in_body: Mapping[str, Any] | None
-) -> tuple[RowOptions, bytes]:
+def options_of(kind: type[RowOptions], query: RawOptions, in_body: RawOptions | None) -> tuple[RowOptions, bytes]:
     """The options, and their JSON. Those seen before cost a lookup and not a validation."""
     given = msgspec.json.encode((query, in_body)) if query or in_body else b"[{},null]"
     return _cached_options(kind, given) if len(given) < 1000 else parse_options(kind, query, in_body), given

@@ -4,13 +4,15 @@ JSON rows for one model with the same options become one table. A table that fai
 in the end a bad request fails alone, with its own row numbers.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from app.columns import Cells, Field
 from app.errors import Problem, TooLarge
+from app.schemas.common import RawOptions
 from app.schemas.predictions import RowOptions
 from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_once
 from app.services.models.registry import Version
@@ -44,7 +46,7 @@ class BatchRequest(Generic[R, T]):
 
     ref: str
     table: Upload | Columns
-    query: Mapping[str, Any]
+    query: RawOptions
     render: Callable[[R, int, int], T]
     idempotency_key: IdempotencyKey | None = None
 
@@ -134,7 +136,7 @@ class MicroBatch(Generic[R]):
 
     def _merge(self) -> Iterable[list[_Member[R]]]:
         """The unanswered requests, in lists that can each be read as one table."""
-        merged: dict[Hashable, list[_Member[R]]] = {}
+        merged: dict[Hashable, list[_Member[R]]] = defaultdict(list)
         for place, member in enumerate(self._members):
             request = member.request
             if member.answer is not None:
@@ -149,7 +151,7 @@ class MicroBatch(Generic[R]):
             if member.parsed is None or member.parsed.options.on_error == "skip":
                 merged[place] = [member]
             else:
-                merged.setdefault((member.parsed.merge_key, request.idempotency_key is None), []).append(member)
+                merged[member.parsed.merge_key, request.idempotency_key is None].append(member)
         return merged.values()
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Group[R]]:
