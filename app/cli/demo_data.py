@@ -36,7 +36,8 @@ def seed(context: Context) -> None:
         ("price ~ sqft + age", ages >= SECOND_VERSION_DAYS_AGO),
         ("price ~ sqft + age + region + garden", ages < SECOND_VERSION_DAYS_AGO),
     ):
-        _fit(context, FitRequest(name="houses", dataset="made-up-sales", formula=formula, test_fraction=0.2, live=True))
+        request = {"name": "houses", "dataset": "made-up-sales", "formula": formula, "test_fraction": 0.2, "live": True}
+        _fit(context, FitRequest.model_validate(request))
         _serve(context, random, "houses", _take(sales, served), "price", ages[served])
 
     datasets.store(context, "made-up-customers", _upload(_customers(random, 3000)), {})

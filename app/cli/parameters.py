@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from app.errors import Problem, quoted
-from app.schemas import fits
-from app.schemas.common import Label
+from app.schemas.fit_options import FitOptionFields
+from app.schemas.plain import Label
 from app.services.names import check_name, parse_ref
 
 
@@ -70,10 +70,11 @@ class Reading:
 def _fit_options(*left_out: str) -> Any:
     """A dataclass with an option for each of the service's fit options. One that is not given is None."""
     options = []
-    for name, field in fits.Fitting.model_fields.items():
-        kind: Any = str if field.annotation == Label | None else field.annotation
+    for name, annotation in FitOptionFields.__annotations__.items():
+        field = getattr(FitOptionFields, name)
+        kind: Any = str if annotation == Label | None else annotation
         shown = False if field.default is None or kind is bool else str(field.default)
-        option = Option("--" + name.replace("_", "-"), help=field.description, show_default=shown)
+        option = Option("--" + name.replace("_", "-"), help=field.metadata["description"], show_default=shown)
         if name not in left_out:
             options.append((name, Annotated[kind | None, option], None))
     return make_dataclass("FitOptions", options)

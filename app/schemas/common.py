@@ -3,20 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Generic, Literal, TypeVar, cast
+from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, WithJsonSchema
 from pydantic.config import with_config
 from typing_extensions import TypedDict
 
 from app.errors import Invalid, listed, quoted
+from app.schemas.plain import NAME_PATTERN as NAME_PATTERN
+from app.schemas.plain import FamilyName as FamilyName
+from app.schemas.plain import Label as Label
 
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 # Options as a request gave them, in its query or its body, before they are validated.
 RawOptions = Mapping[str, Any]
 
-Label = str | bool | int | float
-FamilyName = Literal["linear", "logistic"]
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

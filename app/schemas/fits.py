@@ -1,25 +1,17 @@
 """Requests that make a version."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from app.schemas.common import FamilyName, Label, Name, Options, Since, with_example
+from app.schemas.common import Name, Options, Since, with_example
+from app.schemas.fit_options import FitOptionFields
 
 Live = Annotated[bool, Field(description="Serve the new version at once. A name's first version always goes live.")]
 
 
-class Fitting(Options):
-    """The options of a fit. Requests, the statistics and the command line all take them from here."""
-
-    family: FamilyName | None = Field(None, description="Default: logistic for a response of two labels, else linear.")
-    positive: Label | None = Field(None, description="Logistic: the label that is modelled as 1.")
-    threshold: float = Field(0.5, ge=0, le=1, description="Logistic: the probability from which `label` is positive.")
-    weights: str | None = Field(None, description="Linear: a column of precision weights.")
-    test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out.")
-    seed: int = Field(0, ge=0, lt=2**63, description="Chooses the rows held out, or the folds.")
-    split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
-    robust: bool = Field(False, description="HC3 standard errors for the coefficients.")
+class Fitting(Options, FitOptionFields):
+    """The options of a fit, validated."""
 
     def for_formula(self, formula: str) -> "FitOptions":
         return FitOptions(formula=formula, **self.model_dump(include=set(Fitting.model_fields)))

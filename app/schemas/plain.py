@@ -1,0 +1,7 @@
+"""Types that need no Pydantic, which the command line must start without."""
+
+from typing import Literal
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+Label = str | bool | int | float
+FamilyName = Literal["linear", "logistic"]
