@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from app.columns import number_text
@@ -62,6 +63,7 @@ class Node:
         return parts[0] + "".join(sign + part for sign, part in zip(signs, parts[1:], strict=True))
 
 
+@lru_cache(maxsize=1024)  # Each prediction finds its fitted transforms by their spelling.
 def quote_name(column: str) -> str:
     """A column's name as a formula must write it."""
     plain = re.fullmatch(NAME, column) and column not in ("Intercept", "TRUE", "FALSE", ".")
