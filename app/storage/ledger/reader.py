@@ -45,7 +45,7 @@ class LedgerSlice:
 
     def __init__(self, tx: Transaction, model_id: int, start: int, stop: int) -> None:
         self._tx, self._model_id = tx, model_id
-        stored = tx.rows(_ENTRIES, model=model_id, start=start, stop=stop)
+        stored = tx.raw.rows(_ENTRIES, model=model_id, start=start, stop=stop)
         self.entries: Entries = np.frombuffer(b"".join([data for (data,) in stored]), ENTRY)
         self.positions: Ints = self.entries["position"].copy()
 
@@ -115,7 +115,7 @@ class LedgerSlice:
         if not len(rows):
             return [], 0
         start, last = int(self.positions[rows[0]]), int(self.positions[rows[-1]])
-        stored = self._tx.rows(statement, model=self._model_id, start=start, stop=last + 1)
+        stored = self._tx.raw.rows(statement, model=self._model_id, start=start, stop=last + 1)
         return stored, int(np.searchsorted(self.positions, stored[0][0]))
 
 
