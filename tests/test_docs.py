@@ -64,3 +64,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`(\w+(?:/\w+)+\.py)`", page.read_text())
+    assert [name for name in named if not ((ROOT / name).exists() or (ROOT / "app" / name).exists())] == []
