@@ -140,16 +140,14 @@ class RequestContext:
             self._spool.writelines(chunks)
             self._spool.flush()
         except OSError as error:
-            raise Unavailable(
-                "no_room", f"The body could not be kept in the temporary folder: {error.strerror}."
-            ) from error
+            detail = f"The body could not be kept in the temporary folder: {error.strerror}."
+            raise Unavailable("no_room", detail) from error
         chunks.clear()
         return Path(f"/proc/{os.getpid()}/fd/{self._spool.fileno()}" if _OPEN_FILES else self._spool.name)
 
     def _too_large(self, limit: str) -> TooLarge:
-        return TooLarge(
-            "too_large", f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
-        )
+        detail = f"The body has more bytes than {self.service.settings.limit(limit)}. Send it in parts."
+        return TooLarge("too_large", detail)
 
     def idempotency_key(self, body: bytes | Path) -> IdempotencyKey | None:
         """The request's `Idempotency-Key`, with a hash of what it asks."""
@@ -158,9 +156,8 @@ class RequestContext:
             return None
         if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
             raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
-        return IdempotencyKey(
-            self.caller.owner if self.caller else "", key.decode(), self._spool_hash or self._digest(body)
-        )
+        owner = self.caller.owner if self.caller else ""
+        return IdempotencyKey(owner, key.decode(), self._spool_hash or self._digest(body))
 
     def _digest(self, body: bytes | Path) -> str:
         digest = hashlib.sha256(repr((self.path, sorted(self.query().items()))).encode())

@@ -21,18 +21,12 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 class PrometheusMetrics:
     def __init__(self) -> None:
         registry = self._registry = CollectorRegistry()
-        self._requests = Counter(
-            "aftercast_requests", "Requests answered.", ["method", "route", "status"], registry=registry
-        )
+        labels, waiting = ["method", "route"], "Requests waiting or being worked on."
+        self._requests = Counter("aftercast_requests", "Requests answered.", [*labels, "status"], registry=registry)
         self._seconds = Histogram(
-            "aftercast_request_seconds", "Time to answer.", ["method", "route"], buckets=_SECONDS, registry=registry
+            "aftercast_request_seconds", "Time to answer.", labels, buckets=_SECONDS, registry=registry
         )
-        self.queue_depth = Gauge(
-            "aftercast_queue_depth",
-            "Requests waiting or being worked on.",
-            multiprocess_mode="livesum",
-            registry=registry,
-        )
+        self.queue_depth = Gauge("aftercast_queue_depth", waiting, multiprocess_mode="livesum", registry=registry)
         self._series = lru_cache(maxsize=1024)(self._find_series)
 
     def count(self, method: str, route: str, status: int, seconds: float) -> None:

@@ -36,13 +36,7 @@ def performance(
         facts(counts | metric_facts(report["metrics"]) | {"expected_mspe": report["expected_mspe"]})
         if report["groups"]:
             say()
-            table(
-                [
-                    {"key": group["key"], "waiting": group["waiting"], "n": group["metrics"]["n"]}
-                    | _headlines(group["metrics"])
-                    for group in report["groups"]
-                ]
-            )
+            table([_group_row(group) for group in report["groups"]])
 
     report = api.request("GET", f"models/{ref}/performance", since=since, until=until, every=every, tz=tz, by=by)
     show(report, api.json, render)
@@ -104,6 +98,10 @@ def _show_ranking(evaluation: Record) -> None:
     table(rows)
     say()
     facts({name: evaluation[name] for name in ("n", "rows_trained_on", "rows_skipped")})
+
+
+def _group_row(group: Record) -> Record:
+    return {"key": group["key"], "waiting": group["waiting"], "n": group["metrics"]["n"]} | _headlines(group["metrics"])
 
 
 def _headlines(metrics: Record) -> dict[str, Any]:

@@ -66,11 +66,8 @@ def against(value: float | None, expected: float | None) -> str:
     ratio = value / expected
     if ratio >= 3:
         return f"{number(ratio, 2)} times the expected"
-    return (
-        "as expected"
-        if abs(ratio - 1) < 0.005
-        else f"{abs(ratio - 1):.0%} {'above' if ratio > 1 else 'below'} expected"
-    )
+    side = "above" if ratio > 1 else "below"
+    return "as expected" if abs(ratio - 1) < 0.005 else f"{abs(ratio - 1):.0%} {side} expected"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -1,7 +1,8 @@
 """The routes of the Open Inference Protocol."""
 
 import io
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from app.api.v2.tensors import Datatype
 from app.columns import ColumnType
 from app.errors import UnsupportedMedia, quoted
 from app.schemas.common import PageOptions
-from app.services.idempotency import IdempotencyKey, Reply
+from app.services.idempotency import Reply
 from app.services.models import models
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
@@ -83,13 +84,13 @@ def submit_inference(
         detail = f"This takes application/json or {BINARY}, not {quoted(media_type)}. Set the header Content-Type."
         raise UnsupportedMedia("unsupported_media_type", detail)
     encoding = context.header(b"content-encoding").strip().lower()
-    json_length, query, key = context.header(_JSON_LENGTH), context.query(), context.idempotency_key(body)
+    decode = partial(decode_request, ref, context.header(_JSON_LENGTH), context.query(), context.idempotency_key(body))
     if isinstance(body, Path) or encoding:
         heavy = isinstance(body, Path) or len(body) > MAX_INLINE_COMPRESSED_BYTES
-        return service.run_sized(heavy, _infer_off_loop, ref, body, encoding, json_length, query, key)
+        return service.run_sized(heavy, _infer_off_loop, ref, body, encoding, decode)
 
     def predict(found: Version) -> Awaitable[Reply]:
-        return service.predict(decode_request(ref, found.model, body, json_length, query, key, service.settings))
+        return service.predict(decode(found.model, body, service.settings))
 
     async def look_up_and_predict() -> Reply:
         return await predict(await service.run(_recent, ref))
@@ -98,21 +99,14 @@ def submit_inference(
     return predict(_recent(service.context, ref)) if service.context.database.embedded else look_up_and_predict()
 
 
-def _infer_off_loop(
-    context: Context,
-    ref: str,
-    body: bytes | Path,
-    encoding: str,
-    json_length: str,
-    query: Mapping[str, Any],
-    key: IdempotencyKey | None,
-) -> Reply:
+def _infer_off_loop(context: Context, ref: str, body: bytes | Path, encoding: str, decode: Callable[..., Any]) -> Reply:
     """A large or compressed body is decoded where it holds up no other prediction."""
     model, settings = context.registry.resolve(ref).model, context.settings
     content = body.read_bytes() if isinstance(body, Path) else body
     with decompressed(io.BytesIO(content), encoding, "max_body_bytes", settings) as file:
         whole = file.read()
-    return submit(context, PREDICTIONS, decode_request(ref, model, whole, json_length, query, key, settings))
+    reply: Reply = submit(context, PREDICTIONS, decode(model, whole, settings))
+    return reply
 
 
 def _recent(context: Context, ref: str) -> Version:

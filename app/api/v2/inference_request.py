@@ -27,6 +27,8 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
 OPTIONS = ("id_column", "time_column", "level", "interval", "record")
 
+Query = Mapping[str, Any]
+
 _OUTPUTS: dict[str, Datatype] = {
     "prediction": "FP64",
     "id": "BYTES",
@@ -85,13 +87,7 @@ def outputs_of(model: Model) -> dict[str, Datatype]:
 
 
 def decode_request(
-    ref: str,
-    model: Model,
-    body: bytes,
-    json_length: str,
-    query: Mapping[str, Any],
-    key: IdempotencyKey | None,
-    settings: Settings,
+    ref: str, json_length: str, query: Query, key: IdempotencyKey | None, model: Model, body: bytes, settings: Settings
 ) -> BatchRequest[PredictionResult, Reply]:
     """Whatever would keep the reply from being made is rejected here, before anything is recorded."""
     request, binary = _split(body, json_length, settings)
@@ -130,7 +126,7 @@ def _reject_unknown(given: Mapping[str, Any], known: tuple[str, ...], whose: str
         raise Invalid("bad_options", f"{whose} has no parameter {listed(unknown)}; there are {listed(known)}.")
 
 
-def _options(query: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
+def _options(query: Query, parameters: Parameters) -> dict[str, Any]:
     if not (query or parameters):
         return {}
     _reject_unknown({**query, **parameters}, (*OPTIONS, "binary_data_output"), "An inference request")

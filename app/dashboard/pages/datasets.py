@@ -4,7 +4,7 @@ from fastapi import Response
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, RequestContext
-from app.dashboard.forms import PostedForm, QueryForm
+from app.dashboard.forms import Filled, PostedForm, QueryForm
 from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Conflict, Problem
 from app.schemas.common import PageOptions, parse_options
@@ -78,7 +78,7 @@ async def fit_model(name: str, fields: PostedForm, context: ContextDep) -> Respo
 
 
 async def _show(
-    context: RequestContext, name: str, form: dict[str, str], problem: Problem | None = None, **more: object
+    context: RequestContext, name: str, form: Filled, problem: Problem | None = None, **more: object
 ) -> Response:
     dataset = await context.service.run(datasets.describe, name)
     rows = (await context.service.run(datasets.rows, name, PageOptions(limit=ROWS_SHOWN)))["items"]

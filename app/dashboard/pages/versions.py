@@ -4,7 +4,7 @@ from fastapi import Response
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, RequestContext
-from app.dashboard.forms import PageNumber, PostedForm, QueryForm
+from app.dashboard.forms import Filled, PageNumber, PostedForm, QueryForm
 from app.dashboard.pages.reports import VersionDep, describe_version
 from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Conflict, Invalid, NotFound, Problem
@@ -71,12 +71,7 @@ async def cancel_fit(model: VersionDep, context: ContextDep) -> Response:
 
 
 async def _show(
-    context: RequestContext,
-    ref: str,
-    form: dict[str, str],
-    problem: Problem | None = None,
-    number: int = 1,
-    **more: object,
+    context: RequestContext, ref: str, form: Filled, problem: Problem | None = None, number: int = 1, **more: object
 ) -> Response:
     model, skipped = await describe_version(context, ref), (number - 1) * VERSIONS_SHOWN
     versions, count = await context.service.run(side_by_side, model["name"], skipped, VERSIONS_SHOWN)
