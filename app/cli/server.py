@@ -96,10 +96,12 @@ def run_server(settings: Settings) -> None:
 
 def worker_app() -> Any:
     """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
-    from app.main import app
     from app.services.runtime.workers import tune_interpreter, when_orphaned
 
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    tune_interpreter()  # Also before the import, which fewer garbage collections make quicker.
+    from app.main import app
+
     tune_interpreter()
     return app
 

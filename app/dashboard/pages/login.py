@@ -1,7 +1,7 @@
 """Asking for a key, and keeping it in a cookie."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Form, Response
 
@@ -35,16 +35,14 @@ async def log_in(context: ContextDep, key: Annotated[str, Form()] = "", next: An
         )
         return await page(context, "login.html", problem, next=_own_page(next))
     response = redirect(context, _own_page(next))
-    response.set_cookie(
-        COOKIE, key, path=context.root_path or "/", secure=_is_https(context), httponly=True, samesite="lax"
-    )
+    response.set_cookie(COOKIE, key, **_cookie_attributes(context))
     return response
 
 
 @router.post("/ui/logout", dependencies=[PUBLIC])
 async def log_out(context: ContextDep) -> Response:
     response = redirect(context, LOGIN)
-    response.delete_cookie(COOKIE, context.root_path or "/", secure=_is_https(context), httponly=True)
+    response.delete_cookie(COOKIE, **_cookie_attributes(context))
     return response
 
 
@@ -52,7 +50,8 @@ def _own_page(address: str) -> str:
     return address if _OWN_PAGE.fullmatch(address) else "/"
 
 
-def _is_https(context: RequestContext) -> bool:
-    """The browser's `Origin` tells, also behind a proxy that adds no header."""
+def _cookie_attributes(context: RequestContext) -> dict[str, Any]:
+    """The browser's `Origin` tells of HTTPS, also behind a proxy that adds no header."""
     signs = (context.scope["scheme"], context.header(b"origin"), context.header(b"x-forwarded-proto"))
-    return any(sign.lower().startswith("https") for sign in signs)
+    secure = any(sign.lower().startswith("https") for sign in signs)
+    return {"path": context.root_path or "/", "secure": secure, "httponly": True, "samesite": "lax"}
