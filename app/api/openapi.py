@@ -100,11 +100,8 @@ def _options(table: str) -> dict[str, Schema]:
 
 
 def _in_query(table: str, names: Iterable[str]) -> list[Schema]:
-    schemas = {name: _options(table)[name] for name in names}
-    return [
-        {"name": name, "in": "query", "schema": each, "description": each["description"]}
-        for name, each in schemas.items()
-    ]
+    found = [(name, _options(table)[name]) for name in names]
+    return [{"name": name, "in": "query", "schema": each, "description": each["description"]} for name, each in found]
 
 
 TAKES_TENSORS = {
