@@ -19,8 +19,8 @@ class InputReport(TypedDict):
 
     name: str
     type: ColumnType
-    min: NotRequired[float | str | None]
-    max: NotRequired[float | str | None]
+    min: NotRequired[Number | str | None]
+    max: NotRequired[Number | str | None]
     levels: NotRequired[list[Label]]
 
 

@@ -125,6 +125,8 @@ def test_whole_numbers_stay_whole_and_what_is_undefined_is_null():
     with TestClient(app) as client:
         rows = [{"x": x, "y": 5} for x in (1, 2, 4)]
         client.put("/v1/datasets/flat", json=rows)
+        fitted = client.post("/v1/models", json={"name": "y", "dataset": "flat", "formula": "y ~ x"})
+        assert '"min":1,"max":4}' in fitted.text
         client.post("/v1/models", json={"name": "flat", "dataset": "flat", "formula": "x ~ 1"})
         assert (
             json.dumps([each["actual"] for each in ok(client.get("/v1/models/flat/residuals"))["items"]]) == "[1, 2, 4]"
