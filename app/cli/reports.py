@@ -75,6 +75,10 @@ def compare(
     since: Since = None,
     until: Until = None,
     folds: Annotated[int | None, Option(help="For formulas.", show_default="10")] = None,
+    split: Annotated[
+        Literal["random", "blocks", "last"] | None,
+        Option(help="For formulas: shuffled folds, stretches, or each stretch predicted from those before it."),
+    ] = None,
 ) -> None:
     """Rank versions or formulas on the same rows. A row that any of them was trained on is never scored."""
     kinds = {"formulas" if "~" in candidate else "models" for candidate in candidates}
@@ -83,8 +87,9 @@ def compare(
     if kinds == {"models"} and not dataset:
         actuals = actuals or candidates[0].partition(":")[0]
     request = {kinds.pop(): candidates, "dataset": dataset, "actuals": actuals, "since": since, "until": until}
+    options = asdict(fitting) | {"folds": folds, "split": split}
     with progress("Comparing"):
-        evaluation = api.request("POST", "evaluations", json_body(request | asdict(fitting) | {"folds": folds}))
+        evaluation = api.request("POST", "evaluations", json_body(request | options))
     show(evaluation, api.json, _show_ranking)
 
 
@@ -92,12 +97,14 @@ def _show_ranking(evaluation: Record) -> None:
     rows = []
     for ranked in evaluation["ranking"]:
         row = {"candidate": ranked["candidate"], **_headlines(ranked["metrics"])}
+        if any(each["rows_refused"] for each in evaluation["ranking"]):
+            row["rows_refused"] = ranked["rows_refused"]
         if gap := ranked["difference"]:
             row |= {"worse_by": gap["mspe"], "interval": span(gap["interval"]), "p_value": gap["p_value"]}
         rows.append(row)
     table(rows)
     say()
-    facts({name: evaluation[name] for name in ("n", "rows_trained_on", "rows_skipped")})
+    facts({name: evaluation[name] for name in ("n", "rows_trained_on", "rows_skipped", "split", "since", "until")})
 
 
 def _group_row(group: Record) -> Record:

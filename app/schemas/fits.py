@@ -1,6 +1,6 @@
 """Requests that make a version."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -21,6 +21,11 @@ class FitOptions(Fitting):
     formula: str
 
 
+def _check_split(request: "FitRequest | RefitRequest") -> None:
+    if "split" in request.model_fields_set and not request.test_fraction:
+        raise ValueError("`split` says which rows `test_fraction` holds out, so give a `test_fraction` above 0")
+
+
 class FitRequest(Fitting):
     """A model to fit on `dataset`, or a known equation by its `coefficients`."""
 
@@ -38,6 +43,7 @@ class FitRequest(Fitting):
             raise ValueError("give either `dataset`, to fit, or `coefficients`, for a known equation")
         if self.coefficients is not None and (self.weights is not None or self.test_fraction or self.robust):
             raise ValueError("`weights`, `test_fraction` and `robust` need a `dataset` to fit on")
+        _check_split(self)
         return self
 
 
@@ -49,10 +55,13 @@ class RefitRequest(Options):
     dataset: str | None = Field(None, description="Another dataset than the version's own.")
     include_dataset: bool = Field(True, description="`false` fits on the recorded rows alone.")
     since: Since = None
+    test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out. It is not inherited.")
+    split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
     live: Live = False
 
     @model_validator(mode="after")
     def _dataset_is_used(self) -> Self:
         if self.dataset is not None and not self.include_dataset:
             raise ValueError("`dataset` has no use with `include_dataset: false`")
+        _check_split(self)
         return self

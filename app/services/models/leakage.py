@@ -137,12 +137,13 @@ class LeakageFilter:
 
     def of_ledger(self, model_id: int, positions: Ints) -> Mask:
         """Which of a ledger's rows a refit copied and trained on."""
-        if model_id != self._version.model_id or not len(self._positions):
+        if model_id != self._version.model_id or not len(self.positions):
             return np.zeros(len(positions), bool)
-        return is_in_sorted(positions.astype(np.uint64), self._positions)
+        return is_in_sorted(positions.astype(np.uint64), self.positions)
 
     @cached_property
-    def _positions(self) -> Fingerprints:
+    def positions(self) -> Fingerprints:
+        """Of the rows of its own model's ledger that a refit trained on, ascending."""
         found = [np.empty(0)]
         if source := self._sources.get("ledger"):
             for first_row, count, frame in StoredRows(self._context, [source.table]).frames([POSITION]):

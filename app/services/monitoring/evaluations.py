@@ -1,14 +1,14 @@
 """Ranking candidates on the same rows, none of which any of them was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
-from app.columns import Field, Floats, Frame, Mask, match_name, take
+from app.columns import Field, Floats, Frame, Ints, Mask, match_name, take, time_text
 from app.errors import Invalid, listed
 from app.schemas.common import microseconds
-from app.schemas.evaluations import Evaluation, EvaluationRequest
+from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
@@ -19,9 +19,10 @@ from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
 from app.stats.families.labels import outcomes_of
 from app.stats.models.scoring import score
-from app.stats.monitoring.metrics import Outcomes
-from app.stats.selection.ranking import Comparison
+from app.stats.selection.ranking import CandidateScores, Comparison
 from app.storage.db.transaction import Transaction
+from app.storage.ledger.blocks import PARTITION_ROWS
+from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
 
@@ -38,21 +39,23 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
         scorer = ModelComparison(context, tx, request.models) if request.models else None
         if scorer and request.actuals is not None:
             model_row, number = find_model(tx, request.actuals)
-            selection = Selection(number, microseconds(request.since), microseconds(request.until))
-            scorer.replay(LedgerSnapshot(context, tx, model_row), selection)
-            return _evaluation(scorer.comparison, scorer.trained_on)
+            since = scorer.first_learnt(tx) if request.since is None else microseconds(request.since)
+            selection = Selection(number, since, microseconds(request.until))
+            times = scorer.replay(LedgerSnapshot(context, tx, model_row), selection)
+            return _evaluation(scorer.comparison, times=times)
         dataset = snapshot(tx, find(tx, request.dataset or ""))
     if scorer:
         scorer.score_dataset(dataset)
-        return _evaluation(scorer.comparison, scorer.trained_on)
+        return _evaluation(scorer.comparison)
 
     from app.stats.selection.cross_validation import cross_validate
 
     candidates = [request.for_formula(formula) for formula in request.formulas or ()]
     rows = StoredRows(context, [dataset.table])
-    return _evaluation(
-        cross_validate(candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings), 0
+    result = cross_validate(
+        candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings, request.split
     )
+    return _evaluation(result.comparison, result.split)
 
 
 class ModelComparison:
@@ -66,7 +69,7 @@ class ModelComparison:
         self.comparison = Comparison(
             self._versions[0].model.outcome.family, [version.ref for version in self._versions]
         )
-        self.trained_on = 0
+        self._fallback = np.nan
 
     def _check_comparable(self, other: Version) -> None:
         first = self._versions[0]
@@ -93,53 +96,87 @@ class ModelComparison:
             raise Invalid("missing_column", detail)
         response = match_name(model.outcome.column.name, names) or ""
         rows = StoredRows(self._context, [dataset.table])
+        labels = model.outcome.labels
+        self._set_fallback(outcomes_of(frame[response], labels)[0] for _, _, frame in rows.frames([response]))
         for first_row, _, frame in rows.frames([response, *self._needs(names)]):
-            outcomes, read = outcomes_of(frame[response], model.outcome.labels)[0], partial(_as_fields, frame)
+            outcomes, read = outcomes_of(frame[response], labels)[0], partial(_as_fields, frame)
             trained = [each.of_dataset(dataset.id, first_row, names, read, outcomes) for each in self._leakage_filters]
-            self._add(read, outcomes, np.any(trained, axis=0))
+            new = self._untrained(trained)
+            self._add(outcomes[new], self._score(read, len(outcomes), new))
 
-    def replay(self, ledger: LedgerSnapshot, selection: Selection) -> None:
+    def first_learnt(self, tx: Transaction) -> int | None:
+        """The time of the first recorded row that any candidate learnt from. Older ones are of the world it left."""
+        first = None
+        for version, leakage in zip(self._versions, self._leakage_filters, strict=True):
+            numbers = set((leakage.positions // PARTITION_ROWS).tolist())
+            ledger = LedgerSnapshot(self._context, tx, find_model(tx, version.name)[0])
+            for partition in ledger.partitions(Selection()) if numbers else ():
+                if partition.number in numbers and (first is None or partition.earliest < first):
+                    loaded, rows = ledger.load(partition, Selection(until=first))
+                    times = loaded.entries["time"][rows[leakage.of_ledger(version.model_id, loaded.positions[rows])]]
+                    first = int(times.min()) if len(times) else first
+        return first
+
+    def replay(self, ledger: LedgerSnapshot, selection: Selection) -> list[int]:
+        """Scores the rows in order of time, and gives the first and last time of each partition's scored rows."""
         self._check_comparable(ledger.version(selection.version))
-        for partition in ledger.partitions(selection):
+        partitions = sorted(ledger.partitions(selection), key=lambda partition: (partition.earliest, partition.number))
+        selected = (ledger.load(partition, selection) for partition in partitions)
+        self._set_fallback(loaded.actuals[rows] for loaded, rows in selected)
+        ends = []
+        for partition in partitions:
             loaded, rows = ledger.load(partition, selection)
-            rows = rows[~np.isnan(loaded.actuals[rows])]
-            for group in loaded.inputs(rows, self._needs):
-                these, read = rows[group.rows], cells_reader(group.cells, len(group.rows))
-                outcomes = loaded.actuals[these]
-                trained = [
-                    each.of_ledger(ledger.model_row.id, loaded.positions[these])
-                    | each.duplicates(group.names, read, outcomes)
-                    for each in self._leakage_filters
-                ]
-                self._add(read, outcomes, np.any(trained, axis=0))
+            rows, scores = self._score_recorded(ledger.model_row.id, loaded, rows[~np.isnan(loaded.actuals[rows])])
+            order = np.lexsort((rows, loaded.entries["time"][rows]))
+            rows = rows[order]
+            times = loaded.entries["time"][rows[self._add(loaded.actuals[rows], scores[:, :, order])]]
+            ends += times[:1].tolist() + times[-1:].tolist()
+        return ends
 
-    def _add(self, read: Reader, outcomes: Floats, trained: Mask) -> None:
-        self.trained_on += int(trained.sum())
-        rows = np.flatnonzero(~trained)
-        if not len(rows):
-            return
-        models = [version.model for version in self._versions]
-        frames = (with_missing_columns(read(used_fields(model)), model.inputs, len(outcomes)) for model in models)
-        scores = [
-            score(model, frame if len(rows) == len(outcomes) else take(frame, rows), len(rows))
-            for model, frame in zip(models, frames, strict=True)
-        ]
-        good = ~np.isnan([outcomes[rows], *(each.prediction for each in scores)]).any(axis=0)
-        self.comparison.skipped += int((~good).sum())
-        self.comparison.add(
-            [
-                Outcomes(
-                    actual=outcomes[rows[good]],
-                    prediction=each.prediction[good],
-                    baseline=np.nan if model.training_mean is None else model.training_mean,
-                    lower=each.lower[good],
-                    upper=each.upper[good],
-                    level=0.95,
-                    threshold=model.outcome.threshold,
-                )
-                for model, each in zip(models, scores, strict=True)
+    def _score_recorded(self, model_id: int, loaded: LedgerSlice, rows: Ints) -> tuple[Ints, Floats]:
+        """Those of the rows that no candidate was trained on, and their scores."""
+        kept, scores = [rows[:0]], [np.empty((len(self._versions), 3, 0))]
+        for group in loaded.inputs(rows, self._needs):
+            these, read = rows[group.rows], cells_reader(group.cells, len(group.rows))
+            trained = [
+                each.of_ledger(model_id, loaded.positions[these])
+                | each.duplicates(group.names, read, loaded.actuals[these])
+                for each in self._leakage_filters
             ]
-        )
+            new = self._untrained(trained)
+            kept.append(these[new])
+            scores.append(self._score(read, len(these), new))
+        return np.concatenate(kept), np.concatenate(scores, axis=2)
+
+    def _set_fallback(self, outcomes: Iterable[Floats]) -> None:
+        """A known equation has no training mean. For a row that it can't score, it is charged the outcomes' mean."""
+        if len(self._versions) > 1 and any(version.model.training_mean is None for version in self._versions):
+            whole = count = 0.0
+            for part in outcomes:
+                whole, count = whole + float(np.nansum(part)), count + int(np.count_nonzero(~np.isnan(part)))
+            self._fallback = whole / max(count, 1)
+
+    def _untrained(self, trained: Sequence[Mask]) -> Ints:
+        rows = np.flatnonzero(~np.any(trained, axis=0))
+        self.comparison.trained_on += len(trained[0]) - len(rows)
+        return rows
+
+    def _score(self, read: Reader, count: int, rows: Ints) -> Floats:
+        """By candidate: the prediction, lower bound and upper bound of each of these rows."""
+        results = np.empty((len(self._versions), 3, len(rows)))
+        for result, version in zip(results, self._versions if len(rows) else (), strict=False):
+            frame = with_missing_columns(read(used_fields(version.model)), version.model.inputs, count)
+            scores = score(version.model, frame if len(rows) == count else take(frame, rows), len(rows))
+            result[:] = scores.prediction, scores.lower, scores.upper
+        return results
+
+    def _add(self, outcomes: Floats, scores: Floats) -> Mask:
+        candidates = []
+        for version, (prediction, lower, upper) in zip(self._versions, scores, strict=True):
+            mean, threshold = version.model.training_mean, version.model.outcome.threshold
+            baseline, fallback = (np.nan, self._fallback) if mean is None else (mean, mean)
+            candidates.append(CandidateScores(prediction, lower, upper, baseline, fallback, threshold))
+        return self.comparison.add_scores(outcomes, candidates)
 
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:
@@ -154,7 +191,8 @@ def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:
     return found
 
 
-def _evaluation(comparison: Comparison, trained_on: int) -> Evaluation:
+def _evaluation(comparison: Comparison, split: Split | None = None, times: Sequence[int] = ()) -> Evaluation:
+    trained_on = comparison.trained_on
     if not comparison.n and trained_on:
         raise Invalid(
             "training_rows",
@@ -163,7 +201,7 @@ def _evaluation(comparison: Comparison, trained_on: int) -> Evaluation:
         )
     if not comparison.n:
         why = (
-            f"{comparison.skipped:,} lack an outcome or an input that a candidate needs"
+            f"{comparison.skipped:,} lack an outcome or an input that every candidate needs"
             if comparison.skipped
             else "none has an actual yet"
         )
@@ -172,5 +210,8 @@ def _evaluation(comparison: Comparison, trained_on: int) -> Evaluation:
         "n": comparison.n,
         "rows_trained_on": trained_on,
         "rows_skipped": comparison.skipped,
+        "split": split,
+        "since": time_text(min(times)) if times else None,
+        "until": time_text(max(times) + 1) if times else None,
         "ranking": comparison.ranking(),
     }

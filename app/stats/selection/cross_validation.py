@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,32 +13,55 @@ from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import Rows, cached_if_small, length
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
-from app.stats.design.scan import complete_rows
+from app.stats.inference.row_order import errors_depend_on_neighbours, in_sampled_stretches
 from app.stats.models.model import Model
 from app.stats.models.options import resolve_fit
-from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
-from app.stats.monitoring.metrics import Outcomes
-from app.stats.selection.folds import Folds, fold_models, single_fold_levels
-from app.stats.selection.ranking import Comparison
+from app.stats.selection.folds import FoldKind, Folds, fold_models, unseen_levels
+from app.stats.selection.ranking import CandidateScores, Comparison
 
 # Each fold keeps a factor in memory, and with IRLS takes passes of its own.
 MAX_LEAST_SQUARES_FOLDS, MAX_IRLS_FOLDS = 10_000, 1_000
 _FACTOR_CELLS = 40_000_000
+# Blocks are not chosen where they cost the best formula more than this share of its rows, by hiding whole levels.
+_MAX_SHARE_LOST = 0.2
 
 
 @dataclass(frozen=True)
 class _Candidate:
     blueprint: Blueprint
-    models: list[Model]
-    single_fold_levels: dict[int, Ints]
+    models: list[Model | None]
+    unseen_levels: dict[int, Ints]
+    mean: float
+
+    @classmethod
+    def of(cls, training: TrainingData, folds: Folds) -> "_Candidate":
+        mean = float(training.blueprint.actuals(training.sample).mean())
+        return cls(training.blueprint, fold_models(training, folds), unseen_levels(training, folds), mean)
+
+
+class CrossValidation(NamedTuple):
+    """`sample` holds stretches of the rows in order: the outcomes, then each candidate's errors."""
+
+    comparison: Comparison
+    split: FoldKind
+    sample: Floats
 
 
 @np.errstate(all="ignore")
 def cross_validate(
-    candidates: Sequence[FitOptions], fields: Sequence[Field], rows: Rows, folds: int, seed: int, settings: Settings
-) -> Comparison:
-    """Rows that `test_fraction` holds out take no part, so they stay a fair test of the winner."""
+    candidates: Sequence[FitOptions],
+    fields: Sequence[Field],
+    rows: Rows,
+    folds: int,
+    seed: int,
+    settings: Settings,
+    split: FoldKind | None = None,
+) -> CrossValidation:
+    """With no `split` the folds are random, unless the errors turn out to depend on their neighbours.
+
+    Random folds then reward a formula for tracing the noise around each row, so the rows are dealt again, in blocks.
+    """
     requests = [resolve_fit(options, fields, settings) for options in candidates]
     responses = list(dict.fromkeys(request.formula.response.name for request in requests))
     if len(responses) != 1:
@@ -50,18 +74,29 @@ def cross_validate(
     for training in trainings:
         _check_folds(folds, training)
 
-    assignment = Folds(rows.count, folds, seed)
-    fitted = [
-        _Candidate(each.blueprint, fold_models(each, assignment), single_fold_levels(each, assignment))
-        for each in trainings
-    ]
     names = [options.formula for options in candidates]
-    comparison = Comparison(fitted[0].blueprint.outcome.family, names)
-    for part in rows.map(partial(_compare, names, fitted, assignment), columns):
+    first = validate_folds(names, trainings, Folds(rows.count, folds, seed, split or "random"))
+    if not first.comparison.n:
+        raise Invalid("no_rows", "No formula could score any row. Look for missing values or rare categories.")
+    if split is not None:
+        return first
+    best = names.index(first.comparison.ranking()[0]["candidate"])
+    if not errors_depend_on_neighbours(first.sample[0], first.sample[1 + best]):
+        return first
+    blocked = validate_folds(names, trainings, Folds(rows.count, folds, seed, "blocks"))
+    before, after = (each.comparison.n - each.comparison.refused[best] for each in (first, blocked))
+    return blocked if after >= (1 - _MAX_SHARE_LOST) * before else first
+
+
+def validate_folds(names: list[str], trainings: Sequence[TrainingData], folds: Folds) -> CrossValidation:
+    """Of formulas that are prepared on the same rows. Those that `test_fraction` holds out take no part."""
+    fitted = [_Candidate.of(each, folds) for each in trainings]
+    columns = list(dict.fromkeys(name for each in trainings for name in each.blueprint.columns))
+    rows, comparison, samples = trainings[0].rows, Comparison(fitted[0].blueprint.outcome.family, names), []
+    for part, sample in rows.map(partial(_compare, names, fitted, folds, rows.count), columns):
         comparison.merge(part)
-    if not comparison.n:
-        raise Invalid("no_rows", "No row could be scored by every formula. Look for missing values or rare categories.")
-    return comparison
+        samples.append(sample)
+    return CrossValidation(comparison, folds.kind, np.hstack(samples))
 
 
 def _check_folds(folds: int, training: TrainingData) -> None:
@@ -74,37 +109,36 @@ def _check_folds(folds: int, training: TrainingData) -> None:
 
 
 @np.errstate(all="ignore")
-def _compare(names: list[str], candidates: list[_Candidate], folds: Folds, first_row: int, frame: Frame) -> Comparison:
+def _compare(
+    names: list[str], candidates: list[_Candidate], folds: Folds, count: int, first_row: int, frame: Frame
+) -> tuple[Comparison, Floats]:
     first = candidates[0].blueprint
-    taking_part = ~first.split.held_out(first_row, length(frame))
-    gaps = {name for candidate in candidates for name in candidate.blueprint.gaps}
-    rows = np.flatnonzero(taking_part & complete_rows(frame, gaps))
-    frame, groups = take(frame, rows), list(folds.groups(first_row + rows))
-    results = [_out_of_fold(candidate, frame, groups) for candidate in candidates]
-    good = ~np.isnan([result[0] for result in results]).any(axis=0)
-
     comparison = Comparison(first.outcome.family, names)
-    comparison.skipped = int(np.count_nonzero(taking_part) - np.count_nonzero(good))
-    if good.any():
-        actual, outcomes = first.actuals(frame)[good], []
-        for candidate, result in zip(candidates, results, strict=True):
-            prediction, baseline, lower, upper = result.compress(good, axis=1)
-            threshold = candidate.blueprint.outcome.threshold
-            outcomes.append(Outcomes(actual, prediction, baseline, lower, upper, USUAL_LEVEL, threshold))
-        comparison.add(outcomes)
-    return comparison
+    rows = np.flatnonzero(~first.split.held_out(first_row, length(frame)))
+    if folds.kind == "last":
+        later = folds.of(first_row + rows) > 0
+        comparison.trained_on, rows = int(np.count_nonzero(~later)), rows[later]
+    frame, groups = take(frame, rows), list(folds.groups(first_row + rows))
+    actual, scores = first.actuals(frame), [_out_of_fold(candidate, frame, groups) for candidate in candidates]
+    sampled = comparison.add_scores(actual, scores) & in_sampled_stretches(first_row + rows, count)
+    return comparison, np.array([actual[sampled], *((actual - own.prediction)[sampled] for own in scores)])
 
 
-def _out_of_fold(candidate: _Candidate, frame: Frame, groups: list[tuple[int, Ints]]) -> Floats:
-    """Rows of prediction, baseline, lower and upper bound."""
+def _out_of_fold(candidate: _Candidate, frame: Frame, groups: list[tuple[int, Ints]]) -> CandidateScores:
     design = candidate.blueprint.design
     frame = design.recoded({name: frame[name] for name in candidate.blueprint.columns})
-    results = np.empty((4, length(frame)))
+    results, baseline = np.full((3, length(frame)), np.nan), np.full(length(frame), np.nan)
     for fold, rows in groups:
-        model, own = candidate.models[fold], take(frame, rows)
+        if (model := candidate.models[fold]) is None:
+            continue
+        own = take(frame, rows)
         scores = score(model, own, len(rows))
-        for index, only_fold in candidate.single_fold_levels.items():
+        results[:, rows], baseline[rows] = (scores.prediction, scores.lower, scores.upper), model.training_mean
+        for index, unseen_in in candidate.unseen_levels.items():
             codes = design.variables[index].evaluate(own, design.transforms)
-            scores.prediction[only_fold[np.maximum(codes, 0)] == fold] = np.nan
-        results[:, rows] = scores.prediction, np.full(len(rows), model.training_mean), scores.lower, scores.upper
-    return results
+            results[:, rows[unseen_in[np.maximum(codes, 0)] == fold]] = np.nan
+    # Where none of a formula's usable rows lie outside a fold, it has no training mean there but that of them all.
+    fallback = np.where(np.isnan(baseline), candidate.mean, baseline)
+    return CandidateScores(
+        results[0], results[1], results[2], fallback, fallback, candidate.blueprint.outcome.threshold
+    )

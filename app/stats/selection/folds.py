@@ -1,14 +1,14 @@
-"""One formula fitted k times, each time without one fold of the rows."""
+"""One formula fitted k times, each time without one fold of the rows, or on the folds before it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from app.columns import Floats, Frame, Ints, take
+from app.columns import Floats, Frame, Ints, Mask, take
 from app.errors import Invalid
 from app.stats.design.blocks import Block
 from app.stats.design.chunks import total
@@ -23,17 +23,33 @@ from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cro
 
 T = TypeVar("T")
 
+FoldKind = Literal["random", "blocks", "last"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Folds:
-    """Deals `rows` rows into `count` folds, whose sizes differ by one at most."""
+    """Deals `rows` rows into `count` folds, whose sizes differ by one at most: shuffled, or in stretches.
+
+    A fold is predicted from all the others, or under `last` from those before it. With `clusters`, the number of each
+    row's cluster, it is the clusters that are dealt, and `rows` counts them.
+    """
 
     rows: int
     count: int
     seed: int
+    kind: FoldKind = "random"
+    clusters: Ints | None = None
 
     def of(self, rows: Ints) -> Ints:
-        return shuffled(rows, self.rows, self.seed) % self.count
+        dealt = rows if self.clusters is None else self.clusters[rows]
+        if self.kind == "random":
+            return shuffled(dealt, self.rows, self.seed) % self.count
+        return dealt * self.count // self.rows
+
+    def learnt_from(self, fold: int, rows: Ints) -> Mask:
+        """Which of these rows the model of a fold is fitted on."""
+        chosen: Mask = self.of(rows) < fold if self.kind == "last" else self.of(rows) != fold
+        return chosen
 
     def groups(self, rows: Ints) -> Iterator[tuple[int, Ints]]:
         """Each fold that these rows touch, with the positions of its own."""
@@ -50,39 +66,46 @@ class _Totals(NamedTuple):
     squares: Any
 
 
-def fold_models(training: TrainingData, folds: Folds) -> list[Model]:
-    """The model for each fold. All share one design, so a linear model's factors merge and one pass serves all."""
-    blueprint, family, fits = training.blueprint, training.blueprint.outcome.family, []
+def fold_models(training: TrainingData, folds: Folds) -> list[Model | None]:
+    """The model for each fold, or None for one with no rows to learn from.
+
+    All share one design, so a linear model's factors merge and one pass serves all.
+    """
+    blueprint, family, fits = training.blueprint, training.blueprint.outcome.family, {}
     if family.is_least_squares:
-        for others, exact in _least_squares(training, folds):
+        for fold, others, exact in _least_squares(training, folds):
             predictor = LinearPredictor(blueprint.design, exact.coefficients.high, exact.factor)
-            fits.append((others, predictor.with_estimated_dispersion(exact.rss, others.rows - exact.factor.rank)))
+            fits[fold] = others, predictor.with_estimated_dispersion(exact.rss, others.rows - exact.factor.rank)
     else:
         whole = fit_glm(training, family)
         start = whole.coefficients if whole.separating is None else None
-        for fold, others in enumerate(_without_each(training, folds, _nothing)):
+        for fold, others in _without_each(training, folds, _nothing):
             solution = fit_glm(_Without(training, folds, fold, others.rows), family, start)
             predictor = LinearPredictor(blueprint.design, solution.coefficients, solution.factor)
-            fits.append((others, predictor.with_unit_dispersion()))
-    return [
-        Model(
+            fits[fold] = others, predictor.with_unit_dispersion()
+    models = {
+        fold: Model(
             blueprint.outcome,
             predictor,
             weights=blueprint.weights,
             default_weight=others.rows / others.inverse_weights,
             training_mean=others.actual / others.rows,
         )
-        for others, predictor in fits
-    ]
+        for fold, (others, predictor) in fits.items()
+    }
+    return [models.get(fold) for fold in range(folds.count)]
 
 
-def single_fold_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:
-    """By categorical variable: for each level, the fold that has all its rows, or -1. That fold can't predict them."""
+def unseen_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:
+    """By categorical variable: for each level, the fold that has it while that fold's model never saw it, or -1."""
     blueprint = training.blueprint
     if not any(variable.levels for variable in blueprint.design.variables):
         return {}
     spans = total(training.rows.map(partial(_folds_of_levels, blueprint, folds), blueprint.columns))
-    return {index: np.where(span.low == span.high, span.low, -1).astype(np.int64) for index, span in spans.items()}
+    return {
+        index: np.where((span.low == span.high) | (folds.kind == "last"), span.low, -1).astype(np.int64)
+        for index, span in spans.items()
+    }
 
 
 @np.errstate(all="ignore")
@@ -99,24 +122,25 @@ def _folds_of_levels(blueprint: Blueprint, folds: Folds, first_row: int, frame: 
     return spans
 
 
-def _least_squares(training: TrainingData, folds: Folds) -> list[tuple[_Totals, LeastSquares]]:
+def _least_squares(training: TrainingData, folds: Folds) -> Iterator[tuple[int, _Totals, LeastSquares]]:
     """By the cheaper way where the whole table allows it, as a single fit would."""
-    if by_cross_products(training) is not None:
-        totals = _without_each(training, folds, cross_products)
-        return [(others, from_triangle(semidefinite_cholesky(others.squares), training.offsets)) for others in totals]
-    totals = _without_each(training, folds, triangle_of)
-    return [(others, from_triangle(others.squares.square(), training.offsets)) for others in totals]
+    cheaper = by_cross_products(training) is not None
+    for fold, others in _without_each(training, folds, cross_products if cheaper else triangle_of):
+        triangle = semidefinite_cholesky(others.squares) if cheaper else others.squares.square()
+        yield fold, others, from_triangle(triangle, training.offsets)
 
 
-def _without_each(training: TrainingData, folds: Folds, squares: Callable[[Block], Any]) -> Iterator[_Totals]:
-    """For each fold, the totals of those before it merged with those after it. Nothing is subtracted."""
+def _without_each(
+    training: TrainingData, folds: Folds, squares: Callable[[Block], Any]
+) -> Iterator[tuple[int, _Totals]]:
+    """Each fold that has rows to learn from, with their totals: those before it merged with those after it."""
     by_fold = training.sum(partial(_totals_by_fold, folds, squares))
-    if len(by_fold) < 2:
+    if len(by_fold) < 2 and folds.kind == "random":
         raise Invalid("no_rows", "All the usable rows fall in one fold, which leaves none to fit on. Add rows.")
     own = [by_fold.get(fold) for fold in range(folds.count)]
-    before = accumulate([None, *own[:-1]], _merged)
-    after = list(accumulate([None, *own[:0:-1]], _merged))[::-1]
-    return map(_merged, before, after)
+    totals = accumulate([None, *own[:-1]], _merged)
+    after = [None] * folds.count if folds.kind == "last" else list(accumulate([None, *own[:0:-1]], _merged))[::-1]
+    return ((fold, others) for fold, others in enumerate(map(_merged, totals, after)) if others is not None)
 
 
 def _merged(left: Any, right: Any) -> Any:
@@ -138,7 +162,7 @@ def _nothing(_: Block) -> None:
 
 @dataclass(frozen=True)
 class _Without:
-    """The training blocks less one fold."""
+    """The training blocks that one fold's model learns from."""
 
     training: TrainingData
     folds: Folds
@@ -161,5 +185,5 @@ class _Without:
 
 
 def _outside_fold(folds: Folds, fold: int, function: Callable[[Block], T], block: Block) -> T | None:
-    rows = np.flatnonzero(folds.of(block.rows) != fold)
+    rows = np.flatnonzero(folds.learnt_from(fold, block.rows))
     return function(block.only(rows)) if len(rows) else None

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Floats
+from app.columns import Floats, Mask
 from app.schemas.evaluations import Difference, Ranked
 from app.stats.families.base import Family
+from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
 from app.stats.numerics.moments import (
     Grouping,
@@ -25,6 +27,20 @@ from app.stats.numerics.moments import (
 _ROUNDING = 1e-11
 
 
+class CandidateScores(NamedTuple):
+    """A candidate's predictions of some rows, NaN where it has none. `baseline` is its training mean.
+
+    `fallback` stands for the prediction of a row that it can't score.
+    """
+
+    prediction: Floats
+    lower: Floats
+    upper: Floats
+    baseline: Floats | float
+    fallback: Floats | float
+    threshold: float
+
+
 class Comparison:
     """Gathers the outcomes of several candidates on the same rows, in parts that merge.
 
@@ -35,9 +51,30 @@ class Comparison:
         self.candidates = list(candidates)
         self.n = 0
         self.skipped = 0
+        self.trained_on = 0
+        self.refused = np.zeros(len(candidates), np.int64)
         self._accumulators = [MetricsAccumulator(family) for _ in candidates]
         self._pairs = list(combinations(range(len(candidates)), 2))
         self._differences = np.zeros((len(self._pairs), 4))
+
+    def add_scores(self, actual: Floats, candidates: Sequence[CandidateScores]) -> Mask:
+        """Adds the rows that have an outcome and that any candidate can score, and says which those are.
+
+        Leaving out a row that one candidate refuses would let a candidate win by refusing the hard ones.
+        """
+        refused = np.isnan([each.prediction for each in candidates])
+        good: Mask = ~(np.isnan(actual) | refused.all(axis=0))
+        self.skipped += int(np.count_nonzero(~good))
+        self.refused += np.count_nonzero(refused & good, axis=1)
+        outcomes = []
+        for own, lacking in zip(candidates, refused, strict=True):
+            prediction = np.where(lacking, own.fallback, own.prediction)[good]
+            baseline = np.broadcast_to(own.baseline, good.shape)[good]
+            bounds = own.lower[good], own.upper[good]
+            outcomes.append(Outcomes(actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold))
+        if good.any():
+            self.add(outcomes)
+        return good
 
     @np.errstate(all="ignore")
     def add(self, outcomes: Sequence[Outcomes]) -> None:
@@ -53,6 +90,8 @@ class Comparison:
             accumulator.merge(more)
         self.n += other.n
         self.skipped += other.skipped
+        self.trained_on += other.trained_on
+        self.refused += other.refused
         self._take([other._differences])
 
     @np.errstate(all="ignore")
@@ -70,6 +109,7 @@ class Comparison:
             {
                 "candidate": self.candidates[index],
                 "metrics": reports[index],
+                "rows_refused": int(self.refused[index]),
                 "difference": None if index == best else paired_test(self._difference(best, index), mspes[best]),
             }
             for index in order

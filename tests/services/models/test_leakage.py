@@ -119,7 +119,8 @@ def test_a_challenger_replays_columns_that_the_served_model_never_used(api):
     result = ok(api.post("/v1/evaluations", json={"models": [served, challenger], "actuals": served}))
     answers = api.predict(challenger, rows[200:], record=False)
     mspe = np.mean([(row["y"] - entry["prediction"]) ** 2 for row, entry in zip(rows[200:], answers, strict=True)])
-    assert (result["n"], result["rows_skipped"]) == (100, 2)
+    assert (result["n"], result["rows_skipped"]) == (102, 0)
+    assert [each["rows_refused"] for each in result["ranking"]] == [2, 0]
     assert (result["ranking"][0]["candidate"], result["ranking"][0]["metrics"]["mspe"]) == (
         f"{challenger}:1",
         approx(mspe),

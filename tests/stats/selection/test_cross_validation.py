@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.signal import lfilter
 
 from app.columns import take
 from app.errors import Invalid
@@ -25,9 +26,18 @@ class FarRows(FrameRows):
         return (pickle.loads(pickle.dumps(part)) for part in super().map(pickle.loads(pickle.dumps(function)), columns))
 
 
-def compared(formulas, frame, folds, rows=FrameRows, **options):
+def runs(rng, n):
+    """AR(1) errors of variance 1."""
+    return lfilter([np.sqrt(1 - 0.81)], [1, -0.9], rng.normal(size=n + 200))[200:]
+
+
+def compared(formulas, frame, folds, rows=FrameRows, split=None, **options):
+    return validated(formulas, frame, folds, rows, split, **options).comparison
+
+
+def validated(formulas, frame, folds=10, rows=FrameRows, split=None, **options):
     candidates = [FitOptions(formula=formula, **options) for formula in formulas]
-    return cross_validate(candidates, fields_of(frame), rows(frame, 30_000), folds, 3, SETTINGS)
+    return cross_validate(candidates, fields_of(frame), rows(frame, 30_000), folds, 3, SETTINGS, split)
 
 
 @pytest.mark.parametrize("rows", [1, 7, 256, 257, 5000, 2**20 + 1])
@@ -69,15 +79,17 @@ def test_the_test_metrics_are_those_of_the_held_out_rows():
         ("y ~ x * a + I(2 * x)", 60_000, {}),
     ],
 )
-def test_cross_validation_equals_a_fit_without_each_fold(formula, n, options):
-    frame, folds = table(**world(1, n)), Folds(n, 4, 3).of(np.arange(n))
-    predictions = np.empty(n)
-    for fold in range(4):
-        model = fitted(formula, take(frame, folds != fold), **options)
+@pytest.mark.parametrize("split", ["random", "blocks", "last"])
+def test_cross_validation_equals_a_fit_without_each_fold(formula, n, options, split):
+    frame = table(**world(1, n))
+    folds = Folds(n, 4, 3).of(np.arange(n)) if split == "random" else np.repeat(range(4), n // 4)
+    predictions = np.full(n, np.nan)
+    for fold in range(split == "last", 4):
+        model = fitted(formula, take(frame, folds < fold if split == "last" else folds != fold), **options)
         predictions[folds == fold] = scored(model, take(frame, folds == fold)).prediction
-    (ranked,) = compared([formula], frame, 4, **options).ranking()
+    (ranked,) = compared([formula], frame, 4, split=split, **options).ranking()
     assert ranked["metrics"]["mspe"] == approx(
-        np.mean((frame[model.outcome.column.name].values - predictions) ** 2), 1e-9
+        np.nanmean((frame[model.outcome.column.name].values - predictions) ** 2), 1e-9
     )
 
 
@@ -88,12 +100,49 @@ def test_a_fold_for_each_row_is_leave_one_out():
 
 
 @pytest.mark.parametrize("rare", ["a", "s"])
-def test_a_row_that_one_formula_cannot_score_is_skipped_for_all(rare):
+def test_only_a_row_that_no_formula_can_score_is_skipped(rare):
     data = world(3)
-    data["a"][0], data["z"][1] = rare, np.nan
+    data["a"][[0, 2]], data["z"][1:3] = (rare, "t"), np.nan
     comparison = compared(["y ~ a", "y ~ x + z"], table(**data), 5)
-    assert (comparison.n, comparison.skipped) == (118, 2)
-    assert [ranked["candidate"] for ranked in comparison.ranking()] == ["y ~ x + z", "y ~ a"]
+    assert (comparison.n, comparison.skipped) == (119, 1)
+    ranking = [(ranked["candidate"], ranked["rows_refused"]) for ranked in comparison.ranking()]
+    assert ranking == [("y ~ x + z", 1), ("y ~ a", 1)]
+
+
+def test_a_formula_does_not_win_by_refusing_most_rows():
+    data = world(5, 1000)
+    data["hint"] = np.where(np.arange(1000) % 5, np.nan, data["y"] + data["w"] / 10)
+    best, other = compared(["y ~ hint", "y ~ x + z"], table(**data), 5).ranking()
+    assert (best["candidate"], other["rows_refused"]) == ("y ~ x + z", 800)
+    assert other["metrics"]["mspe"] == approx(0.8 * data["y"].var(), rel=0.05)
+
+
+def test_forward_folds_never_score_the_first_fold_or_a_level_before_it_was_seen():
+    data = world(6, 100)
+    data["a"][[30, 31, 60]] = "s"
+    comparison = compared(["y ~ a"], table(**data), 4, split="last")
+    assert (comparison.n, comparison.trained_on, comparison.skipped) == (73, 25, 2)
+
+
+def test_the_default_split_is_blocks_only_where_errors_come_in_runs():
+    rng, t = np.random.default_rng(7), np.arange(1000)
+    x, formulas = rng.normal(size=1000), ["y ~ x + ns(t, 40)", "y ~ x"]
+    in_runs = table(x=x, t=t, y=2 * x + runs(rng, 1000))
+    result = validated(formulas, in_runs)
+    assert (result.split, result.comparison.ranking()[0]["candidate"]) == ("blocks", "y ~ x")
+    assert compared(formulas, in_runs, 10, split="random").ranking()[0]["candidate"] == formulas[0]
+
+    independent = table(x=x, t=t, y=x + rng.normal(size=1000))
+    assert validated(formulas, independent).split == "random"
+    for order in (np.argsort(independent["y"].values), np.argsort(-independent["y"].values), np.argsort(x)):
+        assert validated(["y ~ x"], take(independent, order)).split == "random"
+
+
+def test_blocks_are_not_chosen_where_they_would_hide_whole_levels():
+    rng, store = np.random.default_rng(8), np.arange(1000) // 50
+    frame = table(store=store, y=rng.normal(0, 5, 20)[store] + runs(rng, 1000))
+    result = validated(["y ~ 1", "y ~ C(store)"], frame)
+    assert (result.split, result.comparison.ranking()[0]["candidate"]) == ("random", "y ~ C(store)")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""Whether a table's errors are serially dependent, or only look so because it was sorted by its response."""
+
+import numpy as np
+
+from app.columns import Floats, Ints, Mask
+
+# The order of the rows is judged on about this many of them, in stretches.
+ORDER_SAMPLE_ROWS = 50_000
+_STRETCH_ROWS = 4_096
+_SORTED_SHARE = 0.9
+
+
+def in_sampled_stretches(rows: Ints, count: int) -> Mask:
+    """Evenly spaced stretches of a table of `count` rows, so that a sampled row keeps its neighbours."""
+    chosen: Mask = rows // _STRETCH_ROWS % -(-count // ORDER_SAMPLE_ROWS) == 0
+    return chosen
+
+
+def is_sorted(values: Floats) -> bool:
+    """Whether nearly every step from one row to the next that changes the value goes the same way."""
+    steps = np.diff(values)
+    up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(max(up, down) >= _SORTED_SHARE * (up + down))
+
+
+def errors_depend_on_neighbours(actual: Floats, errors: Floats) -> bool:
+    """Rows in the table's order. Sorting by the response lines up the errors of any model, and does not count."""
+    known = np.isfinite(errors)
+    actual, errors = actual[known], errors[known]
+    if len(errors) < 30 or is_sorted(actual):
+        return False
+    ranks = np.sort(errors).searchsorted(errors).astype(np.float64)
+    ranks -= ranks.mean()
+    return bool(ranks[1:] @ ranks[:-1] > max(0.1, 3.3 / np.sqrt(len(ranks))) * (ranks @ ranks))
