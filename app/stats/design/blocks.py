@@ -16,13 +16,17 @@ _DENSE_CELLS = 200_000
 
 @dataclass(slots=True)
 class Block:
-    """`y` is on the formula's scale, `actual` in the response column's units. `rows` are the table's row numbers."""
+    """`y` is on the formula's scale, `actual` in the response column's units. `rows` are the table's row numbers.
+
+    `arguments` are those of the formula's smooths, if it has any.
+    """
 
     x: Matrix
     y: Floats
     weights: Floats | None
     actual: Floats
     rows: Ints
+    arguments: Floats | None = None
 
     @staticmethod
     def joined(blocks: Sequence["Block"]) -> "Block":
@@ -32,14 +36,18 @@ class Block:
             np.concatenate([getattr(block, part) for block in blocks]) for part in ("y", "actual", "rows")
         )
         weights = [block.weights for block in blocks if block.weights is not None]
-        return Block(x, y, np.concatenate(weights) if weights else None, actual, rows)
+        joined = Block(x, y, np.concatenate(weights) if weights else None, actual, rows)
+        if arguments := [block.arguments for block in blocks if block.arguments is not None]:
+            joined.arguments = np.hstack(arguments)
+        return joined
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
 
     def only(self, rows: Ints) -> "Block":
         weights = None if self.weights is None else self.weights[rows]
-        return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows])
+        arguments = None if self.arguments is None else self.arguments[:, rows]
+        return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows], arguments)
 
 
 class Blocks(Protocol):

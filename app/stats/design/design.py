@@ -13,9 +13,9 @@ from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, no
 from app.stats.design.blocks import dense_block_rows
 from app.stats.design.matrices import Dense, Matrix, Sparse
 from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.functions import returns
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
-from app.stats.formula.typecheck import Formula
 
 UNSEEN = -2
 _SPARSE_PAIRS = 2_000_000
@@ -125,6 +125,11 @@ class Design:
         return [known.name for known in self.inputs if known.name in numeric and known.type in ("number", "datetime")]
 
     @cached_property
+    def smoothed(self) -> list[int]:
+        """The variables that are arguments of smooths."""
+        return [index for index, variable in enumerate(self.variables) if returns(variable.node, "smooth")]
+
+    @cached_property
     def sparse(self) -> bool:
         """Whether so many of the columns are a category's that it pays to skip their zeros."""
         return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
@@ -133,7 +138,7 @@ class Design:
     def block_rows(self) -> int:
         if self.sparse:
             return min(_SPARSE_PAIRS // (self._entries * (self._entries - len(self.numeric))), 16_384)
-        return dense_block_rows(self.width)
+        return dense_block_rows(self.width + len(self.smoothed))
 
     @property
     def offsets(self) -> Floats:
@@ -152,6 +157,11 @@ class Design:
             frame[name].values if name else variable.evaluate(frame, self.transforms)
             for name, variable in self._shortcuts
         ]
+
+    def arguments(self, values: Sequence[Any]) -> Floats | None:
+        """A row for each argument of the smooths, with a category as its codes."""
+        own = [values[index] for index in self.smoothed]
+        return np.array(own, dtype=np.float64) if own else None
 
     def matrix(self, values: Sequence[Any], count: int) -> Matrix:
         """The solver's design matrix, from the variables' values."""
@@ -249,7 +259,7 @@ class Design:
     def _shortcuts(self) -> list[tuple[str, FittedVariable]]:
         """Each variable, with the name of the column that it simply is, if any."""
         as_is = {known.name for known in self.inputs if known.type in ("number", "text")}
-        nodes = [variable.node for variable in self.variables]
+        nodes = [own.node.operands[0] if returns(own.node, "smooth") else own.node for own in self.variables]
         names = [node.text if node.kind == "name" and node.text in as_is else "" for node in nodes]
         return list(zip(names, self.variables, strict=True))
 
@@ -270,22 +280,3 @@ class Design:
     def _dummies(self) -> list[tuple[Part, Any]]:
         parts = {part: len(self.variables[part.variable].levels) for term in self.terms for part in term}
         return [(part, np.arange(part.first, levels)[:, None]) for part, levels in parts.items() if levels]
-
-
-def coded_terms(formula: Formula, variables: Sequence[FittedVariable]) -> list[tuple[Part, ...]]:
-    """R's rule: a category drops its reference level where an earlier term holds the rest of its own term.
-
-    With no intercept, the first category keeps all its levels regardless.
-    """
-    terms, lacks_intercept = [], not formula.intercept
-    earlier: list[set[int]] = []
-    for term in formula.terms:
-        parts = []
-        for index in term:
-            rest = set(term) - {index}
-            contrast = len(variables[index].levels) > 1 and (not rest or any(rest <= other for other in earlier))
-            parts.append(Part(index, int(contrast and not lacks_intercept)))
-            lacks_intercept = lacks_intercept and len(variables[index].levels) < 2
-        terms.append(tuple(parts))
-        earlier.append(set(term))
-    return terms

@@ -12,7 +12,8 @@ from app.errors import Invalid, listed, quoted
 from app.settings import Settings
 from app.stats.design.blocks import Block, is_small, slices
 from app.stats.design.chunks import FrameRows, Rows, length, total
-from app.stats.design.design import Design, FittedVariable, Input, coded_terms
+from app.stats.design.contrasts import coded_terms
+from app.stats.design.design import Design, FittedVariable, Input
 from app.stats.design.scan import DataScan, complete_rows, scan_rows, too_many_levels, used_rows
 from app.stats.design.split import Split, evenly_sampled
 from app.stats.families import FAMILIES
@@ -60,9 +61,11 @@ class Blueprint:
         for part in slices(len(picked), self.design.block_rows):
             rows = part if whole else picked[part]
             own, actual = take(frame, rows), actuals[rows]
-            x = self.design.matrix(self.design.evaluate(own), len(actual))
+            values = self.design.evaluate(own)
+            x, arguments = self.design.matrix(values, len(actual)), self.design.arguments(values)
             weights = None if self.weights is None else own[self.weights].values
-            yield Block(x, self.outcome.on_formula_scale(actual), weights, actual, first_row + picked[part])
+            y = self.outcome.on_formula_scale(actual)
+            yield Block(x, y, weights, actual, first_row + picked[part], arguments)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def evaluate(node: Node, frame: Frame, transforms: TransformState) -> Any:
 
 def categories(node: Node, frame: Frame, transforms: TransformState) -> Column:
     """A categorical variable, as a column of text or of numbers."""
-    while node.kind == "group" or functions.returns(node, "same", "factor"):
+    while node.kind == "group" or functions.returns(node, "same", "factor", "smooth"):
         node = node.operands[0]
     if node.kind == "name":
         return frame[node.text]

@@ -29,7 +29,8 @@ CONDITIONS: dict[str, np.ufunc] = {
 Parameter = Literal["number", "datetime", "any", "width"]
 # `same` is the argument's type, `factor` its values as categories, and `basis` several columns.
 # `calendar` is a category as a term, and a number inside another function.
-Result = Literal["number", "same", "factor", "calendar", "basis"]
+# `smooth` marks its argument as one of a smooth term's, which gives the design no column.
+Result = Literal["number", "same", "factor", "calendar", "basis", "smooth"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ FUNCTIONS: dict[str, Function] = {
     "scale": Function(transform=Scale),
     "poly": Function(parameters={"x": "number", "degree": "width"}, result="basis", transform=Polynomial),
     "ns": Function(parameters={"x": "number", "df": "width"}, result="basis", transform=Spline),
+    "s": Function(parameters={"x": "any"}, result="smooth"),
     # In UTC. Weekdays are ISO's, from Monday as 1; 1 January 1970 was a Thursday.
     "year": Function(lambda time: _months_since_1970(time) // 12 + 1970, {"x": "datetime"}),
     "month": Function(lambda time: _months_since_1970(time) % 12 + 1, {"x": "datetime"}, "calendar"),

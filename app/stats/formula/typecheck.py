@@ -30,8 +30,20 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class SmoothTerm:
+    """An `s(...)`. Its `arguments` count through the variables of the form `s(x)`. `size` is its `k`, if given."""
+
+    label: str
+    arguments: tuple[int, ...]
+    size: int | None
+
+
+@dataclass(frozen=True)
 class Formula:
-    """`terms` hold indices into `variables`. `function` is the one around the response, if any."""
+    """`terms` hold indices into `variables`. `function` is the one around the response, if any.
+
+    Each argument x of the `smooths` is a variable `s(x)` that is in no term.
+    """
 
     text: str
     response: Field
@@ -40,6 +52,7 @@ class Formula:
     variables: list[Variable]
     terms: list[tuple[int, ...]]
     inputs: list[Field]
+    smooths: Sequence[SmoothTerm] = ()
 
 
 def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) -> Formula:
@@ -55,13 +68,15 @@ def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) 
         raise formula_error(text, right.at, "The formula leaves nothing to fit. Add a term, or 1 for the intercept.")
 
     nodes = list(expansion.variables)
+    smooth = [term for term in terms if any(returns(nodes[index], "smooth") for index in term)]
+    smooths, arguments = checker.smooths([[nodes[index] for index in sorted(term)] for term in smooth], response)
+    terms = [term for term in terms if term not in smooth]
     position = {index: place for place, index in enumerate(sorted(set().union(*terms)))}
-    variables = [checker.variable(nodes[index], response) for index in position]
-    inputs = dict.fromkeys(name for variable in variables for name in variable.node.columns())
+    variables = [checker.variable(nodes[index], response) for index in position] + arguments
+    names = dict.fromkeys(name for variable in variables for name in variable.node.columns())
+    inputs = [checker.fields[name] for name in names]
     ordered = [tuple(position[index] for index in sorted(term)) for term in terms]
-    return Formula(
-        text, response, function, expansion.intercept, variables, ordered, [*map(checker.fields.__getitem__, inputs)]
-    )
+    return Formula(text, response, function, expansion.intercept, variables, ordered, inputs, smooths)
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:
@@ -142,6 +157,32 @@ class _TypeChecker:
         value_type = self.type_of(node)
         return Variable(node, "category" if returns(node, "calendar") else value_type)
 
+    def smooths(self, terms: list[list[Node]], response: Field) -> tuple[list[SmoothTerm], list[Variable]]:
+        """The smooth terms, and the variables that are their arguments."""
+        smooths: dict[frozenset[int], SmoothTerm] = {}
+        variables: dict[Node, Variable] = {}
+        for call, *others in terms:
+            if others:
+                raise self.formula_error(call, "s() can't be crossed with : or *. For a joint effect, write s(a, b).")
+            nodes, size = list(call.operands), None
+            if len(nodes) == 2 and (nodes[1].kind, nodes[1].text) == ("keyword", "k"):
+                nodes, (given,) = nodes[:1], nodes[1].operands
+                if given.kind != "number" or not float(given.text).is_integer() or float(given.text) < 2:
+                    raise self.formula_error(given, "In s(x, k = 10), k is a whole number of 2 or more.")
+                size = min(int(float(given.text)), self.settings.max_design_columns)
+            for node in nodes:
+                own = self.variable(node, response) if node.kind != "keyword" else None
+                if own is None or own.type == "basis" or nodes.count(node) > 1:
+                    detail = "Write s(x), s(x, k = 10) or s(a, b, ...), of different numbers or categories."
+                    raise self.formula_error(node, detail)
+                categorical = own.type == "text" or returns(node, "factor")
+                variables.setdefault(node, Variable(Node("call", "s", (node,)), own.type if categorical else "number"))
+            arguments = tuple(map([*variables].index, nodes))
+            if frozenset(arguments) in smooths:
+                raise self.formula_error(call, f"The formula already has {smooths[frozenset(arguments)].label:.80}.")
+            smooths[frozenset(arguments)] = SmoothTerm(str(call), arguments, size)
+        return [*smooths.values()], [*variables.values()]
+
     def type_of(self, node: Node) -> ValueType:
         match node.kind:
             case "name":
@@ -170,7 +211,7 @@ class _TypeChecker:
         return "number" if (node.text or node.operators[0]) in ARITHMETIC else "boolean"
 
     def type_of_call(self, node: Node) -> ValueType:
-        if returns(node, "basis", "factor"):
+        if returns(node, "basis", "factor", "smooth"):
             raise self.formula_error(node, f"{node.text}() gives several columns, so it can't stand inside a function.")
         if returns(node, "same"):
             return self.type_of(self.arguments(node)[0][0])

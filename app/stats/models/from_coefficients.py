@@ -11,11 +11,12 @@ from app.errors import Invalid, listed, quoted
 from app.schemas.common import Label
 from app.schemas.fits import FitOptions
 from app.settings import Settings
-from app.stats.design.design import Design, FittedVariable, Input, coded_terms
+from app.stats.design.contrasts import coded_terms
+from app.stats.design.design import Design, FittedVariable, Input
 from app.stats.families import FAMILIES
 from app.stats.families.labels import truth
 from app.stats.families.outcome import Outcome
-from app.stats.formula.functions import fitted_calls
+from app.stats.formula.functions import fitted_calls, returns
 from app.stats.formula.tree import NUMBER, formula_error
 from app.stats.formula.typecheck import Formula, read_formula
 from app.stats.inference.coefficients import coefficient_table
@@ -43,7 +44,11 @@ def known_equation(options: FitOptions, coefficients: Mapping[str, float], setti
 
 def _design(formula: Formula) -> Design:
     for variable in formula.variables:
-        if fitted_calls(variable.node) or variable.type not in ("number", "boolean"):
+        if (
+            fitted_calls(variable.node)
+            or returns(variable.node, "smooth")
+            or variable.type not in ("number", "boolean")
+        ):
             detail = f"{variable.node!s:.80} is learnt from training rows, and a known equation has none."
             raise formula_error(formula.text, variable.node.at, detail)
     variables = [FittedVariable(variable.node) for variable in formula.variables]
