@@ -21,7 +21,8 @@ from app.columns import Floats
 from app.stats.families.base import Family
 from app.stats.families.binomial import Binomial
 from app.stats.families.gaussian import Gaussian
-from app.stats.monitoring.error_drift import Detector, reference_of
+from app.stats.monitoring.error_drift import Detector
+from app.stats.monitoring.reference import reference_of
 from benchmarks.environments import ask_libraries
 from benchmarks.results import markdown
 
@@ -102,7 +103,7 @@ def flips_in(world: World, seed: int, reference_rows: int = REFERENCE) -> list[i
     reference_errors, errors = stream(world, seed, reference_rows)
     reference = reference_of(world.family, reference_errors)
     assert reference is not None
-    return Detector.start(reference).advance(errors)[1]
+    return [each.place for each in Detector.start(reference).advance(errors)[1]]
 
 
 def false_alarm_share(raised: Sequence[Sequence[int]]) -> float:

@@ -27,11 +27,16 @@ class CalibrationBin(TypedDict):
     observed: float | None
 
 
-@example(n=100, mspe=7.63e8, mspe_interval=[5.97e8, 9.74e8], baseline_mspe=4.49e10, rmse=27617, coverage=0.96)
+@example(n=100, effective_n=100, mspe=7.63e8, mspe_interval=[5.97e8, 9.74e8], baseline_mspe=4.49e10, rmse=27617)
 class Metrics(TypedDict):
-    """How well predictions met their outcomes, in the response column's units. What is undefined is null."""
+    """How well predictions met their outcomes, in the response column's units. What is undefined is null.
+
+    `effective_n` is the number of independent rows that would pin the MSPE down as well as these `n` do. The
+    held-out test of a version that release 0.1.0 fitted has none.
+    """
 
     n: int
+    effective_n: NotRequired[int]
     mspe: float | None
     mspe_interval: list[float] | None
     baseline_mspe: float | None

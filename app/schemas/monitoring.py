@@ -49,12 +49,17 @@ class Performance(TypedDict):
 
 
 Status = Literal["ok", "alarm", "no_baseline"]
+Cause = Literal["size", "bias"]
 
 
 class Alarm(TypedDict):
-    """`after` is how many outcomes the version had seen, and `raised_at` the last one's prediction time."""
+    """`after` is how many outcomes the version had seen, and `raised_at` the last one's prediction time.
+
+    `cause` is `bias` where the errors have moved to one side, and `size` where they have only grown.
+    """
 
     version: int
+    cause: Cause
     raised_at: Time
     after: int
     cleared_at: Time | None

@@ -12,6 +12,11 @@ import pytest
 from tests.support.server import PROGRAMS, ROOT, environment, ok, serving
 
 DUMPS = sorted(Path(__file__).parent.glob("*.sql"))
+# The changelog says that these have widened: the errors behind them are heavy-tailed.
+WIDENED = {
+    "models/plain/performance?every=month.metrics.mspe_interval",
+    "models/plain/performance?by=version.metrics.mspe_interval",
+}
 
 
 def restore(dump, database):
@@ -37,7 +42,9 @@ def restore(dump, database):
 
 def assert_holds(then, now, place):
     """A later release may add fields, and another processor may round differently."""
-    if isinstance(then, dict):
+    if place in WIDENED:
+        assert now[0] <= then[0] * (1 + 1e-8) and then[1] < now[1], place
+    elif isinstance(then, dict):
         for key, value in then.items():
             assert_holds(value, now[key], f"{place}.{key}")
     elif isinstance(then, list):

@@ -179,6 +179,7 @@ class LedgerSnapshot:
             upper=entries["upper"][rows],
             level=entries["level"][rows],
             threshold=np.array([model.outcome.threshold for model in models], float)[which],
+            time=entries["time"][rows],
         )
 
 

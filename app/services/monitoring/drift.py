@@ -9,7 +9,7 @@ import numpy as np
 
 from app.columns import Ints, match_levels, time_text
 from app.schemas.common import microseconds
-from app.schemas.monitoring import Alarm, Drift, DriftOptions, InputShift, Status
+from app.schemas.monitoring import Alarm, Cause, Drift, DriftOptions, InputShift, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser, newest_first, open_snapshot
 from app.services.models.model_columns import columns_for
 from app.services.models.registry import Version
@@ -24,14 +24,22 @@ from app.tabular.request_table import read_cells
 RECENT = 1_000
 
 
+class _Transition(NamedTuple):
+    """The alarm rose, for `cause`, or cleared, with no cause: `after` this many outcomes, at this prediction time."""
+
+    after: int
+    time: int
+    cause: Cause | None
+
+
 class _Checkpoint(NamedTuple):
-    """The detector after some partitions, and for each time that the alarm flipped, the outcomes seen and the time."""
+    """The detector after some partitions, and its transitions so far."""
 
     detector: Detector
-    transitions: tuple[tuple[int, int], ...] = ()
+    transitions: tuple[_Transition, ...] = ()
 
     def size(self) -> int:
-        return 1000 + 8 * len(self.transitions)
+        return 1500 + len(self.detector.window) + 8 * len(self.transitions)
 
 
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
@@ -76,11 +84,14 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
     transitions = checkpoint.transitions
     retired = _retired_at(ledger, number) if transitions else None
     alarms: list[Alarm] = []
-    for (after, raised), clearing in zip_longest(transitions[::2], transitions[1::2]):
-        ends = [clearing[1]] if clearing else []
+    for (after, raised, cause), clearing in zip_longest(transitions[::2], transitions[1::2]):
+        assert cause is not None
+        ends = [clearing.time] if clearing else []
         ends += [retired] if retired is not None and retired >= raised else []
         cleared = time_text(min(ends)) if ends else None
-        alarms.append({"version": number, "raised_at": time_text(raised), "after": after, "cleared_at": cleared})
+        alarms.append(
+            {"version": number, "cause": cause, "raised_at": time_text(raised), "after": after, "cleared_at": cleared}
+        )
     return alarms
 
 
@@ -119,8 +130,10 @@ def _advance(ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, group
             errors.append(loaded.actuals[rows] - loaded.entries["prediction"][rows])
     time = np.concatenate(times)
     order = np.argsort(time, kind="stable")
-    detector, places = checkpoint.detector.advance(np.concatenate(errors)[order])
-    transitions = ((checkpoint.detector.seen + place + 1, int(time[order[place]])) for place in places)
+    detector, found = checkpoint.detector.advance(np.concatenate(errors)[order])
+    transitions = (
+        _Transition(checkpoint.detector.seen + place + 1, int(time[order[place]]), cause) for place, cause in found
+    )
     return _Checkpoint(detector, (*checkpoint.transitions, *transitions))
 
 

@@ -28,7 +28,7 @@ def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, wi
     if isinstance(grouping, ByColumn):
         levels = {field.name: field.levels for field in model.inputs}
         grouping = ByColumn(grouping.name, levels.get(match_name(grouping.name, levels) or "", ()))
-    keys, counts, sums, columns = roll_up(ledger, model.outcome.family, selection, grouping)
+    keys, counts, sums, squares, all_squares, columns = roll_up(ledger, model.outcome.family, selection, grouping)
     if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
         raise Invalid(
             "unknown_column",
@@ -36,8 +36,8 @@ def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, wi
             f"`by` takes {listed(['version', *sorted(columns)])}.",
         )
     predictions, waiting, scored = counts.sum(axis=0).tolist()
-    (overall,) = metrics.report(model.outcome.family, metrics.merge(model.outcome.family, sums))
-    by_group = [] if grouping == Ungrouped() else metrics.report(model.outcome.family, sums)
+    (overall,) = metrics.report(model.outcome.family, metrics.merge(model.outcome.family, sums), all_squares)
+    by_group = [] if grouping == Ungrouped() else metrics.report(model.outcome.family, sums, squares)
     if model.outcome.family.has_labels and with_auc and scored:
         _add_auc(ledger, selection, overall)
         if grouping == ByVersion():

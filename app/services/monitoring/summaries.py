@@ -16,20 +16,27 @@ from app.services.monitoring.groupings import ByVersion, Grouping
 from app.settings import Settings
 from app.stats.families.base import Family
 from app.stats.families.binomial import Binomial
+from app.stats.inference.dependence import PartialSums, merge_sums
 from app.stats.monitoring import auc, metrics
 from app.storage.ledger.reader import LedgerSlice
 
 
 class Summary(NamedTuple):
-    """For each key: the counts of predictions, waiting and scored, and the sufficient statistics of the scored."""
+    """For each key: the counts of predictions, waiting and scored, and the sufficient statistics of the scored.
+
+    `squares` are the partial sums of each key's squared errors, and `all_squares` those of all the rows as one group.
+    """
 
     keys: list[Any]
     counts: Ints
     sums: Floats
+    squares: PartialSums
+    all_squares: PartialSums
     columns: frozenset[str]
 
     def size(self) -> int:
-        return self.counts.nbytes + self.sums.nbytes + 250 * (len(self.keys) + len(self.columns))
+        arrays = self.counts.nbytes + self.sums.nbytes + self.squares.nbytes + self.all_squares.nbytes
+        return arrays + 250 * (len(self.keys) + len(self.columns))
 
 
 def roll_up(ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping) -> Summary:
@@ -65,14 +72,18 @@ def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> 
             )
     keys = sorted(seen)
     places = {key: place for place, key in enumerate(keys)}
-    of_row = np.array([places[key] for part in parts for key in part.keys], np.int64)
+    of_parts = [np.array([places[key] for key in part.keys], np.int64) for part in parts]
+    of_row = np.concatenate([np.empty(0, np.int64), *of_parts])
     rows = [part.sums for part in parts] or [
         metrics.sufficient_stats(family, metrics.Outcomes(np.empty(0), np.empty(0)))[:0]
     ]
     sums = metrics.merge(family, np.concatenate(rows), of_row, len(keys))
     counts = np.zeros((len(keys), 3), np.int64)
     np.add.at(counts, of_row, np.concatenate([counts[:0], *(part.counts for part in parts)]))
-    return Summary(keys, counts, sums, frozenset[str]().union(*(part.columns for part in parts)))
+    squares = merge_sums([part.squares.regrouped(own) for part, own in zip(parts, of_parts, strict=True)])
+    all_squares = squares if len(keys) == 1 else merge_sums([part.all_squares for part in parts])
+    columns = frozenset[str]().union(*(part.columns for part in parts))
+    return Summary(keys, counts, sums, squares, all_squares, columns)
 
 
 def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loaded: LedgerSlice, rows: Ints) -> Summary:
@@ -80,8 +91,11 @@ def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loade
     counted = ledger.counted(loaded, rows)
     kinds = (of_row, of_row[np.isnan(loaded.actuals[rows])], of_row[counted])
     counts = np.stack([np.bincount(kind, minlength=len(keys)) for kind in kinds], axis=1)
-    sums = metrics.sufficient_stats(family, ledger.outcomes(loaded, rows[counted]), of_row[counted], len(keys))
-    return Summary(keys, counts, sums, columns)
+    outcomes, groups = ledger.outcomes(loaded, rows[counted]), of_row[counted]
+    sums = metrics.sufficient_stats(family, outcomes, groups, len(keys))
+    squares = metrics.squared_error_sums(outcomes, groups)
+    all_squares = squares if len(keys) == 1 else metrics.squared_error_sums(outcomes)
+    return Summary(keys, counts, sums, squares, all_squares, columns)
 
 
 def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:

@@ -23,8 +23,8 @@ from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
-from app.stats.monitoring.error_drift import reference_of
 from app.stats.monitoring.input_drift import bins_of
+from app.stats.monitoring.reference import reference_of
 from app.stats.numerics.compensated import exactly
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.irls import GlmSolution
@@ -32,7 +32,8 @@ from app.stats.solvers.least_squares import LeastSquares, least_squares
 
 Solution = LeastSquares | GlmSolution
 
-# With fewer held-out errors than this, the more numerous leave-one-out errors set conformal intervals and the alarm.
+# With fewer errors held out at random than this, the more numerous leave-one-out errors set conformal intervals and
+# the alarm. The last rows may differ from the others, so their errors count however few they are.
 _MIN_HELD_OUT_ERRORS = 1_000
 
 
@@ -61,14 +62,16 @@ def fit(
     report = _report(request, training, solution, model, sums, test, subsample)
 
     errors = np.hstack(sums.errors)
-    if test.accumulator.n >= min(_MIN_HELD_OUT_ERRORS, max(errors.shape[1], 1)):
+    enough = 1 if model.split.kind == "last" else min(_MIN_HELD_OUT_ERRORS, max(errors.shape[1], 1))
+    if test.accumulator.n >= enough:
         errors = test.errors
+    scale = float(np.abs(subsample.actual).max())
     return replace(
         model,
         report=report,
         expected_mspe=report["expected_mspe"],
         errors=kept_errors(errors[1]) if "conformal" in family.intervals else model.errors,
-        reference=reference_of(family, errors[0], float(np.abs(subsample.actual).max())),
+        reference=reference_of(family, errors[0], scale, predicts_mean=model.outcome.function is None),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
 

@@ -16,31 +16,32 @@ from app.stats.families.outcome import Outcome
 from app.stats.formula.transforms import Polynomial, Scale, Spline
 from app.stats.formula.tree import Node
 from app.stats.inference.extrapolation import TrainingDomain
-from app.stats.models import format1
+from app.stats.models import stored_format
 from app.stats.models.predictor import LinearPredictor
-from app.stats.monitoring.error_drift import Gauge, Reference
 from app.stats.monitoring.input_drift import Bins
+from app.stats.monitoring.reference import Bet, Reference, ScoreFunction
 from app.stats.numerics.factor import Factor
 
 _STORED_AS: dict[type, type] = {
-    Field: format1.Field,
-    Input: format1.Input,
-    Node: format1.Node,
-    FittedVariable: format1.Variable,
-    Part: format1.Part,
-    Scale: format1.Scale,
-    Polynomial: format1.Polynomial,
-    Spline: format1.Spline,
-    Design: format1.Design,
-    Factor: format1.Factor,
-    TrainingDomain: format1.Region,
-    Split: format1.Split,
-    Gauge: format1.Gauge,
-    Reference: format1.Reference,
-    Bins: format1.Bins,
+    Field: stored_format.Field,
+    Input: stored_format.Input,
+    Node: stored_format.Node,
+    FittedVariable: stored_format.Variable,
+    Part: stored_format.Part,
+    Scale: stored_format.Scale,
+    Polynomial: stored_format.Polynomial,
+    Spline: stored_format.Spline,
+    Design: stored_format.Design,
+    Factor: stored_format.Factor,
+    TrainingDomain: stored_format.Region,
+    Split: stored_format.Split,
+    Bet: stored_format.Bet,
+    ScoreFunction: stored_format.ScoreFunction,
+    Reference: stored_format.Reference,
+    Bins: stored_format.Bins,
 }
-_stored = partial(format1.convert, classes=_STORED_AS)
-_loaded = partial(format1.convert, classes={stored: working for working, stored in _STORED_AS.items()})
+_stored = partial(stored_format.convert, classes=_STORED_AS)
+_loaded = partial(stored_format.convert, classes={stored: working for working, stored in _STORED_AS.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +73,15 @@ class Model:
 
     def to_bytes(self) -> bytes:
         outcome, own = self.outcome, self.predictor
-        stored = format1.Model(
+        stored = stored_format.Model(
             response=_stored(outcome.column),
             function=outcome.function,
             labels=outcome.labels,
             threshold=outcome.threshold,
             design=_stored(own.design),
-            estimate=format1.Estimate(own.coefficients, _stored(own.factor), own.sigma, own.df, own.usual_quantile),
+            estimate=stored_format.Estimate(
+                own.coefficients, _stored(own.factor), own.sigma, own.df, own.usual_quantile
+            ),
             report=self.report,
             region=_stored(own.domain),
             weights=self.weights,
@@ -90,11 +93,11 @@ class Model:
             reference=_stored(self.reference),
             bins=_stored(self.bins),
         )
-        return format1.encode(stored)
+        return stored_format.encode(stored)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        stored = format1.decode(data)
+        stored = stored_format.decode(data)
         family, estimate = FAMILIES["logistic" if stored.labels else "linear"], stored.estimate
         uncertainty = _loaded(estimate.factor), estimate.sigma, estimate.df, estimate.usual_quantile
         return cls(

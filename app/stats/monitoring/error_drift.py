@@ -1,193 +1,189 @@
-"""The alarm: have a model's errors become worse than its own out-of-sample errors?
+"""The alarm: have a model's errors become larger, or more biased, than its own out-of-sample errors?
 
-It is a CUSUM e-detector (Shin, Ramdas and Rinaldo). A *gauge* scores each error from 0 to 1, and the reference
-errors set a `limit` that the mean score stays under while nothing has changed. A *bet* stakes a share λ of its wealth
-on each score x, which multiplies the wealth by 1 + λ (x / limit − 1). Under the limit that is a losing game whatever
-the errors' distribution, so wealth is evidence of a change, however often one looks.
+It is a CUSUM e-detector (Shin, Ramdas and Rinaldo) over the bets of a `Reference`. A bet's evidence is the log of its
+wealth, held between 0 (a long calm does not delay an alarm) and its threshold (a long alarm does not delay the
+all-clear). The alarm rises when any bet reaches its threshold, and clears when all have lost most of it again.
 
-A bet's evidence is the log of its wealth, held between 0 (a long calm does not delay an alarm) and its goal (a long
-alarm does not delay the all-clear). The alarm rises when any bet reaches its goal, and clears when all have lost most
-of it again. Evidence is counted in integers, so the result is the same wherever the stream is cut.
+Where τ neighbouring scores are worth one independent score, each counts 1 / τ, and the limits stand further out. τ is
+learnt from the reference and from the latest outcomes that were seen with no alarm standing, at fixed counts of those.
+Evidence is counted in integers. So the result is the same wherever the stream is cut, however often one looks.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.columns import Floats
-from app.stats.families.base import Family
+from app.columns import Floats, Ints
+from app.schemas.monitoring import Cause
+from app.stats.monitoring.autocorrelation import autocorrelation_times
+from app.stats.monitoring.cusum import capped_cusum, cusum
+from app.stats.monitoring.reference import MIN_ERRORS, Reference
 
-Evidence = NDArray[np.int32]
+# Evidence is in units where every bet's threshold is this.
+THRESHOLD = 1 << 24
+ALL_CLEAR = THRESHOLD * 2 // 5
+_BLOCK = 4096
 
-MIN_ERRORS = 10
-# A limit stands at least this many standard errors above the reference's mean score.
-STANDARD_ERRORS = 2.2
-# A bet's goal is to multiply its wealth by this times its loss: bolder bets start afresh, and so get lucky, more often.
-THRESHOLD_PER_LOSS = 7e5
-# Errors below this share of the response's size are rounding.
-ROUNDING = 1e-11
-
-GOAL = 1 << 16
-ALL_CLEAR = GOAL * 2 // 5
-# Small enough for the processor's cache, and for the sum of its steps, each within ±GOAL, to fit 32 bits.
-_BLOCK = 1 << 14
-
-
-class _Plan(NamedTuple):
-    """A kind of gauge.
-
-    Its limit is at least `tolerance` times the reference's mean score, so that a large reference, whose standard
-    error is next to nothing, does not make the alarm jumpy. `losses` are what its bets lose per outcome, in log wealth,
-    while nothing has changed. Timid bets find small changes, bold ones find large changes soon, and the least loss
-    sets how long an alarm takes to clear.
-    """
-
-    tail: bool
-    tolerance: float
-    losses: tuple[float, ...]
-
-
-_CLIPPED = _Plan(tail=False, tolerance=1.12, losses=(0.008, 0.025, 0.08))
-_BRIER = _Plan(tail=False, tolerance=1.2, losses=(0.008, 0.025, 0.08))
-_TAIL = _Plan(tail=True, tolerance=2.0, losses=(0.007,))
-
-
-class Gauge(msgspec.Struct, frozen=True):
-    """A way to score errors, with the bets on it: each has a stake λ, and a goal in log wealth."""
-
-    edge: float
-    tail: bool
-    limit: float
-    stakes: tuple[float, ...]
-    goals: tuple[float, ...]
+# τ is learnt from this many of the latest outcomes, kept as one byte for each score.
+_WINDOW = 16_384
+# An alarm that stood for this many outcomes was a change and not a spell. The outcomes that led up to it, taken to be
+# half as many, would pass for dependence, and are forgotten.
+_LASTING = 2_048
+# The reference's τ weighs as much as this many outcomes: its rows may have been shuffled or sorted.
+_REFERENCE_WEIGHT = 2_000
+# τ − 1 is multiplied by this, as estimates of it run low. Rare and slow swings, which move the tails and the mean more
+# than the squares, are the ones most often missed.
+_SAFETY = {"squared": 1.25, "tail": 6.0, "signed": 3.4}
+# They are less sure while outcomes are few, so at first the factor is larger by this many times itself.
+_DOUBT = 2.0
+# A shuffled reference hides dependence that the first outcomes cannot yet show. So τ starts at no less than this, and
+# that floor falls to 1 over `_WARM_UP` outcomes. A smaller reference has wider limits, and needs less or none of it.
+_STARTING_TIME = {"squared": 6.0, "tail": 8.0, "signed": 16.0}
+_WARM_UP = 1_500
+_WARM_UP_REFERENCE_ROWS = (100, 2_000)
+# A limit's margin grows as the root of this share of τ: the safety factor is not needed twice.
+_MARGIN_SHARE = 0.45
+# Dependent scores give a bet fewer fresh starts, so its threshold is lower by this times log τ, up to τ = 100.
+_FEWER_STARTS = 0.6
+# An alarm is put down to bias when the latest errors' mean is this many standard errors past its limit, or when no bet
+# on their size has this much evidence.
+_BIAS_EVIDENCE = 3.5
+_LIKELY_SIZE = THRESHOLD * 3 // 5
 
 
-class Reference(msgspec.Struct, frozen=True):
-    """What a model's out-of-sample errors say of a steady world."""
+class Transition(NamedTuple):
+    """At the error with this index the alarm rose, for `cause`, or cleared, with no cause."""
 
-    gauges: tuple[Gauge, ...]
-
-
-def reference_of(family: Family, errors: Floats, scale: float = 1.0) -> Reference | None:
-    """The reference from out-of-sample errors, or None where they are too few.
-
-    `scale` is the size of the response's values. It tells an exact fit's rounding, which may grow, from real errors.
-    """
-    sizes = np.sort(np.abs(errors[np.isfinite(errors)]))
-    if len(sizes) < MIN_ERRORS:
-        return None
-
-    def exceeded_by(share: float) -> float:
-        return max(float(sizes[-math.ceil(share * len(sizes))]), ROUNDING * scale, np.finfo(float).tiny.item())
-
-    # Clipping tames heavy tails. A logistic error is bounded already, and a clip would hide a rare label's errors.
-    plans = [(1.0, _BRIER)] if family.has_labels else [(exceeded_by(share), _CLIPPED) for share in (0.3, 0.05)]
-    # The tail gauges see what a clip hides. Their edges stand clear of the errors, which may take only a few values.
-    plans += [(1.01 * exceeded_by(share), _TAIL) for share in (0.01, 0.001)]
-    return Reference(tuple(_gauge(sizes, edge, plan) for edge, plan in dict.fromkeys(plans)))
-
-
-def _scores(sizes: Floats, edge: float, tail: bool) -> Floats:
-    """A tail gauge scores 1 for an error past its edge. Any other scores the squared error, clipped at the edge."""
-    return (sizes > edge).astype(np.float64) if tail else (np.fmin(sizes, edge) / edge) ** 2
-
-
-def _gauge(sizes: Floats, edge: float, plan: _Plan) -> Gauge:
-    """Sets the limit and the bets.
-
-    One worst score joins the reference's, for the errors that it missed. To choose stakes and allow for skew,
-    scores are likened to a coin with their first two moments: `jump` = E x² / E x with chance E x / jump, and else 0.
-    """
-    scores = np.append(_scores(sizes, edge, plan.tail), 1.0)
-    n, mean = len(scores), float(scores.mean())
-    jump = float(np.mean(scores * scores)) / mean
-    skew = (STANDARD_ERRORS**2 - 1) / 3 * jump / n  # Cornish and Fisher's term, for a count of jumps
-    limit = max(mean + STANDARD_ERRORS * float(scores.std(ddof=1)) / math.sqrt(n) + skew, plan.tolerance * mean)
-
-    stakes, chance = np.geomspace(1e-3, 0.9, 200), mean / jump
-    loss = -(chance * np.log1p(stakes * (jump / limit - 1)) + (1 - chance) * np.log1p(-stakes))
-    chosen = np.interp(plan.losses, loss, stakes)
-    return Gauge(
-        edge,
-        plan.tail,
-        limit,
-        tuple(chosen.tolist()),
-        tuple(math.log(THRESHOLD_PER_LOSS * each) for each in plan.losses),
-    )
+    place: int
+    cause: Cause | None
 
 
 @dataclass(frozen=True, slots=True)
 class Detector:
-    """The alarm after `seen` outcomes. It never changes, so any one of them is a checkpoint to rewind to."""
+    """The alarm after `seen` outcomes. It never changes, so any one of them is a checkpoint to rewind to.
+
+    `quiet` outcomes came with no alarm standing, and `window` holds the latest of their scores, but for the tail ones.
+    `times` are the autocorrelation times found there when `quiet` was `learnt_at`.
+    """
 
     reference: Reference
     evidence: tuple[int, ...]
+    times: tuple[float, ...]
     seen: int = 0
     alarmed: bool = False
+    raised_after: int = 0
+    quiet: int = 0
+    learnt_at: int = 0
+    window: bytes = b""
 
     @classmethod
     def start(cls, reference: Reference) -> Self:
-        return cls(reference, tuple(0 for gauge in reference.gauges for _ in gauge.stakes))
+        functions = reference.score_functions
+        return cls(reference, tuple(0 for each in functions for _ in each.bets), (1.0,) * len(_windowed(reference)))
 
-    def advance(self, errors: Floats) -> tuple["Detector", list[int]]:
-        """The detector after these errors, and the indices of those at which the alarm rose or cleared, in turn."""
-        evidence, alarmed = np.array(self.evidence, np.int32)[:, None], self.alarmed
-        flips: list[int] = []
-        for first in range(0, len(errors), _BLOCK):
-            path = _bounded_walk(evidence, _steps(self.reference, errors[first : first + _BLOCK]))
-            found = _flips(path.max(axis=0), alarmed)
-            flips += [first + index for index in found]
-            evidence, alarmed = path[:, -1:], alarmed ^ (len(found) % 2 == 1)
-        return Detector(self.reference, tuple(evidence[:, 0].tolist()), self.seen + len(errors), alarmed), flips
+    def advance(self, errors: Floats) -> tuple["Detector", list[Transition]]:
+        """The detector after these errors, and where among them the alarm rose or cleared, in turn."""
+        detector, transitions = self, []
+        while (first := detector.seen - self.seen) < len(errors):
+            count = _BLOCK if detector.alarmed else min(_BLOCK, detector._next_estimate() - detector.quiet)
+            before, detector = detector, detector._until_transition(errors[first : first + count])
+            if detector.alarmed != before.alarmed:
+                cause = detector._cause() if detector.alarmed else None
+                transitions.append(Transition(detector.seen - self.seen - 1, cause))
+            if detector.quiet == detector._next_estimate():
+                times = tuple(autocorrelation_times(detector._recent_scores()).tolist())
+                detector = replace(detector, times=times, learnt_at=detector.quiet)
+        return detector, transitions
+
+    def _next_estimate(self) -> int:
+        return self.learnt_at + min(max(self.learnt_at // 4, 24), _WINDOW)
+
+    def _recent_scores(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.window, np.uint8).reshape(-1, len(self.times)).T
+
+    def _until_transition(self, errors: Floats) -> "Detector":
+        """The detector after all these errors, or after the first at which the alarm rises or clears."""
+        scores = np.array([each.scores(errors) for each in self.reference.score_functions], np.float32)
+        start, steps = np.array(self.evidence, np.int64)[:, None], self._steps(scores)
+        path = capped_cusum(start, steps, THRESHOLD) if self.alarmed else cusum(start, steps)
+        decisive = path.max(axis=0) <= ALL_CLEAR if self.alarmed else path.max(axis=0) >= THRESHOLD
+        flipped = bool(decisive.any())
+        count = int(decisive.argmax()) + 1 if flipped else len(errors)
+        evidence = tuple(np.minimum(path[:, count - 1], THRESHOLD).tolist())
+        after = replace(self, evidence=evidence, seen=self.seen + count, alarmed=self.alarmed != flipped)
+        if self.alarmed:
+            lasting = flipped and after.seen - self.raised_after >= _LASTING
+            forgotten = min(_LASTING, self._recent_scores().shape[1]) // 2 * len(self.times) if lasting else 0
+            return replace(after, window=self.window[: len(self.window) - forgotten])
+        added = np.rint(255 * scores[_windowed(self.reference), :count]).astype(np.uint8).T.tobytes()
+        window = (self.window + added)[-_WINDOW * len(self.times) :]
+        return replace(after, quiet=self.quiet + count, window=window, raised_after=after.seen if flipped else 0)
+
+    def _reference_weight(self) -> float:
+        return _REFERENCE_WEIGHT / (_REFERENCE_WEIGHT + min(self.learnt_at, _WINDOW))
+
+    def _autocorrelation_times(self) -> list[float]:
+        """For each score function: the live stream's τ, drawn up towards the reference's while outcomes are few."""
+        functions = self.reference.score_functions
+        weight = self._reference_weight()
+        found = {
+            index: max(live, functions[index].autocorrelation_time ** weight * live ** (1 - weight))
+            for index, live in zip(_windowed(self.reference), self.times, strict=True)
+        }
+        # Errors whose signs come in runs vary in size too, by less than can be seen directly.
+        for_size = max((time for index, time in found.items() if functions[index].kind == "signed"), default=1.0) ** 0.5
+        # Tail scores are too rare to show their own τ.
+        for_tail = max(time for index, time in found.items() if functions[index].kind == "squared")
+        return [
+            max(found.get(index, for_tail), 1.0 if each.kind == "signed" else for_size)
+            for index, each in enumerate(functions)
+        ]
+
+    def _steps(self, scores: NDArray[np.float32]) -> Ints:
+        """What each bet (a row) gains on each error: log(1 + λ (x / limit − 1)) / τ, in units of evidence."""
+        rows, terms = self.reference.rows, []
+        warming = 0.0 if self.alarmed else max(1 - self.learnt_at / _WARM_UP, 0)
+        warming *= float(np.interp(rows, _WARM_UP_REFERENCE_ROWS, (0, 1)))
+        functions = zip(self.reference.score_functions, self._autocorrelation_times(), strict=True)
+        for index, (function, found) in enumerate(functions):
+            time = 1 + _SAFETY[function.kind] * (1 + _DOUBT * self._reference_weight() ** 2) * (found - 1)
+            widening = math.sqrt(min(1 + _MARGIN_SHARE * (time - 1), rows / MIN_ERRORS)) - 1
+            discount = max(time, 1 + warming * (_STARTING_TIME[function.kind] - 1))
+            for bet in function.bets:
+                slope = bet.stake / (bet.limit + widening * bet.margin)
+                unit = THRESHOLD / (bet.threshold - _FEWER_STARTS * math.log(min(time, 100))) / discount
+                terms.append((index, 1 - bet.stake + slope * bet.falling, -slope if bet.falling else slope, unit))
+        indices, intercepts, slopes, units = np.array(terms, np.float32).T[:, :, None]
+        gains = np.log(intercepts + slopes * scores[indices[:, 0].astype(np.int64)])
+        steps: Ints = np.rint(gains * units).astype(np.int64)
+        return steps
+
+    def _cause(self) -> Cause:
+        """A large bias also makes errors large, and a bet on their size may be first to show it."""
+        functions = self.reference.score_functions
+        kinds = (each.kind for each in functions for _ in each.bets)
+        if max(held for kind, held in zip(kinds, self.evidence, strict=True) if kind != "signed") < _LIKELY_SIZE:
+            return "bias"
+        times = self._autocorrelation_times()
+        for index, scores in zip(_windowed(self.reference), self._recent_scores() / 255, strict=True):
+            for bet in functions[index].bets if functions[index].kind == "signed" else ():
+                if _exceeds(1 - scores if bet.falling else scores, bet.limit, times[index]):
+                    return "bias"
+        return "size"
 
 
-def _steps(reference: Reference, errors: Floats) -> Evidence:
-    """What each bet (a row) gains on each error: log(1 + λ (x / limit − 1)), in units where its goal is GOAL."""
-    sizes, steps = np.abs(errors), []
-    for gauge in reference.gauges:
-        excess = (_scores(sizes, gauge.edge, gauge.tail) / gauge.limit - 1).astype(np.float32)
-        stakes, goals = np.array([gauge.stakes, gauge.goals], np.float32)[:, :, None]
-        steps.append(np.rint(np.log(1 + stakes * excess) * (GOAL / goals)))
-    return np.concatenate(steps, dtype=np.int32, casting="unsafe")
+def _windowed(reference: Reference) -> list[int]:
+    return [index for index, each in enumerate(reference.score_functions) if each.kind != "tail"]
 
 
-def _bounded_walk(start: Evidence, steps: Evidence) -> Evidence:
-    """Every value of w ← clip(w + step, 0, GOAL) along each row."""
-    return _scan(start, steps, np.zeros_like(steps), np.full_like(steps, GOAL))
-
-
-def _scan(start: Evidence, step: Evidence, low: Evidence, high: Evidence) -> Evidence:
-    """Every value of w ← clip(w + step, low, high), with no loop over the columns.
-
-    Two such maps in a row are again one. So a walk half as long, over the pairs, gives every second value, and one
-    more step from each of those gives the rest.
-    """
-    path = np.empty_like(step)
-    path[:, :1] = _clip(start + step[:, :1], low[:, :1], high[:, :1])
-    if (length := step.shape[1]) > 1:
-        first, second, third = np.s_[:, : length - 1 : 2], np.s_[:, 1::2], np.s_[:, 2::2]
-        then, floor, ceiling = step[second].copy(), low[second].copy(), high[second].copy()
-        pairs = _scan(
-            start,
-            step[first] + then,
-            _clip(low[first] + then, floor, ceiling),
-            _clip(high[first] + then, floor, ceiling),
-        )
-        path[second] = pairs
-        path[third] = _clip(pairs[:, : (length - 1) // 2] + step[third], low[third], high[third])
-    return path
-
-
-def _clip(values: Evidence, low: Evidence, high: Evidence) -> Evidence:
-    """In place, and several times faster than `np.clip`."""
-    return np.minimum(np.maximum(values, low, out=values), high, out=values)
-
-
-def _flips(evidence: Evidence, alarmed: bool) -> list[int]:
-    """Where the alarm changes: on at the goal, off at the all-clear, and as it was in between."""
-    decisive = np.flatnonzero((evidence >= GOAL) | (evidence <= ALL_CLEAR))
-    return list(decisive[np.diff(evidence[decisive] >= GOAL, prepend=alarmed)].tolist())
+def _exceeds(scores: Floats, limit: float, time: float) -> bool:
+    """Whether the mean of the last 8, 16, 32 and so on of the scores is clearly over the limit."""
+    for count in (1 << power for power in range(3, 13)):
+        latest = scores[-count:]
+        deviation = max(float(latest.std()), float(scores.std()))
+        if latest.mean() - limit > _BIAS_EVIDENCE * deviation * math.sqrt(time / len(latest)):
+            return True
+    return False

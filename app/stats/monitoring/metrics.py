@@ -1,6 +1,7 @@
 """How well predictions met their outcomes. An error is actual minus prediction, and every row counts once.
 
 Rows reduce to sufficient statistics, a fixed row of sums. These merge, and give every metric but the AUC.
+How sure the MSPE is also depends on the rows' order, which the partial sums of the squared errors keep.
 """
 
 import math
@@ -12,11 +13,14 @@ import numpy as np
 from app.columns import Floats, Ints
 from app.schemas.metrics import CalibrationBin, Confusion, Metrics
 from app.stats.families.base import Family
+from app.stats.inference.dependence import PartialSums, dependence, merge_sums, partial_sums
+from app.stats.inference.mspe_interval import mspe_bounds
 from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
-from app.stats.numerics.moments import Grouping, defined, intervals, margin, mean, merge_moments, moments_of, variation
+from app.stats.numerics.moments import Grouping, defined, intervals, mean, merge_moments, moments_of, variation
 
 CALIBRATION_BINS = 10
 EXACT_AUC_ROWS = 100_000
+_UNMERGED_SUMS = 1024
 # A certain prediction that proves wrong costs −log of this, about 36, and not infinity.
 _MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 
@@ -25,7 +29,7 @@ _SQUARED_ERROR = slice(0, 4)  # moments
 _BASELINE = 4
 # Outcomes that are numbers:
 _ACTUAL = slice(5, 9)  # moments
-_ERROR, _ABSOLUTE_ERROR, _INTERVALS, _COVERED, _LEVEL = range(9, 14)
+_ERROR, _ABSOLUTE_ERROR, _INTERVALS, _COVERED, _LEVEL, _SIXTH_POWER = range(9, 15)
 # Outcomes that are labels:
 _LOG_LOSS = 5
 _CONFUSION = slice(6, 10)  # true negative, false positive, false negative, true positive
@@ -38,6 +42,9 @@ class Outcomes:
 
     `baseline` is the training mean of the version that served the row, `lower` and `upper` the interval served at
     `level`; each is NaN where there was none. The label is positive from the probability `threshold` on.
+
+    Neighbouring rows may be dependent: neighbours in `time`, or else in the order given. Where `cluster` numbers them,
+    rows of one cluster may be dependent instead.
     """
 
     actual: Floats
@@ -47,6 +54,8 @@ class Outcomes:
     upper: Floats | None = None
     level: Floats | float = math.nan
     threshold: Floats | float = 0.5
+    time: Ints | None = None
+    cluster: Ints | None = None
 
 
 @np.errstate(all="ignore")
@@ -59,14 +68,21 @@ def sufficient_stats(family: Family, outcomes: Outcomes, groups: Ints | None = N
     return np.column_stack(shared + own)
 
 
+@np.errstate(all="ignore")
+def squared_error_sums(outcomes: Outcomes, groups: Ints | None = None) -> PartialSums:
+    return partial_sums((outcomes.actual - outcomes.prediction) ** 2, groups, outcomes.time, outcomes.cluster)
+
+
 def _number_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats]:
     actual, lower, upper = outcomes.actual, outcomes.lower, outcomes.upper
     sums = [moments_of(actual, by), by.sum(error), by.sum(np.abs(error))]
+    squares = error * error
+    sixth_powers = by.sum(squares * squares * squares)
     if lower is None or upper is None:
-        return [*sums, np.zeros((by.count, 3))]
+        return [*sums, np.zeros((by.count, 3)), sixth_powers]
     served = lower <= upper
     covered = (lower <= actual) & (actual <= upper)
-    return [*sums, by.sum(served), by.sum(covered), by.sum(np.where(served, outcomes.level, 0.0))]
+    return [*sums, by.sum(served), by.sum(covered), by.sum(np.where(served, outcomes.level, 0.0)), sixth_powers]
 
 
 def _label_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
@@ -98,25 +114,22 @@ def merge(family: Family, stats: Floats, groups: Ints | None = None, count: int 
 
 
 @np.errstate(all="ignore")
-def report(family: Family, stats: Floats) -> list[Metrics]:
+def report(family: Family, stats: Floats, squares: PartialSums) -> list[Metrics]:
     """The metrics of each row of sums. `auc` needs the rows themselves, and is None here."""
     n, mspe = stats[:, 0], mean(stats[:, _SQUARED_ERROR])
+    found = dependence(stats[:, _SQUARED_ERROR], squares)
+    # A probability's errors are bounded, and so have no heavy tail.
+    lower, upper = mspe_bounds(stats[:, _SQUARED_ERROR], found, None if family.has_labels else stats[:, _SIXTH_POWER])
     low, high = family.domain
     columns: dict[str, list[Any]] = {
         "n": n.astype(np.int64).tolist(),
+        "effective_n": np.rint(n / np.fmax(found.inflation, 1)).astype(np.int64).tolist(),
         "mspe": defined(mspe),
-        "mspe_interval": _mspe_intervals(stats[:, _SQUARED_ERROR], most=(high - low) ** 2),
+        "mspe_interval": intervals(lower, np.minimum(upper, (high - low) ** 2)),
         "baseline_mspe": defined(stats[:, _BASELINE] / n),
         **(_label_metrics(stats, n) if family.has_labels else _number_metrics(stats, n, mspe)),
     }
     return [cast(Metrics, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
-
-
-def _mspe_intervals(squared_error: Floats, most: float) -> list[list[float] | None]:
-    """MSPE × exp(± t × se / MSPE): Student's interval on the log scale, as squared errors are skewed to the right."""
-    mspe = mean(squared_error)
-    factor = np.exp(margin(squared_error) / np.where(mspe > 0, mspe, 1))
-    return intervals(mspe / factor, np.minimum(mspe * factor, most))
 
 
 def _number_metrics(stats: Floats, n: Floats, mspe: Floats) -> dict[str, list[Any]]:
@@ -169,18 +182,22 @@ def _calibration(
 
 def metrics(family: Family, outcomes: Outcomes) -> Metrics:
     """The metrics of rows that are all at hand, with the exact AUC."""
-    (result,) = report(family, sufficient_stats(family, outcomes))
+    (result,) = report(family, sufficient_stats(family, outcomes), squared_error_sums(outcomes))
     if family.has_labels:
         (result["auc"],) = defined(exact_auc(outcomes.actual, outcomes.prediction))
     return result
 
 
 class MetricsAccumulator:
-    """The metrics of rows that come in parts, in bounded memory: past 100,000 rows the AUC is a histogram's."""
+    """The metrics of rows that come in parts, in bounded memory: past 100,000 rows the AUC is a histogram's.
+
+    Parts without times must come in the order of their rows. Clusters take memory in proportion to their number.
+    """
 
     def __init__(self, family: Family) -> None:
         self.family = family
         self._stats = merge(family, np.empty(0))
+        self._squares = [merge_sums([])]
         # For the AUC: (actual, prediction) parts while the rows are few, and after that only their histogram.
         self._parts: list[tuple[Floats, Floats]] = []
         self._histogram: Ints | None = None
@@ -191,13 +208,22 @@ class MetricsAccumulator:
 
     def add(self, outcomes: Outcomes) -> None:
         parts = [(outcomes.actual.copy(), outcomes.prediction.copy())] if self.family.has_labels else []
-        self._take(sufficient_stats(self.family, outcomes), parts, None)
+        self._take(sufficient_stats(self.family, outcomes), [squared_error_sums(outcomes)], parts, None)
 
     def merge(self, other: "MetricsAccumulator") -> None:
-        self._take(other._stats, other._parts, other._histogram)
+        self._take(other._stats, other._squares, other._parts, other._histogram)
 
-    def _take(self, more: Floats, parts: list[tuple[Floats, Floats]], counts: Ints | None) -> None:
+    def squared_error_sums(self) -> PartialSums:
+        return merge_sums(self._squares)
+
+    def _take(
+        self, more: Floats, squares: list[PartialSums], parts: list[tuple[Floats, Floats]], counts: Ints | None
+    ) -> None:
         self._stats = merge(self.family, np.vstack([self._stats, more]))
+        self._squares += squares
+        # Each merge sorts all the sums and makes the stretches less even, so they are merged seldom.
+        if sum(len(each.rows) for each in self._squares[1:]) > max(len(self._squares[0].rows), _UNMERGED_SUMS):
+            self._squares = [self.squared_error_sums()]
         self._parts += parts
         if self.family.has_labels and self.n > EXACT_AUC_ROWS:
             histograms = [self._histogram, counts, *(histogram(*part) for part in self._parts)]
@@ -205,7 +231,7 @@ class MetricsAccumulator:
             self._parts = []
 
     def metrics(self) -> Metrics:
-        (result,) = report(self.family, self._stats)
+        (result,) = report(self.family, self._stats, self.squared_error_sums())
         if self._histogram is not None:
             result["auc"], result["auc_error"] = defined(np.array(histogram_auc(self._histogram)))
         elif self._parts:

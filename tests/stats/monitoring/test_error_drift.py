@@ -6,7 +6,9 @@ import pytest
 
 from app.stats.families import FAMILIES
 from app.stats.families.gaussian import Gaussian
-from app.stats.monitoring.error_drift import ALL_CLEAR, GOAL, Detector, Reference, _steps, reference_of
+from app.stats.monitoring.cusum import capped_cusum, cusum
+from app.stats.monitoring.error_drift import Detector
+from app.stats.monitoring.reference import Reference, reference_of
 from benchmarks.alarm import HARD_WORLDS, WORLDS, false_alarm_share, flips_in, median_clearing, median_delay
 
 
@@ -46,29 +48,26 @@ def test_a_small_reference_still_sees_a_large_change(rows, growth):
     assert detector_for(rng.normal(size=rows)).advance(growth * rng.normal(size=250))[0].alarmed
 
 
-def test_the_scan_agrees_with_a_plain_loop():
-    detector, errors = coming_and_going(0)
-    evidence, alarmed, expected = detector.evidence, False, []
-    for index, steps in enumerate(_steps(detector.reference, errors).T.tolist()):
-        evidence = tuple(min(max(held + step, 0), GOAL) for held, step in zip(evidence, steps, strict=True))
-        if max(evidence) <= ALL_CLEAR if alarmed else max(evidence) == GOAL:
-            alarmed = not alarmed
-            expected.append(index)
-    after, flips = detector.advance(errors)
-    assert len(flips) >= 6
-    assert (flips, after.evidence, after.seen, after.alarmed) == (expected, evidence, len(errors), alarmed)
+@pytest.mark.parametrize("length", [1, 2, 7, 1000])
+def test_the_cumulative_sums_agree_with_a_plain_loop(length):
+    steps, start = np.random.default_rng(length).integers(-30, 31, (3, length)), np.array([[0], [40], [100]])
+    for cap, paths in ((np.inf, cusum(start, steps)), (100, capped_cusum(start, steps, 100))):
+        for (held,), row, path in zip(start, steps, paths, strict=True):
+            assert path.tolist() == [held := min(max(held + step, 0), cap) for step in row]
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_cutting_the_stream_anywhere_changes_nothing(seed):
     start, errors = coming_and_going(seed)
     whole, expected = start.advance(errors)
-    cuts = [*np.random.default_rng(seed).integers(0, len(errors), 100), 0, 1, 2, *expected, *np.add(expected, 1)]
+    places = [each.place for each in expected]
+    cuts = [*np.random.default_rng(seed).integers(0, len(errors), 100), 0, 1, 2, *places, *np.add(places, 1)]
     detector, flips = start, []
     for part in np.split(errors, sorted(cuts)):
         seen = detector.seen
         detector, found = detector.advance(part)
-        flips += [seen + index for index in found]
+        flips += [(seen + place, cause) for place, cause in found]
+    assert len(flips) >= 6
     assert (detector, flips) == (whole, expected)
 
 
@@ -76,7 +75,7 @@ def test_an_alarm_stands_while_errors_stay_high_and_clears_as_soon_however_long_
     rng = np.random.default_rng(1)
     detector, flips = detector_for(rng.normal(size=1000)).advance(1.5 * rng.normal(size=500_000))
     assert len(flips) == 1
-    assert np.median([detector.advance(rng.normal(size=5000))[1][0] for _ in range(21)]) <= 1000
+    assert np.median([detector.advance(rng.normal(size=5000))[1][0].place for _ in range(21)]) <= 1000
 
 
 def test_smaller_errors_and_one_wild_error_raise_nothing():

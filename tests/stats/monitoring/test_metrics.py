@@ -12,7 +12,15 @@ from sklearn.calibration import calibration_curve
 from app.stats.families.binomial import Binomial
 from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
-from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes, merge, metrics, report, sufficient_stats
+from app.stats.monitoring.metrics import (
+    MetricsAccumulator,
+    Outcomes,
+    merge,
+    metrics,
+    report,
+    squared_error_sums,
+    sufficient_stats,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 FAMILIES = [Gaussian(), Binomial()]
@@ -28,6 +36,10 @@ def made_up(family, n, seed=0, intercept=0.0):
 
 def rows_of(outcomes, rows):
     return Outcomes(*(value[rows] if isinstance(value, np.ndarray) else value for value in vars(outcomes).values()))
+
+
+def report_by(family, outcomes, groups, count):
+    return report(family, sufficient_stats(family, outcomes, groups, count), squared_error_sums(outcomes, groups))
 
 
 def flat(value):
@@ -46,6 +58,7 @@ def test_linear_metrics_agree_with_scikit_learn():
     assert result == approx(
         {
             "n": 500,
+            "effective_n": 500,
             "mspe": sk.mean_squared_error(actual, prediction),
             "baseline_mspe": sk.mean_squared_error(actual, np.full(500, 0.5)),
             "rmse": sk.root_mean_squared_error(actual, prediction),
@@ -93,9 +106,9 @@ def test_coverage_counts_only_the_rows_that_were_served_an_interval():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_rows_give_n_of_zero_and_nothing_else(family):
     for result in metrics(family, made_up(family, 0)), MetricsAccumulator(family).metrics():
-        assert result.pop("n") == 0
+        assert result.pop("n") == result.pop("effective_n") == 0
         assert set(result.values()) == {None}
-    assert report(family, sufficient_stats(family, made_up(family, 0), np.empty(0, np.int64), 0)) == []
+    assert report_by(family, made_up(family, 0), np.empty(0, np.int64), 0) == []
 
 
 @pytest.mark.parametrize("n", [1, 3, 100_001])
@@ -103,9 +116,11 @@ def test_equal_actuals_have_no_r_squared(n):
     outcomes = Outcomes(np.full(n, 0.1), np.zeros(n))
     assert metrics(Gaussian(), outcomes)["r_squared"] is None
     assert (
-        report(Gaussian(), merge(Gaussian(), sufficient_stats(Gaussian(), outcomes, np.arange(n) % 2, 2)))[0][
-            "r_squared"
-        ]
+        report(
+            Gaussian(),
+            merge(Gaussian(), sufficient_stats(Gaussian(), outcomes, np.arange(n) % 2, 2)),
+            squared_error_sums(outcomes),
+        )[0]["r_squared"]
         is None
     )
 
@@ -126,9 +141,13 @@ def test_merged_sums_report_what_their_rows_do(family):
     outcomes = made_up(family, 3000)
     hour = np.random.default_rng(1).integers(0, 72, 3000)
     hour[(hour == 5) | (hour // 24 == 1)] = 0
-    days = report(family, merge(family, sufficient_stats(family, outcomes, hour, 72), np.arange(72) // 24, 3))
+    days = report(
+        family,
+        merge(family, sufficient_stats(family, outcomes, hour, 72), np.arange(72) // 24, 3),
+        squared_error_sums(outcomes, hour // 24),
+    )
     for day, result in enumerate(days):
-        (expected,) = report(family, sufficient_stats(family, rows_of(outcomes, hour // 24 == day)))
+        (expected,) = report_by(family, rows_of(outcomes, hour // 24 == day), None, 1)
         assert flat(result) == approx(flat(expected), nan_ok=True, rel=1e-12)
     assert days[1]["n"] == 0
 
@@ -140,7 +159,9 @@ def test_a_large_offset_costs_no_digits(offset):
     mean = sum(actual) / 2000
     squared = sum((a - p) ** 2 for a, p in zip(actual, prediction, strict=True))
     sums = sufficient_stats(Gaussian(), outcomes, np.arange(2000) % 700, 700)
-    (result,) = report(Gaussian(), merge(Gaussian(), merge(Gaussian(), sums, np.arange(700) % 9, 9)))
+    (result,) = report(
+        Gaussian(), merge(Gaussian(), merge(Gaussian(), sums, np.arange(700) % 9, 9)), squared_error_sums(outcomes)
+    )
     assert result["mspe"] == approx(float(squared / 2000), rel=1e-13)
     assert result["r_squared"] == approx(float(1 - squared / sum((a - mean) ** 2 for a in actual)), rel=1e-13)
 
@@ -155,9 +176,7 @@ def test_the_mspe_interval_is_students_on_the_log_scale():
 @pytest.mark.parametrize("n", [50, 500])
 def test_the_mspe_interval_covers_about_95_percent(n):
     errors = np.random.default_rng(n).normal(size=4000 * n)
-    results = report(
-        Gaussian(), sufficient_stats(Gaussian(), Outcomes(errors, 0 * errors), np.arange(4000 * n) // n, 4000)
-    )
+    results = report_by(Gaussian(), Outcomes(errors, 0 * errors), np.arange(4000 * n) // n, 4000)
     lower, upper = np.array([result["mspe_interval"] for result in results]).T
     assert np.mean((lower <= 1) & (upper >= 1)) == approx(0.95, abs=0.02)
 
@@ -184,10 +203,14 @@ def test_the_histograms_auc_is_within_its_small_bound_also_for_a_rare_label(inte
 @pytest.mark.parametrize("family", FAMILIES)
 def test_accumulators_filled_in_parts_and_merged_give_the_whole(family, n):
     outcomes, boards = made_up(family, n), [MetricsAccumulator(family), MetricsAccumulator(family)]
+    outcomes.time = np.arange(n)
     for index, rows in enumerate(np.array_split(np.arange(n), 7)):
         boards[index % 2].add(rows_of(outcomes, rows))
     boards[0].merge(pickle.loads(pickle.dumps(boards[1])))
     result, expected = boards[0].metrics(), metrics(family, outcomes)
+    # These two come from stretches of rows, whose bounds move a little with those of the parts.
+    assert result.pop("effective_n") == approx(expected.pop("effective_n"), rel=0.1)
+    assert result.pop("mspe_interval") == approx(expected.pop("mspe_interval"), rel=1e-3)
     if family == Binomial() and n > 100_000:
         assert abs(result.pop("auc") - expected.pop("auc")) <= result.pop("auc_error")
         del expected["auc_error"]

@@ -1,7 +1,8 @@
-"""Model format 1, as it is stored: MessagePack of [1, a `Model`], with an array as [type, shape, little-endian bytes].
+"""Model format 2, as it is stored: MessagePack of [2, a `Model`], with an array as [type, shape, little-endian bytes].
 
 The names here are the format, and never change. A working class meets its struct by the order of its fields, so it may
-be renamed freely. One that gains a field no longer converts, until a format stores that field too.
+be renamed freely. One that gains a field no longer converts, until its struct gains that field, with a default for
+the models stored without it. Any other change takes a new format, and a migration that converts what is stored.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from msgspec import Struct
 from app.columns import Floats, Ints
 from app.errors import Conflict
 
-VERSION = 1
+VERSION = 2
 
 
 class Field(Struct):
@@ -104,16 +105,25 @@ class Split(Struct):
     kind: str
 
 
-class Gauge(Struct):
-    edge: float
-    tail: bool
+class Bet(Struct):
+    falling: bool
     limit: float
-    stakes: tuple[float, ...]
-    goals: tuple[float, ...]
+    margin: float
+    stake: float
+    threshold: float
+
+
+class ScoreFunction(Struct):
+    kind: str
+    low: float
+    high: float
+    autocorrelation_time: float
+    bets: tuple[Bet, ...]
 
 
 class Reference(Struct):
-    gauges: tuple[Gauge, ...]
+    rows: int
+    score_functions: tuple[ScoreFunction, ...]
 
 
 class Bins(Struct):

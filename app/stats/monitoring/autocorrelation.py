@@ -1,0 +1,69 @@
+"""The autocorrelation time of a series, estimated so that a trend or one change of level does not pass for dependence.
+
+The autocorrelation time τ is the number of neighbouring values that are worth one independent value. It is read from
+the Allan variance: half the mean squared difference between the sums of two adjacent blocks, over their length. With
+independent values that is σ² at every length. With dependent ones it grows with the length, up to τσ².
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.columns import Floats
+
+# Dependence over more rows than this is not told from a change.
+MAX_BLOCK_ROWS = 1024
+_MIN_BLOCKS = 4
+# Standard errors by which the Allan variance must have grown: to show dependence, and then to show more of it.
+_FIRST_GROWTH, _FURTHER_GROWTH = 2.6, 1.7
+# Blocks must be this many times τ long before their Allan variance has levelled off.
+_LEVEL_OFF = 8
+_TINY = 1e-12
+
+
+def autocorrelation_times(series: NDArray[Any]) -> Floats:
+    """One for each row of `series`, whose values are of moderate size. Exactly 1 with no sign of dependence."""
+    values = _without_level_shift(series.astype(np.float64, order="C"))
+    count, n = values.shape
+    totals = np.zeros((count, n + 1))
+    np.cumsum(values, axis=1, out=totals[:, 1:])
+    variance = values.var(axis=1) + _TINY
+    long_run = np.mean(np.diff(values) ** 2, axis=1) / 2 + _TINY
+    dependent, length = np.zeros(count, bool), 4
+    while length <= min(n // _MIN_BLOCKS, MAX_BLOCK_ROWS):
+        estimate = _allan_variances(totals, length)
+        growth = np.where(dependent, _FURTHER_GROWTH, _FIRST_GROWTH)
+        grown = estimate > long_run * _chi_squared_ratio(1.4 * (n / length - 1), growth)
+        too_short = dependent & (length < _LEVEL_OFF * long_run / variance)
+        long_run = np.where(grown | too_short, np.maximum(long_run, estimate), long_run)
+        dependent |= grown
+        length *= 2
+    return np.where(dependent, np.maximum(long_run / variance, 1), 1.0)
+
+
+def _without_level_shift(values: Floats) -> Floats:
+    """Each row cut in two where its mean differs most clearly, and each part less its own mean."""
+    n = values.shape[1]
+    centred, before = values - values.mean(axis=1, keepdims=True), np.arange(1.0, n)
+    totals = np.cumsum(centred[:, :-1], axis=1)
+    cuts = np.argmax(totals * totals / (before * (n - before)), axis=1)
+    for row, total, cut in zip(centred, totals, cuts.tolist(), strict=True):
+        row[: cut + 1] -= total[cut] / (cut + 1)
+        row[cut + 1 :] += total[cut] / (n - cut - 1)
+    return np.asarray(centred)
+
+
+def _allan_variances(totals: Floats, length: int) -> Floats:
+    """From blocks that start every quarter of a length."""
+    ends = totals[:, (totals.shape[1] - 1) % (length // 4) :: length // 4]
+    variances: Floats = np.mean((ends[:, 8:] - 2 * ends[:, 4:-4] + ends[:, :-8]) ** 2, axis=1) / (2 * length)
+    return variances
+
+
+def _chi_squared_ratio(degrees: float, z: Floats) -> Floats:
+    """The quantile of χ² / degrees that lies z standard errors out, by Wilson and Hilferty's formula."""
+    v = 2 / (9 * degrees)
+    ratio: Floats = (1 - v + z * math.sqrt(v)) ** 3
+    return ratio
