@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from app.cli.client import Api, json_body
 from app.cli.display import note, progress, show
-from app.cli.models import describe
+from app.cli.models import Force, describe
 from app.cli.parameters import Fitting, IdempotencyKey, Name, Ref, Since, assignments
 from app.errors import Problem
 
@@ -32,16 +32,18 @@ def fit(
         list[str] | None, Option(metavar="TERM=NUMBER", help="Register a known equation instead. Repeatable.")
     ] = None,
     live: Live = False,
+    force: Force = False,
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Fit the next version of a model. Ctrl-C cancels the fit."""
-    request = {"name": name, "formula": formula, "dataset": dataset or (None if coefficient else name), "live": live}
+    request = {"name": name, "formula": formula, "dataset": dataset or (None if coefficient else name)}
     try:
         known = {term: float(number) for term, number in assignments(coefficient or []).items()}
     except ValueError:
         raise BadParameter("--coefficient takes TERM=NUMBER, as in Intercept=-44850.") from None
-    _run(api, "models", request | asdict(fitting) | {"coefficients": known or None}, wait, idempotency_key)
+    options = asdict(fitting) | {"coefficients": known or None, "live": live, "force": force}
+    _run(api, "models", request | options, wait, idempotency_key)
 
 
 def refit(
@@ -50,13 +52,17 @@ def refit(
     dataset: Annotated[str | None, Option(help="Another dataset than the version's own.")] = None,
     no_dataset: Annotated[bool, Option("--no-dataset", help="Fit on the recorded rows alone.")] = False,
     since: Since = None,
+    test_fraction: Annotated[float | None, Option(help="The share of rows to hold out. It is not inherited.")] = None,
+    split: Annotated[Literal["random", "last"] | None, Option(help="Which rows to hold out.")] = None,
     live: Live = False,
+    force: Force = False,
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
-    request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live}
-    _run(api, f"models/{ref}/refit", request, wait, idempotency_key)
+    request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live, "force": force}
+    options = {"test_fraction": test_fraction, "split": split}
+    _run(api, f"models/{ref}/refit", request | options, wait, idempotency_key)
 
 
 def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotency_key: str | None) -> None:
@@ -86,7 +92,8 @@ def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotenc
         raise Problem(**version["error"])
     show(version, api.json, describe)
     if version["status"] == "ready" and not version["live"] and not api.json:
-        note(f"{ref} is not live. `aftercast promote {ref}` serves it.")
+        refused = any(warning["code"] == "would_refuse_traffic" for warning in version["warnings"])
+        note(f"{ref} is not live. `aftercast promote {ref}{' --force' * refused}` serves it.")
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from app.cli.parameters import Level, Name, Output, Ref, assignments
 from app.cli.reports import metric_facts
 from app.services.names import parse_ref
 
+Force = Annotated[bool, Option("--force", help="Go live even if it would refuse over 1% of the latest recorded rows.")]
+
 _LISTED = ["name", "version", "live", "status", "family", "dataset", "expected_mspe", "formula"]
 
 
@@ -31,12 +33,12 @@ def model(api: Api, ref: Ref) -> None:
     show(api.request("GET", f"models/{ref}"), api.json, describe)
 
 
-def promote(api: Api, ref: Ref) -> None:
+def promote(api: Api, ref: Ref, force: Force = False) -> None:
     """Make a version the live one, or roll back to it."""
     name, number = parse_ref(ref)
     if number is None:
         raise BadParameter(f"Name the version, as in {name}:2. `aftercast versions {name}` lists them.")
-    promoted = api.request("PUT", f"models/{name}/live", json_body({"version": number}))
+    promoted = api.request("PUT", f"models/{name}/live", json_body({"version": number, "force": force}))
     show(promoted, api.json, lambda _: say(f"{ref} is live."))
 
 

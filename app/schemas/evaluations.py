@@ -45,6 +45,8 @@ class EvaluationRequest(_FoldOptions, Fitting, Window):  # type: ignore[misc]
             raise ValueError("`formulas` are cross-validated on a `dataset`, not on `actuals`")
         unused = set() if self.actuals else set(Window.model_fields)
         unused |= {"test_fraction"} if self.formulas else {*Fitting.model_fields, "folds"}
+        if self.split == "random":  # A generated client may spell it out, whatever it asks for.
+            unused.discard("split")
         changed = sorted(name for name in unused if getattr(self, name) != type(self).model_fields[name].default)
         if changed:
             raise ValueError(f"this kind of evaluation has no use for {listed(changed)}")

@@ -8,6 +8,7 @@ from app.schemas.common import Name, Options, Since, with_example
 from app.schemas.fit_options import FitOptionFields
 
 Live = Annotated[bool, Field(description="Serve the new version at once. A name's first version always goes live.")]
+Force = Annotated[bool, Field(description="Go live even if it would refuse over 1% of the latest recorded rows.")]
 
 
 class Fitting(Options, FitOptionFields):
@@ -22,7 +23,9 @@ class FitOptions(Fitting):
 
 
 def _check_split(request: "FitRequest | RefitRequest") -> None:
-    if "split" in request.model_fields_set and not request.test_fraction:
+    """A generated client spells out both defaults, which asks for nothing."""
+    given = request.model_fields_set
+    if "split" in given and not request.test_fraction and (request.split != "random" or "test_fraction" not in given):
         raise ValueError("`split` says which rows `test_fraction` holds out, so give a `test_fraction` above 0")
 
 
@@ -36,6 +39,7 @@ class FitRequest(Fitting):
     dataset: str | None = None
     coefficients: dict[str, Annotated[float, Field(strict=True)]] | None = None
     live: Live = False
+    force: Force = False
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -58,6 +62,7 @@ class RefitRequest(Options):
     test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out. It is not inherited.")
     split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
     live: Live = False
+    force: Force = False
 
     @model_validator(mode="after")
     def _dataset_is_used(self) -> Self:

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 from app.columns import ColumnType
 from app.errors import Notice, RowError
 from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example, with_example
+from app.schemas.fits import Force
 from app.schemas.metrics import Metrics
 
 Formula = Annotated[str, Field(examples=["price ~ sqft + region"])]
@@ -123,6 +124,7 @@ class Promotion(Options):
     model_config = with_example(version=2)
 
     version: int = Field(ge=1, lt=10**9, strict=True)
+    force: Force = False
 
 
 class InverseRequest(Options):

@@ -11,7 +11,7 @@ from app.api.routing import Name, Ref, as_table, new_router, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
-from app.services.models import models
+from app.services.models import models, promotion
 
 router = new_router("Models")
 
@@ -79,8 +79,8 @@ async def list_versions(
 
 @router.put("/v1/models/{name}/live", dependencies=[ADMIN], response_model=ReadyVersion)
 async def promote_version(name: Name, body: Promotion, service: ServiceDep) -> VersionReport:
-    """Promotes a version, or rolls back to one."""
-    return await service.run(models.promote, name, body.version)
+    """Promotes a version, or rolls back to one. One that would refuse recent traffic needs `force`."""
+    return await service.run(promotion.promote, name, body.version, body.force)
 
 
 @router.get("/v1/models/{ref}/residuals", dependencies=[READ], response_model=ResidualPage, responses=AS_TABLES)

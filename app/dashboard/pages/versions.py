@@ -12,7 +12,7 @@ from app.schemas.common import PageOptions, parse_options
 from app.schemas.evaluations import EvaluationRequest
 from app.schemas.fits import RefitRequest
 from app.services.datasets import datasets
-from app.services.models import models
+from app.services.models import models, promotion
 from app.services.models.refits import plan_refit
 from app.services.views.model_page import side_by_side
 
@@ -51,8 +51,13 @@ async def refit_model(ref: str, fields: PostedForm, context: ContextDep) -> Resp
 
 
 @router.post("/ui/models/{ref}/promote", dependencies=[ADMIN])
-async def promote_version(model: VersionDep, context: ContextDep) -> Response:
-    await context.service.run(models.promote, model["name"], model["version"])
+async def promote_version(model: VersionDep, fields: PostedForm, context: ContextDep) -> Response:
+    try:
+        await context.service.run(promotion.promote, model["name"], model["version"], "force" in fields.filled())
+    except Conflict as conflict:
+        if conflict.code != "would_refuse_traffic":
+            raise
+        return await _show(context, model["name"], {}, conflict, refused=model["version"])
     return redirect(context, f"/ui/models/{model['name']}/versions")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from app.columns import Field
-from app.errors import Conflict, Problem, Unavailable
+from app.errors import Conflict, Notice, Problem, Unavailable
 from app.schemas.fits import FitOptions, FitRequest
 from app.schemas.models import Failure, VersionReport
 from app.services.datasets.datasets import Dataset, find, snapshot
@@ -16,6 +16,7 @@ from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
 from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
+from app.services.models.promotion import traffic_refused
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
@@ -44,6 +45,7 @@ class FitPlan:
     dataset_id: int | None = None
     coefficients: dict[str, float] | None = None
     recorded: RecordedRows | None = None
+    force: bool = False
 
     @property
     def heavy(self) -> bool:
@@ -63,11 +65,15 @@ class FitPlan:
 
 
 class _Fitted(NamedTuple):
-    """A model, and for a refit its staged copy of the recorded rows, with that copy's columns."""
+    """A model, and for a refit its staged copy of the recorded rows, with that copy's columns.
+
+    `objection` is why it must not go live, where that was asked for.
+    """
 
     model: Model
     copy: StagedRows | None = None
     copy_fields: Sequence[Field] = ()
+    objection: Notice | None = None
 
 
 class PendingVersion(NamedTuple):
@@ -82,11 +88,13 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
 
     options = request.for_formula(request.formula)
     if request.dataset is None:
-        return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients)
+        return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients, force=request.force)
     with context.database.read() as tx:
         dataset = snapshot(tx, find(tx, request.dataset))
     check_fit(options, dataset.table.fields, context.settings)
-    return FitPlan(request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id)
+    return FitPlan(
+        request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id, force=request.force
+    )
 
 
 def fit_now(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> VersionReport:
@@ -154,6 +162,14 @@ def fail_abandoned(context: Context) -> None:
 
 @contextmanager
 def _fitted(context: Context, plan: FitPlan, progress: Callable[[float], None]) -> Iterator[_Fitted]:
+    """All that is worked out before the model's lock is taken."""
+    with _trained(context, plan, progress) as fitted:
+        guarded = plan.live and not plan.force
+        yield fitted._replace(objection=traffic_refused(context, plan.name, fitted.model) if guarded else None)
+
+
+@contextmanager
+def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None]) -> Iterator[_Fitted]:
     from app.stats.models.fitting import fit
     from app.stats.models.from_coefficients import known_equation
 
@@ -181,7 +197,7 @@ def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
 def _finish(
     context: Context, tx: Transaction, model_row: ModelRow, number: int, plan: FitPlan, fitted: _Fitted
 ) -> ModelRow:
-    model, staged, fields = fitted
+    model, staged, fields, objection = fitted
     if model_row.live_version is not None:
         _check_same_outcome(model_row.name, context.registry.model(tx, model_row.id, model_row.live_version), model)
     recorded_id, recorded_rows = None, 0
@@ -190,11 +206,12 @@ def _finish(
         staged.publish(tx, recorded_id, 0)
     settled = plan.options.model_copy(update={"family": model.outcome.family.name, "positive": model.outcome.positive})
     spec = replace(plan, options=settled).spec(recorded_rows).to_json()
-    if not versions.finish(
-        tx, model_row.id, number, recorded_id, spec, report_json(model.describe()), model.to_bytes()
-    ):
+    report = model.describe()
+    if objection:
+        report["warnings"] = [objection, *report["warnings"]]
+    if not versions.finish(tx, model_row.id, number, recorded_id, spec, report_json(report), model.to_bytes()):
         raise _cancelled()
-    if model_row.live_version is not None and not plan.live:
+    if model_row.live_version is not None and (objection or not plan.live):
         return model_row
     models.promote(tx, model_row, number)
     return model_row._replace(live_version=number)

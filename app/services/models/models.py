@@ -12,7 +12,7 @@ from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
 from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import used_fields, with_missing_columns
-from app.services.models.registry import check_ready, find_model, lock_model
+from app.services.models.registry import find_model, lock_model
 from app.services.names import unknown_model, unknown_version
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
@@ -51,17 +51,6 @@ def versions_of(context: Context, name: str, options: PageOptions) -> Page[Versi
         model_row, _ = find_model(tx, name)
         rows = versions.page(tx, model_row.id, number_cursor(options), options.limit + 1)
         return page_of(rows, options.limit, lambda row: fit_spec.describe(tx, model_row, row), lambda row: row.number)
-
-
-def promote(context: Context, name: str, number: int) -> VersionReport:
-    with context.database.write() as tx:
-        model_row, _ = lock_model(tx, name)
-        row = _row(tx, model_row, number)
-        if check_ready(tx, model_row, number) != model_row.live_version:
-            models.promote(tx, model_row, number)
-        report = fit_spec.describe(tx, model_row._replace(live_version=number), row)
-    context.registry.invalidate()
-    return report
 
 
 def delete(context: Context, ref: str, force: bool) -> None:

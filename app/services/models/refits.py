@@ -36,7 +36,9 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
                 )
             dataset = snapshot(tx, row)
 
-    model, options = version.model, leakage.spec.options
+    # An inherited hold-out would fall on the newest rows, which are what a refit is for.
+    held_out = {"test_fraction": request.test_fraction, "split": request.split}
+    model, options = version.model, leakage.spec.options.model_copy(update=held_out)
     fields = fields_of(leakage.spec.formula_columns) or [*used_fields(model), model.outcome.column]
     if dataset:
         # `.` stands for the columns that it stood for before, and not for others that this dataset has.
@@ -52,4 +54,6 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
     recorded = RecordedRows(
         model_row.name, model_row.id, version.number, microseconds(request.since), model_row.next_position
     )
-    return FitPlan(model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded)
+    return FitPlan(
+        model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded, force=request.force
+    )

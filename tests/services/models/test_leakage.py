@@ -118,7 +118,8 @@ def test_a_challenger_replays_columns_that_the_served_model_never_used(api):
     settle(api, served, [{"x": 1, "y": 2}, {"x": 1, "shop": "unseen", "y": 2}])
     result = ok(api.post("/v1/evaluations", json={"models": [served, challenger], "actuals": served}))
     answers = api.predict(challenger, rows[200:], record=False)
-    mspe = np.mean([(row["y"] - entry["prediction"]) ** 2 for row, entry in zip(rows[200:], answers, strict=True)])
+    errors = [row["y"] - entry["prediction"] for row, entry in zip(rows[200:], answers, strict=True)]
+    mspe = np.mean(np.square(errors + [2 - np.mean([row["y"] for row in rows[:200]])] * 2))
     assert (result["n"], result["rows_skipped"]) == (102, 0)
     assert [each["rows_refused"] for each in result["ranking"]] == [2, 0]
     assert (result["ranking"][0]["candidate"], result["ranking"][0]["metrics"]["mspe"]) == (

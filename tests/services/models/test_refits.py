@@ -1,0 +1,63 @@
+import numpy as np
+from pytest import approx
+
+from tests.support.server import new_name, ok, problem, table
+
+
+def world(seed, n, slope=2, **more):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n)
+    return [row | more for row in table(x=x.tolist(), y=(slope * x + rng.normal(size=n)).tolist())]
+
+
+def settle(api, name, rows):
+    inputs = [{key: value for key, value in row.items() if key != "y"} for row in rows]
+    api.settle(name, inputs, [row["y"] for row in rows], **({"time_column": "at"} if "at" in rows[0] else {}))
+
+
+def refit(api, name, **request):
+    return ok(api.post(f"/v1/models/{name}/refit", json=request), 201)
+
+
+def test_a_refit_holds_out_only_what_it_is_asked_to(api):
+    name = api.fit(world(0, 200), "y ~ x", test_fraction=0.2, split="last")["name"]
+    settle(api, name, world(1, 50))
+    whole, part = refit(api, name), refit(api, name, test_fraction=0.1)
+    assert (whole["fit"]["rows_used"], whole["test"]) == (250, None)
+    assert (part["fit"]["rows_used"], part["test"]["n"]) == (225, 25)
+
+
+def test_a_split_needs_a_share_to_hold_out(api):
+    dataset = api.upload(world(0, 20))
+    request = {"name": new_name(), "dataset": dataset, "formula": "y ~ x"}
+    for more in ({"split": "last"}, {"split": "random"}, {"split": "last", "test_fraction": 0}):
+        problem(api.post("/v1/models", json=request | more), 422, None, "test_fraction")
+    ok(api.post("/v1/models", json=request | {"split": "random", "test_fraction": 0}), 201)
+    problem(api.post(f"/v1/models/{request['name']}/refit", json={"split": "last"}), 422, None, "test_fraction")
+
+
+def test_a_replay_starts_at_the_first_row_that_a_refit_learnt_from(api):
+    name = api.fit(world(0, 200), "y ~ x")["name"]
+    settle(api, name, world(1, 100, 4, at="2026-02-01"))
+    settle(api, name, world(2, 600, at="2026-01-01"))
+    refit(api, name, include_dataset=False, since="2026-01-15")
+    request = {"models": [f"{name}:1", f"{name}:2"], "actuals": name}
+    problem(api.post("/v1/evaluations", json=request), 422, "training_rows")
+
+    settle(api, name, world(3, 30, 4, at="2026-03-05") + world(4, 30, 4, at="2026-03-01"))
+    result = ok(api.post("/v1/evaluations", json=request))
+    assert (result["n"], result["ranking"][0]["candidate"]) == (60, f"{name}:2")
+    window = {"since": "2026-03-01T00:00:00Z", "until": "2026-03-05T00:00:00.000001Z"}
+    assert {key: result[key] for key in window} == window
+    assert ok(api.post("/v1/evaluations", json=request | window))["n"] == 60
+    assert ok(api.post("/v1/evaluations", json=request | {"since": "2026-01-01"}))["n"] == 660
+
+
+def test_a_known_equation_is_charged_the_outcomes_mean_for_a_row_that_it_refuses(api):
+    request = {"name": new_name(), "formula": "y ~ 0 + z", "coefficients": {"z": 1}}
+    models = [ok(api.post("/v1/models", json=request), 201)["name"], api.line(1)]
+    dataset = api.upload(table(x=[1, 2, 9, None], z=[1, 2, None, None], y=[1, 2, 9, 4]))
+    result = ok(api.post("/v1/evaluations", json={"models": models, "dataset": dataset}))
+    assert (result["n"], result["rows_skipped"], result["since"]) == (3, 1, None)
+    charged = result["ranking"][1]
+    assert (charged["rows_refused"], charged["metrics"]["mspe"]) == (1, approx((9 - 4) ** 2 / 3))
