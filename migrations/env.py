@@ -5,11 +5,13 @@ from sqlalchemy import Connection
 
 from app.settings import Settings
 from app.storage.db.engines import open_engine
+from app.storage.db.migrate import version_table
 from app.storage.db.tables import metadata
 
 
 def run(connection: Connection) -> None:
-    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+    table = version_table(connection)
+    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True, version_table=table)
     with context.begin_transaction():
         context.run_migrations()
 

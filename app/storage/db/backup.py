@@ -1,13 +1,15 @@
 """A consistent copy of a running SQLite database."""
 
 import os
-import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import apsw
+
 from app.errors import Conflict, Invalid, NotFound, Unavailable
 from app.storage.db.database import Database
+from app.storage.db.sqlite_driver import open_file
 
 
 def back_up(database: Database, target: Path) -> None:
@@ -23,8 +25,12 @@ def back_up(database: Database, target: Path) -> None:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
             draft = Path(folder) / "copy"
             draft.touch(mode=0o600)
-            with closing(sqlite3.connect(source)) as original, closing(sqlite3.connect(draft)) as copy:
-                original.backup(copy)
+            with (
+                closing(open_file(str(source))) as original,
+                closing(open_file(str(draft))) as copy,
+                copy.backup("main", original, "main") as copying,
+            ):
+                copying.step()
             os.replace(draft, target)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, apsw.Error) as error:
         raise Unavailable("backup_failed", f"The backup to {target} failed: {error}.") from error

@@ -11,7 +11,7 @@ from sqlalchemy import exc, text
 
 from app.errors import Unavailable
 from app.storage.db import tables
-from app.storage.db.engines import SQLITE_LOG_BYTES, is_full, is_locked, is_outage, open_engine
+from app.storage.db.engines import SQLITE_LOG_BYTES, is_full, is_locked, is_outage, open_engine, reason_of
 from app.storage.db.sql import now, upsert
 from app.storage.db.transaction import RawCursor, Transaction
 
@@ -34,8 +34,8 @@ class Locked(Unavailable):
 class Database:
     def __init__(self, address: str) -> None:
         self.engine = open_engine(address)
-        self.address = self.engine.url.render_as_string(hide_password=False)
         self.embedded = self.engine.name == "sqlite"
+        self.address = f"sqlite:///{self.engine.url.database}" if self.embedded else address
         self._writer: Transaction | None = None
         self._writer_lock = threading.Lock()
         self._copied = 0
@@ -136,7 +136,7 @@ class Database:
             raise Unavailable("overloaded", "Every database connection is in use. Try again shortly.") from error
         if is_outage(self.engine, cause):
             self._was_full |= is_full(cause)
-            reason = str(cause).strip().partition("\n")[0]
+            reason = reason_of(cause)
             raise Unavailable("database_unavailable", f"The database failed: {reason}. Try again shortly.") from error
 
     def _begin_immediate(self, deadline: float) -> Transaction:
@@ -176,18 +176,23 @@ class Database:
     def _begin(self, begin: str) -> Transaction:
         """After a restart of Postgres all pooled connections are dead, which is no reason to fail a request."""
         tx = self._connect()
-        try:
+        if self.embedded:
             tx.raw.cursor.execute(begin)
+            return tx
+        from app.storage.db import postgres
+
+        try:
+            postgres.begin(tx.connection, tx.raw.cursor, begin)
         except self.engine.dialect.loaded_dbapi.OperationalError:
             tx.connection.invalidate()
             self.engine.dispose()
             tx = self._connect()
-            tx.raw.cursor.execute(begin)
+            postgres.begin(tx.connection, tx.raw.cursor, begin)
         return tx
 
     def _connect(self) -> Transaction:
         connection = self.engine.connect()
-        cursor = connection.connection.cursor() if self.embedded else connection.connection.cursor(binary=True)
+        cursor = connection.connection.cursor(**{"described": False} if self.embedded else {"binary": True})
         return Transaction(connection, RawCursor(cursor, self.engine.name))
 
 

@@ -4,17 +4,27 @@ import time
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
-from app.errors import Conflict, Unavailable
+from app.errors import Conflict, Invalid, Unavailable
 from app.storage.db.database import LOCK_TIMEOUT, Database
-from app.storage.db.engines import is_locked
+from app.storage.db.engines import is_locked, reason_of
 
 # The wheel carries the migrations inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parents[2]
 MIGRATIONS = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent / "migrations"
 
 _POSTGRES_LOCK = int.from_bytes(b"aftercas")
+# No other application is likely to have a table of either name.
+_OWN_TABLES = {"caller_ids", "pending_actuals"}
+
+# By Postgres's SQLSTATE.
+_ADVICE = {
+    "42501": "The role needs CREATE on a schema of its search_path, as in `GRANT CREATE ON SCHEMA public TO ROLE`, "
+    "and must own Aftercast's tables.",
+    "3F000": "Create the schema that the search_path names, and grant the role USAGE and CREATE on it.",
+    "42P07": "Give Aftercast a database or a schema of its own.",
+}
 
 
 def migrate(database: Database) -> None:
@@ -36,7 +46,17 @@ def migrate(database: Database) -> None:
                 _upgrade(connection, database.embedded)
     except Exception as error:
         database.raise_outage(error)
-        raise
+        if not isinstance(error, DBAPIError):
+            raise
+        advice = _ADVICE.get(getattr(error.orig, "sqlstate", ""), "")
+        raise Invalid("bad_database", f"The database can't be set up: {reason_of(error)}. {advice}".strip()) from error
+
+
+def version_table(connection: Connection) -> str:
+    """Alembic's usual table, unless another application in the same database has taken that name."""
+    tables = set(inspect(connection).get_table_names())
+    is_taken = "alembic_version" in tables and tables.isdisjoint(_OWN_TABLES)
+    return "aftercast_version" if is_taken or "aftercast_version" in tables else "alembic_version"
 
 
 def _create_private(path: Path) -> None:
@@ -49,9 +69,10 @@ def _create_private(path: Path) -> None:
 
 
 def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
+    table = version_table(connection)
+    if not inspect(connection).has_table(table):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.exec_driver_sql(f"SELECT version_num FROM {table}").scalar()
 
 
 def _use_write_ahead_log(connection: Connection) -> None:
