@@ -129,7 +129,8 @@ class ModelComparison:
             rows, scores = self._score_recorded(ledger.model_row.id, loaded, rows[~np.isnan(loaded.actuals[rows])])
             order = np.lexsort((rows, loaded.entries["time"][rows]))
             rows = rows[order]
-            times = loaded.entries["time"][rows[self._add(loaded.actuals[rows], scores[:, :, order])]]
+            times = loaded.entries["time"][rows]
+            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times)]
             ends += times[:1].tolist() + times[-1:].tolist()
         return ends
 
@@ -170,13 +171,13 @@ class ModelComparison:
             result[:] = scores.prediction, scores.lower, scores.upper
         return results
 
-    def _add(self, outcomes: Floats, scores: Floats) -> Mask:
+    def _add(self, outcomes: Floats, scores: Floats, times: Ints | None = None) -> Mask:
         candidates = []
         for version, (prediction, lower, upper) in zip(self._versions, scores, strict=True):
             mean, threshold = version.model.training_mean, version.model.outcome.threshold
             baseline, fallback = (np.nan, self._fallback) if mean is None else (mean, mean)
             candidates.append(CandidateScores(prediction, lower, upper, baseline, fallback, threshold))
-        return self.comparison.add_scores(outcomes, candidates)
+        return self.comparison.add_scores(outcomes, candidates, times)
 
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:

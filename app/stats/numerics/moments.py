@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 
 from app.columns import Floats, Ints
 
-CONFIDENCE = 0.95
-
 
 @dataclass(frozen=True, slots=True)
 class Grouping:
@@ -73,15 +71,6 @@ def standard_error(moments: Floats) -> Floats:
     """Of the mean: s / √n. NaN below two values."""
     n = moments[:, 0]
     result: Floats = np.sqrt(variation(moments) / (n * (n - 1)))
-    return result
-
-
-def margin(moments: Floats) -> Floats:
-    """Half the width of the mean's confidence interval: t(n − 1) × s / √n."""
-    from scipy.special import stdtrit
-
-    degrees, place = np.unique(moments[:, 0] - 1, return_inverse=True)
-    result: Floats = stdtrit(degrees, (1 + CONFIDENCE) / 2)[place] * standard_error(moments)
     return result
 
 

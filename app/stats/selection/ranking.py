@@ -7,21 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Floats, Mask
+from app.columns import Floats, Ints, Mask
 from app.schemas.evaluations import Difference, Ranked
 from app.stats.families.base import Family
+from app.stats.inference.dependence import PartialSums, dependence
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
-from app.stats.numerics.moments import (
-    Grouping,
-    defined,
-    intervals,
-    margin,
-    mean,
-    merge_moments,
-    moments_of,
-    standard_error,
-)
+from app.stats.numerics.moments import Grouping, defined, intervals, mean, merge_moments, moments_of
 
 # Two spellings of one model predict the same but for rounding, which can be one-sided and so look significant.
 _ROUNDING = 1e-11
@@ -57,21 +49,31 @@ class Comparison:
         self._pairs = list(combinations(range(len(candidates)), 2))
         self._differences = np.zeros((len(self._pairs), 4))
 
-    def add_scores(self, actual: Floats, candidates: Sequence[CandidateScores]) -> Mask:
+    def add_scores(
+        self,
+        actual: Floats,
+        candidates: Sequence[CandidateScores],
+        time: Ints | None = None,
+        cluster: Ints | None = None,
+    ) -> Mask:
         """Adds the rows that have an outcome and that any candidate can score, and says which those are.
 
         Leaving out a row that one candidate refuses would let a candidate win by refusing the hard ones.
+        `time` and `cluster` say which rows may be dependent, as in `Outcomes`.
         """
         refused = np.isnan([each.prediction for each in candidates])
         good: Mask = ~(np.isnan(actual) | refused.all(axis=0))
         self.skipped += int(np.count_nonzero(~good))
         self.refused += np.count_nonzero(refused & good, axis=1)
+        time, cluster = (None if each is None else each[good] for each in (time, cluster))
         outcomes = []
         for own, lacking in zip(candidates, refused, strict=True):
             prediction = np.where(lacking, own.fallback, own.prediction)[good]
             baseline = np.broadcast_to(own.baseline, good.shape)[good]
             bounds = own.lower[good], own.upper[good]
-            outcomes.append(Outcomes(actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold))
+            outcomes.append(
+                Outcomes(actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold, time, cluster)
+            )
         if good.any():
             self.add(outcomes)
         return good
@@ -110,27 +112,36 @@ class Comparison:
                 "candidate": self.candidates[index],
                 "metrics": reports[index],
                 "rows_refused": int(self.refused[index]),
-                "difference": None if index == best else paired_test(self._difference(best, index), mspes[best]),
+                "difference": None if index == best else paired_test(*self._difference(best, index), mspes[best]),
             }
             for index in order
         ]
 
-    def _difference(self, best: int, other: int) -> Floats:
-        """The moments of the other's squared errors minus the best's."""
+    @np.errstate(all="ignore")
+    def _difference(self, best: int, other: int) -> tuple[Floats, PartialSums]:
+        """The moments and the partial sums of the other's squared errors minus the best's."""
         moments = self._differences[[self._pairs.index((min(best, other), max(best, other)))]]
-        return moments if best < other else moments * np.array([1.0, -1.0, -1.0, 1.0])
+        # All candidates have had the same rows in the same parts, so their stretches are the same.
+        low, high = (self._accumulators[index].squared_error_sums() for index in (best, other))
+        sums = high._replace(sums=high.sums - low.sums)
+        return moments if best < other else moments * np.array([1.0, -1.0, -1.0, 1.0]), sums
 
 
 @np.errstate(all="ignore")
-def paired_test(difference: Floats, best_mspe: float) -> Difference:
-    """Student's two-sided test that squared errors differ by 0 on average: t = d̄ / (s / √n), on n − 1 degrees."""
+def paired_test(difference: Floats, sums: PartialSums, best_mspe: float) -> Difference:
+    """The two-sided test that squared errors differ by 0 on average: t = d̄ / se.
+
+    With no sign of dependence it is Student's, with se = s / √n. Otherwise it is Diebold and Mariano's.
+    """
     from scipy.special import stdtr
 
-    excess, error, half_width = np.maximum(mean(difference), 0), standard_error(difference), margin(difference)
+    found = dependence(difference, sums)
+    excess, error = np.maximum(mean(difference), 0), found.standard_error(difference)
+    half_width = found.quantile() * error
     same = np.maximum(excess, error) <= _ROUNDING * best_mspe
     t = np.where(same, 0.0, excess / error)
     return {
         "mspe": defined(excess)[0],
         "interval": intervals(excess - half_width, excess + half_width)[0],
-        "p_value": defined(np.where(np.isfinite(error), 2 * stdtr(difference[:, 0] - 1, -t), np.nan))[0],
+        "p_value": defined(np.where(np.isfinite(error), 2 * stdtr(found.degrees, -t), np.nan))[0],
     }
