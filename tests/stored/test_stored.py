@@ -63,6 +63,8 @@ def test_a_stored_database_gives_the_same_answers_and_goes_on(dump, database):
         assert [client.get("/v1/models").status_code for client in (server.api, revoked)] == [401, 401]
         for exchange in exchanges:
             method, path, body = exchange["ask"]
+            if path == "evaluations" and "actuals" in body:  # The changelog's step, for a replay of every row.
+                body = {"since": "1900-01-01"} | body
             assert_holds(exchange["answer"], ok(api.request(method, f"/v1/{path}", json=body)), path)
         api.predict("plain", [{"id": "early", "a": 1, "b": 1}])
         assert api.read("models/plain/predictions/early")["actual"] == 21

@@ -87,7 +87,11 @@ def test_a_refit_keeps_options_labels_and_the_meaning_of_the_dot(api):
     name = api.fit(loans(0), "y ~ .", positive="default", threshold=0.3, test_fraction=0.25)["name"]
     settle(api, name, [row | {"shop": row["shop"].upper()} for row in loans(1)])
     wider = api.upload([row | {"extra": i} for i, row in enumerate(loans(2))])
-    for request, used in [({}, 300), ({"include_dataset": False}, 150), ({"dataset": wider}, 300)]:
+    for request, used in [
+        ({}, 400),
+        ({"include_dataset": False, "test_fraction": 0.25}, 150),
+        ({"dataset": wider}, 400),
+    ]:
         version = refit(api, name, **request)
         assert [term["term"] for term in version["coefficients"]] == ["Intercept", "x", "shop[s]"]
         assert (version["positive"], version["threshold"], version["fit"]["rows_used"]) == ("default", 0.3, used)
