@@ -1,6 +1,7 @@
 """The typed column that the readers make, the storage keeps and the statistics use."""
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -57,6 +58,11 @@ class Column:
         absent: Mask = self.values < 0 if self.type == "text" else np.isnan(self.values)
         return absent
 
+    def text_lengths(self) -> Ints:
+        """The characters of each cell of a text column, so that a level counts at each use."""
+        lengths: Ints = np.array([*map(len, self.levels), 0], np.int64)[self.values]
+        return lengths
+
     def cells(self) -> list[Any]:
         """The values as JSON gives them: whole numbers as integers, times in RFC 3339, None for missing."""
         if self.type == "text":
@@ -76,10 +82,30 @@ class Column:
         return list(cells.tolist())
 
 
+@dataclass(slots=True)
+class SparseCells:
+    """The JSON values of a key that few of `count` rows have. `rows` ascend."""
+
+    count: int
+    rows: list[int]
+    values: list[Any]
+
+    def __getitem__(self, part: slice) -> "SparseCells":
+        start, stop, _ = part.indices(self.count)
+        held = slice(bisect_left(self.rows, start), bisect_left(self.rows, stop))
+        return SparseCells(stop - start, [row - start for row in self.rows[held]], self.values[held])
+
+    def dense(self) -> list[Any]:
+        cells = [None] * self.count
+        for row, value in zip(self.rows, self.values, strict=True):
+            cells[row] = value
+        return cells
+
+
 Frame = dict[str, Column]
 
 # Rows as they were sent, by column: float64 where all are numbers (NaN for missing), else JSON values.
-Cells = dict[str, Floats | list[Any]]
+Cells = dict[str, Floats | list[Any] | SparseCells]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,8 @@ from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_escaped, is_f
 from app.tabular.types.chunks import FormatCount, Raw
 from app.tabular.types.infer import FormatCounts, TypeInferrer, among_codes, forms_of
 
+MAX_TEXT_BYTES = 8 * 2**20
+
 _ARROW_TYPES: dict[str, Any] = {
     "number": pa.float64(),
     "boolean": pa.bool_(),
@@ -28,10 +31,25 @@ _ARROW_TYPES: dict[str, Any] = {
 }
 
 
-def write_table(format: Literal["csv", "parquet"], fields: Sequence[Field], chunks: Iterable[Frame]) -> Iterator[bytes]:
-    """The file, a chunk at a time. A text field's `levels`, where given, tell if it could pass for another type."""
-    filled = (frame for frame in chunks if fields and len(frame[fields[0].name]))
-    return _csv(fields, filled) if format == "csv" else _parquet(fields, filled)
+def write_table(
+    format: Literal["csv", "parquet"], fields: Sequence[Field], chunks: Iterable[Frame], integers: Collection[str] = ()
+) -> Iterator[bytes]:
+    """The file, a chunk at a time. A text field's `levels`, where given, tell if it could pass for another type.
+
+    `integers` names the numbers that are always whole.
+    """
+    filled = (part for frame in chunks if fields and len(frame[fields[0].name]) for part in _within_bytes(frame))
+    return _csv(fields, filled) if format == "csv" else _parquet(fields, filled, integers)
+
+
+def _within_bytes(frame: Frame) -> list[Frame]:
+    """A text that a column holds once is written at each use, so a small chunk may need cutting."""
+    lengths = [column.text_lengths() for column in frame.values() if column.type == "text"]
+    if sum(each.sum() for each in lengths) <= MAX_TEXT_BYTES:
+        return [frame]
+    part_of_row = reduce(np.add, lengths).cumsum() // MAX_TEXT_BYTES
+    bounds = [0, *(np.flatnonzero(np.diff(part_of_row)) + 1).tolist(), len(part_of_row)]
+    return [take(frame, slice(start, stop)) for start, stop in pairwise(bounds)]
 
 
 def _array(column: Column) -> Raw:
@@ -52,9 +70,13 @@ class _StreamingSink(io.BytesIO):
         return data
 
 
-def _parquet(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
+def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Iterator[bytes]:
     schema = pa.schema(
-        pa.field(field.name, _ARROW_TYPES[field.type], metadata=TEXT_MARK if _is_plain_text(field) else None)
+        pa.field(
+            field.name,
+            pa.int64() if field.name in integers else _ARROW_TYPES[field.type],
+            metadata=TEXT_MARK if _is_plain_text(field) else None,
+        )
         for field in fields
     )
     sink = _StreamingSink()

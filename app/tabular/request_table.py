@@ -1,22 +1,23 @@
 """Rows to predict, and actuals: a whole table in memory, read by the fields that a model has."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from app.columns import Cells, Column, Field, Floats, Frame
+from app.columns import Cells, Column, Field, Floats, Frame, SparseCells
 from app.errors import Notice, RowError
 from app.schemas.reading import Reading, ReadOptions
 from app.settings import Settings
-from app.tabular.formats.json import json_batch, json_table
+from app.tabular.formats.json import is_sparse, json_batch, json_table, ndjson_batch
 from app.tabular.ids import read_ids
 from app.tabular.types.batches import Batch, no_rows
 from app.tabular.types.chunks import exact_numbers
 from app.tabular.types.reader import IDS, TypedTable, matches, open_table
-from app.tabular.upload import Source, check_rows
+from app.tabular.upload import Source, check_rows, check_size
 
 _NO_OPTIONS = ReadOptions()
 
@@ -54,17 +55,43 @@ def read_request_table(
             raise no_rows()
         return _from_json(batch, options, settings, fields, id_column, keep_cells)
 
-    table = TypedTable(open_table(source, options, settings), options, settings, fields, True, id_column)
-    frame, errors = _concatenated(table)
+    raw = open_table(source, options, settings)
+    if source.format == "ndjson":
+        raw.batches = partial(_while_dense, raw.batches)
+    table = TypedTable(raw, options, settings, fields, True, id_column)
+    try:
+        frame, errors = _concatenated(table)
+    except _MostlyEmpty:
+        read = _from_json(ndjson_batch(source, settings), options, settings, fields, id_column, keep_cells)
+        return replace(read, reading=raw.reading)
+    if source.format in ("parquet", "xlsx"):  # These hold a text once, however many cells have it.
+        texts = sum(int(column.text_lengths().sum()) for column in frame.values() if column.type == "text")
+        check_size(texts, source.limit, settings)
     ids = None
     if id_column and IDS in frame:
         frame.setdefault(id_column, frame[IDS])
         ids, bad_ids = read_ids(frame.pop(IDS).cells(), id_column)
         errors += bad_ids
-    cells = {name: _ledger_cells(column) for name, column in frame.items()} if keep_cells else {}
+    cells: Cells = {name: _ledger_cells(column) for name, column in frame.items()} if keep_cells else {}
     wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
     errors.sort(key=itemgetter("row"))
     return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading)
+
+
+class _MostlyEmpty(Exception):
+    """The rows have so many keys between them that they must be kept sparse."""
+
+
+def _while_dense(batches: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+    names: set[str] = set()
+    rows = filled = 0
+    for batch in batches():
+        names.update(batch.columns)
+        rows += batch.count
+        filled += sum(len(raw.rows if isinstance(raw, SparseCells) else raw) for raw in batch.columns.values())
+        if is_sparse(rows, len(names), filled):
+            raise _MostlyEmpty
+        yield batch
 
 
 def read_cells(
@@ -103,6 +130,7 @@ def _from_json(
     ids = None
     for name, given in matches([id_column] if id_column else [], batch.columns).items():
         values = batch.columns[given]
+        values = values.dense() if isinstance(values, SparseCells) else values
         ids, bad_ids = read_ids(values if isinstance(values, list) else values.tolist(), name)
         errors += bad_ids
     cells: Cells = {}
@@ -124,6 +152,6 @@ def _ledger_cells(column: Column) -> Floats | list[Any]:
     return column.values if column.type == "number" else column.cells()
 
 
-def as_sent(values: Floats | list[Any]) -> Floats | list[Any]:
+def as_sent(values: Floats | list[Any] | SparseCells) -> Floats | list[Any] | SparseCells:
     numbers = exact_numbers(values) if isinstance(values, list) and type(values[0]) is not str else None
     return values if numbers is None else numbers

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 from fastapi import Query, Response
+from fastapi.responses import StreamingResponse
 
 from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
@@ -17,17 +18,16 @@ from app.api.routing import (
     Ref,
     TableFormat,
     as_response,
-    as_table,
     new_router,
     path_parameter,
     table_format,
 )
-from app.columns import Field, take
+from app.columns import Field
 from app.schemas.common import Page, named_page
 from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions
 from app.schemas.predictions import ActualsReport, Predictions
 from app.services.idempotency import Reply
-from app.services.ledger import entries, export
+from app.services.ledger import entries
 from app.services.serving import actuals
 from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest
@@ -63,7 +63,7 @@ def _json_reply(result: PredictionResult | ActualsResult, start: int, stop: int)
 def _table_reply(file_format: TableFormat, result: PredictionResult, start: int, stop: int) -> Reply:
     from app.tabular.export import write_table
 
-    frame = take(result.frame(), slice(start, stop))
+    frame = result.frame(start, stop)
     fields = [Field(name, column.type) for name, column in frame.items()]
     return Reply(b"".join(write_table(file_format, fields, [frame])), 200, TABLE_TYPES[file_format])
 
@@ -86,7 +86,8 @@ async def read_ledger(
 ) -> Page[Entry] | Response:
     """The recorded predictions, oldest first. All of them as CSV or Parquet on `Accept`."""
     if file_format := table_format(context):
-        return as_table(file_format, await context.service.run(export.export, ref, options))
+        content = await context.service.export_ledger(ref, options, file_format)
+        return StreamingResponse(content, media_type=TABLE_TYPES[file_format])
     return await context.service.run(entries.listing, ref, options)
 
 

@@ -3,32 +3,40 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from app.columns import Column, Ints, time_texts
+from app.columns import Column, Ints, SparseCells, time_texts
 from app.errors import NotFound, quoted
 from app.schemas.common import Page, microseconds
 from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions, Report
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.registry import lock_model
 from app.services.names import unknown_model
-from app.services.pagination import number_cursor, page_of, zipped
+from app.services.pagination import Record, number_cursor, zipped
 from app.services.runtime.context import Context
 from app.storage import models
 from app.storage.ledger import actuals, writer
 from app.storage.ledger.ids import NOT_FOUND, locate, stored_id
 from app.storage.ledger.reader import LedgerSlice
 
+MAX_PAGE_BYTES = 8 * 2**20
+
 
 def listing(context: Context, ref: str, options: LedgerOptions) -> Page[Entry]:
-    found: list[tuple[int, Entry]] = []
+    """A page ends early once it holds `MAX_PAGE_BYTES` of inputs."""
+    items: list[Entry] = []
+    size = last = 0
     with open_snapshot(context, ref) as (ledger, number):
         for loaded, rows in selected_entries(ledger, number, options, number_cursor(options)):
-            rows = rows[: options.limit + 1 - len(found)]
-            found += zip(loaded.positions[rows].tolist(), entries_of(ledger, loaded, rows), strict=True)
-            if len(found) > options.limit:
-                break
-    return page_of(found, options.limit, lambda pair: pair[1], lambda pair: pair[0] + 1)
+            for piece in loaded.pieces(rows[: options.limit + 1 - len(items)]):
+                positions = loaded.positions[piece].tolist()
+                for position, found in zip(positions, entries_of(ledger, loaded, piece), strict=True):
+                    if len(items) == options.limit or size > MAX_PAGE_BYTES:
+                        return {"items": items, "next": str(last + 1)}
+                    items.append(found)
+                    size, last = size + len(msgspec.json.encode(found["inputs"])), position
+    return {"items": items, "next": None}
 
 
 def selected_entries(
@@ -56,14 +64,7 @@ def entry(context: Context, ref: str, prediction_id: str) -> Entry:
 
 def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[Entry]:
     stored, values = loaded.entries[rows], loaded.actuals[rows]
-    inputs: list[Any] = [None] * len(rows)
-    for group in loaded.inputs(rows):
-        columns = [
-            cells if isinstance(cells, list) else Column("number", cells).cells() for cells in group.cells.values()
-        ]
-        records = zipped(group.cells, columns) or [{}] * len(group.rows)
-        for place, record in zip(group.rows.tolist(), records, strict=True):
-            inputs[place] = record
+    inputs = [record for piece in loaded.pieces(rows) for record in _records(loaded, piece)]
     with np.errstate(over="ignore"):
         residuals = values - stored["prediction"]
     columns_by_name = {
@@ -84,6 +85,24 @@ def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[
             for step in (found, *found["history"]):
                 step["actual"] = None if step["actual"] is None else labels[int(step["actual"])]
     return entries
+
+
+def _records(loaded: LedgerSlice, piece: Ints) -> list[Record]:
+    inputs: list[Any] = [None] * len(piece)
+    for group in loaded.sparse_inputs(piece):
+        columns = {
+            name: cells if isinstance(cells, list) else Column("number", cells).cells()
+            for name, cells in group.cells.items()
+            if not isinstance(cells, SparseCells)
+        }
+        records = zipped(columns, columns.values()) or [{} for _ in group.rows]
+        for name, cells in group.cells.items():
+            if isinstance(cells, SparseCells):
+                for row, value in zip(cells.rows, cells.values, strict=True):
+                    records[row][name] = value
+        for place, record in zip(group.rows.tolist(), records, strict=True):
+            inputs[place] = record
+    return inputs
 
 
 def _histories(loaded: LedgerSlice, rows: Ints) -> list[list[Report]]:

@@ -1,56 +1,70 @@
 """The ledger as one flat table: each entry's own columns, then its inputs."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, take
+from app.columns import Cells, Column, ColumnType, Field, Floats, Frame, Ints, SparseCells
+from app.errors import Invalid
+from app.schemas.common import microseconds
 from app.schemas.ledger import LedgerOptions
 from app.services.ledger.entries import selected_entries
-from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.model_columns import with_missing_columns
-from app.services.names import unknown_model
-from app.services.pagination import Export
 from app.services.runtime.context import Context
 from app.services.serving.results import column_of
+from app.storage.ledger import reader
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
+from app.tabular.types.batches import chunk_rows
+from app.tabular.types.dates import iso_time
 
-T = TypeVar("T")
+# A time that names its moment. Other texts that a model does not read stay as they were sent.
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)")
+
+# Estimates for `Context.admit`.
+_SECONDS_PER_BYTE = 1e-8
+_SECONDS_PER_CELL = 2e-7
 
 
-def export(context: Context, ref: str, options: LedgerOptions) -> Export:
-    """Rows may have been sent with different columns, so a first pass finds them all, and their types."""
+def export(context: Context, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"], path: Path) -> None:
+    """Writes one snapshot to a file, at the service's pace and not the client's, so that its transaction ends soon."""
+    from app.tabular.export import write_table
+
     with open_snapshot(context, ref) as (ledger, number):
-        model_id, end = ledger.model_row.id, ledger.model_row.next_position
-        model = ledger.version(number).model
+        size = 0
+        for partition in ledger.partitions(Selection(number, microseconds(options.since), microseconds(options.until))):
+            size += reader.input_bytes(ledger.tx, ledger.model_row.id, partition.number)
+            context.admit(size * _SECONDS_PER_BYTE)
 
-    def by_partition(read: Callable[[LedgerSnapshot, LedgerSlice, Ints], T]) -> Iterator[T]:
-        """Each partition has its own snapshot, so that a slow client keeps no transaction open."""
-        start = 0
-        while start < end:
-            with open_snapshot(context, ref) as (ledger, _):
-                if ledger.model_row.id != model_id:
-                    raise unknown_model(ref)
-                found = next(selected_entries(ledger, number, options, start), None)
-                if found is None:
-                    return
-                loaded, rows = found
-                rows = rows[loaded.positions[rows] < end]
-                if not len(rows):
-                    return
-                start, result = int(loaded.positions[-1]) + 1, read(ledger, loaded, rows)
-            yield result
+        def pieces() -> Iterator[tuple[LedgerSlice, Ints]]:
+            for loaded, rows in selected_entries(ledger, number, options, 0):
+                yield from ((loaded, piece) for piece in loaded.pieces(rows))
 
-    kinds: dict[str, set[ColumnType]] = {}
-    for found in by_partition(_kinds):
-        for name, kind in found:
-            kinds.setdefault(name, set()).update(kind)
-    inputs = [Field(name, kind.pop() if len(kind) == 1 else "text") for name, kind in kinds.items()]
-    label_type = None if model.outcome.labels is None else column_of(list(model.outcome.labels)).type
-    own = [
+        labels = ledger.version(number).model.outcome.labels
+        label_type = None if labels is None else column_of(list(labels)).type
+        own, inputs = _own_fields(label_type), _input_fields(ledger, pieces())
+        names = _column_names(inputs, {field.name for field in own})
+        fields = [*own, *(Field(names[name], field.type) for name, field in inputs.items())]
+
+        def frames() -> Iterator[Frame]:
+            step = chunk_rows(len(fields))
+            for loaded, piece in pieces():
+                for rows in np.split(piece, range(step, len(piece), step)):
+                    sent = {names[name]: column for name, column in _inputs(loaded, rows, inputs).items()}
+                    yield _own(ledger, loaded, rows, label_type) | sent
+
+        with path.open("r+b") as file:
+            file.writelines(write_table(format, fields, frames(), integers={"version"}))
+
+
+def _own_fields(label_type: ColumnType | None) -> list[Field]:
+    return [
         Field("id", "text"),
         Field("version", "number"),
         Field("predicted_at", "datetime"),
@@ -60,45 +74,82 @@ def export(context: Context, ref: str, options: LedgerOptions) -> Export:
         Field("actual", label_type or "number"),
         Field("residual", "number"),
     ]
-    taken = {field.name for field in own}
-    names = {field.name: f"inputs.{field.name}" if field.name.casefold() in taken else field.name for field in inputs}
-
-    def frame(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> Frame:
-        sent = _inputs(loaded, rows, inputs)
-        return _own(ledger, loaded, rows, label_type) | {names[name]: column for name, column in sent.items()}
-
-    return Export([*own, *(Field(names[field.name], field.type) for field in inputs)], by_partition(frame))
 
 
-def _kinds(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[tuple[str, set[ColumnType]]]:
-    models = [ledger.version(number).model for number in np.unique(loaded.entries["version"][rows]).tolist()]
-    known = {field.name: field.type for model in models for field in model.inputs}
-    found = []
-    for group in loaded.inputs(rows):
-        for name, cells in group.cells.items():
-            sure = name in known and len(models) == 1
-            found.append((name, {known[name]} if sure else _kinds_of(cells)))
-    return found
+def _column_names(inputs: Collection[str], own: set[str]) -> dict[str, str]:
+    """An input that is named like one of the `own` columns takes `inputs.` before its name, until that is free."""
+    names, taken = {}, own | set(inputs)
+    for given in inputs:
+        name = given
+        if given.casefold() in own:
+            name = f"inputs.{name}"
+            while name in taken:
+                name = f"inputs.{name}"
+            taken.add(name)
+        names[given] = name
+    return names
 
 
-def _kinds_of(cells: Floats | list[Any]) -> set[ColumnType]:
-    if not isinstance(cells, list):
-        return {"number"}
-    types = set(map(type, cells)) - {type(None)}
-    if int in types and any(type(cell) is int and abs(cell) > 2**53 for cell in cells):
+def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, Ints]]) -> dict[str, Field]:
+    """Rows may have been sent with different columns, so a first pass finds them all, and their types."""
+    context, count = ledger.context, 0
+    kinds: dict[str, set[ColumnType]] = {}
+    for loaded, piece in pieces:
+        for group in loaded.sparse_inputs(piece):
+            numbers = np.unique(loaded.entries["version"][piece[group.rows]]).tolist()
+            known = [{field.name: field.type for field in ledger.version(each).model.inputs} for each in numbers]
+            for name, cells in group.cells.items():
+                types = {each.get(name) for each in known}
+                if not isinstance(cells, SparseCells) or cells.rows:
+                    kinds.setdefault(name, set()).update(_kinds_of(cells) if None in types else filter(None, types))
+        count += len(piece)
+        context.admit(count * (len(kinds) + 10) * _SECONDS_PER_CELL)
+        if len(kinds) > context.settings.max_columns:
+            detail = f"These rows have more inputs between them than {context.settings.limit('max_columns')}."
+            raise Invalid("too_many_columns", f"{detail} Export fewer with `since` and `until`, or read them as JSON.")
+    return {name: Field(name, "text" if len(kind) > 1 else next(iter(kind), "number")) for name, kind in kinds.items()}
+
+
+def _kinds_of(cells: Floats | list[Any] | SparseCells) -> set[ColumnType]:
+    if isinstance(cells, np.ndarray):
+        return set() if np.isnan(cells).all() else {"number"}
+    values = cells.values if isinstance(cells, SparseCells) else cells
+    types = set(map(type, values)) - {type(None)}
+    if int in types and any(type(cell) is int and abs(cell) > 2**53 for cell in values):
         return {"text"}
+    if types == {str} and all(_is_moment(text) for text in values if text is not None):
+        return {"datetime"}
     return {"boolean" if kind is bool else "number" if kind in (int, float) else "text" for kind in types}
 
 
-def _inputs(loaded: LedgerSlice, rows: Ints, fields: list[Field]) -> Frame:
-    frames, places = [], []
-    for group in loaded.inputs(rows):
-        cells = {name: _flat(values) if isinstance(values, list) else values for name, values in group.cells.items()}
-        read = read_cells(cells, len(group.rows), [field for field in fields if field.name in cells])
-        frames.append(with_missing_columns(read.frame, fields, len(group.rows)))
-        places.append(group.rows)
-    joined = {field.name: Column.joined([frame[field.name] for frame in frames]) for field in fields}
-    return joined if len(frames) == 1 else take(joined, np.argsort(np.concatenate(places)))
+def _is_moment(text: str) -> bool:
+    return bool(_MOMENT.fullmatch(text)) and not math.isnan(iso_time(text))
+
+
+def _inputs(loaded: LedgerSlice, rows: Ints, fields: dict[str, Field]) -> Frame:
+    """Each cell that was sent is read once, and put in its place in a table of missing values."""
+    parts: dict[str, list[tuple[Ints, Column]]] = {}
+
+    def read(cells: Cells, places: Ints) -> None:
+        for name, column in read_cells(cells, len(places), [fields[name] for name in cells]).frame.items():
+            parts.setdefault(name, []).append((places, column))
+
+    for group in loaded.sparse_inputs(rows):
+        dense: Cells = {}
+        for name, cells in group.cells.items():
+            if not isinstance(cells, SparseCells):
+                dense[name] = _flat(cells) if isinstance(cells, list) else cells
+            elif cells.rows:
+                read({name: _flat(cells.values)}, group.rows[cells.rows])
+        read(dense, group.rows)
+    frame = {name: found[0][1] for name, found in parts.items() if len(found[0][0]) == len(rows)}
+    frame = with_missing_columns(frame, list(fields.values()), len(rows))
+    for name, found in parts.items():
+        if len(found[0][0]) < len(rows):
+            sent = Column.joined([column for _, column in found])
+            frame[name].values[np.concatenate([places for places, _ in found])] = sent.values
+            frame[name].levels = sent.levels
+    return frame
 
 
 def _flat(values: list[Any]) -> list[Any]:

@@ -1,5 +1,10 @@
 """The settings, database and caches that every use case is given."""
 
+import math
+from copy import copy
+from typing import Self
+
+from app.errors import TooLarge
 from app.services.models.registry import ModelRegistry
 from app.services.runtime.cache import LruCache
 from app.settings import Settings
@@ -10,7 +15,9 @@ SUMMARY_BYTES = 128 * 2**20
 
 
 class Context:
-    """One for each process."""
+    """One for each process, which has a `limited` view of it for each place where work must be brief."""
+
+    max_seconds = math.inf
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -18,3 +25,18 @@ class Context:
         self.registry = ModelRegistry(self.database)
         self.cache = LruCache(SUMMARY_BYTES)
         self.row_decoders: dict[object, RowDecoder] = {}
+
+    def limited(self, max_bytes: int, max_rows: int, max_seconds: float) -> Self:
+        """The same database and caches under lower limits. What they refuse as `TooLarge` is run elsewhere."""
+        lower = {"max_body_bytes": max_bytes, "max_dataset_bytes": max_bytes, "max_request_rows": max_rows}
+        view = copy(self)
+        view.max_seconds = max_seconds
+        view.settings = self.settings.model_copy(
+            update={name: min(limit, getattr(self.settings, name)) for name, limit in lower.items()}
+        )
+        return view
+
+    def admit(self, seconds: float) -> None:
+        """Called with an estimate of some work's processor time, before anything is stored or sent."""
+        if seconds > self.max_seconds:
+            raise TooLarge("too_large", "This work must run in a process of its own.")

@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from app.schemas.common import RawOptions
 from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
+from app.schemas.ledger import LedgerOptions
 from app.services.datasets import datasets
 from app.services.idempotency import IdempotencyKey
+from app.services.ledger.export import export
 from app.services.models.fit_runner import FitRunner
 from app.services.monitoring import evaluations
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.services.runtime.key_cache import KeyCache
+from app.services.runtime.spool import spooled
 from app.services.runtime.sweeper import sweep_forever
 from app.services.serving.actuals import ACTUALS, ActualsResult
 from app.services.serving.group_commit import GroupCommit
@@ -76,6 +79,11 @@ class Dispatcher:
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
         return await self.run_sized(await self.run(evaluations.is_heavy, request), evaluations.evaluate, request)
+
+    async def export_ledger(
+        self, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"]
+    ) -> AsyncIterator[bytes]:
+        return await spooled(lambda path: self.executor.run_adaptive(False, export, ref, options, format, path))
 
     async def check_ready(self) -> None:
         await self.executor.single_flight("ready", self.context.database.probe)

@@ -6,10 +6,11 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from app.errors import Unavailable
+from app.errors import TooLarge, Unavailable
 from app.services.runtime.context import Context
 from app.services.runtime.workers import Workers
 from app.storage.db.database import LOCK_TIMEOUT
@@ -22,12 +23,18 @@ THREADS = 16
 MAX_JOBS = 512
 MAX_HEAVY_JOBS = 128
 
+# What a thread takes on: it shares the GIL, and on SQLite the write lock, with single predictions.
+MAX_THREAD_BYTES = 2 * 2**20
+MAX_THREAD_ROWS = 20_000
+MAX_THREAD_SECONDS = 0.1
+
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
 
 
 class Executor:
     def __init__(self, context: Context) -> None:
         self.context = context
+        self._limited = context.limited(MAX_THREAD_BYTES, MAX_THREAD_ROWS, MAX_THREAD_SECONDS)
         self.workers = Workers(context.settings)
         self.jobs = self._heavy_jobs = 0
         self._threads = ThreadPoolExecutor(THREADS, "service")
@@ -36,6 +43,15 @@ class Executor:
     async def run(self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs) -> T:
         """Runs a use case in a thread."""
         return await self.run_sized(False, work, *arguments, **named)
+
+    async def run_adaptive(
+        self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """For work whose size shows only as it is read: in a thread, or anew in a process once it proves too large."""
+        if not heavy:
+            with suppress(TooLarge):
+                return await self.run(lambda _: work(self._limited, *arguments, **named))
+        return await self.run_sized(True, work, *arguments, **named)
 
     async def run_sized(
         self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs

@@ -49,6 +49,7 @@ class PredictionResult:
     skipped: RowErrors
     replays: list[Replay] = field(default_factory=list)
     _entries: list[Any] | None = None
+    _values: dict[str, Floats] = field(default_factory=dict)
 
     @property
     def ids(self) -> list[str | None]:
@@ -97,27 +98,29 @@ class PredictionResult:
 
     def values(self, name: str) -> Floats:
         """One of `prediction`, `lower`, `upper` and `extrapolated` for every row: NaN where it was skipped."""
-        values: Floats = getattr(self.scores, name).astype(float)
-        for replay in self.replays:
-            values[replay.rows] = getattr(replay.scores, name)
-        if self.skipped.bad is not None:
-            values[self.skipped.bad] = np.nan
-        return values
+        if name not in self._values:
+            values = self._values[name] = getattr(self.scores, name).astype(float)
+            for replay in self.replays:
+                values[replay.rows] = getattr(replay.scores, name)
+            if self.skipped.bad is not None:
+                values[self.skipped.bad] = np.nan
+        return self._values[name]
 
-    def frame(self) -> Frame:
-        """The entries as a flat table."""
-        frame = {"id": Column.of_text(self.ids)}
-        frame |= {name: Column("number", self.values(name)) for name in ("prediction", "lower", "upper")}
-        frame["extrapolated"] = Column("boolean", self.values("extrapolated"))
+    def frame(self, start: int = 0, stop: int | None = None) -> Frame:
+        """The entries of these rows as a flat table, with only the columns that they have."""
+        rows = slice(start, stop)
+        frame = {"id": Column.of_text(self.ids[rows])}
+        frame |= {name: Column("number", self.values(name)[rows]) for name in ("prediction", "lower", "upper")}
+        frame["extrapolated"] = Column("boolean", self.values("extrapolated")[rows])
         scores, model = self.scores, self.version.model
         asked = (scores.confidence, scores.leverage, scores.linear_predictor, scores.contributions)
         if self.replays or self.skipped.bad is not None or any(extra is not None for extra in asked):
-            flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries())]
+            flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries()[rows])]
             names = dict.fromkeys(name for entry in flat for name in entry if name not in frame)
             return frame | {name: column_of([entry.get(name) for entry in flat]) for name in names}
         if model.outcome.labels:
             frame["label"] = column_of(list(model.outcome.labels))[
-                (scores.prediction >= model.outcome.threshold).astype(np.int64)
+                (scores.prediction[rows] >= model.outcome.threshold).astype(np.int64)
             ]
         return frame
 

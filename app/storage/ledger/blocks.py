@@ -13,10 +13,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.columns import Cells, Floats, Ints
+from app.columns import Cells, Floats, Ints, SparseCells
+from app.storage.db.sql import as_json
 
 BLOCK_ROWS = 4096
 PARTITION_ROWS = 16384
+# A block's inputs stay within this, unless one row is larger. Those that release 0.1 stored may be of any size.
+BLOCK_BYTES = 2 * 2**20
+# Texts of this many characters, on average, are stored once where they repeat.
+LONG_TEXT = 32
+
+StoredColumn = bytes | str | list[Any]
 
 # Records of a fixed size, so that any number of blocks are read as one array by joining their bytes.
 ENTRY = np.dtype(
@@ -70,33 +77,80 @@ def parse_issued(ids: Sequence[str]) -> tuple[Ints, Ints, Ints, Ints]:
 
 
 def encode_inputs(cells: Cells) -> bytes:
-    """A MessagePack map: a column of numbers as float64 bytes, any other as the text of a JSON list."""
+    """A MessagePack map of the columns. Each is one of:
+
+    - float64 bytes, for numbers;
+    - the text of a JSON list;
+    - ["dictionary", uint16 codes, the JSON list of the distinct values], for long texts that repeat;
+    - ["sparse", uint16 rows, the JSON list of their values], for a key that few rows have.
+    """
     return msgspec.msgpack.encode(
         {
-            name: msgspec.json.encode(values).decode() if isinstance(values, list) else values.tobytes()
+            name: values.tobytes() if isinstance(values, np.ndarray) else _encode_values(values)
             for name, values in cells.items()
         }
     )
 
 
-def open_inputs(data: bytes) -> dict[str, bytes | str]:
-    columns: dict[str, bytes | str] = msgspec.msgpack.decode(data)
+def _encode_values(values: list[Any] | SparseCells) -> StoredColumn:
+    if isinstance(values, SparseCells):
+        return ["sparse", np.array(values.rows, "<u2").tobytes(), as_json(values.values)]
+    text = as_json(values)
+    if len(values) > 1 and len(text) > LONG_TEXT * len(values) and set(map(type, values)) <= {str, type(None)}:
+        codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        if len(codes) < len(values):
+            return ["dictionary", np.array([codes[value] for value in values], "<u2").tobytes(), as_json(list(codes))]
+    return text
+
+
+def open_inputs(data: bytes) -> dict[str, StoredColumn]:
+    columns: dict[str, StoredColumn] = msgspec.msgpack.decode(data)
     return columns
 
 
-def join_column(parts: Sequence[Any]) -> Floats | list[Any]:
-    """One column of several blocks, in each of which it is of the same kind."""
+def decode_column(stored: StoredColumn, count: int) -> Floats | list[Any] | SparseCells:
+    """One column of a block of `count` rows."""
+    if isinstance(stored, bytes):
+        return np.frombuffer(stored, "<f8")
+    values: list[Any] = msgspec.json.decode(stored if isinstance(stored, str) else stored[2])
+    if isinstance(stored, str):
+        return values
+    numbers = np.frombuffer(stored[1], "<u2").tolist()
+    return SparseCells(count, numbers, values) if stored[0] == "sparse" else [values[code] for code in numbers]
+
+
+def join_column(parts: Sequence[Any], counts: Sequence[int]) -> Floats | list[Any] | SparseCells:
+    """One column of several blocks, which `open_inputs` gives as one type. That of one block may be sparse."""
     if isinstance(parts[0], bytes):
         return np.frombuffer(b"".join(parts), "<f8")
-    values: list[Any] = msgspec.json.decode(f"[{','.join(part[1:-1] for part in parts)}]")
-    return values
+    if isinstance(parts[0], str):
+        return decode_column(f"[{','.join(part[1:-1] for part in parts)}]", 0)
+    columns = list(map(decode_column, parts, counts))
+    if len(columns) == 1:
+        return columns[0]
+    return [value for column in columns for value in (column.dense() if isinstance(column, SparseCells) else column)]
 
 
 def pick(cells: Cells, rows: slice | Ints) -> Cells:
-    if isinstance(rows, slice):
-        return {name: values[rows] for name, values in cells.items()}
-    places = rows.tolist()
-    return {
-        name: [values[place] for place in places] if isinstance(values, list) else values[rows]
-        for name, values in cells.items()
-    }
+    """These rows, without the sparse columns that none of them has."""
+    picked: Cells = {}
+    places = [] if isinstance(rows, slice) else rows.tolist()
+    moved: dict[int, list[int]] = {}
+    if SparseCells in map(type, cells.values()):
+        for place, row in enumerate(places):
+            moved.setdefault(row, []).append(place)
+    for name, values in cells.items():
+        if isinstance(values, SparseCells):
+            left = values[rows] if isinstance(rows, slice) else _rearranged(values, moved, len(places))
+            if left.rows:
+                picked[name] = left
+        elif isinstance(values, list):
+            picked[name] = values[rows] if isinstance(rows, slice) else [values[place] for place in places]
+        else:
+            picked[name] = values[rows]
+    return picked
+
+
+def _rearranged(cells: SparseCells, moved: dict[int, list[int]], count: int) -> SparseCells:
+    pairs = sorted((place, at) for at, row in enumerate(cells.rows) for place in moved.get(row, ()))
+    return SparseCells(count, [place for place, _ in pairs], [cells.values[at] for _, at in pairs])

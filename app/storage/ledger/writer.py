@@ -17,7 +17,7 @@ from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger import blocks as codec
-from app.storage.ledger.blocks import BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
+from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
 from app.storage.models import ModelRow
 
 _MINE = blocks.c.model_id == given("model")
@@ -44,9 +44,16 @@ def append(
     entries["position"] = np.arange(position, position + count)
     times, version = entries["time"], int(entries["version"][0])
     issued = []
+    fitting = BLOCK_ROWS
     while done < count:
-        size = min(count - done, BLOCK_ROWS, PARTITION_ROWS - position % PARTITION_ROWS)
+        size = min(count - done, fitting, PARTITION_ROWS - position % PARTITION_ROWS)
         part, token = slice(done, done + size), random.getrandbits(TOKEN_BITS)
+        data = codec.encode_inputs(inputs if size == count else pick(inputs, part))
+        if len(data) > BLOCK_BYTES and size > 1:
+            fitting = max(1, size * BLOCK_BYTES // len(data) * 3 // 4)
+            continue
+        if len(data) < BLOCK_BYTES // 4 and size == fitting:
+            fitting = min(2 * fitting, BLOCK_ROWS)
         tx.raw.run(
             _APPEND,
             model_id=model_row.id,
@@ -59,7 +66,7 @@ def append(
             latest=int(times[done + size - 1]),
             entries=entries[part].tobytes(),
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
-            inputs=codec.encode_inputs(inputs if size == count else pick(inputs, part)),
+            inputs=data,
         )
         issued.append((token, position, slice(size)))
         position, done = position + size, done + size
@@ -91,14 +98,14 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
             emptied.append(first)
         elif gone.any():
             kept = np.flatnonzero(~gone)
-            _shrink(tx, model_row.id, first, entries[start + kept], ids, kept)
+            _shrink(tx, model_row.id, first, rows, entries[start + kept], ids, kept)
     tx.run(_DROP, model=model_row.id, firsts=as_json(emptied))
     tx.run(_UNINDEX, model=model_row.id, ids=as_keys(freed))
     actuals.erase(tx, model_row, positions[selected])
     return int(selected.sum())
 
 
-def _shrink(tx: Transaction, model_id: int, first: int, left: Entries, ids: list[Any], kept: Ints) -> None:
+def _shrink(tx: Transaction, model_id: int, first: int, count: int, left: Entries, ids: list[Any], kept: Ints) -> None:
     stored = codec.open_inputs(tx.value(_INPUTS, model=model_id, block=first))
     tx.run(
         _REWRITE,
@@ -109,5 +116,7 @@ def _shrink(tx: Transaction, model_id: int, first: int, left: Entries, ids: list
         latest=int(left["time"][-1]),
         entries=left.tobytes(),
         ids=msgspec.msgpack.encode([ids[row] for row in kept.tolist()]) if ids else None,
-        inputs=codec.encode_inputs(pick({name: codec.join_column([part]) for name, part in stored.items()}, kept)),
+        inputs=codec.encode_inputs(
+            pick({name: codec.decode_column(part, count) for name, part in stored.items()}, kept)
+        ),
     )

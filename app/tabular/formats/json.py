@@ -7,15 +7,20 @@ from typing import Any
 
 import msgspec
 
+from app.columns import SparseCells
 from app.errors import Invalid, quoted
 from app.settings import Settings
 from app.tabular.formats import text_encoding
 from app.tabular.formats.json_body import check_nesting, check_unique_keys, may_repeat_keys, too_deep
 from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
 from app.tabular.types.cells import text_of
-from app.tabular.upload import Source, check_size
+from app.tabular.upload import Source, check_rows
 
 _decoder = msgspec.json.Decoder()
+
+# A table is sparse with this many cells for each that is filled, unless it is small.
+_SPARSITY = 4
+_SMALL_CELLS = 1000
 
 
 def json_batch(source: Source, settings: Settings) -> Batch:
@@ -50,6 +55,16 @@ def read_ndjson(source: Source, settings: Settings) -> RawTable:
     table = RawTable(batches, reading_of("ndjson"))
     table.reading["encoding"] = encoding
     return table
+
+
+def ndjson_batch(source: Source, settings: Settings) -> Batch:
+    """A whole NDJSON table, with its cells as they were sent."""
+    rows: list[Any] = []
+    encoding = text_encoding.encoding_of(source.file, source.charset)
+    for block in text_encoding.blocks(source.file, encoding, text_encoding.BLOCK_BYTES):
+        rows += _decode_lines(block, len(rows), settings)
+        check_rows(len(rows), settings)
+    return _from_rows(rows, 0, settings)
 
 
 def _decode_lines(block: bytes, first_row: int, settings: Settings) -> list[Any]:
@@ -91,6 +106,17 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
         rows = [dict(zip(column_names(list(row), settings), row.values(), strict=True)) for row in rows]
         keys = list(dict.fromkeys(chain.from_iterable(rows)))
     names = column_names(keys, settings)
-    # Keys that rows leave out take no room in the body, but do in a table.
-    check_size(2 * len(rows) * len(keys), "max_body_bytes", settings)
-    return Batch(len(rows), {name: [row.get(key) for row in rows] for name, key in zip(names, keys, strict=True)})
+    if not is_sparse(len(rows), len(keys), sum(map(len, rows))):
+        return Batch(len(rows), {name: [row.get(key) for row in rows] for name, key in zip(names, keys, strict=True)})
+    by_key = {key: SparseCells(len(rows), [], []) for key in keys}
+    for place, row in enumerate(rows):
+        for key, value in row.items():
+            by_key[key].rows.append(place)
+            by_key[key].values.append(value)
+    held = [cells if _SPARSITY * len(cells.rows) < len(rows) else cells.dense() for cells in by_key.values()]
+    return Batch(len(rows), dict(zip(names, held, strict=True)))
+
+
+def is_sparse(rows: int, width: int, filled: int) -> bool:
+    """Whether the keys that rows leave out would take most of a table's room."""
+    return rows * width > max(_SPARSITY * filled, _SMALL_CELLS)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from app.columns import SparseCells
 from app.errors import Invalid, Notice, bad_rows, quoted
 from app.schemas.reading import Format, Reading
 from app.settings import Settings
@@ -20,17 +21,32 @@ _WORTH_ARROW = 4096
 
 
 def chunk_of(raw: Raw) -> ColumnChunk:
+    if isinstance(raw, SparseCells):
+        raw = _densified(raw)
     if isinstance(raw, np.ndarray):
         return number_chunk(raw)
     if isinstance(raw, list):
         if (numbers := exact_numbers(raw)) is not None:
             return number_chunk(numbers)
-        if len(raw) <= _WORTH_ARROW or set(map(type, raw)) - {type(None)} != {str}:
+        if len(raw) <= _WORTH_ARROW or set(map(type, raw)) - {type(None)} != {str} or _is_long_text(raw):
             return DictionaryColumn.of(raw)
 
     from app.tabular.types.arrow import arrow_chunk
 
     return arrow_chunk(raw)
+
+
+def _densified(cells: SparseCells) -> Raw:
+    if (numbers := exact_numbers(cells.values)) is None:
+        return cells.dense()
+    dense = np.full(cells.count, np.nan)
+    dense[cells.rows] = numbers
+    return dense
+
+
+def _is_long_text(texts: list[str | None]) -> bool:
+    """Such text is no number or time, and Arrow would copy it at each use."""
+    return any(len(text or "") > 100 for text in texts[:: len(texts) // 32])
 
 
 @dataclass
