@@ -3,10 +3,11 @@
 from typing import Any
 
 from fastapi import Response
+from fastapi.responses import StreamingResponse
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep
-from app.api.routing import as_table
+from app.api.routing import TABLE_TYPES
 from app.columns import Cells
 from app.dashboard.formatting import cell
 from app.dashboard.forms import QueryForm
@@ -16,7 +17,6 @@ from app.errors import Problem
 from app.schemas.common import parse_options
 from app.schemas.ledger import LedgerOptions
 from app.schemas.models import InputReport
-from app.services.ledger import export
 from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest, Columns
 from app.services.serving.results import PredictionResult
@@ -66,10 +66,9 @@ async def upload_actuals(name: str, context: ContextDep) -> Response:
 
 @router.get("/ui/models/{ref}/ledger.csv", dependencies=[READ])
 async def download_ledger(ref: str, fields: QueryForm, context: ContextDep) -> Response:
-    table = await context.service.run(export.export, ref, parse_options(LedgerOptions, fields.filled()))
-    response = as_table("csv", table)
-    response.headers.update(HEADERS | {"content-disposition": f'attachment; filename="{ref.replace(":", "-")}.csv"'})
-    return response
+    content = await context.service.export_ledger(ref, parse_options(LedgerOptions, fields.filled()), "csv")
+    headers = HEADERS | {"content-disposition": f'attachment; filename="{ref.replace(":", "-")}.csv"'}
+    return StreamingResponse(content, headers=headers, media_type=TABLE_TYPES["csv"])
 
 
 def _typical(known: InputReport) -> str:

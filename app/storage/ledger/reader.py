@@ -118,7 +118,9 @@ class LedgerSlice:
         done = 0
         for piece in self.pieces(rows):
             for places, names, cells in self.sparse_inputs(piece, choose):
-                dense: Cells = {name: each.dense() if isinstance(each, SparseCells) else each for name, each in cells.items()}
+                dense: Cells = {
+                    name: each.dense() if isinstance(each, SparseCells) else each for name, each in cells.items()
+                }
                 yield InputGroup(places + done, names, dense)
             done += len(piece)
 

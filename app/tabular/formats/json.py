@@ -14,7 +14,7 @@ from app.tabular.formats import text_encoding
 from app.tabular.formats.json_body import check_nesting, check_unique_keys, may_repeat_keys, too_deep
 from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
 from app.tabular.types.cells import text_of
-from app.tabular.upload import Source, check_rows
+from app.tabular.upload import Source, check_rows, check_size
 
 _decoder = msgspec.json.Decoder()
 
@@ -106,6 +106,8 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
         rows = [dict(zip(column_names(list(row), settings), row.values(), strict=True)) for row in rows]
         keys = list(dict.fromkeys(chain.from_iterable(rows)))
     names = column_names(keys, settings)
+    # Keys that rows leave out take no room in the body, but do in a table.
+    check_size(2 * len(rows) * len(keys), "max_body_bytes", settings)
     if not is_sparse(len(rows), len(keys), sum(map(len, rows))):
         return Batch(len(rows), {name: [row.get(key) for row in rows] for name, key in zip(names, keys, strict=True)})
     by_key = {key: SparseCells(len(rows), [], []) for key in keys}
