@@ -1,9 +1,11 @@
 """The typed column that the readers make, the storage keeps and the statistics use."""
 
+import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,6 +16,9 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 ColumnType = Literal["number", "text", "boolean", "datetime"]
+
+# A whole number as pandas (101.0), R (1e+05) and NumPy (1.01000e+02) write it once it has been a float.
+_AS_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0+|-?[1-9](?:\.\d+)?e\+(?:0\d|1[0-5])", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -147,17 +152,32 @@ def normal_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def canonical_id(text: str) -> str:
+    """`101.0` is the id `101`. Any other text is its own id."""
+    if not _AS_FLOAT.fullmatch(text):
+        return text
+    number = Decimal(text)
+    return str(int(number)) if number == int(number) else text
+
+
+def folded(text: str) -> str:
+    """A name or a level without its letter case, or the way that a whole number is written (08, 8.0)."""
+    text = canonical_id(text.casefold())
+    return text.lstrip("0") or "0" if text.isdigit() else text
+
+
 def match_name(name: str, names: Iterable[str]) -> str | None:
-    """The one of `names` that is meant: the same, else the only one that differs just in letter case."""
+    """The one of `names` that is meant: the same, else the only one that is the same when folded."""
     wanted, known = normal_text(name), list(names)
     if wanted in known:
         return wanted
-    alike = [candidate for candidate in known if candidate.casefold() == wanted.casefold()]
+    wanted = folded(wanted)
+    alike = [candidate for candidate in known if folded(candidate) == wanted]
     return alike[0] if len(alike) == 1 else None
 
 
 def match_levels(column: Column, levels: Sequence[str]) -> Column:
-    """A category that was sent in another letter case was predicted as the known one, and is no new level."""
+    """A category that was sent in another spelling was predicted as the known one, and is no new level."""
     known = set(levels)
     meant = [level if level in known else match_name(level, levels) or level for level in column.levels]
     return Column.of_text([*meant, None])[column.values]

@@ -1,7 +1,7 @@
 """The errors that every layer raises and that the API turns into problem documents."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -9,18 +9,20 @@ ERRORS_SHOWN = 20
 
 
 class RowError(TypedDict):
-    """What is wrong with one cell. `row` counts data rows from 0."""
+    """What is wrong with one cell. `row` counts data rows from 0, and `line` a CSV's or a sheet's lines from 1."""
 
     row: int | None
+    line: NotRequired[int]
     column: str | None
     detail: str
 
 
 class Notice(TypedDict):
-    """A warning that the caller gets beside a result."""
+    """A warning that the caller gets beside a result. One about a cell of a CSV or a sheet has its `line`."""
 
     code: str
     detail: str
+    line: NotRequired[int]
 
 
 class Problem(Exception):
@@ -74,9 +76,8 @@ def bad_rows(errors: Sequence[RowError]) -> Invalid:
     """The error for a table's bad cells, which leads with the first of them."""
     ordered = sorted(errors, key=lambda error: error["row"] or 0)
     first = ordered[0]
-    place = [
-        f"{part} {value!r}" for part, value in (("row", first["row"]), ("column", first["column"])) if value is not None
-    ]
+    parts = {"line": first["line"]} if "line" in first else {"row": first["row"]}
+    place = [f"{part} {value!r}" for part, value in {**parts, "column": first["column"]}.items() if value is not None]
     more = " See `errors` for the others." if len(ordered) > 1 else ""
     return Invalid("bad_rows", f"In {', '.join(place) or 'the table'}: {first['detail']}{more}", ordered)
 

@@ -93,7 +93,8 @@ def _draw(header: list[str] | None, numeric: list[bool], rows: list[list[Any]]) 
 
 def row_errors(errors: Iterable[RowError]) -> None:
     for error in errors:
-        place = ", ".join(f"{part} {value}" for part in ("row", "column") if (value := error.get(part)) is not None)
+        parts = ("line" if "line" in error else "row", "column")
+        place = ", ".join(f"{part} {value}" for part in parts if (value := error.get(part)) is not None)
         note(f"  {place}: {error['detail']}")
 
 

@@ -28,6 +28,7 @@ MEDIA_TYPES = {
     "ndjson": "application/x-ndjson",
     "jsonl": "application/x-ndjson",
     "parquet": "application/vnd.apache.parquet",
+    "pq": "application/vnd.apache.parquet",
     "xlsx": _XLSX,
     "xlsm": _XLSX,
 }

@@ -54,10 +54,10 @@ class Reading:
         Literal["csv", "tsv", "json", "ndjson", "parquet", "xlsx"] | None,
         _reading(help="Default: by the file's extension, else CSV."),
     ] = None
-    separator: Annotated[str | None, _reading(help="Between cells: one character, or tab.")] = None
+    separator: Annotated[str | None, _reading(help="Between cells: one character, tab or space.")] = None
     decimal: Annotated[str | None, _reading(help="The decimal mark: a point or a comma.")] = None
     date_format: Annotated[str | None, _reading(help="dmy, mdy, ymd, or a pattern such as DD/MM/YYYY.")] = None
-    header_row: Annotated[int | None, _reading(help="The row with the column names, from 1.")] = None
+    header_row: Annotated[int | None, _reading(help="The line with the column names; 0 for none.")] = None
     sheet: Annotated[str | None, _reading(help="The workbook's sheet: its name or its place.")] = None
     totals_row: Annotated[bool | None, _reading(help="Whether the last row is a total, to be left out.")] = None
     missing_values: Annotated[list[str] | None, _reading(help="A cell that means missing. Repeatable.")] = None

@@ -12,7 +12,7 @@ from app.columns import ColumnType
 
 Format = Literal["json", "ndjson", "csv", "parquet", "xlsx"]
 
-_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "point": ".", "dot": "."}
+_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "point": ".", "dot": "."}
 _TYPED_NAME = re.compile(r"(.+?):\s*(number|text|boolean|datetime)\s*(?:,|$)", re.DOTALL)
 
 
@@ -53,12 +53,14 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    separator: str | None = Field(None, description="Between the cells of a CSV: one character, or `tab`.")
+    separator: str | None = Field(
+        None, description="Between the cells of a CSV: one character, `tab`, or `space` for runs of blanks."
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. The other one groups thousands.")
     date_format: str | None = Field(
         None, max_length=100, description="`dmy`, `mdy` or `ymd`, or a pattern such as `DD/MM/YYYY` or `%d/%m/%Y`."
     )
-    header_row: int | None = Field(None, ge=1, description="The row with the column names, counted from 1.")
+    header_row: int | None = Field(None, ge=0, description="The line with the column names, from 1; 0 for none.")
     sheet: str | None = Field(None, description="The workbook's sheet: its name, or its place counted from 1.")
     totals_row: bool | None = Field(None, description="`true` leaves the last row out, `false` keeps it as data.")
     missing_values: tuple[str, ...] | None = Field(
@@ -74,8 +76,8 @@ class ReadOptions(BaseModel):
     @field_validator("separator")
     @classmethod
     def _one_character(cls, given: str | None) -> str | None:
-        if given is not None and not re.fullmatch(r"[\x01-\x09!#-/:-@\[-`{-~]", given):
-            raise ValueError("must be one punctuation mark other than the double quote, or `tab`")
+        if given is not None and not re.fullmatch(r"[\x01-\x09 !#-/:-@\[-`{-~]", given):
+            raise ValueError("must be one punctuation mark other than the double quote, `tab` or `space`")
         return given
 
     @field_validator("date_format")

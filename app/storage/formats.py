@@ -27,11 +27,12 @@ class StoredColumn(Struct, omit_defaults=True):
 
 
 class StoredDescription(Struct):
-    """`warnings` and `reading` are as the API shows them."""
+    """`warnings` and `reading` are as the API shows them. `lines` are (row, line) pairs of the first upload."""
 
     columns: list[StoredColumn]
     warnings: list[Any]
     reading: Any
+    lines: list[tuple[int, int]] = []
 
 
 class StoredFitOptions(Struct):

@@ -13,14 +13,14 @@ from app.tabular.upload import Source
 
 
 class Table:
-    """`rows`, `columns` (of these rows alone), `warnings` and `reading` are final once `chunks` is exhausted."""
+    """`rows`, `columns` (of these rows alone), `warnings`, `reading` and `lines` are final after `chunks`."""
 
     def __init__(self, typed: TypedTable, known: Sequence[ColumnSummary] | None) -> None:
         self._typed, self._known = typed, known
         self.rows = 0
         self.columns: list[ColumnSummary] = []
         self.warnings: list[Notice] = []
-        self.reading = typed.raw.reading
+        self.reading, self.lines = typed.raw.reading, typed.raw.lines
 
     def chunks(self, rollback: Callable[[], None]) -> Iterator[Frame]:
         """The typed rows. Some chunks may be followed by an error, or by a call of `rollback` and all chunks anew."""
@@ -76,5 +76,6 @@ def read_dataset(
 def _alike(texts: Iterable[str]) -> list[str]:
     groups: dict[str, set[str]] = {}
     for text in texts:
-        groups.setdefault(unicodedata.normalize("NFKC", text).casefold().removesuffix("."), set()).add(text)
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        groups.setdefault(key.lstrip("0") if key.isdigit() else key, set()).add(text)
     return [text for group in groups.values() if len(group) > 1 for text in sorted(group)]

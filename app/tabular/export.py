@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 
 from app.columns import Column, Field, Frame, take
 from app.schemas.reading import ReadOptions
-from app.tabular.formats.parquet import TEXT_MARK
 from app.tabular.types.batches import reading_of
 from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_escaped, is_formula, read_text, total_label
 from app.tabular.types.chunks import FormatCount, Raw
@@ -71,24 +70,13 @@ class _StreamingSink(io.BytesIO):
 
 
 def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Iterator[bytes]:
-    schema = pa.schema(
-        pa.field(
-            field.name,
-            pa.int64() if field.name in integers else _ARROW_TYPES[field.type],
-            metadata=TEXT_MARK if _is_plain_text(field) else None,
-        )
-        for field in fields
-    )
+    schema = pa.schema((f.name, pa.int64() if f.name in integers else _ARROW_TYPES[f.type]) for f in fields)
     sink = _StreamingSink()
     with pq.ParquetWriter(sink, schema, use_dictionary=[f.name for f in fields if f.type == "text"]) as writer:  # type: ignore[arg-type]
         for frame in chunks:
             writer.write_batch(pa.record_batch([_array(frame[field.name]) for field in fields], schema=schema))
             yield sink.drain()
     yield sink.drain()
-
-
-def _is_plain_text(field: Field) -> bool:
-    return field.type == "text" and not field.stray
 
 
 def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
@@ -108,13 +96,15 @@ def _header_cell(name: str) -> str:
     no_name = read_text(name).form.kind in ("number", "datetime", "boolean") or name.lower().startswith("sep=")
     if no_name or is_formula(name) or is_escaped(name):
         name = "'" + name
-    return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n]', name) else name
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|#\t\r\n]', name) else name
 
 
 def _passes_for_another_type(field: Field) -> bool:
-    if not _is_plain_text(field) or not field.levels:
+    """Whether the column would, were its levels that look like numbers or dates the commonest."""
+    if field.type != "text" or field.stray or not field.levels:
         return False
-    seen = FormatCounts().add(FormatCount(form, cells, 0, "") for form, cells in forms_of(field.levels).items())
+    weights = {form: 1 if form.kind == "text" and form.style != "measure" else 10**9 for form in forms_of(field.levels)}
+    seen = FormatCounts().add(FormatCount(form, cells, 0, "") for form, cells in weights.items())
     plan = TypeInferrer(ReadOptions(), reading_of("csv")).plans({field.name: seen}, {})[field.name]
     return plan.type != "text" or plan.stray is not None
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from app.columns import canonical_id
 from app.errors import RowError, quoted
 from app.tabular.types.cells import EXACT_WHOLE, text_of
 
@@ -18,7 +19,9 @@ def plain_ids(values: list[Any]) -> list[str | None] | None:
     ids: list[Any] = list(map(str, values)) if int in types else values
     joined = "".join(ids)
     plain = joined.isascii() and joined.isprintable() and " " not in joined and all(ids)
-    return ids if plain and max(map(len, ids), default=0) <= MAX_ID_LENGTH else None
+    if not plain or max(map(len, ids), default=0) > MAX_ID_LENGTH:
+        return None
+    return list(map(canonical_id, ids)) if ".0" in joined or "e+" in joined else ids
 
 
 def read_ids(values: list[Any], column: str) -> tuple[list[str | None], list[RowError]]:
@@ -38,7 +41,7 @@ def read_ids(values: list[Any], column: str) -> tuple[list[str | None], list[Row
         elif text and _CONTROL.search(value.strip() if isinstance(value, str) else text):
             cause = "holds a control character, which an id may not."
         else:
-            ids.append(text or None)
+            ids.append(canonical_id(text) or None)
             continue
         ids.append(None)
         errors.append({"row": row, "column": column, "detail": f"{quoted(value)} {cause}"})

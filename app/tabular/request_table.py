@@ -14,9 +14,10 @@ from app.schemas.reading import Reading, ReadOptions
 from app.settings import Settings
 from app.tabular.formats.json import is_sparse, json_batch, json_table, ndjson_batch
 from app.tabular.ids import read_ids
-from app.tabular.types.batches import Batch, no_rows
+from app.tabular.lines import Lines
+from app.tabular.types.batches import Batch, matches, no_rows
 from app.tabular.types.chunks import exact_numbers
-from app.tabular.types.reader import IDS, TypedTable, matches, open_table
+from app.tabular.types.reader import IDS, TypedTable, open_table
 from app.tabular.upload import Source, check_rows, check_size
 
 _NO_OPTIONS = ReadOptions()
@@ -27,7 +28,7 @@ class RequestTable:
     """`frame` has each field that the table has, with its bad cells missing and listed in `errors`.
 
     `cells` is the whole rows, for the ledger, in a form that `read_cells` reads back the same.
-    `ids` is None where the table has no such column, and `reading` is None for JSON.
+    `ids` is None where the table has no such column, and `reading` and `lines` are None for JSON.
     """
 
     count: int
@@ -37,6 +38,7 @@ class RequestTable:
     cells: Cells
     warnings: list[Notice]
     reading: Reading | None
+    lines: Lines | None = None
 
 
 def read_request_table(
@@ -71,11 +73,11 @@ def read_request_table(
     if id_column and IDS in frame:
         frame.setdefault(id_column, frame[IDS])
         ids, bad_ids = read_ids(frame.pop(IDS).cells(), id_column)
-        errors += bad_ids
+        errors += map(table.raw.lines.error, bad_ids)
     cells: Cells = {name: _ledger_cells(column) for name, column in frame.items()} if keep_cells else {}
     wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
     errors.sort(key=itemgetter("row"))
-    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading)
+    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading, table.raw.lines)
 
 
 class _MostlyEmpty(Exception):

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
-from app.errors import Invalid, TooLarge, UnsupportedMedia, listed, quoted
+from app.errors import Invalid, TooLarge, UnsupportedMedia, quoted
 from app.schemas.reading import Format
 from app.settings import Settings
 from app.tabular.formats import text_encoding
@@ -29,7 +29,7 @@ MEDIA_TYPES: dict[str, Format] = {
 }
 _ALIASES: dict[str, Format] = {"csv": "csv", "ndjson": "ndjson", "jsonl": "ndjson", "x-parquet": "parquet"}
 EXTENSIONS: dict[str, Format] = {f".{format}": format for format in MEDIA_TYPES.values()}
-EXTENSIONS |= {".tsv": "csv", ".txt": "csv", ".jsonl": "ndjson", ".xlsm": "xlsx"}
+EXTENSIONS |= {".tsv": "csv", ".txt": "csv", ".pq": "parquet", ".jsonl": "ndjson", ".xlsm": "xlsx"}
 
 
 @dataclass(slots=True)
@@ -173,16 +173,18 @@ def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, datase
     name = (files[0].file_name or b"").decode(errors="replace").lower()
     extension = PurePosixPath(name.removesuffix(".gz")).suffix
     format = EXTENSIONS.get(extension) or MEDIA_TYPES.get(_media_type(files[0].content_type or ""))
-    if format is None:
-        detail = f"The file {quoted(name)} must end in one of {listed(list(EXTENSIONS))}."
-        raise UnsupportedMedia("unsupported_media_type", detail)
-    limit = _limit_of(format, dataset)
+    limit = _limit_of(format or "csv", dataset)
     file: IO[bytes] = files[0].file_object
     file.seek(0)
     if name.endswith(".gz"):
         file = stack.enter_context(decompressed(file, "gzip", limit, settings))
+    if format is None:
+        encoding, media = text_encoding.detect(file)
+        if not encoding:
+            detail = f"The file {quoted(name)} is {media}, not a table. Send CSV, xlsx, Parquet, JSON or NDJSON."
+            raise UnsupportedMedia("unsupported_media_type", detail)
     options = {option: given[0] if len(given) == 1 else given for option, given in values.items()}
-    return Source(format, file, limit, _parameter(files[0].content_type, b"charset"), options)
+    return Source(format or "csv", file, limit, _parameter(files[0].content_type, b"charset"), options)
 
 
 def _decode_table(source: Source, settings: Settings, dataset: bool) -> None:

@@ -49,6 +49,24 @@ def test_ids_never_pass_through_a_float():
     assert request_table([{"id": 1e17}], []).errors[0]["column"] == "id"
 
 
+def test_an_id_that_was_written_as_a_float_is_the_whole_number():
+    written = [
+        "101.0",
+        "-7.00",
+        "1e+05",
+        "1.020000000000000000e+02",
+        "9007199254740993.0",
+        "1.10",
+        "01.0",
+        "v1.0",
+        "1e5",
+    ]
+    meant = ["101", "-7", "100000", "102", "9007199254740993", "1.10", "01.0", "v1.0", "1e5"]
+    assert request_table("id,x\n" + "".join(f"{id},1\n" for id in written), [X]).ids == meant
+    assert request_table([{"id": id} for id in [*written, "é"]], []).ids[:-1] == meant
+    assert request_table(parquet(id=written), [], PARQUET).ids == meant
+
+
 def test_an_input_may_also_be_the_id(small_blocks):
     got = request_table("x,y\n" + "1.50,1\n" * 500, [X], id_column="x")
     assert (got.ids, got.frame["x"].cells()) == (["1.50"] * 500, [1.5] * 500)

@@ -87,6 +87,7 @@ def test_random_tables_in_random_dialects_read_back_equal(seed, request):
 
 TRICKY = ["=1+1", "-x", "@a", "+1", "'=1", "'", "'a", "NA", "EU", "n/a", "null", "1", "007", "true", "T", "F", "1,234"]
 TRICKY += ["Total", "2026-01-02", "03/04/2026", "inf", "a;b", 'q"', "l\nm", "5 kg", "# a", "sep=;", "-5"]
+TRICKY += ["?", "2025-01", "25:00:00", "10:00:00", "1 300", "a b", "c\\", 'd\\"e', "#"]
 TEXTS = st.sampled_from(TRICKY) | st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), max_size=4).map(
     text_of
 ).filter(bool)
@@ -132,6 +133,12 @@ def test_an_exported_last_row_that_says_total_stays_data():
     frame = {"a": Column.of_text(["Shell", "Total"]), "b": Column("number", np.array([1.0, 1.0]))}
     exported = b"".join(write_table("csv", [Field("a", "text"), Field("b", "number")], [frame]))
     assert read(exported).cells == cells_of(frame)
+
+
+def test_text_whose_commonest_level_is_a_number_comes_back_as_text():
+    frame = {"a": Column.of_text(["1"] * 9 + ["some", "many"])}
+    table = read(b"".join(write_table("csv", [Field("a", "text", ("1", "many", "some"))], [frame])))
+    assert (table.cells, table.warnings) == (cells_of(frame), [])
 
 
 def test_an_export_of_no_rows_has_its_header():

@@ -24,6 +24,7 @@ from app.storage.datasets import DatasetRow
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.formats import StoredColumn, StoredDescription
+from app.tabular.lines import MAX_STORED_KNOTS, Lines
 from app.tabular.summary import ColumnSummary
 from app.tabular.upload import Upload, opened
 
@@ -32,15 +33,17 @@ class Description(msgspec.Struct):
     columns: list[ColumnSummary]
     warnings: list[Notice]
     reading: Reading
+    lines: Lines
 
     @classmethod
     def of(cls, row: DatasetRow) -> "Description":
         stored = msgspec.json.decode(row.description, type=StoredDescription)
-        return cls([ColumnSummary(**asdict(column)) for column in stored.columns], stored.warnings, stored.reading)
+        columns = [ColumnSummary(**asdict(column)) for column in stored.columns]
+        return cls(columns, stored.warnings, stored.reading, Lines(stored.lines))
 
     def to_json(self) -> str:
         columns = [StoredColumn(**asdict(column)) for column in self.columns]
-        return as_json(StoredDescription(columns, self.warnings, self.reading))
+        return as_json(StoredDescription(columns, self.warnings, self.reading, self.lines.knots[:MAX_STORED_KNOTS]))
 
     def fields(self) -> list[Field]:
         return [column.field() for column in self.columns]
@@ -48,7 +51,7 @@ class Description(msgspec.Struct):
     def merged(self, later: "Description") -> "Description":
         columns = [earlier.merged(column) for earlier, column in zip(self.columns, later.columns, strict=True)]
         warnings = [*later.warnings, *(warning for warning in self.warnings if warning not in later.warnings)]
-        return Description(columns, warnings[:100], later.reading)
+        return Description(columns, warnings[:100], later.reading, self.lines)
 
 
 class Dataset(NamedTuple):
@@ -57,6 +60,7 @@ class Dataset(NamedTuple):
     id: int
     name: str
     table: StoredTable
+    lines: Lines
 
 
 class StoreResult(NamedTuple):
@@ -75,7 +79,8 @@ def find(tx: Transaction, name: str) -> DatasetRow:
 
 def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
     chunks = dataset_chunks.chunks_of(tx, row.id, row.rows)
-    return Dataset(row.id, row.name or "", StoredTable(chunks, Description.of(row).fields()))
+    description = Description.of(row)
+    return Dataset(row.id, row.name or "", StoredTable(chunks, description.fields()), description.lines)
 
 
 def store(context: Context, name: str, upload: Upload, query: RawOptions) -> StoreResult:
@@ -164,7 +169,7 @@ def _staged(
         table = read_dataset(source, parse_options(ReadOptions, query, source.options), context.settings, known)
         for frame in table.chunks(staged.clear):
             staged.add(list(frame.values()))
-        yield staged, Description(table.columns, table.warnings, table.reading)
+        yield staged, Description(table.columns, table.warnings, table.reading, table.lines)
 
 
 def _column_hashes(context: Context, table: StoredTable) -> dict[tuple[str, str], bytes]:

@@ -25,6 +25,7 @@ from app.storage.dataset_chunks import StagedRows
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
+from app.tabular.lines import Lines
 
 # Past this much arithmetic, about rows × columns², a fit would hold up the predictions of its process.
 MAX_INLINE_WORK = 20_000_000
@@ -91,7 +92,8 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
         return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients, force=request.force)
     with context.database.read() as tx:
         dataset = snapshot(tx, find(tx, request.dataset))
-    check_fit(options, dataset.table.fields, context.settings)
+    with dataset.lines.in_errors():
+        check_fit(options, dataset.table.fields, context.settings)
     return FitPlan(
         request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id, force=request.force
     )
@@ -173,16 +175,24 @@ def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None])
     from app.stats.models.fitting import fit
     from app.stats.models.from_coefficients import known_equation
 
-    tables = [plan.dataset.table] if plan.dataset else []
+    tables, lines = ([plan.dataset.table], plan.dataset.lines) if plan.dataset else ([], Lines())
+
+    def fit_to(rows: StoredRows) -> Model:
+        with lines.in_errors():
+            model = fit(plan.options, plan.fields, rows, context.settings, progress)
+        if model.report:
+            model.report["warnings"] = list(map(lines.in_warning, model.report["warnings"]))
+        return model
+
     if plan.coefficients is not None:
         yield _Fitted(known_equation(plan.options, plan.coefficients, context.settings))
     elif plan.recorded is None:
-        yield _Fitted(fit(plan.options, plan.fields, StoredRows(context, tables), context.settings, progress))
+        yield _Fitted(fit_to(StoredRows(context, tables)))
     else:
         with dataset_chunks.staging(context.database) as staged:
             fields = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
             rows = StoredRows(context, [*tables, StoredTable(staged.chunks, fields)])
-            yield _Fitted(fit(plan.options, plan.fields, rows, context.settings, progress), staged, fields)
+            yield _Fitted(fit_to(rows), staged, fields)
 
 
 def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:

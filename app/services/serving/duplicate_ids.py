@@ -35,7 +35,7 @@ class DuplicateIdCheck:
         self._context, self._tx, self._model_row, self._requested = context, tx, model_row, version
         self._options, self._table, self._times = options, table, times
         self._differences = np.full(table.count, None)
-        self.conflicts = RowErrors(table.count)
+        self.conflicts = RowErrors(table.count, table.lines)
 
     def replay(self, rows: Ints, positions: Ints) -> list[Replay]:
         """Answers the rows that repeat the entries at these positions, and notes the others in `conflicts`."""

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from app.columns import Ints, Mask
+from app.columns import Ints, Mask, match_name
 from app.errors import ERRORS_SHOWN, Invalid, RowError, bad_rows, listed, quoted
+from app.tabular.lines import Lines
 from app.tabular.request_table import RequestTable
+
+_ROWS_SEARCHED = 5
 
 
 class RowErrors:
     """Rows are explained only when asked for, as a million may be bad. The first error noted in a cell stands."""
 
-    __slots__ = ("_count", "_sources", "bad")
+    __slots__ = ("_count", "_lines", "_sources", "bad")
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, lines: Lines | None = None) -> None:
+        self._count, self._lines = count, lines
         self._sources: list[tuple[Mask, Callable[[int], list[RowError]]]] = []
         self.bad: Mask | None = None
 
@@ -51,7 +54,7 @@ class RowErrors:
         for rows, explain in self._sources:
             for error in explain(row) if rows[row] else ():
                 by_column.setdefault(error["column"], error)
-        return list(by_column.values())
+        return list(map(self._lines.error, by_column.values()) if self._lines else by_column.values())
 
     def first(self) -> list[RowError]:
         rows = [] if self.bad is None else np.flatnonzero(self.bad)[:ERRORS_SHOWN].tolist()
@@ -63,7 +66,13 @@ class RowErrors:
 
 
 def no_such_column(table: RequestTable, column: str) -> str:
-    return f"The table has no column {quoted(column)}; it has {listed(list(table.cells)) or 'none'}."
+    detail = f"The table has no column {quoted(column)}; it has {listed(list(table.cells)) or 'none'}."
+    if table.lines and table.lines.knots:
+        for cells in table.cells.values():  # Labels of groups, above the names, may have been taken for them.
+            for row, cell in enumerate(cells[:_ROWS_SEARCHED] if isinstance(cells, list) else ()):
+                if isinstance(cell, str) and match_name(cell, [column]) and (line := table.lines.of(row)):
+                    return f"{detail} Line {line} has that name: set `header_row={line}` if it is the header."
+    return detail
 
 
 def needs_column(table: RequestTable, column: str, option: str) -> Invalid:

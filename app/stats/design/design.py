@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, normal_text
+from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, folded, normal_text
 from app.stats.design.blocks import dense_block_rows
 from app.stats.design.matrices import Dense, Matrix, Sparse
 from app.stats.formula.evaluation import categories, evaluate
@@ -35,22 +35,21 @@ class Input:
         return Field(self.name, self.type, self.levels)
 
     def recoded(self, column: Column) -> Column:
-        """Text as codes into this input's levels. With no exact match, the only one that differs in case will do."""
+        """Text as codes into this input's levels. With no exact match, the only one that folds alike will do."""
         if column.levels is self.levels or column.levels == self.levels:
             return column
-        exact, folded = self._codes
+        exact, alike = self._codes
         codes = [
-            exact[level] if level in exact else folded.get(normal_text(level).casefold(), UNSEEN)
-            for level in column.levels
+            exact[level] if level in exact else alike.get(folded(normal_text(level)), UNSEEN) for level in column.levels
         ]
         return Column("text", np.array([*codes, -1])[column.values], self.levels)
 
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        folded: dict[str, int] = {}
+        alike: dict[str, int] = {}
         for code, level in enumerate(self.levels):
-            folded[level.casefold()] = UNSEEN if level.casefold() in folded else code
-        return {level: code for code, level in enumerate(self.levels)}, folded
+            alike[folded(level)] = UNSEEN if folded(level) in alike else code
+        return {level: code for code, level in enumerate(self.levels)}, alike
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,10 @@ from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.formats import text_encoding
 from app.tabular.formats.csv_dialect import Dialect, sniff_dialect
+from app.tabular.formats.csv_syntax import BLANKS, open_quote, whole_lines
 from app.tabular.formats.header import long_row, row_length
-from app.tabular.types.batches import Batch, RawTable, column_names, reading_of
+from app.tabular.types.arrow_arrays import mask_of
+from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
 from app.tabular.types.cells import QUOTED_NA, unescaped
 from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source
@@ -36,11 +38,17 @@ _QUOTED_CODE = re.compile(rb'"(?<!"")[A-Z][A-Z0-9]+"')
 
 
 class _Parsed(NamedTuple):
-    """One block's rows, and the first of them that is too long or too short."""
+    """One block's rows, the place of each among the block's `lines`, and the first that is too long or too short."""
 
     batches: list[Batch]
+    places: Ints
+    lines: int
     long: tuple[int, str] | None
     short: int | None
+
+
+class _OpenQuote(Exception):
+    """Its argument is the text, from a row's start, in which a quote is left open."""
 
 
 _Parse = Callable[[bytes], _Parsed | None]
@@ -56,21 +64,32 @@ def read_csv(source: Source, options: ReadOptions, settings: Settings) -> RawTab
     size = text_encoding.BLOCK_BYTES * min(3, 1 + len(names) // 250)
 
     def batches() -> Iterator[Batch]:
-        row = 0
+        row, line = 0, dialect.header.place + 2
         body = text_encoding.blocks(source.file, encoding, size, skip=len(start[: dialect.length].encode()))
-        for parsed in _whole_rows(lambda block: _parse(names, dialect, table.decimal_columns, block), body):
-            if parsed.long:
-                raise long_row(row + parsed.long[0], parsed.long[1], len(names))
-            if parsed.short is not None:
-                detail = f"Row {row + parsed.short} is the first with fewer cells than the header, so some are missing."
-                table.warnings.setdefault("short_rows", {"code": "short_rows", "detail": detail})
-            yield from parsed.batches
-            row += sum(batch.count for batch in parsed.batches)
+        try:
+            for parsed in _whole_rows(lambda block: _parse(names, dialect, table.decimal_columns, block), body):
+                table.lines.extend(row, line + parsed.places)
+                if parsed.long:
+                    raise long_row(row + parsed.long[0], parsed.long[1], len(names))
+                if parsed.short is not None:
+                    _note_short_row(table, row + parsed.short)
+                yield from parsed.batches
+                row, line = row + len(parsed.places), line + parsed.lines
+        except _OpenQuote as error:
+            raise open_quote(line + whole_lines(dialect.syntax.standard(error.args[0]), dialect.separator)) from None
 
-    unnamed = [name for name, given in zip(names, dialect.header.texts, strict=True) if not given]
-    table = RawTable(batches, reading_of("csv"), unnamed)
-    table.reading.update({"encoding": encoding, "separator": dialect.separator, "header_row": dialect.header.place + 1})
+    table = RawTable(batches, reading_of("csv"))
+    table.reading.update({"encoding": encoding, "separator": dialect.separator})
+    dialect.header.describe(table, names)
     return table
+
+
+def _note_short_row(table: RawTable, row: int) -> None:
+    if table.reading["separator"] == BLANKS:  # Which of its cells are missing is unknown.
+        detail = "The row has fewer cells than the header. Write NA for a missing value, or set `separator`."
+        raise row_error("short_rows", row, None, detail)
+    detail = f"Row {row} is the first with fewer cells than the header, so some are missing."
+    table.warnings.setdefault("short_rows", table.lines.warning("short_rows", detail, row))
 
 
 def _decoded(block: bytes) -> str:
@@ -91,7 +110,7 @@ def _whole_rows(parse: _Parse, blocks: Iterator[bytes]) -> Iterator[_Parsed]:
         elif len(unfinished) > 4 * text_encoding.MAX_ROW_BYTES:
             break
     if unfinished:
-        raise _open_quote()
+        raise _OpenQuote(unfinished)
 
 
 def _prefetch(parse: _Parse, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Callable[[], _Parsed | None]]]:
@@ -125,12 +144,9 @@ def _cut_outside_quotes(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield rest
 
 
-def _open_quote() -> Invalid:
-    return Invalid("open_quote", 'A cell opens a quote that it does not close. Inside quotes, write a quote as "".')
-
-
 def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: bytes) -> _Parsed | None:
     """A block's rows without the blank ones, or None if it ends inside quotes."""
+    block = dialect.syntax.standard(written := block)
     separator, width, has_quotes = dialect.separator, dialect.width, b'"' in block
     spaced, may_have_codes = _beside_quotes(block, separator) if has_quotes else (False, False)
     quoted = may_have_codes and bool(_QUOTED_CODE.search(block))
@@ -138,7 +154,7 @@ def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: 
         edge = re.escape(separator).encode() + rb"\r\n "
         block = re.sub(rb'"NA"(?<![^%b]"NA")(?![^%b])' % (edge, edge), f'"{QUOTED_NA}"'.encode(), block)
     if has_quotes:
-        block = block.rstrip(b"\r\n") + f"\n{_END}{separator * (width - 1)}".encode()
+        block += b"\n" * (not block.endswith((b"\n", b"\r"))) + f"{_END}{separator * (width - 1)}".encode()
     # Arrow takes rows of one length, with quotes right after the separator. The csv module takes the rest.
     as_floats = decimals - {names[0]} if has_quotes else decimals
     floats = {at for at, name in enumerate(names) if name in as_floats}
@@ -148,16 +164,19 @@ def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: 
     if columns is not None and has_quotes:
         if columns[0][-1].as_py() != _END:
             return None
-        if any(map(_may_swallow_rows, columns)):
-            _rows(block, separator, strict=True)
+        if any(map(_may_swallow_rows, columns)) and whole_lines(block, separator) < len(columns[0]):
+            raise _OpenQuote(written)
         columns = [column[:-1] for column in columns]
     long = short = None
     if columns is None:
-        rows = _rows(block, separator)
-        if has_quotes and (not rows or rows.pop()[0] != _END):
+        rows = _rows(block, separator, written)
+        if has_quotes and (not rows or rows.pop()[:1] != [_END]):
             return None
-        if has_quotes and any('"' in cell and ("\n" in cell or "\r" in cell) for row in rows for cell in row):
-            _rows(block, separator, strict=True)
+        may_swallow = has_quotes and any('"' in cell and ("\n" in cell or "\r" in cell) for row in rows for cell in row)
+        if may_swallow and whole_lines(block, separator) < len(rows):
+            raise _OpenQuote(written)
+        lines, places = len(rows), np.flatnonzero([bool("".join(row).strip()) for row in rows])
+        rows = [rows[place] for place in places.tolist()]
         long = next(((at, row[end - 1]) for at, row in enumerate(rows) if (end := row_length(row)) > len(names)), None)
         short = next((at for at, row in enumerate(rows) if len(row) < len(names)), None)
         if len(rows) * len(names) > 4 * len(block) + 2**20:
@@ -165,14 +184,15 @@ def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: 
         cells = islice(zip_longest(names, *(row[: len(names)] for row in rows)), len(names))
         columns = [pa.array([cell or None for cell in column[1:]], pa.string()) for column in cells]
     else:
-        columns = _without_blank_rows(columns)
+        lines, places = len(columns[0]), _filled_rows(columns)
+        columns = columns if len(places) == lines else [column.take(places) for column in columns]
         for column in columns[len(names) :]:
             if column.null_count < len(column) and (at := pc.index(_is_blank(column), False).as_py()) >= 0:
                 long = min(long or (at, column[at].as_py()), (at, column[at].as_py()))
     batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted, as_floats).chunked()
     for batch in batches:
         _ = batch.chunks  # Converts the plain columns in this thread.
-    return _Parsed(batches, long, short)
+    return _Parsed(batches, places, lines, long, short)
 
 
 def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
@@ -197,7 +217,7 @@ def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),  # type: ignore[arg-type]
             pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=block_size),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types={place: pa.float64() if at in floats else pa.string() for at, place in enumerate(places)},
                 null_values=[""],
@@ -210,14 +230,11 @@ def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -
     return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
 
-def _rows(block: bytes, separator: str, strict: bool = False) -> list[list[str]]:
-    """A quote left open swallows rows up to the next quote. Only a `strict` reading tells that from a long text."""
-    lines = io.StringIO(_decoded(block), newline="")
+def _rows(block: bytes, separator: str, written: bytes) -> list[list[str]]:
     try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        return [row for row in rows if "".join(row).strip() or row[:1] == [_END]]
+        return list(csv.reader(io.StringIO(_decoded(block), newline=""), delimiter=separator, skipinitialspace=True))
     except csv.Error:
-        raise _open_quote() from None
+        raise _OpenQuote(written) from None
 
 
 def _may_swallow_rows(column: Raw) -> bool:
@@ -230,10 +247,10 @@ def _is_blank(column: Raw) -> Raw:
     return pc.or_kleene(column.is_null(), pc.utf8_is_space(column)) if column.type == pa.string() else column.is_null()
 
 
-def _without_blank_rows(columns: list[Raw]) -> list[Raw]:
+def _filled_rows(columns: list[Raw]) -> Ints:
     blank: Raw = None
     for column in columns:
         blank = _is_blank(column) if blank is None else pc.and_(blank, _is_blank(column))
         if not pc.any(blank).as_py():
-            return columns
-    return [column.filter(pc.invert(blank)) for column in columns]
+            return np.arange(len(column))
+    return np.flatnonzero(~mask_of(blank))

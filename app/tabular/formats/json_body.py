@@ -35,6 +35,9 @@ def decode_json(body: bytes, settings: Settings) -> Any:
 def decode_table(body: bytes, settings: Settings) -> tuple[list[Any] | dict[str, Any], dict[str, Any]]:
     """A JSON table's list of rows or dict of columns, and the options that stand beside it."""
     document = decode_json(body, settings)
+    if type(document) is dict and _is_by_label(document):
+        check_unique_keys(body, len(document) + sum(map(len, document.values())))
+        return {name: list(cells.values()) for name, cells in document.items()}, {}
     options, keys = (document, len(document)) if type(document) is dict else ({"rows": document}, 0)
     key, other, expected = ("rows", "columns", list) if "rows" in options else ("columns", "rows", dict)
     table: Any = options.pop(key, None)
@@ -44,6 +47,13 @@ def decode_table(body: bytes, settings: Settings) -> tuple[list[Any] | dict[str,
     objects = [*(table if expected is list else [table]), *options.values()]
     check_unique_keys(body, keys + sum([len(each) for each in objects if type(each) is dict]))
     return table, options
+
+
+def _is_by_label(document: dict[str, Any]) -> bool:
+    """Whether it is pandas' default JSON: for each column, an object of its values by the same row labels."""
+    if "rows" in document or "columns" in document or set(map(type, document.values())) != {dict}:
+        return False
+    return len(set(map(tuple, document.values()))) == 1
 
 
 def check_nesting(text: bytes, rows: Any, settings: Settings) -> None:

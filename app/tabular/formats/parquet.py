@@ -1,59 +1,99 @@
 """A Parquet file as batches, one row group open at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from app.errors import Invalid
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
+from app.tabular.formats.parquet_types import declared_types, range_indexes
 from app.tabular.types.batches import CHUNK_BYTES, Batch, RawTable, chunk_rows, column_names, reading_of
+from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source, check_size
 
-# Marks an exported column as text, whatever its values look like.
-TEXT_MARK = {b"aftercast.type": b"text"}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+_NO_DICTIONARY = (OSError, pa.ArrowNotImplementedError)  # pyarrow can't read the delta encodings into a dictionary.
+_MAX_DECODED_BYTES = 8 * CHUNK_BYTES
+_MIN_DELTA_ROWS = 1024
 
 
 def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> RawTable:
+    # In nanoseconds, Spark's INT96 times overflow outside the years 1677 to 2262.
+    open_file = partial(pq.ParquetFile, source.file, coerce_int96_timestamp_unit="us", pre_buffer=False)
     with _readable():
-        file = pq.ParquetFile(source.file)
-        metadata, schema = file.metadata, file.schema_arrow
-        # pandas stores row labels that have no name as a column.
-        kept = [field for field in schema if not field.name.startswith("__index_level_")]
-        names = column_names([field.name for field in kept], settings)
+        file = open_file()
+        metadata, schema, declared = file.metadata, file.schema_arrow, declared_types(file)
         # Only the groups' own figures: asking for a damaged column's ends the process.
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         rows = sum(group.num_rows for group in groups)
+        # pandas stores row labels that have no name as a column.
+        kept = [field.name for field in schema if not field.name.startswith("__index_level_")]
+        indexes = range_indexes(schema, rows)
+        names = column_names([*kept, *indexes], settings)
         check_size(max(sum(group.total_byte_size for group in groups), 8 * rows * len(names)), source.limit, settings)
-    strings = [field.name for field in kept if field.type in (pa.string(), pa.large_string())]
+    texts = [field.name for field in schema if field.type in _TEXT_TYPES]
+
+    def read(place: int, step: int, as_dictionaries: list[str]) -> Iterator[pa.RecordBatch]:
+        reader = open_file(metadata=metadata, read_dictionary=as_dictionaries, buffer_size=2**16)
+        return reader.iter_batches(step, [place], use_threads=False)
+
+    def longest_text(place: int, name: str) -> int:
+        """The most bytes that a cell may have, beyond those that it takes in the file."""
+        try:
+            reader = open_file(metadata=metadata, read_dictionary=[name], buffer_size=2**16)
+            first: Raw = next(reader.iter_batches(1, [place], [name], use_threads=False))[0]
+        except _NO_DICTIONARY:  # A delta encoding can repeat any text of the group.
+            return min(groups[place].total_byte_size, _MAX_DECODED_BYTES // _MIN_DELTA_ROWS)
+        return pc.max(pc.binary_length(first.dictionary)).as_py() or 0 if pa.types.is_dictionary(first.type) else 0
+
+    def group_batches(place: int) -> Iterator[pa.RecordBatch]:
+        size, done = groups[place].total_byte_size, 0
+        step = max(1, min(chunk_rows(len(names)), CHUNK_BYTES * groups[place].num_rows // max(1, size)))
+        # Text that is stored once stays so in memory. A dictionary grows until its group ends, though.
+        if size < 2 * CHUNK_BYTES or not groups[place].num_rows:
+            with suppress(*_NO_DICTIONARY):
+                for batch in read(place, step, texts):
+                    yield batch
+                    done += batch.num_rows
+                return
+        step = max(1, min(step, _MAX_DECODED_BYTES // max(1, sum(longest_text(place, name) for name in texts))))
+        for batch in read(place, step, []):
+            if done < batch.num_rows:
+                yield batch[done:]
+            done = max(0, done - batch.num_rows)
 
     def batches() -> Iterator[Batch]:
+        row = decoded = 0
         with _readable():
-            for place, group in enumerate(groups):
-                # Text that is stored once stays so in memory. A dictionary grows until its group ends, though.
-                repeated = strings if group.total_byte_size < 2 * CHUNK_BYTES else None
-                reader = pq.ParquetFile(
-                    source.file, metadata=metadata, read_dictionary=repeated, pre_buffer=False, buffer_size=2**16
-                )
-                fitting = CHUNK_BYTES * group.num_rows // max(1, group.total_byte_size)
-                step = max(1, min(chunk_rows(len(names)), fitting))
-                for batch in reader.iter_batches(step, [place], use_threads=False):
-                    batch.validate(full=True)
-                    columns = {name: batch.column(field.name) for name, field in zip(names, kept, strict=True)}
-                    converted = Batch(batch.num_rows, columns)
-                    _ = converted.chunks  # Its errors are the file's.
-                    yield converted
+            for batch in (batch for place in range(len(groups)) for batch in group_batches(place)):
+                batch.validate(full=True)
+                decoded += sum(column.nbytes for column in batch.columns if column.type in _TEXT_TYPES)
+                check_size(decoded, source.limit, settings)
+                columns = [decode(batch[name]) if (decode := declared[name][1]) else batch[name] for name in kept]
+                labels = (index[row : row + batch.num_rows] for index in indexes.values())
+                columns += (pa.array(np.arange(part.start, part.stop, part.step)) for part in labels)
+                converted = Batch(batch.num_rows, dict(zip(names, columns, strict=True)))
+                _ = converted.chunks  # Its errors are the file's.
+                yield converted
+                row += batch.num_rows
 
-    texts = [name for name, field in zip(names, kept, strict=True) if field.metadata == TEXT_MARK]
-    return RawTable(batches, reading_of("parquet"), rows=rows, texts=texts)
+    types = {name: type for name, given in zip(names, kept, strict=False) if (type := declared[given][0])}
+    return RawTable(batches, reading_of("parquet"), rows=rows, types=types)
 
 
 @contextmanager
 def _readable() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, TypeError, AttributeError) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise Invalid("bad_parquet", f"The file is not whole, valid Parquet ({cause}). Export it again.") from None
+        detail = f"The file is not whole, valid Parquet ({cause}). Export it again."
+        if isinstance(error, pa.ArrowNotImplementedError):
+            detail = f"The file has a type or an encoding that can't be read ({cause}). Export it without that."
+        raise Invalid("bad_parquet", detail) from None

@@ -10,13 +10,12 @@ from app.errors import Invalid, quoted
 
 BLOCK_BYTES = 4 * 2**20
 MAX_ROW_BYTES = 16 * 2**20
+UNKNOWN_BYTES = "application/octet-stream"
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def encoding_of(file: IO[bytes], declared: str | None) -> str:
-    """The declared charset, else what chardet finds at the first bytes that are not ASCII, or else at the start."""
-    import chardet
-
+    """The declared charset, else the one that is detected."""
     if declared:
         try:
             name = codecs.lookup(io.TextIOWrapper(io.BytesIO(), declared).encoding).name
@@ -24,13 +23,21 @@ def encoding_of(file: IO[bytes], declared: str | None) -> str:
             raise Invalid("bad_encoding", f"The charset {quoted(declared)} is unknown. Save it as UTF-8.") from None
         # As on the web, Latin-1 stands for Windows-1252, which adds the euro sign.
         return "cp1252" if name == "iso8859-1" else name
+    encoding, media_type = detect(file)
+    if not encoding and media_type != UNKNOWN_BYTES:
+        raise Invalid("bad_encoding", f"The file is {media_type}, not a table in text. Check its Content-Type.")
+    return (encoding or "utf-8").removesuffix("-sig")  # Text may hold control characters, which chardet can't place.
+
+
+def detect(file: IO[bytes]) -> tuple[str | None, str]:
+    """The encoding, if the file is text, and the media type, from its first bytes that are not ASCII or its start."""
+    import chardet
+
     file.seek(0)
     chunks = enumerate(iter(partial(file.read, 2**14), b""))
     file.seek(next((2**14 * index for index, chunk in chunks if not chunk.isascii()), 0))
     found = chardet.detect(file.read(2**15), include_encodings=_ENCODINGS, compat_names=False)
-    if found["mime_type"] not in ("application/octet-stream", None) and not found["encoding"]:
-        raise not_text()
-    return (found["encoding"] or "utf-8").removesuffix("-sig")
+    return found["encoding"], found["mime_type"] or UNKNOWN_BYTES
 
 
 def not_text() -> Invalid:

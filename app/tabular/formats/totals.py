@@ -1,14 +1,16 @@
 """A last row that sums the rows above it."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from app.columns import Frame
-from app.errors import Invalid, quoted
+from app.errors import Invalid, Notice, quoted
+from app.tabular.lines import Lines
 from app.tabular.types.batches import Batch
-from app.tabular.types.cells import text_of, total_label
+from app.tabular.types.cells import read_cell, text_of, total_label
 from app.tabular.types.chunks import DictionaryColumn, TypedColumn
 
 _NOTES = 6
@@ -17,8 +19,8 @@ _NOTES = 6
 class TotalsRow:
     """Holds back a table's last row if it is labelled as a total, or if `totals_row` says that it is one."""
 
-    def __init__(self, totals_row: bool | None) -> None:
-        self.totals_row = totals_row
+    def __init__(self, totals_row: bool | None, request: bool = False) -> None:
+        self.totals_row, self.request = totals_row, request
         self.held: Batch | None = None
         self.label = ""
         self.above_notes: int | None = None  # a row labelled Total that only footnotes follow
@@ -39,10 +41,31 @@ class TotalsRow:
         with_numbers = [row for row in range(-min(_NOTES, last.count), 0) if any(v[row] == v[row] for v in numbers)]
         if with_numbers and with_numbers[-1] < -1 and total_label(_label(last, with_numbers[-1])) == "whole":
             self.above_notes = rows + with_numbers[-1]
-        if self.totals_row or (self.label and rows > 1):
+        if self.totals_row or (self.label and self._may_be_total(last, rows - 1)):
             self.held, last = last.part(last.count - 1, last.count), last.part(0, last.count - 1)
         if last.count:
             yield last
+
+    def _may_be_total(self, last: Batch, rows_above: int) -> bool:
+        """A label that only starts with Total may be a name (Total Fitness), so its row must look like a total too.
+
+        In a request, where a row left out gets no answer, it may have no other word.
+        """
+        if total_label(self.label) == "whole":
+            return rows_above > 0
+        words = len(re.findall(r"[^\W\d]+", self.label))
+        return rows_above > 1 and len(_texts(last, -1)) == 1 and not (self.request and words > 1)
+
+    def warnings(self, lines: Lines, rows: int) -> list[Notice]:
+        """What the reply says of the total, once the `rows` that are data have been read."""
+        if self.held:
+            label = f", labelled {quoted(self.label)}," if self.label else ""
+            detail = f"The last row{label} was left out as a total. `totals_row=false` keeps it."
+            return [lines.warning("totals_row", detail, rows)]
+        if self.above_notes is not None:
+            detail = f"Row {self.above_notes} looks like a total, but rows follow it, so it is data. Delete those."
+            return [lines.warning("total_kept", detail, self.above_notes)]
+        return []
 
     def is_total(self, row: Frame, above: Iterable[Frame]) -> bool:
         """Whether each of the row's numbers is its column's sum (or mean). A plain Total that is not gets refused."""
@@ -61,7 +84,7 @@ class TotalsRow:
         averaged = [name for name in wrong if _is_mean(totals[name], *sums[name].tolist())]
         if len(wrong) < len(totals) and wrong == averaged:
             return True
-        if total_label(self.label) == "start" and len(wrong) == len(totals):
+        if total_label(self.label) == "start":
             return False
         cause = "has no numbers"
         if wrong:
@@ -75,8 +98,13 @@ class TotalsRow:
 
 
 def _label(batch: Batch, row: int) -> str:
+    return next(filter(total_label, _texts(batch, row)), "")
+
+
+def _texts(batch: Batch, row: int) -> list[str]:
     columns = [chunk for chunk in batch.chunks.values() if isinstance(chunk, DictionaryColumn)]
-    return next(filter(total_label, (text_of(column.distinct[column.codes[row]]) for column in columns)), "")
+    cells = (column.distinct[column.codes[row]] for column in columns)
+    return [text_of(cell) for cell in cells if (form := read_cell(cell).form).kind == "text" and form.style != "mark"]
 
 
 def _is_mean(total: float, summed: float, size: float, count: float, _: float) -> bool:

@@ -6,7 +6,7 @@ from math import nan
 from typing import Any, Literal, NamedTuple
 
 from app.columns import normal_text, number_text
-from app.tabular.types.dates import read_date
+from app.tabular.types.dates import read_date, read_duration
 
 Kind = Literal["blank", "word", "number", "infinite", "boolean", "datetime", "text", "nested"]
 
@@ -16,14 +16,17 @@ class Form(NamedTuple):
 
     - `word` is one that stands for missing, such as NA; its style is the word.
     - A `number` has the style `digits`, `padded` (a leading zero), `long` (more digits than a float holds), the
-      decimal mark that it proves, a mark and `?` (1,234 reads both ways), or none. Its unit is % or a currency.
-    - A `datetime` has the order that `read_date` gives.
-    - `text` may be a `code` (EU), a `short` word, a `measure` (12 kg), a `letter` (T, F) or an `answer` (yes, no).
+      decimal mark that it proves, a mark and `?` (1,234 reads both ways), or none. Its unit is %, a currency or
+      `SECONDS`.
+    - A `datetime` has the order and the `note` that `read_date` gives.
+    - `text` may be a `code` (EU), a `short` word, a `measure` (12 kg), a `letter` (T, F), an `answer` (yes, no),
+      a `clock` (10:30:00, which among durations is one) or a `mark` that may stand for a missing value (`?`, `..`).
     """
 
     kind: Kind
     style: str = ""
     unit: str = ""
+    note: str = ""
 
 
 class Cell(NamedTuple):
@@ -39,6 +42,7 @@ class Nested(str):
 
 
 EXACT_WHOLE = 2**53
+SECONDS = "seconds"
 # The CSV reader marks a quoted "NA" with an invisible sign, as R means a value by it and missing by a bare one.
 QUOTED_NA = "NA\u2063"
 MISSING_WORDS = frozenset(
@@ -48,7 +52,9 @@ MISSING_WORDS = frozenset(
 BLANK = Cell(Form("blank"))
 DIGITS = Form("number", "digits")
 NUMBER = Form("number")
-_TEXT, _CODE, _SHORT, _MEASURE = (Cell(Form("text", style)) for style in ("", "code", "short", "measure"))
+_TEXT, _CODE, _SHORT, _MEASURE, _MARK = (
+    Cell(Form("text", style)) for style in ("", "code", "short", "measure", "mark")
+)
 _INFINITE = Cell(Form("infinite"))
 _WORDS = {
     **dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), Cell(Form("boolean"), 1.0)),
@@ -64,7 +70,7 @@ _TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋％−–�
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪₫฿₴₦₱]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč|Fr\."
 _SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
 _AMOUNT = re.compile(
-    rf"([-+(]?) ?({_CURRENCY}|) *([-+(]?)([.,]?\d(?:[\d.,']| (?=\d))*+)(?:[eE]([-+]?\d{{1,4}}))?"
+    rf"([-+(]?) ?({_CURRENCY}|) *([-+(]?)([.,]?\d(?:[\d.,']| (?=\d))*+)(?:[eE]([-+]?\d+))?"
     rf"([-)]?) ?(%|{_CURRENCY}|)([-)]?)",
     re.ASCII,
 )
@@ -72,6 +78,12 @@ _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*|[1-9]\d?(
 _WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*)(?:,\d*)?")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?(?:[kmc]?m[²³23]?|[km]?g|lbs?|oz|ft|sq ?ft|mi|ml|kWh?|km/h|mph|°[CF]?|[kKM])")
+# Punctuation alone, SAS's .A to .Z, a flag in brackets, a spreadsheet's error, a bound (<5), or a word for no value.
+_MARKS = re.compile(
+    r"[\W_]{1,4}|\.[a-z]|[(\[][a-z]{1,3}[)\]]|#[a-z/0_]+[!?]|[<>]=? ?[\d.,]+"
+    r"|x|none|nil|missing|unknown|suppressed|not (?:available|applicable)|n[./]?[ad]\.?|k\. ?a\.",
+    re.IGNORECASE,
+)
 _HAS_DIGIT = re.compile(r"\d")
 _SHORT_WORD = re.compile(r"[A-Za-z][A-Za-z0-9&/_-]{1,5}|'NA")
 _TOTAL = re.compile(
@@ -111,11 +123,16 @@ def read_text(text: str, year_first: bool = False) -> Cell:
         if (amount := _AMOUNT.fullmatch(plain)) and (number := _read_amount(*amount.groups())):
             return number
         if date := read_date(plain, year_first):
-            return Cell(Form("datetime", date[0]), date[1], date[2])
+            return Cell(Form("datetime", date.order, "", date.note), date.value, date.other)
+        if (seconds := read_duration(plain)) == seconds:
+            is_clock = 0 <= seconds < 86_400 and plain.replace(":", "").replace(".", "").isdigit()
+            return Cell(Form("text", "clock", SECONDS) if is_clock else Form("number", "", SECONDS), seconds)
         if _WITH_UNIT.fullmatch(plain):
             return _MEASURE
     elif word := _WORDS.get(plain.lower()):
         return _CODE if text == "NO" else word  # Norway
+    if _MARKS.fullmatch(plain) and not (text.isupper() and _SHORT_WORD.fullmatch(text) and len(text) < 4):  # ND, NIL
+        return _MARK
     return _TEXT if not _SHORT_WORD.fullmatch(text) else _CODE if text.isupper() else _SHORT
 
 

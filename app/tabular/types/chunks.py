@@ -51,6 +51,7 @@ class TypedColumn:
     values: Floats
     format_counts: list[FormatCount]
     dictionary: Callable[[], DictionaryColumn]
+    month_first: Floats | None = None  # the second reading of the dates that have one
 
     @classmethod
     def of(cls, type: ColumnType, values: Floats, form: Form, dictionary: Callable[[], DictionaryColumn]) -> Self:
@@ -62,6 +63,18 @@ class TypedColumn:
 
 
 ColumnChunk = TypedColumn | DictionaryColumn
+
+
+def count_formats(forms: list[Form], codes: NDArray[Any], text_at: Callable[[int], str]) -> list[FormatCount]:
+    """The counts of the rows' forms, where `codes` gives each row's place in `forms`."""
+    places = {form: place for place, form in enumerate(dict.fromkeys(forms))}
+    by_row = np.fromiter(map(places.__getitem__, forms), np.int32, len(forms))[codes]
+    counts = []
+    for form, place in places.items():
+        if cells := int(np.count_nonzero(rows := by_row == place)):
+            row = int(rows.argmax())
+            counts.append(FormatCount(form, cells, row, text_at(row)[:200]))
+    return counts
 
 
 def exact_numbers(values: list[Any]) -> Floats | None:

@@ -1,5 +1,6 @@
 """One column chunk: its formats are counted for type inference, and it is converted by the resulting plan."""
 
+import re
 from functools import cached_property
 from itertools import compress
 from math import nan
@@ -10,11 +11,13 @@ from app.columns import Column
 from app.errors import quoted
 from app.schemas.reading import ReadOptions, date_order
 from app.tabular.types.cells import BLANK, MISSING_WORDS, QUOTED_NA, Cell, Form, Nested, read_cell, text_of, unescaped
-from app.tabular.types.chunks import ColumnChunk, DictionaryColumn, FormatCount, TypedColumn
+from app.tabular.types.chunks import ColumnChunk, DictionaryColumn, FormatCount, TypedColumn, count_formats
 from app.tabular.types.dates import patterned_time
 from app.tabular.types.infer import Plan
 
 _SAMPLE = 256
+# Times in these patterns are read the same without them, once the order of day and month is known.
+_USUAL_PATTERN = re.compile("(?:(?:d[mbB]|[mbB]d)[Yy]|Ymd)(?:[HI]MS?f?p?z?)?")
 _EXPECTED = {
     "number": "a number",
     "boolean": "true or false",
@@ -36,15 +39,24 @@ class CellParser:
 
         # Whole columns are converted with no regard to the options. These types must be read cell by cell.
         self.by_cell = {form.kind for form, _, other in cells if form.kind != "number" or other == other}
-        self.by_cell |= {"datetime"} if self.pattern else set()
+        directives = "".join(re.findall("%(.)", self.pattern or ""))
+        if self.pattern and not _USUAL_PATTERN.fullmatch(directives):
+            self.by_cell.add("datetime")
+
+    def needs_cells(self, chunk: TypedColumn) -> bool:
+        """Whether the options may change what a column that was converted whole means."""
+        may_have_year_last = chunk.month_first is not None and any(
+            count.form.kind == "datetime" and count.form.style != "ymd" for count in chunk.format_counts
+        )
+        return chunk.type in self.by_cell or (self.year_first and may_have_year_last)
 
     def cell(self, value: object) -> Cell:
         if len(self.missing) > 1 and text_of(value) in self.missing:
             return BLANK
         cell = read_cell(value, self.year_first)
         if self.pattern and cell.form.kind in ("text", "datetime"):
-            moment = patterned_time(text_of(value), self.pattern)
-            return Cell(Form("datetime"), moment) if moment == moment else cell
+            date = patterned_time(text_of(value), self.pattern)
+            return Cell(Form("datetime", note=date.note), date.value) if date else cell
         return cell
 
 
@@ -52,8 +64,9 @@ class ParsedChunk:
     """A chunk whose distinct cells are parsed once, for counting and for converting."""
 
     def __init__(self, chunk: ColumnChunk, parser: CellParser) -> None:
-        self.chunk = chunk.dictionary() if isinstance(chunk, TypedColumn) and chunk.type in parser.by_cell else chunk
-        self.parser = parser
+        self.chunk, self.parser = chunk, parser
+        if isinstance(chunk, TypedColumn) and parser.needs_cells(chunk):
+            self.chunk = chunk.dictionary()
 
     @cached_property
     def dictionary(self) -> DictionaryColumn:
@@ -80,20 +93,14 @@ class ParsedChunk:
         if len(distinct) > 4 * _SAMPLE:
             # One cell of text settles the type. Of ids and notes, all that is left to learn is that few are numbers.
             sample = [self.parser.cell(distinct[code]).form for code in codes[:: len(codes) // _SAMPLE].tolist()]
-            values = [form for form in sample if form.kind not in ("blank", "word")]
-            if sum(form.kind == "text" and form.style != "measure" for form in values) > 0.9 * len(values):
+            values = [form for form in sample if form.kind not in ("blank", "word") and form.style != "mark"]
+            if sum(form.kind == "text" and form.style not in ("measure", "clock") for form in values) > 0.9 * len(
+                values
+            ):
                 first = next(row for row, form in enumerate(sample) if form.kind == "text") * (len(codes) // _SAMPLE)
                 cells = len(codes) * len(values) // len(sample)
                 return [FormatCount(Form("text"), cells, first, self.texts[codes[first]][:200])]
-        forms = [cell.form for cell in self.cells]
-        places = {form: place for place, form in enumerate(dict.fromkeys(forms))}
-        by_row = np.fromiter(map(places.__getitem__, forms), np.int32, len(forms))[codes]
-        format_counts = []
-        for form, place in places.items():
-            if cells := int(np.count_nonzero(rows := by_row == place)):
-                row = int(rows.argmax())
-                format_counts.append(FormatCount(form, cells, row, text_of(distinct[codes[row]])[:200]))
-        return format_counts
+        return count_formats([cell.form for cell in self.cells], codes, lambda row: text_of(distinct[codes[row]]))
 
     def has_na(self) -> bool:
         """Whether a column that is known to be text needs its formats counted at all."""
@@ -106,7 +113,8 @@ class ParsedChunk:
         if plan.type == "text":
             column = self._texts(plan, errors, nested_as_text)
         elif isinstance(chunk, TypedColumn) and _converts_alike(chunk, plan):
-            column = Column(plan.type, chunk.values)
+            other = chunk.month_first if plan.style == "mdy" else None
+            column = Column(plan.type, chunk.values if other is None else np.where(other == other, other, chunk.values))
         else:
             values = [self._value(code, plan, errors) for code in range(len(self.cells))]
             column = Column(plan.type, np.array(values, dtype=np.float64)[self.dictionary.codes])
@@ -144,8 +152,8 @@ class ParsedChunk:
         if plan.type == "boolean" and ((form.kind == "number" and value in (0, 1)) or text == "NO"):
             return float(value == 1)
         pattern = self.parser.pattern
-        if plan.type == "datetime" and pattern and (moment := patterned_time(text, pattern)) == moment:
-            return moment
+        if plan.type == "datetime" and pattern and (date := patterned_time(text, pattern)):
+            return date.value
         if form.kind == "nested":
             errors[code] = _nested(text)
         elif form.kind == "infinite":
@@ -163,7 +171,8 @@ class ParsedChunk:
 
 def _converts_alike(chunk: TypedColumn, plan: Plan) -> bool:
     forms = [count.form for count in chunk.format_counts if count.form.kind != "word"]
-    return all(plan.accepts(form) and (not form.style.endswith("?") or form.style[0] == plan.style) for form in forms)
+    marks = {form.style[0] for form in forms if form.kind == "number" and form.style.endswith("?")}
+    return all(map(plan.accepts, forms)) and marks <= {plan.style}
 
 
 def _nested(text: str) -> str:

@@ -1,9 +1,11 @@
-"""Dates and times as people and programs write them, in microseconds since 1970 (UTC)."""
+"""Times as people and programs write them, in microseconds since 1970 (UTC), and durations in seconds."""
 
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import lru_cache
 from math import nan
+from typing import NamedTuple
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -36,11 +38,36 @@ _DAY = re.compile(
         ,?[-/\ ]? (?P<year>\d{{4}}|\d\d) )""",
     re.VERBOSE | re.ASCII,
 )
+_YEAR = r"(?P<year>(?:1[6-9]|2[01])\d\d)"
+_MONTH = (
+    re.compile(rf"{_YEAR}(?P<mark>[-/m])(?P<month>\d\d)", re.ASCII),
+    re.compile(rf"(?P<month>\d\d(?=/)|{_WORD})(?P<mark>\.?[-/ ]){_YEAR}", re.ASCII),
+)
 _CLOCK_STARTS = re.compile(r"[ t:](?=\d\d?:\d\d)")
 _CLOCK = re.compile(
     r"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?: ?([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+])(\d\d?):?([0-5]\d)?)?",
     re.ASCII,
 )
+# As pandas, Python and SQL print a duration, as a spreadsheet shows elapsed time, and as ISO 8601 has it.
+_DURATIONS = (
+    re.compile(r"(?:(?P<d>-?\d+) days?,? ?)?(?:(?P<sign>[-+]?)(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?))?"),
+    re.compile(r"(?P<sign>-?)P(?:(?P<d>-?\d+)D)?T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?"),
+)
+_FIRST_OF_1900S = 50
+
+
+class Date(NamedTuple):
+    """`order` is `ymd`, `dmy`, `mdy`, or empty where it is no matter.
+
+    A date that reads both ways has the order `?` (`dmy?` with dots, which only day-first countries use). Its `value`
+    has the day first, and `other` the month. `note` is `century` where a two-digit year may be misread, `month` where
+    there is no day, and `season` for a month that may also be two years (2011-12).
+    """
+
+    order: str
+    value: float
+    other: float = nan
+    note: str = ""
 
 
 def iso_time(text: str) -> float:
@@ -51,66 +78,104 @@ def iso_time(text: str) -> float:
         return nan
 
 
-def patterned_time(text: str, pattern: str) -> float:
-    """A time in a `strptime` pattern, or NaN."""
+def patterned_time(text: str, pattern: str) -> Date | None:
+    """A time in a `strptime` pattern."""
     try:
-        return _microseconds(datetime.strptime(text, pattern))
+        moment, note = datetime.strptime(text, pattern), ""
     except ValueError:
+        return None
+    if "%y" in pattern:
+        year, note = _full_year(f"{moment:%y}")
+        moment = moment.replace(year=year)
+    return Date("", _microseconds(moment), nan, note)
+
+
+def read_duration(text: str) -> float:
+    """Seconds, or NaN."""
+    parts = _DURATIONS[0].fullmatch(text) or _DURATIONS[1].fullmatch(text)
+    if not parts or len(text) > 50:
         return nan
+    days, hours, minutes, seconds = (Decimal(parts[name] or 0) for name in "dhms")
+    clock = 3600 * hours + 60 * minutes + seconds
+    if parts["sign"] != "-":
+        return float(86_400 * days + clock)
+    return float(-86_400 * days - clock if text[0] == "-" and days > 0 else 86_400 * days - clock)
 
 
-def read_date(text: str, year_first: bool) -> tuple[str, float, float] | None:
-    """The order that a date shows, and its value; None if it is no date.
-
-    The order is `ymd`, `dmy`, `mdy`, or empty where it is no matter. A date that reads both ways is `?` (`dmy?`
-    with dots, which only day-first countries use), and has its day-first and its month-first value.
-    """
+def read_date(text: str, year_first: bool) -> Date | None:
     if (moment := iso_time(text)) == moment:
-        return "ymd", moment, nan
+        return Date("ymd", moment)
     day, *clock = _CLOCK_STARTS.split(text.lower(), 1)
-    date = _read_day(day.rstrip(", "), year_first) if len(day) < 40 else None
-    if not (date and clock):
-        return date
-    time = _read_clock(clock[0])
-    return (date[0], date[1] + time, date[2] + time) if EARLIEST <= date[1] + time <= LATEST else None
+    date = read_day(day.rstrip(", "), year_first) if len(day) < 40 else None
+    if not clock:
+        return date or _read_month(day)
+    time = read_clock(clock[0])
+    if date and EARLIEST <= date.value + time <= LATEST:
+        return Date(date.order, date.value + time, date.other + time, date.note)
+    return None
+
+
+def _read_month(text: str) -> Date | None:
+    """A month stands for its first day."""
+    parts = _MONTH[0].fullmatch(text) or _MONTH[1].fullmatch(text)
+    if not parts:
+        return None
+    year, month = (
+        int(parts["year"]),
+        int(parts["month"]) if parts["month"].isdigit() else _MONTHS.get(parts["month"], 0),
+    )
+    is_season = text[0].isdigit() and parts["mark"] != "m" and month == (year + 1) % 100
+    moment = _midnight(year, month, 1)
+    return Date("", moment, nan, "season" if is_season else "month") if moment == moment else None
 
 
 # Timestamps are mostly distinct, but their days and their times of day repeat.
-@lru_cache(2**13)
-def _read_day(text: str, year_first: bool) -> tuple[str, float, float] | None:
+@lru_cache(2**15)
+def read_day(text: str, year_first: bool) -> Date | None:
+    """A date in lower case, with no time of day."""
     parts = _DAY.fullmatch(text)
     if not parts:
         return None
     a, mark, b, c = parts.group("a", "mark", "b", "c")
     if not mark:
+        year, note = _full_year(parts["year"])
         month = _MONTHS.get(parts["month"] or parts["month_first"], 0)
-        readings = {"": _midnight(parts["year"], month, parts["day"] or parts["day_second"])}
+        readings = {"": _midnight(year, month, parts["day"] or parts["day_second"])}
     elif len(a) == 4 or (year_first and len(a) == len(c) == 2):
-        readings = {"ymd": _midnight(a, b, c)}
+        year, note = _full_year(a)
+        readings = {"ymd": _midnight(year, b, c)}
     elif len(c) == 4 or (len(c) == 2 and (mark == "/" or len(a) == len(b) == 2)):  # 1.2.10 is a version
-        readings = {"dmy": _midnight(c, b, a), "mdy": _midnight(c, a, b)}
+        year, note = _full_year(c)
+        readings = {"dmy": _midnight(year, b, a), "mdy": _midnight(year, a, b)}
     else:
         return None
     match [(order, moment) for order, moment in readings.items() if moment == moment]:
         case [(order, moment)]:
-            return order, moment, nan
+            return Date(order, moment, nan, note)
         case [(_, day_first), (_, month_first)] if day_first != month_first:
-            return "dmy?" if mark == "." else "?", day_first, month_first
+            return Date("dmy?" if mark == "." else "?", day_first, month_first, note)
         case [(_, moment), _]:
-            return "", moment, nan
+            return Date("", moment, nan, note)
     return None
 
 
-def _midnight(year: str, month: str | int, day: str) -> float:
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # as POSIX has it
+def _full_year(digits: str) -> tuple[int, str]:
+    """The year, and the note `century` if it is put in the 1900s or in the future."""
+    if len(digits) == 4:
+        return int(digits), ""
+    year = int(digits) + (1900 if int(digits) >= _FIRST_OF_1900S else 2000)
+    return year, "" if 2000 <= year <= datetime.now(UTC).year else "century"
+
+
+def _midnight(year: int, month: str | int, day: str | int) -> float:
     try:
-        return _microseconds(datetime(century + int(year), int(month), int(day)))
+        return _microseconds(datetime(year, int(month), int(day)))
     except ValueError:
         return nan
 
 
 @lru_cache(2**13)
-def _read_clock(text: str) -> float:
+def read_clock(text: str) -> float:
     """Microseconds since midnight in UTC, or NaN."""
     parts = _CLOCK.fullmatch(text)
     if not parts:

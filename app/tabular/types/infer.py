@@ -1,17 +1,20 @@
-"""Each column's type and conventions, inferred from the forms of all its cells and on the rest of the file."""
+"""Each column's type and conventions, inferred from the forms of all its cells and from the rest of the file."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from app.columns import ColumnType, Field
 from app.errors import Invalid, quoted
 from app.schemas.reading import Reading, ReadOptions, date_order
 from app.tabular.types.batches import row_error
-from app.tabular.types.cells import MISSING_WORDS, QUOTED_NA, Form, read_text
+from app.tabular.types.cells import MISSING_WORDS, QUOTED_NA, SECONDS, Form, read_text
 from app.tabular.types.chunks import FormatCount
 
 _CONVENTIONS = {"number": (".", ","), "datetime": ("dmy", "mdy")}
+_SCALING_UNITS = ("%", SECONDS)  # Unlike a currency, they are on every value of a column or on none.
+_USE_TYPES = "`types` can say otherwise."
 _WHOLE = {"digits", "padded", "long"}
 
 
@@ -58,11 +61,13 @@ class Plan:
         """Whether cells of this form are values of a column that is not text."""
         if self.type == "boolean":
             return form.kind == "boolean" or form.style in ("letter", "answer")
+        if form.style == "clock":
+            return self.unit == SECONDS
         if form.kind != self.type or (form.style in _CONVENTIONS[self.type] and form.style != self.style):
             return False
         if self.style == "?" and form.style.endswith("?"):
             return False
-        return form.unit == self.unit or (not form.unit and self.unit != "%")
+        return form.unit == self.unit or (not form.unit and self.unit not in _SCALING_UNITS)
 
 
 @dataclass
@@ -73,6 +78,7 @@ class TypeInferrer:
     reading: Reading
     lenient: bool = False
     quoted: bool = False
+    declared: Collection[str] = ()  # The columns whose type is only known from the file.
 
     def plans(self, columns: Mapping[str, FormatCounts], known: Mapping[str, Field]) -> dict[str, Plan]:
         types = {name: known[name].type if name in known else self._majority(seen) for name, seen in columns.items()}
@@ -88,6 +94,10 @@ class TypeInferrer:
             plan = Plan(type) if type not in _CONVENTIONS else self._conventions(name, type, seen, proven)
             if name not in known and type in _CONVENTIONS:
                 plan = self._unless_stray(plan, seen)
+            if type == "text" and name in self.declared:
+                plan = replace(plan, notice=self._looks_typed(seen))
+            elif plan.type == "datetime":
+                plan = replace(plan, notice=_century_notice(seen))
             plans[name] = self._missing_words(plan, seen, known.get(name), words) if plan.type == "text" else plan
         return plans
 
@@ -106,23 +116,35 @@ class TypeInferrer:
         values = [form for form in seen.counts if form.kind != "word"]
         if not values:
             return "text" if seen.counts and self._typed_format else "number"
+        if all(form.kind == "boolean" for form in values) or {form.unit for form in values} == {"T", "F"}:
+            return "boolean"
+        has_durations = Form("number", "", SECONDS) in seen.counts
         kinds: Counter[str] = Counter()
         for form in values:
-            kinds["number" if form.kind == "infinite" or form.style == "measure" else form.kind] += seen.counts[form]
-        if kinds.keys() == {"boolean"} or {form.unit for form in values} == {"T", "F"}:
-            return "boolean"
+            is_number = form.kind == "infinite" or form.style == "measure" or (form.style == "clock" and has_durations)
+            if form.style != "mark" and form.note != "season":  # These fit more than one type, and so tell nothing.
+                kinds["number" if is_number else form.kind] += seen.counts[form]
         if 2 * kinds["number"] > kinds.total():
             return "number"
         return "datetime" if 2 * kinds["datetime"] > kinds.total() else "text"
+
+    def _looks_typed(self, seen: FormatCounts) -> tuple[str, str] | None:
+        """The warning for a column that the file declares to be text, where a CSV's would be numbers or dates."""
+        type = self._majority(seen)
+        if type not in _CONVENTIONS or not seen.counts or has_words(seen):
+            return None
+        looks = "numbers" if type == "number" else "dates"
+        detail = f"looks like {looks}, but the file says that it is text. `types` can make it a {type}."
+        return "declared_text", detail
 
     def _conventions(self, name: str, type: ColumnType, seen: FormatCounts, proven: set[str]) -> Plan:
         """The style and unit of numbers or dates."""
         units: Counter[str] = Counter()
         for form, cells in seen.counts.items():
-            if form.kind == type:
+            if form.kind == type or (form.style == "clock" and type == "number"):
                 units[form.unit] += cells
-        currencies = [unit for unit, _ in units.most_common() if unit not in ("", "%")]
-        unit = "%" if 2 * units["%"] > units.total() else currencies[0] if currencies else ""
+        currencies = [unit for unit, _ in units.most_common() if unit and unit not in _SCALING_UNITS]
+        unit = next(chain((unit for unit in _SCALING_UNITS if 2 * units[unit] > units.total()), currencies), "")
 
         order = self.options.date_format and date_order(self.options.date_format)
         if given := self.options.decimal if type == "number" else order if order != "ymd" else None:
@@ -134,7 +156,8 @@ class TypeInferrer:
         if type == "datetime":
             if not own and "dmy?" in styles:
                 return Plan(type, "dmy")
-            ambiguous = [Form(type, own[1])] if len(own) > 1 else [] if own or len(in_file) == 1 else ambiguous
+            if own or len(in_file) == 1:
+                ambiguous = [form for form in seen.counts if form.style in own[1:]]
         elif (
             len(in_file) == 1
             or (own and all(form.style[0] == own[0] for form in ambiguous))
@@ -152,8 +175,7 @@ class TypeInferrer:
     def _unless_stray(self, plan: Plan, seen: FormatCounts) -> Plan:
         styles = set(seen.styles("number"))
         if plan.type == "number" and styles <= _WHOLE and styles - {"digits"}:
-            detail = "has whole numbers with more digits than a float holds, so it is text. `types` can say otherwise."
-            return Plan("text", notice=None if "padded" in styles else ("long_numbers", detail))
+            return Plan("text", notice=_digits_notice(seen))
         refused = ("infinite", "nested")
         strays = [
             seen.first[form]
@@ -162,6 +184,8 @@ class TypeInferrer:
         ]
         if self.lenient and (strays or plan.ambiguity):
             return Plan("text")
+        if not strays and plan.unit == SECONDS:
+            return replace(plan, notice=("durations", "holds durations, which were read as seconds."))
         if not strays or any(form.kind in refused for form in seen.counts):
             return plan
         if plan.ambiguity and plan.type == "datetime" and len(_proven(seen, "datetime")) > 1:
@@ -191,6 +215,26 @@ class TypeInferrer:
         return replace(plan, kept=frozenset(kept))
 
 
+def has_words(seen: FormatCounts) -> bool:
+    return any(form.kind == "text" and form.style != "mark" for form in seen.counts)
+
+
+def _digits_notice(seen: FormatCounts) -> tuple[str, str] | None:
+    """Why a column of digits is text. Five digits or more with a leading zero are plainly a code."""
+    padded = seen.first.get(Form("number", "padded"))
+    if padded is None:
+        return "long_numbers", "has whole numbers with more digits than a float holds, so it is text. " + _USE_TYPES
+    detail = f"has numbers with a leading zero, so it is text, and a fit takes them as categories. {_USE_TYPES}"
+    return ("leading_zeros", detail) if len(padded[1]) < 5 else None
+
+
+def _century_notice(seen: FormatCounts) -> tuple[str, str] | None:
+    if not (examples := [first for form, first in seen.first.items() if form.note == "century"]):
+        return None
+    detail = f"has years of two digits, as in {quoted(min(examples)[1])}. They were read as 1950 to 2049."
+    return "two_digit_years", f"{detail} Write four digits for any other year."
+
+
 def forms_of(texts: Iterable[str]) -> Counter[Form]:
     return Counter(read_text(text).form for text in texts)
 
@@ -198,7 +242,7 @@ def forms_of(texts: Iterable[str]) -> Counter[Form]:
 def among_codes(counts: Counter[Form]) -> bool:
     """Whether a column's values are short codes, mostly in upper case, so that NA may be one of them."""
     values = {form: cells for form, cells in counts.items() if form.kind != "word"}
-    short = all(form.kind == "text" and form.style in ("code", "short") for form in values)
+    short = all(form.kind == "text" and form.style in ("code", "short", "mark") for form in values)
     return short and 2 * values.get(Form("text", "code"), 0) > sum(values.values())
 
 

@@ -11,16 +11,16 @@ from itertools import chain, islice
 
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Frame, normal_text, take
+from app.columns import Column, ColumnType, Field, Frame, take
 from app.errors import ERRORS_SHOWN, Invalid, Notice, RowError, listed, quoted
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.formats.json import json_batch, json_table, read_ndjson
 from app.tabular.formats.totals import TotalsRow
-from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, no_rows
+from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, matches, no_rows
 from app.tabular.types.cells import Form
 from app.tabular.types.conversion import CellParser, ParsedChunk
-from app.tabular.types.infer import FormatCounts, Plan, TypeInferrer
+from app.tabular.types.infer import FormatCounts, Plan, TypeInferrer, has_words
 from app.tabular.types.spool import Spool
 from app.tabular.upload import Source, check_rows, check_size
 
@@ -47,19 +47,6 @@ def open_table(source: Source, options: ReadOptions, settings: Settings) -> RawT
 
     readers = {"csv": csv.read_csv, "parquet": parquet.read_parquet, "xlsx": xlsx.read_xlsx}
     return readers[source.format](source, options, settings)
-
-
-def matches(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
-    """The column for each wanted name that has one: the same, else the only one that differs just in case."""
-    wanted, names = list(wanted), set(names)
-    found = {name: name for name in wanted if name in names}
-    alike: dict[str, tuple[list[str], list[str]]] = {}
-    if len(found) < len(wanted):
-        for side, group in enumerate((wanted, names)):
-            for name in group:
-                if name not in found:
-                    alike.setdefault(normal_text(name).casefold(), ([], []))[side].append(name)
-    return found | {asked[0]: given[0] for asked, given in alike.values() if len(asked) == len(given) == 1}
 
 
 class TypedTable:
@@ -96,8 +83,8 @@ class TypedTable:
         called, and all come again.
         """
         may_have_total = self.raw.reading["format"] in ("csv", "xlsx")
-        last = TotalsRow(self.options.totals_row if may_have_total else bool(self.options.totals_row))
-        with closing(self._spool):
+        last = TotalsRow(self.options.totals_row if may_have_total else bool(self.options.totals_row), self.request)
+        with closing(self._spool), self.raw.lines.in_errors():
             names: list[str] = []
             streaming = rollback is not None and not self.raw.unnamed
             for chunk in self._scan(last):
@@ -116,13 +103,7 @@ class TypedTable:
                     streaming = False
                     for chunk in self._scan(last := TotalsRow(False)):
                         self._spool_chunk(chunk)
-            if last.held:
-                label = f", labelled {quoted(last.label)}," if last.label else ""
-                detail = f"The last row{label} was left out as a total. `totals_row=false` keeps it."
-                self.warnings.append({"code": "totals_row", "detail": detail})
-            elif last.above_notes is not None:
-                detail = f"Row {last.above_notes} looks like a total, but rows follow it, so it is data. Delete those."
-                self.warnings.append({"code": "total_kept", "detail": detail})
+            self.warnings += last.warnings(self.raw.lines, self.rows)
             if not (streaming and self._is_current(names)):
                 if rollback:
                     rollback()
@@ -148,11 +129,15 @@ class TypedTable:
             columns = self._parse(batch)
             if not columns.keys() <= formats.keys():
                 formats |= {name: FormatCounts() for name in columns if name not in formats}
-                known = self._declared(formats) | known
+                given = self._given_types(formats)
+                inferrer.declared = self.raw.types.keys() - given.keys() - known.keys()
+                known = {name: Field(name, type) for name, type in (self.raw.types | given).items()} | known
             self._check_limits(self.rows + batch.count, len(formats) - (IDS in formats))
             inferrer.quoted |= batch.quoted
             for name, parsed in columns.items():
                 is_text = name in known and known[name].type == "text"
+                if is_text and name in inferrer.declared and not self.request:  # It may yet look like numbers.
+                    is_text = has_words(formats[name])
                 if not is_text or (inferrer.infers_missing_words and parsed.has_na()):
                     formats[name].add(parsed.format_counts(), self.rows)
             # Counts alone seldom change a plan, and the plans are made once more at the end.
@@ -189,10 +174,9 @@ class TypedTable:
             # However sparse the file, each cell takes room in the table.
             check_size(rows * width, "max_body_bytes" if self.request else "max_dataset_bytes", self.settings)
 
-    def _declared(self, names: Iterable[str]) -> dict[str, Field]:
-        types: dict[str, ColumnType] = dict.fromkeys(self.raw.texts, "text")
-        types.update(self.options.types)
-        return {name: Field(name, types[asked]) for asked, name in matches(types, names).items()}
+    def _given_types(self, names: Iterable[str]) -> dict[str, ColumnType]:
+        types = dict(self.options.types)
+        return {name: types[asked] for asked, name in matches(types, names).items()}
 
     def _parse(self, batch: Batch) -> dict[str, ParsedChunk]:
         renamed = {name: wanted for wanted, name in matches(self.fields, batch.columns).items()}
@@ -214,7 +198,8 @@ class TypedTable:
             bad.update(() if extra else errors)
             shown = islice(errors.items(), 0 if extra else None if self.request else ERRORS_SHOWN)
             column = self.id_column if name == IDS else name
-            chunk.errors += (RowError(row=first_row + row, column=column, detail=detail) for row, detail in shown)
+            found = (RowError(row=first_row + row, column=column, detail=detail) for row, detail in shown)
+            chunk.errors += map(self.raw.lines.error, found)
         return chunk
 
     def _finish(self, formats: dict[str, FormatCounts]) -> None:
@@ -240,7 +225,8 @@ class TypedTable:
                 self.warnings.append({"code": "unnamed_column", "detail": f"A column with no name is now {name}."})
         for name, plan in self.plans.items():
             if plan.notice and name != IDS and (not self.request or name in self.fields):
-                self.warnings.append({"code": plan.notice[0], "detail": f"The column {quoted(name)} {plan.notice[1]}"})
+                detail, row = f"The column {quoted(name)} {plan.notice[1]}", plan.stray[0] if plan.stray else None
+                self.warnings.append(self.raw.lines.warning(plan.notice[0], detail, row))
         styles = {
             plan.style if form.style != "ymd" else "ymd"
             for name, plan in self.plans.items()

@@ -20,6 +20,7 @@ FILES = {
     "t.json": (json.dumps({"rows": ROWS}).encode("utf-8-sig"), JSON),
     "list.json": (json.dumps(ROWS).encode(), JSON),
     "columns.JSON": (json.dumps({"columns": CELLS}).encode(), JSON),
+    "pandas.json": (json.dumps({name: dict(enumerate(cells)) for name, cells in CELLS.items()}).encode(), JSON),
     "t.jsonl": ("\r\n\r\n".join(map(json.dumps, ROWS)).encode(), NDJSON),
     "t.parquet": (parquet(**CELLS), PARQUET),
     "t.xlsx": (workbook(data=[list(CELLS), *zip(*CELLS.values(), strict=True)]), XLSX),
@@ -52,7 +53,20 @@ def test_options_may_stand_beside_the_table():
 def test_an_unknown_media_type_says_which_header_to_add():
     problem = error_of("a\n1\n", "application/x-www-form-urlencoded")
     assert problem.status == 415 and "-H 'Content-Type: text/csv'" in problem.detail
-    assert error_of(*form("t.pdf", b"a")).status == error_of("a\n1\n", CSV, "br").status == 415
+    assert error_of("a\n1\n", CSV, "br").status == 415
+
+
+@pytest.mark.parametrize("name", ["t.dat", "t.data", "table", "t.2026.out"])
+def test_text_with_an_unknown_extension_is_csv(name):
+    assert read(*form(name, b"a,b\n1,2\n")).cells == {"a": [1], "b": [2]}
+    assert read(*form(f"{name}.gz", gzip.compress(b"a b\n1 2\n"))).cells == {"a": [1], "b": [2]}
+
+
+def test_a_picture_is_called_no_table():
+    picture = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256))
+    problem = error_of(*form("t.png", picture))
+    assert problem.status == 415 and "image/png, not a table" in problem.detail
+    assert "image/png, not a table" in error_of(picture, CSV).detail
 
 
 def test_a_body_that_breaks_off_is_refused():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.tabular.reading import CSV, column_of, error_of, read
+from app.columns import Field
+from tests.tabular.reading import CSV, column_of, error_of, read, request_table
 
 CLEAN = "town,area,rent\nKöln,61,780.5\nGraz,1250,9100.25\nBern,48,1320.75\n"
 CELLS = {"town": ["Köln", "Graz", "Bern"], "area": [61, 1250, 48], "rent": [780.5, 9100.25, 1320.75]}
@@ -171,3 +172,46 @@ def test_other_rows_are_never_left_out():
 
 def test_a_total_is_checked_against_every_block(small_blocks):
     assert read("a,b\n" + "x,1.5\n" * 1000 + "Total,1500\n").rows == 1000
+
+
+@pytest.mark.parametrize("above", ["Alpha,1\n", "Alpha,1\nBeta,1\n", "Alpha,5\nBeta,6\n"])
+def test_a_name_that_starts_with_total_is_data(above):
+    rows = above.count("\n") + 1
+    assert request_table(f"shop,x\n{above}Total Fitness,2\n", [Field("x", "number")]).count == rows
+    with_more = "".join(f"{line},{row},a{row}\n" for row, line in enumerate(above.splitlines()))
+    table = read(f"shop,x,y,id\n{with_more}Total Fitness,2,1,b\n")
+    assert (table.rows, table.codes) == (rows, [])
+
+
+def test_a_name_that_starts_with_total_is_data_where_only_some_numbers_add_up():
+    assert read("shop,x,y\nAlpha,0,5\nBeta,0,7\nTotal Fitness,0,9\n").rows == 3
+
+
+@pytest.mark.parametrize(
+    "text", ["1,3.5\n2,4.5\n3,6.5\n", "1 3.5\n2 4.5\n3 6.5\n", "# made up here\n\n1;3.5\n2;4.5\n3;6.5"]
+)
+def test_a_file_with_no_header_loses_no_row(text):
+    assert "header_row=0" in error_of(text).detail
+    table = read(text, header_row=0)
+    assert table.cells == {"column_1": [1, 2, 3], "column_2": [3.5, 4.5, 6.5]}
+    assert (table.reading["header_row"], table.warnings) == (0, [])
+
+
+@pytest.mark.parametrize("text", ["?,3.5\n2,4.5\n3,6.5\n", "p,x,x\ne,x,s\np,b,s\n"])
+def test_a_first_row_of_data_is_not_taken_for_names(text):
+    assert "header_row=0" in error_of(text).detail
+
+
+@pytest.mark.parametrize(
+    "text", ["low,red\nhigh,blue\nlow,green\n", "A17,Rome\nB2,Oslo\n", "2026-01-01,a\n2026-01-02,b\n"]
+)
+def test_names_that_look_like_the_rows_get_a_warning(text):
+    (warning,) = read(text).warnings
+    assert (warning["code"], warning["line"]) == ("header_like_data", 1)
+    assert read(text, header_row=1).warnings == read("name,town\nAnn,Rome\nBob,Rome\n").warnings == []
+
+
+@pytest.mark.parametrize("names", [("2020", "2021"), ("2020-01", "2020-02")])
+def test_a_title_may_stand_above_an_empty_corner(names):
+    table = read(f"Sales\n,{','.join(names)}\nRome,1,2\nOslo,3,4\n")
+    assert table.cells == {"column_1": ["Rome", "Oslo"], names[0]: [1, 3], names[1]: [2, 4]}

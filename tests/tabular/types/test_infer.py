@@ -2,6 +2,7 @@
 
 import random
 import statistics
+from datetime import datetime, timedelta
 
 import msgspec
 import pytest
@@ -9,6 +10,8 @@ from pydantic import ValidationError
 
 from app.schemas.reading import ReadOptions
 from app.tabular.summary import ColumnSummary
+from app.tabular.types.batches import chunk_of
+from app.tabular.types.chunks import TypedColumn
 from tests.tabular.reading import column_of, error_of, read
 
 NUMBERS = {
@@ -172,7 +175,7 @@ def test_missing_values_says_what_is_missing():
     assert column_of("1900-01-01", "2026-01-01", missing_values="1900-01-01").cells["v"][0] is None
 
 
-def test_types_override_the_judgement():
+def test_types_override_inference():
     assert column_of("1.50", "2", types=["V:text", "row:number"]).cells["v"] == ["1.50", "2"]
     assert column_of("007", types="v:number").cells["v"] == [7]
     assert error_of("1", "x", by=column_of, types="v:number").errors[0]["row"] == 1
@@ -232,9 +235,87 @@ def test_numbers_after_many_notes_still_count():
     assert column_of(*notes, "1").codes == []
 
 
-@pytest.mark.parametrize(
-    "cell", ["2026-01-31T12", "2026-01-31 12Z", "2026-01-31T12:00:00.5+01:00", "0000-01-01", "1.5", "007", "NA", " a "]
-)
+CELLS = ["2026-01-31T12", "2026-01-31 12Z", "2026-01-31T12:00:00.5+01:00", "0000-01-01", "1.5", "007", "NA", " a "]
+CELLS += ["1e-99999", "0e123456", "31/1/62 2:05:07.25 PM", "31 Jan 2026 24:00", "2025-01", "Jan 31, 2026", "25:00:00"]
+
+
+@pytest.mark.parametrize("cell", CELLS)
 def test_a_long_json_column_of_text_reads_like_a_short_one(cell):
     short, long = (read({"columns": {"v": [cell, None] * count}}) for count in (2, 2100))
     assert (long.types, long.cells["v"][:4]) == (short.types, short.cells["v"])
+
+
+@pytest.mark.parametrize(
+    "mark", [".", "?", ".A", "._", "..", ":", "-", "…", "*", "x", "[c]", "(X)", "<5", "#DIV/0!", "None"]
+)
+def test_numbers_among_many_marks_for_missing_never_pass_for_categories(mark):
+    cells = [mark, "1", mark, "2", mark]
+    assert column_of(*cells).columns[1].stray == (0, mark)
+    assert column_of(*cells, missing_values=[mark]).cells["v"] == [None, 1, None, 2, None]
+    assert column_of(mark, "a", mark, "b", "1").warnings == column_of(mark, mark).warnings == []
+
+
+def test_short_padded_numbers_are_text_with_a_warning():
+    table = column_of("10", "08", "09")
+    assert (table.cells["v"], table.codes) == (["10", "08", "09"], ["leading_zeros"])
+    assert column_of("60601", "02139").codes == []
+    assert "similar_levels" in read("row,v\n1,8\n", known=table.columns).codes
+
+
+@pytest.mark.parametrize("options", [{}, {"date_format": "%m/%d/%y"}])
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_two_digit_years_from_50_on_are_in_the_1900s(options, repeats):
+    table = column_of(*["3/14/50", "3/14/49", "3/14/05"] * repeats, **options)
+    assert [cell[:10] for cell in table.cells["v"][:3]] == ["1950-03-14", "2049-03-14", "2005-03-14"]
+    assert (table.codes, column_of("3/14/05", **options).codes) == (["two_digit_years"], [])
+
+
+@pytest.mark.parametrize("month", ["2025-03", "2025/03", "2025M03", "03/2025", "Mar 2025", "March 2025"])
+def test_a_month_is_its_first_day(month):
+    assert column_of(month).cells["v"] == ["2025-03-01T00:00:00Z"]
+
+
+def test_seasons_are_not_months():
+    seasons = column_of("2009-10", "2010-11", "2011-12", "2012-13")
+    assert (seasons.types["v"], seasons.warnings) == ("text", [])
+    assert column_of("2011-11", "2011-12").cells["v"] == ["2011-11-01T00:00:00Z", "2011-12-01T00:00:00Z"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("1 days 01:00:00", "0 days 00:03:00.500000", "-1 days +22:00:00"),
+        ("1 day, 1:00:00", "0:03:00.5", "-1 day, 22:00:00"),
+        ("25:00:00", "00:03:00.5", "-02:00:00"),
+        ("P1DT1H0M0S", "PT180.5S", "-PT2H"),
+    ],
+)
+def test_a_duration_in_text_is_seconds(cells):
+    table = column_of(*cells)
+    assert (table.cells["v"], table.codes) == ([90_000, 180.5, -7200], ["durations"])
+
+
+def test_a_time_of_day_is_no_duration():
+    assert column_of("10:30:00", "23:59:59").types["v"] == "text"
+    assert column_of("1", "2", "10:30:00").codes == column_of("1", "2", "3 days").codes == ["stray_text"]
+    assert column_of("10:30:00", types="v:number").cells["v"] == [37_800]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M:%S,%f", "%d/%b/%Y:%H:%M:%S +0000", "%B %d, %Y, %H:%M:%S", "%F %T"],
+)
+def test_a_long_column_of_times_is_read_whole(pattern):
+    rng = random.Random(pattern)
+    times = [datetime(1990, 1, 1) + timedelta(seconds=rng.randrange(10**9)) for _ in range(1000)]
+    cells = [time.strftime(pattern) for time in times]
+    assert isinstance(chunk_of([*cells * 5, "NA"]), TypedColumn)
+    assert column_of(*cells, "NA").cells["v"] == [*(f"{time.isoformat()}Z" for time in times), None]
+    assert column_of(*cells, "31.02.2026 10:00").columns[1].stray == (1000, "31.02.2026 10:00")
+
+
+def test_a_long_column_of_dates_follows_the_options():
+    cells = ["03/04/05 10:00"] * 300
+    assert error_of(*cells, by=column_of).code == "ambiguous_date"
+    for order, day in (("dmy", "2005-04-03"), ("%m/%d/%y %H:%M", "2005-03-04"), ("ymd", "2003-04-05")):
+        assert set(column_of(*cells, date_format=order).cells["v"]) == {f"{day}T10:00:00Z"}
