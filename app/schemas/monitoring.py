@@ -35,13 +35,17 @@ class Group(TypedDict):
 
 
 class Performance(TypedDict):
-    """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's."""
+    """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's.
+
+    `rows_refused` are no predictions: they are the rows that `on_error=skip` left without one.
+    """
 
     model: ModelName
     version: int | None
     predictions: int
     waiting: int
     rows_trained_on: int
+    rows_refused: int
     pending_actuals: int
     expected_mspe: float | None
     metrics: Metrics
@@ -74,13 +78,25 @@ class InputShift(TypedDict):
     shifted: bool
 
 
+ConcernCode = Literal["large_errors", "inputs_shifted", "extrapolating", "rows_refused", "actuals_stalled"]
+
+
+@example(code="rows_refused", detail="400 of the latest 1,000 rows got no prediction: 'sqft' is missing in 400.")
+class Concern(TypedDict):
+    """Something that is wrong with the latest traffic, whether or not an alarm stands."""
+
+    code: ConcernCode
+    detail: str
+
+
 class Drift(TypedDict):
-    """`status` and `n` are those of `version`. On a bare name, `alarms` covers all versions."""
+    """`status`, `n` and `concerns` are those of `version`. On a bare name, `alarms` covers all versions."""
 
     model: ModelName
     version: int
     status: Status
     n: int
     alarms: list[Alarm]
+    concerns: list[Concern]
     extrapolated_share: float | None
     inputs: list[InputShift]

@@ -20,7 +20,7 @@ from app.stats.inference.influence import residuals as residuals_of
 from app.stats.models.inverse import solve
 from app.storage import models, versions
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import reader, writer
+from app.storage.ledger import reader, refusals, writer
 from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
@@ -75,6 +75,8 @@ def _delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_e
     for partition in range(model_row.next_position // PARTITION_ROWS + 1) if has_entries else ():
         entries = LedgerSlice.partition(tx, model_row.id, partition).entries
         writer.erase(tx, model_row, partition, entries, entries["version"] == row.number)
+    while refusals.prune_some(tx, model_row.id, row.number, None):
+        pass
     versions.remove(tx, row)
     models.revise(tx, model_row)
 

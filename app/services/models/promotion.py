@@ -12,7 +12,7 @@ from app.services.models import fit_spec
 from app.services.models.leakage import cells_reader
 from app.services.models.model_columns import columns_for, used_fields, with_missing_columns
 from app.services.models.registry import check_ready, find_model, lock_model
-from app.services.monitoring.drift import latest
+from app.services.monitoring.latest import latest
 from app.services.names import unknown_model, unknown_version
 from app.services.runtime.context import Context
 from app.stats.models.model import Model

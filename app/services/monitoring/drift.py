@@ -1,4 +1,4 @@
-"""Drift detection: a sequential alarm on the errors, and the shift of each input from its training distribution."""
+"""Drift detection: a sequential alarm on the errors, reported with the concerns and the shift of each input."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -7,21 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Ints, match_levels, time_text
+from app.columns import time_text
 from app.schemas.common import microseconds
-from app.schemas.monitoring import Alarm, Cause, Drift, DriftOptions, InputShift, Status
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser, newest_first, open_snapshot
-from app.services.models.model_columns import columns_for
+from app.schemas.monitoring import Alarm, Cause, Drift, DriftOptions, Status
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, open_snapshot
 from app.services.models.registry import Version
+from app.services.monitoring.concerns import findings
+from app.services.monitoring.input_shifts import latest_traffic, shifts
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
-from app.stats.monitoring import input_drift
 from app.stats.monitoring.error_drift import Detector
 from app.storage import models
-from app.storage.ledger.reader import LedgerSlice
-from app.tabular.request_table import read_cells
-
-RECENT = 1_000
 
 
 class _Transition(NamedTuple):
@@ -47,13 +43,18 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
         version = ledger.version(number)
         scored = scored_partitions(ledger, version.model.outcome.family, Selection())
         alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(ledger, each, scored)]
-        share, inputs = _inputs(ledger, version, Selection(number, microseconds(options.since)))
+        found = findings(ledger, number)
+        share, inputs = found.shifts
+        if options.since is not None:
+            selection = Selection(number, microseconds(options.since))
+            share, inputs = shifts(ledger, version, latest_traffic(ledger, version, number), selection)
     return {
         "model": version.name,
         "version": version.number,
         "status": _status(version, alarms),
         "n": sum(scored.get(version.number, {}).values()),
         "alarms": sorted(alarms, key=lambda alarm: np.datetime64(alarm["raised_at"][:-1])),
+        "concerns": found.concerns(),
         "extrapolated_share": share,
         "inputs": inputs,
     }
@@ -135,54 +136,3 @@ def _advance(ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, group
         _Transition(checkpoint.detector.seen + place + 1, int(time[order[place]]), cause) for place, cause in found
     )
     return _Checkpoint(detector, (*checkpoint.transitions, *transitions))
-
-
-class _Inputs(NamedTuple):
-    rows: int
-    extrapolated: int
-    counts: dict[str, Ints]
-
-    def size(self) -> int:
-        return sum(200 + counts.nbytes for counts in self.counts.values())
-
-
-def _inputs(ledger: LedgerSnapshot, version: Version, selection: Selection) -> tuple[float | None, list[InputShift]]:
-    count = partial(_count_inputs, version)
-    if selection.since is None:
-        parts = [count(loaded, rows) for loaded, rows in latest(ledger, selection, RECENT)]
-    else:
-        parts = list(ledger.summaries(Summariser(("inputs", version.number), count, _Inputs.size), selection).values())
-    rows = sum(part.rows for part in parts)
-    shifts: list[InputShift] = []
-    for name, bins in version.model.bins.items():
-        counts = [part.counts[name] for part in parts if name in part.counts]
-        index, shifted = input_drift.shift_of(bins, np.sum(counts, axis=0)) if counts else (None, False)
-        shifts.append({"column": name, "shift": index, "shifted": shifted})
-    return sum(part.extrapolated for part in parts) / rows if rows else None, shifts
-
-
-def _count_inputs(version: Version, loaded: LedgerSlice, rows: Ints) -> _Inputs:
-    model = version.model
-    fields = [field for field in model.inputs if field.name in model.bins]
-    levels = {field.name: field.levels for field in fields}
-    counts: dict[str, Ints] = {}
-    for group in loaded.inputs(rows, partial(columns_for, fields)) if fields else ():
-        for name, sent in read_cells(group.cells, len(group.rows), fields).frame.items():
-            column = match_levels(sent, levels[name]) if sent.type == "text" else sent
-            counts[name] = counts.get(name, 0) + input_drift.counts_in(model.bins[name], column)
-    return _Inputs(len(rows), int(loaded.entries["extrapolated"][rows].sum()), counts)
-
-
-def latest(ledger: LedgerSnapshot, selection: Selection, count: int) -> list[tuple[LedgerSlice, Ints]]:
-    """The `count` selected entries with the latest prediction times, by partition."""
-    found: dict[int, LedgerSlice] = {}
-    best = np.empty((0, 3), np.int64)
-    for partition in newest_first(ledger.partitions(selection)):
-        if len(best) == count and (partition.latest, partition.number) < tuple(best[0, :2].tolist()):
-            break
-        found[partition.number], rows = ledger.load(partition, selection)
-        times = found[partition.number].entries["time"][rows]
-        best = np.concatenate([best, np.stack([times, np.full(len(rows), partition.number), rows], axis=1)])
-        best = best[np.lexsort(best.T[::-1])[-count:]]
-        found = {number: found[number] for number in np.unique(best[:, 1]).tolist()}
-    return [(loaded, np.sort(best[best[:, 1] == number, 2])) for number, loaded in found.items()]

@@ -1,19 +1,21 @@
-"""Each model's counts, error and alarm status, for the dashboard and for Prometheus."""
+"""Each model's counts, error, alarm status and concerns, for the dashboard and for Prometheus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from app.schemas.monitoring import Status
+from app.schemas.monitoring import Concern, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring import drift
+from app.services.monitoring.concerns import findings
 from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.performance import measure
 from app.services.runtime.context import Context
 from app.storage import models
+from app.storage.ledger import refusals
 
 
 class ModelStatus(NamedTuple):
-    """The errors are the live version's. `predictions` and `waiting` count all versions'."""
+    """The errors are the live version's. So are the concerns. The counts are of all versions, `refused` by cause."""
 
     name: str
     version: int
@@ -24,10 +26,16 @@ class ModelStatus(NamedTuple):
     mspe: float | None
     expected_mspe: float | None
     status: Status
+    refused: dict[str, int]
+    concerns: Sequence[Concern] = ()
+    unanswered: bool = False
 
 
 def of_model(ledger: LedgerSnapshot) -> ModelStatus:
-    return ledger.cached("status", ledger.model_row.write_counter, lambda: _measure(ledger))
+    """A concern can arise with time alone, so concerns are added to what is cached."""
+    status = ledger.cached("status", ledger.model_row.write_counter, lambda: _measure(ledger))
+    found = findings(ledger, None)
+    return status._replace(concerns=found.concerns(), unanswered=found.delay.unanswered)
 
 
 def of_all_models(context: Context) -> Iterator[ModelStatus]:
@@ -56,4 +64,5 @@ def _measure(ledger: LedgerSnapshot) -> ModelStatus:
         mspe=live["mspe"] if live else None,
         expected_mspe=report["expected_mspe"],
         status=drift.status(ledger, version),
+        refused=refusals.by_cause(ledger.tx, ledger.model_row.id),
     )

@@ -15,6 +15,7 @@ from app.services.monitoring.summaries import exact_aucs, histogram_auc, roll_up
 from app.services.runtime.context import Context
 from app.stats.monitoring import metrics
 from app.stats.monitoring.metrics import EXACT_AUC_ROWS
+from app.storage.ledger import refusals
 
 
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
@@ -52,6 +53,7 @@ def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, wi
         "predictions": predictions,
         "waiting": waiting,
         "rows_trained_on": predictions - waiting - scored,
+        "rows_refused": refusals.count(ledger.tx, ledger.model_row.id, *selection),
         "pending_actuals": ledger.model_row.pending,
         "expected_mspe": model.expected_mspe,
         "metrics": overall,

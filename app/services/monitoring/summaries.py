@@ -55,6 +55,12 @@ def scored_partitions(ledger: LedgerSnapshot, family: Family, selection: Selecti
     return scored
 
 
+def served_partitions(ledger: LedgerSnapshot, family: Family, number: int) -> list[Partition]:
+    """The partitions that hold predictions of this version."""
+    parts = ledger.summaries(_summariser(ledger, family, ByVersion()), Selection())
+    return [partition for partition, part in parts.items() if number in part.keys]
+
+
 def _summariser(ledger: LedgerSnapshot, family: Family, grouping: Grouping) -> Summariser[Summary]:
     return Summariser(grouping, partial(_summarise, ledger, family, grouping), Summary.size)
 

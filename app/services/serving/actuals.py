@@ -99,14 +99,15 @@ class ActualsJob:
         ids = self._ids if len(rows) == self.count else [self._ids[row] for row in rows.tolist()]
         values, positions = self._values[rows], locate(tx, model_row.id, ids)
         found = positions != NOT_FOUND
-        before = actuals.report(tx, model_row, positions[found], values[found])
         statuses = np.full(self.count, SKIPPED)
-        statuses[rows[found]] = np.where(
-            np.isnan(before), MATCHED, np.where(before == values[found], UNCHANGED, CORRECTED)
-        )
+        # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
         if self._options.unmatched == "keep" and not found.all():
             actuals.hold(tx, model_row, [ids[place] for place in np.flatnonzero(~found).tolist()], values[~found])
             statuses[rows[~found]] = PENDING
+        before = actuals.report(tx, model_row, positions[found], values[found])
+        statuses[rows[found]] = np.where(
+            np.isnan(before), MATCHED, np.where(before == values[found], UNCHANGED, CORRECTED)
+        )
         if len(rows) < len(self._rows):
             repeated = self._rows != self._firsts
             original = statuses[self._firsts[repeated]]

@@ -13,13 +13,14 @@ from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.serving.duplicate_ids import DuplicateIdCheck
 from app.services.serving.micro_batch import BatchHandler, ReadTable
+from app.services.serving.refusals import refusals_of, times_of_refused
 from app.services.serving.results import PredictionResult, Replay
 from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.storage.db.sql import now
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import writer
+from app.storage.ledger import refusals, writer
 from app.storage.ledger.blocks import blank_entries, pick
 from app.storage.ledger.ids import NOT_FOUND, locate
 from app.storage.models import ModelRow
@@ -52,6 +53,7 @@ class PredictionJob:
             detail = "The id is empty, or a word for missing such as NA. Give every row one, or none."
             self._id_time_errors.add_same(empty, self._id_column, detail)
         self._times = None if time_column is None else self._read_times(time_column)
+        self._bad_id_or_time = self._id_time_errors.bad
 
         frame = table.frame
         if len(frame) < len(fields):
@@ -88,6 +90,24 @@ class PredictionJob:
         return None if self._options.record else self._result([None] * self.count, self._id_time_errors, [])
 
     def commit(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
+        # The time is taken under the lock, so that times follow positions.
+        self._now = now()
+        result = self._commit_predictions(tx, model_row)
+        if result.skipped.bad is not None:
+            self._record_refused(tx, model_row, result.skipped)
+        return result
+
+    def _record_refused(self, tx: Transaction, model_row: ModelRow, skipped: RowErrors) -> None:
+        none, times = np.zeros(self.count, bool), np.full(self.count, self._now)
+        id_or_time = none if self._bad_id_or_time is None else self._bad_id_or_time
+        if self._times is not None:
+            times = times_of_refused(self._times, ~id_or_time, self._now)
+        # A row that is sound in itself was skipped because its id is taken.
+        id_or_time = id_or_time | ~(none if self._input_errors.bad is None else self._input_errors.bad)
+        found = refusals_of(self._version.model, self._table, skipped, id_or_time, times)
+        refusals.record(tx, model_row, self._version.number, found)
+
+    def _commit_predictions(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
         if self._table.ids is not None:
             return self._commit_by_ids(tx, model_row, [text or "" for text in self._table.ids])
         row_errors = self._id_time_errors
@@ -135,8 +155,9 @@ class PredictionJob:
         if rows is not None and not len(rows):
             return []
         scores, options, cells = self._scores, self._options, self._table.cells
-        # The time is taken under the lock, so that times follow positions.
-        entries = blank_entries(self.count, now(), options.level, self._version.number, options.interval == "conformal")
+        entries = blank_entries(
+            self.count, self._now, options.level, self._version.number, options.interval == "conformal"
+        )
         entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
         entries["lower"], entries["upper"] = scores.lower, scores.upper
         if self._times is not None:

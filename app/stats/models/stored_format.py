@@ -130,6 +130,8 @@ class Bins(Struct):
     counts: list[int]
     edges: list[float]
     levels: dict[str, int]
+    missing: int = 0
+    in_runs: bool = False
 
 
 class Model(Struct):

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from app.columns import Column, Floats, Ints
+from app.stats.monitoring.input_runs import comes_in_runs
 
 NUMBER_BINS = 10
 TEXT_BINS = 20
@@ -16,11 +17,14 @@ class Bins(msgspec.Struct, frozen=True):
     """How an input's values are binned, and how many training rows each bin holds.
 
     A number's bin ends at one of `edges`, inclusive. Text is binned by `levels`. The last bin takes the rest.
+    `missing` rows are in no bin. `in_runs` says that neighbouring training rows had much the same value.
     """
 
     counts: list[int]
     edges: list[float] = []
     levels: dict[str, int] = {}
+    missing: int = 0
+    in_runs: bool = False
 
 
 def bins_of(column: Column) -> Bins:
@@ -31,7 +35,8 @@ def bins_of(column: Column) -> Bins:
     else:
         edges = _decile_edges(np.sort(column.values[~column.missing()]))
         bins = Bins([0] * (len(edges) + 1), edges=edges)
-    return msgspec.structs.replace(bins, counts=counts_in(bins, column).tolist())
+    *counts, missing = counts_in(bins, column).tolist()
+    return msgspec.structs.replace(bins, counts=counts, missing=missing, in_runs=comes_in_runs(column))
 
 
 def _decile_edges(ordered: Floats) -> list[float]:
@@ -62,25 +67,43 @@ def _level_counts(column: Column) -> Ints:
     return np.bincount(column.values + 1, minlength=len(column.levels) + 1)[1:]
 
 
-def counts_in(bins: Bins, column: Column) -> Ints:
-    """How many of the column's values fall in each bin. Missing ones are left out. Counts add."""
+def bin_numbers(bins: Bins, column: Column) -> Ints:
+    """The bin of each value. A missing one gets the number after the last bin's."""
     size = len(bins.counts)
     if column.type == "text":
-        places = np.array([bins.levels.get(level, size - 1) for level in column.levels], np.int64)
-        return np.bincount(places, _level_counts(column), size).astype(np.int64)
+        of_level: Ints = np.array([*(bins.levels.get(level, size - 1) for level in column.levels), size])
+        return of_level.take(column.values)
+    return np.where(column.missing(), size, np.searchsorted(bins.edges, column.values))
+
+
+def counts_in(bins: Bins, column: Column) -> Ints:
+    """How many of the column's values fall in each bin, and last how many are missing. Counts add."""
+    if column.type == "text":
+        return np.bincount(bin_numbers(bins, column), minlength=len(bins.counts) + 1)
     # With so few edges, a comparison for each is several times faster than a search for each value.
     up_to = [np.count_nonzero(column.values <= edge) for edge in (*bins.edges, np.inf)]
-    return np.diff(up_to, prepend=0).astype(np.int64)
+    return np.diff([*up_to, len(column)], prepend=0).astype(np.int64)
 
 
-def shift_of(bins: Bins, counts: Ints) -> tuple[float | None, bool]:
-    """The population stability index of recent counts, and whether it is both large and beyond chance."""
-    table = np.array([bins.counts, counts], np.float64)
+def shift_of(bins: Bins, counts: Ints | Floats, run_length: float = 1.0) -> tuple[float | None, bool]:
+    """The population stability index of recent counts, and whether it is both large and beyond chance.
+
+    `run_length` rows in a row say as much as one independent row, which divides the test's statistic (Rao and Scott).
+    Missing values and unseen levels are tested on their own as well, as no run of usual values explains them.
+    """
+    table = np.array([[*bins.counts, bins.missing], counts], np.float64)
     if not table.sum(axis=1).all():
         return None, False
+    usual = len(bins.counts) - bool(bins.levels)
+    unusual = np.column_stack([table[:, :usual].sum(axis=1), table[:, usual:].sum(axis=1)])
     table = table[:, table.any(axis=0)]
     index = _stability_index(table)
-    return index, index >= LARGE_SHIFT and _g_test(table) < SIGNIFICANCE
+    return index, _is_shifted(table, run_length) or (bool(unusual[1, 1]) and _is_shifted(unusual, 1.0))
+
+
+def _is_shifted(table: Floats, run_length: float) -> bool:
+    table = table[:, table.any(axis=0)]
+    return _stability_index(table) >= LARGE_SHIFT and _g_test(table, run_length) < SIGNIFICANCE
 
 
 def _stability_index(table: Floats) -> float:
@@ -92,9 +115,9 @@ def _stability_index(table: Floats) -> float:
     return float((p - q) @ np.log(p / q))
 
 
-def _g_test(table: Floats) -> float:
+def _g_test(table: Floats, run_length: float = 1.0) -> float:
     """The p-value of the G-test that both rows come from one distribution: G = 2 Σ O ln(O / E), against χ²."""
     from scipy.special import chdtrc, xlogy
 
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    return float(chdtrc(table.shape[1] - 1, 2 * xlogy(table, table / expected).sum()))
+    return float(chdtrc(table.shape[1] - 1, 2 * xlogy(table, table / expected).sum() / run_length))

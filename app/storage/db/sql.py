@@ -85,12 +85,13 @@ def insert_or_skip(table: Table, **values: Any) -> dict[str, Insert]:
     return {name: insert.values(values).on_conflict_do_nothing().inline() for name, insert in _inserts(table)}
 
 
-def upsert(table: Table) -> dict[str, Insert]:
-    """By dialect, an insert of whole rows that replaces those with the same primary key."""
+def upsert(table: Table, add: str | None = None) -> dict[str, Insert]:
+    """By dialect, an insert of whole rows that replaces those with the same primary key, or adds to `add`."""
     others = [column.key for column in table.c if not column.primary_key]
     return {
         name: insert.on_conflict_do_update(
-            index_elements=table.primary_key, set_={key: insert.excluded[key] for key in others}
+            index_elements=table.primary_key,
+            set_={key: table.c[key] + insert.excluded[key] if key == add else insert.excluded[key] for key in others},
         )
         for name, insert in _inserts(table)
     }

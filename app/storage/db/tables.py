@@ -150,6 +150,36 @@ pending_actuals = Table(
     _key("id", Name),
     _required("recorded_at"),
     _required("reports", LargeBinary),
+    Index("pending_actuals_recorded_at_index", "model_id", "recorded_at"),
+    sqlite_with_rowid=False,
+)
+
+# Rows that were skipped and got no prediction, numbered within the write that recorded them.
+refusals = Table(
+    "refusals",
+    metadata,
+    _model_id(),
+    _key("version"),
+    _key("time"),
+    _key("write_counter"),
+    _key("number"),
+    Column("id_hash", BigInteger),
+    _required("cause", Text),
+    Column("column", Text),
+    _required("bins", LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+refused_ids = Table("refused_ids", metadata, _model_id(), _key("hash"), sqlite_with_rowid=False)
+
+refusal_totals = Table(
+    "refusal_totals",
+    metadata,
+    _model_id(),
+    _key("version"),
+    _key("hour"),
+    _key("cause", Name),
+    _required("rows"),
     sqlite_with_rowid=False,
 )
 

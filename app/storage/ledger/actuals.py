@@ -42,6 +42,12 @@ _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_TH
 _PUT_PENDING = upsert(pending_actuals)
 _TAKE_PENDING = delete(pending_actuals).where(_THESE_PENDING).returning(pending_actuals.c.id, pending_actuals.c.reports)
 _PRUNE_PENDING = delete(pending_actuals).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until"))
+_LATEST_PENDING = (
+    select(*pending_actuals.c["id", "recorded_at"])
+    .where(_MY_PENDING, pending_actuals.c.recorded_at >= given("since"))
+    .order_by(pending_actuals.c.recorded_at.desc())
+    .limit(given("count"))
+)
 
 
 def between(tx: Transaction, model_id: int, first: int, last: int) -> Reports:
@@ -95,6 +101,11 @@ def join_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str], posit
         reports = np.frombuffer(b"".join([taken.get(text, b"") for text in ids]), REPORT).copy()
         reports["position"] = np.repeat(positions, [len(taken.get(text, b"")) // REPORT.itemsize for text in ids])
         _append(tx, model_row, _pages(tx, model_row.id, reports["position"]), reports)
+
+
+def latest_pending(tx: Transaction, model_id: int, since: int, count: int) -> list[tuple[str, int]]:
+    """The ids of actuals that have no prediction, and when each came, newest first."""
+    return tx.raw.rows(_LATEST_PENDING, model=model_id, since=since, count=count)
 
 
 def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:

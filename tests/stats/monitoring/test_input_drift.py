@@ -61,7 +61,7 @@ def test_a_constant_shifts_when_it_moves_either_way():
 def test_levels_are_matched_by_name_and_unseen_ones_have_a_bin():
     bins = bins_of(Column.of_text(["a", "a", "b", None]))
     assert bins.counts == [2, 1, 0]
-    assert counts_in(bins, Column.of_text(["new", "b", None, "b", "other"])).tolist() == [0, 2, 2]
+    assert counts_in(bins, Column.of_text(["new", "b", None, "b", "other"])).tolist() == [0, 2, 2, 1]
     assert shift(texts("ab" * 100), texts("abc" * 100))[1]
 
 
@@ -72,8 +72,10 @@ def test_a_thousand_levels_shift_only_when_their_shares_do():
     assert shift(training, texts(rng.integers(0, 5, 2000)))[1]
 
 
-def test_counts_add_across_chunks_and_leave_out_what_is_missing():
+def test_counts_add_across_chunks_and_end_with_what_is_missing():
     column = numbers([*range(100), np.nan])
     bins = bins_of(column)
-    assert (counts_in(bins, column[:37]) + counts_in(bins, column[37:])).tolist() == bins.counts == [10] * 10
-    assert shift(column, column[100:]) == shift(column[100:], column) == (None, False)
+    assert (counts_in(bins, column[:37]) + counts_in(bins, column[37:])).tolist() == [*[10] * 10, 1]
+    assert (bins.counts, bins.missing) == ([10] * 10, 1)
+    assert shift(column, column[:0]) == shift(column[:0], column) == (None, False)
+    assert shift(column, numbers([np.nan] * 20))[1]

@@ -1,0 +1,55 @@
+"""What the latest rows, in their order, say of each input: how long its runs are, and whether it is a clock."""
+
+import math
+from collections import Counter
+from itertools import chain
+
+import numpy as np
+
+from app.columns import Column, Frame
+from app.stats.design.design import Input
+from app.stats.models.model import Model
+from app.stats.models.scoring import score
+from app.stats.monitoring.input_runs import is_sorted, run_length
+
+
+def run_lengths(model: Model, frame: Frame) -> dict[str, float]:
+    """For each input, how many of these rows count as one in the test of its shift."""
+    known = {each.name: each for each in model.predictor.design.inputs}
+    return {name: _run_length(known[name], bins.in_runs, frame[name]) for name, bins in model.bins.items()}
+
+
+def _run_length(known: Input, in_runs: bool, column: Column) -> float:
+    if known.type == "datetime" or _is_clock(known, in_runs, column):
+        return math.inf
+    if known.type == "number" and np.mean((column.values < known.low) | (column.values > known.high)) > 0.5:
+        return 1.0
+    if is_sorted(column):
+        # One run, or a sorted file, or a feed that is stuck. Only the training rows tell which.
+        return math.inf if in_runs else 1.0
+    return run_length(column)
+
+
+def _is_clock(known: Input, in_runs: bool, column: Column) -> bool:
+    """A time or a counter that has moved on from the training rows, by no more than the span that they cover."""
+    if known.type == "text" or not len(values := column.values[~column.missing()]):
+        return False
+    counts_up = known.type == "datetime" or (in_runs and bool((np.diff(values) >= 0).all()))
+    return counts_up and known.low <= float(np.median(values)) <= 2 * known.high - known.low
+
+
+def extrapolation(model: Model, frame: Frame, count: int) -> tuple[float, list[str]]:
+    """The share of rows outside the training data, and the inputs most often out of range.
+
+    Every new row is later than the training rows, so where a clock has moved on, only the other inputs' ranges count.
+    """
+    clocks = {
+        known.name
+        for known in model.predictor.design.inputs
+        if known.name in model.bins and _is_clock(known, model.bins[known.name].in_runs, frame[known.name])
+    }
+    scores = score(model, frame, count)
+    others = [[name for name in names if name not in clocks] for names in scores.outside.values()]
+    moved_on = any(clocks.intersection(names) for names in scores.outside.values())
+    rows = sum(map(bool, others)) if moved_on else int(scores.extrapolated.sum())
+    return rows / count, [name for name, times in Counter(chain(*others)).most_common() if times > count / 10]

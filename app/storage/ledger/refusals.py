@@ -1,0 +1,125 @@
+"""Rows that `on_error=skip` left without a prediction, and their totals by hour. Writes need the model's lock.
+
+No value of such a row is kept: only which training bin each input fell in, and a hash of its id to know a retry by.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, insert, select, tuple_
+
+from app.storage.db.sql import Among, as_json, given, upsert
+from app.storage.db.tables import refusal_totals, refusals, refused_ids
+from app.storage.db.transaction import Transaction
+from app.storage.models import ModelRow
+
+HOUR = 3_600_000_000
+# Bounds that leave out no time, and no version.
+_EVER, _LAST_VERSION = 2**62, 2**31
+PRUNED_AT_ONCE = 10_000
+
+
+class Refusal(NamedTuple):
+    """`column` is the first that was at fault. `bins` has a byte for each of the version's inputs."""
+
+    time: int
+    id_hash: int | None
+    cause: str
+    column: str | None
+    bins: bytes
+
+
+_ROW, _TOTAL = refusals.c, refusal_totals.c
+_VERSIONS = given("first"), given("last")
+_MINE = _ROW.model_id == given("model")
+_MY_TOTALS = (_TOTAL.model_id == given("model")) & _TOTAL.version.between(*_VERSIONS)
+_WINDOW = _MINE & (_ROW.version == given("version")) & (_ROW.time >= given("since")) & (_ROW.time < given("until"))
+_KEY = _ROW["model_id", "version", "time", "write_counter", "number"]
+_THESE_IDS = Among(refused_ids.c.model_id == given("model"), refused_ids.c.hash, "hashes")
+
+_KNOWN = select(refused_ids.c.hash).where(_THESE_IDS)
+_INSERT, _INDEX, _ADD = insert(refusals), insert(refused_ids), upsert(refusal_totals, add="rows")
+_LATEST = (
+    select(*_ROW[Refusal._fields]).where(_WINDOW).order_by(*(key.desc() for key in _KEY[2:])).limit(given("count"))
+)
+_COUNT = select(func.count()).where(_WINDOW)
+_REFUSING_VERSIONS = select(_TOTAL.version).where(_MY_TOTALS).distinct()
+_SUM = select(func.sum(_TOTAL.rows)).where(_MY_TOTALS, _TOTAL.hour >= given("since"), _TOTAL.hour < given("until"))
+_BY_CAUSE = select(_TOTAL.cause, func.sum(_TOTAL.rows)).where(_MY_TOTALS).group_by(_TOTAL.cause)
+_DROP = (
+    delete(refusals)
+    .where(tuple_(*_KEY).in_(select(*_KEY).where(_WINDOW).limit(PRUNED_AT_ONCE)))
+    .returning(_ROW.time, _ROW.cause, _ROW.id_hash)
+)
+_UNINDEX = delete(refused_ids).where(_THESE_IDS)
+_DROP_EMPTY_TOTALS = delete(refusal_totals).where(_MY_TOTALS, _TOTAL.rows == 0)
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def record(tx: Transaction, model_row: ModelRow, version: int, rows: Sequence[Refusal]) -> None:
+    """Stores the rows, but for those whose ids have been refused before."""
+    by_id = {row.id_hash: row for row in rows if row.id_hash is not None}
+    if by_id:
+        for (known,) in tx.raw.rows(_KNOWN, model=model_row.id, hashes=as_json(sorted(by_id))):
+            del by_id[known]
+        tx.raw.many(_INDEX, [(model_row.id, id_hash) for id_hash in sorted(by_id)])
+    new = [row for row in rows if row.id_hash is None or by_id.get(row.id_hash) is row]
+    write = model_row.write_counter
+    tx.raw.many(_INSERT, [(model_row.id, version, row.time, write, at, *row[1:]) for at, row in enumerate(new)])
+    _add(tx, model_row.id, version, ((row.time, row.cause) for row in new), 1)
+
+
+def _add(tx: Transaction, model_id: int, version: int, rows: Iterable[tuple[int, str]], sign: int) -> None:
+    totals = Counter((time // HOUR, cause) for time, cause in rows)
+    tx.raw.many(_ADD[tx.dialect], [(model_id, version, *key, sign * count) for key, count in totals.items()])
+
+
+def latest(tx: Transaction, model_id: int, version: int, count: int, since: int | None = None) -> list[Refusal]:
+    """Newest first."""
+    found = tx.raw.rows(_LATEST, model=model_id, version=version, count=count, **_window(since, None))
+    return list(map(Refusal._make, found))
+
+
+def count(tx: Transaction, model_id: int, version: int | None, since: int | None, until: int | None) -> int:
+    """Whole hours come from the totals, so only the rows in the two hours at the window's ends are counted here."""
+    start, stop = _window(since, until).values()
+    first_hour, last_hour = -(-start // HOUR), stop // HOUR
+    total = int(tx.raw.value(_SUM, model=model_id, since=first_hour, until=last_hour, **_versions(version)) or 0)
+    if since is None and until is None:
+        return total
+    ends = [(start, first_hour * HOUR), (last_hour * HOUR, stop)] if first_hour <= last_hour else [(start, stop)]
+    for number in [version] if version else versions(tx, model_id):
+        total += sum(tx.raw.value(_COUNT, model=model_id, version=number, since=a, until=b) for a, b in ends)
+    return total
+
+
+def by_cause(tx: Transaction, model_id: int) -> dict[str, int]:
+    return {cause: int(rows) for cause, rows in tx.raw.rows(_BY_CAUSE, model=model_id, **_versions(None))}
+
+
+def versions(tx: Transaction, model_id: int, only: int | None = None) -> list[int]:
+    return [number for (number,) in tx.raw.rows(_REFUSING_VERSIONS, model=model_id, **_versions(only))]
+
+
+def prune_some(tx: Transaction, model_id: int, version: int | None, until: int | None) -> int:
+    """Deletes some of the rows before `until`, and says how many: 0 when none is left."""
+    for number in versions(tx, model_id, version):
+        if gone := tx.rows(_DROP, model=model_id, version=number, **_window(None, until)):
+            _add(tx, model_id, number, ((time, cause) for time, cause, _ in gone), -1)
+            tx.run(_DROP_EMPTY_TOTALS, model=model_id, **_versions(number))
+            tx.run(_UNINDEX, model=model_id, hashes=as_json([row.id_hash for row in gone if row.id_hash is not None]))
+            return len(gone)
+    return 0
+
+
+def _window(since: int | None, until: int | None) -> dict[str, int]:
+    return {"since": -_EVER if since is None else since, "until": _EVER if until is None else until}
+
+
+def _versions(version: int | None) -> dict[str, int]:
+    return {"first": version or 0, "last": version or _LAST_VERSION}
