@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from app.errors import Invalid, quoted
 from app.settings import Settings
 
 _decode = msgspec.json.Decoder().decode
+_SHORT, _SLICE = 2**12, 2**17
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -58,7 +60,10 @@ def _is_by_label(document: dict[str, Any]) -> bool:
 
 def check_nesting(text: bytes, rows: Any, settings: Settings) -> None:
     """Refuses valid JSON that nests too deep. `rows`, a list in it, spares a flat table the scan."""
-    brackets = text.count(b"{") + text.count(b"[")
+    if len(text) < _SHORT:
+        brackets = text.count(b"{") + text.count(b"[")
+    else:  # The two differ in one bit.
+        brackets = sum(int(np.count_nonzero(part | 0x20 == ord("{"))) for part in _slices(text))
     if brackets <= settings.max_nesting:
         return
     if type(rows) is list and brackets - len(rows) < settings.max_nesting and set(map(type, rows)) == {dict}:
@@ -75,10 +80,18 @@ def check_unique_keys(text: bytes, decoded_keys: int) -> None:
 
 def may_repeat_keys(text: bytes, decoded_keys: int) -> bool:
     """Whether more colons follow a quote or white space, as each key's does, than keys were decoded."""
-    if len(text) < 4096:
+    if len(text) < _SHORT:
         return text.count(b":") > decoded_keys and text.translate(None, b" \t\r\n").count(b'":') > decoded_keys
+    colons = sum(
+        np.count_nonzero((part[1:] == ord(":")) & (part[:-1] <= ord('"'))) for part in _slices(text, overlap=1)
+    )
+    return bool(colons > decoded_keys)
+
+
+def _slices(text: bytes, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
+    """The bytes in parts that fit the processor's cache, where NumPy scans them several times as fast as `count`."""
     data = np.frombuffer(text, np.uint8)
-    return bool(np.count_nonzero((data[1:] == ord(":")) & (data[:-1] <= ord('"'))) > decoded_keys)
+    return (data[start : start + _SLICE + overlap] for start in range(0, len(data), _SLICE))
 
 
 def check_unique(names: list[str]) -> None:

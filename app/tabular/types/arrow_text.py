@@ -115,7 +115,8 @@ def _number_forms(
 ) -> list[FormatCount]:
     """What type inference needs to know of plain numbers, as `read_text` would find it."""
     if b"." in data:
-        if any(pc.any(pc.match_substring_regex(part, _PROVES_MARK)).as_py() for part in (texts[:_SAMPLE], texts)):
+        in_sample = any(re.search(_PROVES_MARK, text.as_py() or "") for text in texts[:_SAMPLE])
+        if in_sample or pc.any(pc.match_substring_regex(texts, _PROVES_MARK)).as_py():
             return [whole._replace(form=Form("number", mark))]
         marked = mask_of(pc.match_substring(texts, "."))
         count, row = int(marked.sum()), int(marked.argmax())
