@@ -3,9 +3,18 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Generic, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.config import with_config
 from typing_extensions import TypedDict
 
@@ -16,6 +25,8 @@ from app.schemas.plain import Label as Label
 
 # Options as a request gave them, in its query or its body, before they are validated.
 RawOptions = Mapping[str, Any]
+
+MAX_OPTIONS = 1000
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -58,6 +69,20 @@ def example(**fields: Any) -> Callable[[T], T]:
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # Pydantic keeps about 2 kB for each bad value, so their number is bounded before they are looked at.
+    max_values: ClassVar[float] = 20_000
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_size(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            listed_values = sum(len(value) for value in given.values() if isinstance(value, list | dict))
+            if len(given) > MAX_OPTIONS or listed_values > cls.max_values:
+                raise ValueError(
+                    f"there may be {MAX_OPTIONS:,} options, which list {Options.max_values:,} values at most"
+                )
+        return given
 
 
 class PageOptions(Options):

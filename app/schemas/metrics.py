@@ -1,5 +1,6 @@
 """The error metrics that reports share, and the request for those of two lists."""
 
+import math
 from typing import NotRequired
 
 from pydantic import Field
@@ -59,8 +60,10 @@ class ScoresRequest(Options):
 
     model_config = with_example(family="linear", predicted=[14, 15, 18], actual=[12, 15, 20])
 
+    max_values = math.inf
+
     family: FamilyName
-    predicted: list[Label | None]
-    actual: list[Label | None]
+    predicted: list[Label | None] = Field(fail_fast=True)
+    actual: list[Label | None] = Field(fail_fast=True)
     positive: Label | None = Field(None, description="Logistic: the label that counts as 1.")
     threshold: float = Field(0.5, ge=0, le=1)

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 
 from app.api.auth import READ
 from app.api.dependencies import ContextDep, ServiceDep
+from app.api.disconnect import while_connected
 from app.api.openapi import takes_json
 from app.api.routing import Ref, new_router
 from app.schemas.evaluations import Evaluation, EvaluationRequest
@@ -33,13 +34,13 @@ async def read_drift(ref: Ref, options: Annotated[DriftOptions, Query()], servic
 
 
 @router.post("/v1/evaluations", dependencies=[READ])
-async def evaluate(body: EvaluationRequest, service: ServiceDep) -> Evaluation:
+async def evaluate(body: EvaluationRequest, request: Request, service: ServiceDep) -> Evaluation:
     """Ranks candidates on the same rows. A row that any of them was trained on is never scored."""
-    return await service.evaluate(body)
+    return await while_connected(request, service.evaluate(body))
 
 
 @router.post("/v1/scores", dependencies=[READ], openapi_extra=takes_json("ScoresRequest"))
-async def score_lists(context: ContextDep) -> Metrics:
+async def score_lists(request: Request, context: ContextDep) -> Metrics:
     """The metrics of two lists, with no model."""
     body = await context.json_body()
-    return await context.service.run_sized(not isinstance(body, bytes), scores, body)
+    return await while_connected(request, context.service.run_adaptive(not isinstance(body, bytes), scores, body))

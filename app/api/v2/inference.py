@@ -16,7 +16,7 @@ from app.api.routing import Name, as_response, new_router, path_parameter
 from app.api.v2.inference_request import BINARY, JSON_LENGTH, InferenceResponse, decode_request, outputs_of
 from app.api.v2.tensors import Datatype
 from app.columns import ColumnType
-from app.errors import UnsupportedMedia, quoted
+from app.errors import Problem, UnsupportedMedia, quoted
 from app.schemas.common import PageOptions
 from app.services.idempotency import Reply
 from app.services.models import models
@@ -87,10 +87,15 @@ def submit_inference(
     decode = partial(decode_request, ref, context.header(_JSON_LENGTH), context.query(), context.idempotency_key(body))
     if isinstance(body, Path) or encoding:
         heavy = isinstance(body, Path) or len(body) > MAX_INLINE_COMPRESSED_BYTES
-        return service.run_sized(heavy, _infer_off_loop, ref, body, encoding, decode)
+        return service.run_adaptive(heavy, _infer_off_loop, ref, body, encoding, decode)
 
     def predict(found: Version) -> Awaitable[Reply]:
-        return service.predict(decode(found.model, body, service.settings))
+        try:
+            request = decode(found.model, body, service.settings)
+        except Problem:
+            # Another replica may have promoted a version that takes it, so it is judged by the newest.
+            return service.run_adaptive(False, _infer_off_loop, ref, body, encoding, decode)
+        return service.predict(request)
 
     async def look_up_and_predict() -> Reply:
         return await predict(await service.run(_recent, ref))

@@ -12,7 +12,7 @@ from app.storage.db.database import Database
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
-MODEL_BYTES = 512 * 2**20
+MODEL_BYTES = 2**30
 CACHE_SECONDS = 0.5
 MAX_CACHED_REFS = 10_000
 
@@ -64,6 +64,11 @@ def check_ready(tx: Transaction, model_row: ModelRow, number: int | None) -> int
     return number
 
 
+def _memory_of(stored_bytes: int) -> int:
+    """A large model is nearly all one matrix, and may keep a second of that size. A small one is Python objects."""
+    return 2 * stored_bytes + 2 * min(stored_bytes, 2**20)
+
+
 class ModelRegistry:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -76,7 +81,7 @@ class ModelRegistry:
         if model is None:
             data = versions.data_of(tx, model_id, number)
             model = Model.from_bytes(data)
-            self._models.put((model_id, number), None, model, 4 * len(data))
+            self._models.put((model_id, number), None, model, _memory_of(len(data)))
         return model
 
     def version(self, tx: Transaction, model_row: ModelRow, number: int | None) -> Version:
@@ -97,6 +102,15 @@ class ModelRegistry:
                 recent.clear()
             entry = recent[ref] = (moment + CACHE_SECONDS, self.resolve(ref))
         return entry[1]
+
+    def is_outdated(self, version: Version) -> bool:
+        """Whether its model has changed since `recent` gave it. Nothing may be refused by a version that is."""
+        with self._database.read() as tx:
+            model_row = models.find(tx, version.name)
+        outdated = model_row is None or (model_row.id, model_row.revision) != (version.model_id, version.revision)
+        if outdated:
+            self.invalidate()
+        return outdated
 
     def invalidate(self) -> None:
         # A new dict, so that a lookup which began before the change is stored in the old one.

@@ -1,8 +1,12 @@
-"""The transports' entry point: sends each request to a commit queue, a thread or a worker process, by its size."""
+"""The transports' entry point: sends each request to a commit queue, a thread or a worker process, by its work.
+
+A body's size gives the first choice. The place that a request gets has lower limits, and passes on what exceeds them.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Literal, TypeVar
 
 from app.schemas.common import RawOptions
@@ -31,22 +35,27 @@ from app.tabular.upload import Upload
 R = TypeVar("R")
 T = TypeVar("T")
 
-# A body up to this size is kept in memory, and its work stays in this process.
+# A body up to this size is kept in memory, and its work starts in this process.
 MAX_INLINE_BYTES = 2**20
 # A compressed body may be any size within.
 MAX_INLINE_COMPRESSED_BYTES = 2**14
+# What a request may bring to a group commit. The bytes are of a table that needs the general reader.
+MAX_QUEUED_TABLE_BYTES = 2**16
+MAX_QUEUED_ROWS = 5000
+MAX_QUEUED_SECONDS = 0.015
 
 
 class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.context = settings, Context(settings)
         executor = self.executor = Executor(self.context)
-        self.run, self.run_sized, self.workers = executor.run, executor.run_sized, executor.workers
+        self.run, self.run_adaptive, self.workers = executor.run, executor.run_adaptive, executor.workers
         self.keys = KeyCache(executor)
         self._fits = FitRunner(executor)
         self.fit, self.refit = self._fits.fit, self._fits.refit
-        self._predictions = GroupCommit(self.context, PREDICTIONS)
-        self._actuals = GroupCommit(self.context, ACTUALS)
+        queued = self.context.limited(MAX_QUEUED_TABLE_BYTES, MAX_QUEUED_ROWS, MAX_QUEUED_SECONDS)
+        self._predictions = GroupCommit(queued, PREDICTIONS, partial(self._submit_alone, PREDICTIONS))
+        self._actuals = GroupCommit(queued, ACTUALS, partial(self._submit_alone, ACTUALS))
 
     @property
     def queue_depth(self) -> int:
@@ -69,29 +78,33 @@ class Dispatcher:
             queued = "time_column" not in request.query and b'"time_column"' not in content
         else:
             size, queued, heavy = 0, False, is_heavy(table)
-        return queue.submit(request, size or 1) if queued else self.run_sized(heavy, submit, handler, request)
+        return queue.submit(request, size or 1) if queued else self._submit_alone(handler, request, heavy)
+
+    async def _submit_alone(self, handler: BatchHandler[R], request: BatchRequest[R, T], heavy: bool = False) -> T:
+        return await self.run_adaptive(heavy, submit, handler, request)
 
     async def store(self, name: str, upload: Upload, query: RawOptions) -> datasets.StoreResult:
-        return await self.run_sized(is_heavy(upload), datasets.store, name, upload, query)
+        return await self.run_adaptive(is_heavy(upload), datasets.store, name, upload, query)
 
     async def append(self, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:
-        return await self.run_sized(is_heavy(upload), datasets.append, name, upload, query, key)
+        return await self.run_adaptive(is_heavy(upload), datasets.append, name, upload, query, key)
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
-        return await self.run_sized(await self.run(evaluations.is_heavy, request), evaluations.evaluate, request)
+        heavy = await self.run(evaluations.is_heavy, request)
+        return await self.executor.run_sized(heavy, evaluations.evaluate, request)
 
     async def export_ledger(
         self, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"]
     ) -> AsyncIterator[bytes]:
-        return await spooled(lambda path: self.executor.run_adaptive(False, export, ref, options, format, path))
+        return await spooled(lambda path: self.run_adaptive(False, export, ref, options, format, path))
 
     async def check_ready(self) -> None:
         await self.executor.single_flight("ready", self.context.database.probe)
 
     async def close(self) -> None:
         await asyncio.gather(*self._fits.tasks)
-        self._predictions.close()
-        self._actuals.close()
+        await self._predictions.close()
+        await self._actuals.close()
         self.executor.close()
         self.context.database.close()
 

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from app.errors import Unavailable
+from app.errors import TooLarge, Unavailable
 from app.services.runtime.context import Context
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, MicroBatch
 from app.storage.db.database import Locked
+from app.storage.ledger.locks import ModelBusy
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -17,91 +20,133 @@ T = TypeVar("T")
 # The bodies of one batch, which bounds how long it keeps the event loop; and of all that wait.
 MAX_BATCH_BYTES = 2**20
 MAX_QUEUE_BYTES = 64 * 2**20
+# Each model that is waited for takes a thread, and on Postgres a connection.
+THREADS = 8
+
+_Waiting = tuple[BatchRequest[R, Any], int, asyncio.Future[Any]]
+
+
+@dataclass(slots=True)
+class _Queue(Generic[R]):
+    """The shared queue has no `ref`. That of a busy model has, and lasts until it is empty."""
+
+    ref: str | None = None
+    waiting: deque[_Waiting[R]] = field(default_factory=deque)
+    running: bool = False
 
 
 class GroupCommit(Generic[R]):
     """On SQLite a batch runs on the event loop, as handing it to a thread costs more than the commit itself.
 
     It goes to a thread where it would have to wait: for another writer's lock, or for Postgres across the network.
+    A model that a long write has gets a queue of its own, so that the others go on. A request that is too large for
+    the limits of `context` is handed to `overflow`.
     """
 
-    def __init__(self, context: Context, handler: BatchHandler[R]) -> None:
-        self._context, self._handler = context, handler
+    def __init__(
+        self,
+        context: Context,
+        handler: BatchHandler[R],
+        overflow: Callable[[BatchRequest[R, Any]], Coroutine[Any, Any, Any]],
+    ) -> None:
+        self._context, self._handler, self._overflow = context, handler, overflow
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "commit")
-        self._queue: deque[tuple[BatchRequest[R, Any], int, asyncio.Future[Any]]] = deque()
-        self._bytes = 0
-        self._busy = False
-
-    @property
-    def depth(self) -> int:
-        return len(self._queue)
+        self._thread, self._busy_threads = ThreadPoolExecutor(1, "commit"), ThreadPoolExecutor(THREADS, "busy")
+        self._shared: _Queue[R] = _Queue()
+        self._busy: dict[str | None, _Queue[R]] = {}
+        self._overflowed: set[asyncio.Task[Any]] = set()
+        self.depth = self._bytes = 0
 
     def submit(self, request: BatchRequest[R, T], size: int) -> asyncio.Future[T]:
         settings = self._context.settings
-        if len(self._queue) >= settings.max_queue or self._bytes > MAX_QUEUE_BYTES:
+        if self.depth >= settings.max_queue or self._bytes > MAX_QUEUE_BYTES:
             raise Unavailable(
                 "overloaded", f"The queue is full, at {settings.limit('max_queue')} or 64 MB. Try again shortly."
             )
         future = self._loop.create_future()
-        self._queue.append((request, size, future))
-        self._bytes += size
-        if not self._busy:
-            self._busy = True
-            self._loop.call_soon(self._next_batch)
+        self._put(self._busy.get(request.ref, self._shared), (request, size, future))
         return future
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        await asyncio.gather(*self._overflowed, return_exceptions=True)
         self._thread.shutdown()
+        self._busy_threads.shutdown()
 
-    def _take(self, max_bytes: int) -> tuple[list[BatchRequest[R, Any]], list[asyncio.Future[Any]]]:
-        requests, futures, floor = [], [], self._bytes - max_bytes
-        while self._queue and self._bytes > floor:
-            request, size, future = self._queue.popleft()
-            self._bytes -= size
-            requests.append(request)
-            futures.append(future)
-        return requests, futures
+    def _put(self, queue: _Queue[R], waiting: _Waiting[R]) -> None:
+        queue.waiting.append(waiting)
+        self.depth += 1
+        self._bytes += waiting[1]
+        if not queue.running:
+            queue.running = True
+            self._loop.call_soon(self._next_batch, queue)
 
-    def _next_batch(self) -> None:
-        requests, futures = self._take(MAX_BATCH_BYTES)
-        if self._context.database.embedded:
+    def _take(self, queue: _Queue[R], max_bytes: int) -> list[_Waiting[R]]:
+        taken, size = [], 0
+        while queue.waiting and size < max_bytes:
+            taken.append(queue.waiting.popleft())
+            size += taken[-1][1]
+        self.depth -= len(taken)
+        self._bytes -= size
+        return taken
+
+    def _next_batch(self, queue: _Queue[R]) -> None:
+        taken = self._take(queue, MAX_BATCH_BYTES)
+        if queue.ref is not None:
+            work = self._busy_threads.submit(lambda: self._batch(taken).finish())
+        elif self._context.database.embedded:
             try:
-                prepared = self._batch(requests)
-                return self._settle(futures, prepared.finish(lock_timeout=0))
+                prepared = self._batch(taken)
+                return self._settle(queue, taken, prepared.finish(lock_timeout=0, wait=False))
             except Locked:
-                work = self._thread.submit(prepared.finish)
+                work = self._thread.submit(prepared.finish, wait=False)
             except Exception as error:
-                return self._fail(futures, error)
+                return self._fail(queue, taken, error)
         else:
-            work = self._thread.submit(lambda: self._batch(requests).finish())
+            work = self._thread.submit(lambda: self._batch(taken).finish(wait=False))
 
         def done() -> None:
             if error := work.exception():
-                self._fail(futures, error)
+                self._fail(queue, taken, error)
             else:
-                self._settle(futures, work.result())
+                self._settle(queue, taken, work.result())
 
         work.add_done_callback(lambda _: self._loop.call_soon_threadsafe(done))
         return None
 
-    def _batch(self, requests: Sequence[BatchRequest[R, Any]]) -> MicroBatch[R]:
-        return MicroBatch(self._context, self._handler, requests, self._context.registry.recent)
+    def _batch(self, taken: list[_Waiting[R]]) -> MicroBatch[R]:
+        return MicroBatch(self._context, self._handler, [each[0] for each in taken], self._context.registry.recent)
 
-    def _fail(self, futures: list[asyncio.Future[Any]], error: BaseException) -> None:
+    def _fail(self, queue: _Queue[R], taken: list[_Waiting[R]], error: BaseException) -> None:
         if isinstance(error, Unavailable):
             # Those behind have waited through the same outage, and are told now.
-            futures += self._take(self._bytes + 1)[1]
-        self._settle(futures, [error] * len(futures))
+            taken += self._take(queue, self._bytes + 1)
+        self._settle(queue, taken, [error] * len(taken))
 
-    def _settle(self, futures: Sequence[asyncio.Future[Any]], results: Sequence[object]) -> None:
-        for future, result in zip(futures, results, strict=True):
+    def _settle(self, queue: _Queue[R], taken: list[_Waiting[R]], results: Sequence[object]) -> None:
+        for (request, size, future), result in zip(taken, results, strict=True):
             if future.cancelled():
                 continue
-            if isinstance(result, BaseException):
+            if not isinstance(result, BaseException):
+                future.set_result(result)
+            elif isinstance(result, ModelBusy):
+                self._put(self._busy.setdefault(request.ref, _Queue(request.ref)), (request, size, future))
+            elif isinstance(result, TooLarge):
+                task = self._loop.create_task(self._run_overflow(request, future))
+                self._overflowed.add(task)
+                task.add_done_callback(self._overflowed.discard)
+            else:
                 future.set_exception(result)
+        queue.running = bool(queue.waiting)
+        if queue.running:
+            self._loop.call_soon(self._next_batch, queue)
+        else:
+            self._busy.pop(queue.ref, None)
+
+    async def _run_overflow(self, request: BatchRequest[R, Any], future: asyncio.Future[Any]) -> None:
+        with suppress(asyncio.InvalidStateError):  # The future may have been cancelled.
+            try:
+                result = await self._overflow(request)
+            except Exception as error:
+                future.set_exception(error)
             else:
                 future.set_result(result)
-        self._busy = bool(self._queue)
-        if self._busy:
-            self._loop.call_soon(self._next_batch)

@@ -49,6 +49,8 @@ def parse_rows(context: Context, kind: type[RowOptions], ref: str, body: bytes, 
     rows: Any = decoder.decode(body) if decoder else None
     in_body = None
     if rows is None:
+        if body.startswith(b'{"columns"'):
+            return None
         try:
             decoder, (rows, in_body) = None, decode_table(body, context.settings)
         except Problem:

@@ -18,9 +18,11 @@ from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_o
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.serving.json_rows import JsonRows, NeedsInference, bare_json, options_of, parse_rows, read_rows
-from app.storage import models
+from app.services.serving.work import admit
 from app.storage.db.database import LOCK_TIMEOUT
 from app.storage.db.transaction import Transaction
+from app.storage.ledger import locks
+from app.storage.ledger.locks import ModelBusy
 from app.storage.models import ModelRow
 from app.tabular.request_table import RequestTable, read_cells, read_request_table
 from app.tabular.upload import Upload, opened
@@ -116,11 +118,14 @@ class MicroBatch(Generic[R]):
         # Replicas take their locks in the same order, and so never deadlock.
         self._groups = sorted(groups, key=lambda group: group.version.model_id)
 
-    def finish(self, lock_timeout: float = LOCK_TIMEOUT) -> list[object]:
-        """Commits, and gives each request's answer or exception. It may be called again after `Locked`."""
+    def finish(self, lock_timeout: float = LOCK_TIMEOUT, wait: bool = True) -> list[object]:
+        """Commits, and gives each request's answer or exception. It may be called again after `Locked`.
+
+        Unless it may `wait`, the requests for a model that another write has are answered with `ModelBusy`.
+        """
         if self._groups:
             with self._context.database.write(lock_timeout) as tx:
-                committed = [each for group in self._groups for each in self._commit(tx, group)]
+                committed = [each for group in self._groups for each in self._commit(tx, group, wait)]
             for group, result in committed:
                 _answer(group.members, group.render(result))
         return [member.answer for member in self._members]
@@ -164,6 +169,8 @@ class MicroBatch(Generic[R]):
         try:
             group = _Group(members, version, self._job(members, version))
         except Exception as error:
+            if len(members) == 1 and isinstance(error, Problem) and self._context.registry.is_outdated(version):
+                return self._prepare(members)
             return self._bisect(members, error)
         if (result := group.job.unrecorded) is None:
             return [group]
@@ -181,6 +188,8 @@ class MicroBatch(Generic[R]):
         request, parsed, table = members[0].request, members[0].parsed, members[0].request.table
         if parsed is not None:
             rows = [row for member in members if member.parsed for row in member.parsed.rows]
+            if len(rows) > 1:
+                admit(context, version.model, parsed.options, len(rows))
             try:
                 return prepare(context, version, parsed.options, partial(read_rows, context, kind, request.ref, rows))
             except NeedsInference:
@@ -190,15 +199,27 @@ class MicroBatch(Generic[R]):
             if table.rows > settings.max_request_rows:
                 raise TooLarge("too_many_rows", f"The rows are more than {settings.limit('max_request_rows')}.")
             options, _ = options_of(kind, request.query, None)
+            if table.rows > 1:
+                admit(context, version.model, options, table.rows)
             return prepare(context, version, options, partial(read_cells, table.cells, table.rows, keep_cells=True))
         with opened(table, settings, dataset=False) as source:
             options, _ = options_of(kind, request.query, source.options)
-            return prepare(context, version, options, partial(read_request_table, source, options, settings))
 
-    def _commit(self, tx: Transaction, group: _Group[R]) -> list[tuple[_Group[R], R]]:
+            def read(fields: Sequence[Field], id_column: str | None) -> RequestTable:
+                found = read_request_table(source, options, settings, fields, id_column)
+                admit(context, version.model, options, found.count)
+                return found
+
+            return prepare(context, version, options, read)
+
+    def _commit(self, tx: Transaction, group: _Group[R], wait: bool) -> list[tuple[_Group[R], R]]:
         """Gives the results that are still to be rendered. A keyed request's reply is stored with its write."""
         members, version, job = group
-        model_row = models.lock(tx, version.model_id)
+        try:
+            model_row = locks.lock(tx, version.model_id, wait)
+        except ModelBusy as busy:
+            _answer(members, [busy] * len(members))
+            return []
         if model_row is None or model_row.revision != version.revision:
             # A promotion or a deletion came between the lookup and the lock.
             self._context.registry.invalidate()
@@ -211,7 +232,7 @@ class MicroBatch(Generic[R]):
                 return []
             except Problem as problem:
                 again = self._bisect(members, problem)
-        return [each for group in again for each in self._commit(tx, group)]
+        return [each for group in again for each in self._commit(tx, group, wait)]
 
 
 def _keys(members: list[_Member[R]]) -> list[IdempotencyKey]:

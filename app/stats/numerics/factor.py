@@ -19,6 +19,9 @@ _ROUNDING = 4e-15
 DENSE_INFLATION = 1e4
 SPARSE_INFLATION = 1e8
 
+_WIDE = 500
+_FEW_ROWS = 16
+
 
 @dataclass(frozen=True)
 class RFactor:
@@ -85,6 +88,11 @@ class Factor:
 
     def variances(self, matrix: Matrix) -> Floats:
         """xᵀ(XᵀWX)⁻¹x = ‖R⁻ᵀx‖² for each row x: the variance of its fitted value in units of σ²."""
+        if isinstance(matrix, Sparse) and self.rank > _WIDE and matrix.values.shape[1] <= _FEW_ROWS:
+            # The covariance would take p³ steps to make and p² numbers to keep, where a few rows of R⁻¹ do.
+            rows = np.einsum("ki,kij->ij", matrix.values, self.inverse[matrix.columns])
+            rows += matrix.numbers.values.T @ self.inverse[matrix.numeric]
+            return np.asarray(np.einsum("ij,ij->i", rows, rows))
         if isinstance(matrix, Sparse) and self.inflation <= SPARSE_INFLATION:
             return np.maximum(matrix.quadratic_form(self.covariance), 0)
         whitened = self.inverse.T.dot(matrix.dense())
