@@ -42,6 +42,16 @@ def test_a_fits_warning_gives_the_line(api):
     assert warning["line"] == 34 and warning["detail"].startswith("Line 34 ")
 
 
+def test_predictions_and_actuals_give_the_line(api):
+    model = ok(fit(api, uploaded(api, "g,y\na,1\na,2\nb,5\nb,7\n"), "y ~ g"), 201)["name"]
+    rows = TITLE + "id,g\np,a\n\nq,unseen\n"
+    assert problem(send(api, model, "predictions", rows), 422)["detail"].startswith("In line 6, column 'g'")
+    assert ok(send(api, model, "predictions", rows, on_error="skip"))["predictions"][1]["error"]["line"] == 6
+    assert problem(send(api, model, "predictions", TITLE + "id,g\np,b\n"), 409)["errors"][0]["line"] == 4
+    errors = problem(send(api, model, "actuals", TITLE + "id,actual\np,1\np,2\n"), 422)["errors"]
+    assert [error["line"] for error in errors] == [4, 5]
+
+
 def test_labels_above_the_names_get_a_hint_of_the_header_row(api):
     model = ok(fit(api, uploaded(api, "x,y\n1,2\n2,4\n3,7\n"), "y ~ x"), 201)["name"]
     text = "Order,Result\nid,actual\na,5\nb,6\n"
@@ -53,3 +63,10 @@ def test_a_padded_level_answers_to_its_number(api):
     model = ok(fit(api, uploaded(api, "hour,y\n08,16\n08,18\n10,20\n10,22\n"), "y ~ hour"), 201)["name"]
     answers = ok(send(api, model, "predictions", "hour\n8\n8.0\n08\n010\n"))["predictions"]
     assert [round(answer["prediction"]) for answer in answers] == [17, 17, 17, 21]
+
+
+def test_an_id_is_found_however_a_float_was_written(api):
+    model = api.line(2)
+    assert ok(api.ask(model, [{"id": "101.0", "x": 1}]))["predictions"][0]["id"] == "101"
+    assert ok(send(api, model, "actuals", "id,actual\n1.01e+02,5\n"))["matched"] == 1
+    assert api.read(f"models/{model}/predictions/101.0")["actual"] == 5

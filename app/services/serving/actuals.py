@@ -14,7 +14,7 @@ from app.services.serving.row_errors import RowErrors, needs_column
 from app.stats.families.labels import outcomes_of
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
-from app.storage.ledger.ids import NOT_FOUND, locate, stored_id
+from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.models import ModelRow
 from app.tabular.request_table import RequestTable
 
@@ -68,7 +68,7 @@ class ActualsJob:
         self.count, self._ids = table.count, [text or "" for text in table.ids]
         self._values, unknown = outcomes_of(table.frame[column], labels)
 
-        row_errors, given = RowErrors(self.count), ~np.isnan(self._values)
+        row_errors, given = RowErrors(self.count, table.lines), ~np.isnan(self._values)
         if table.errors or unknown:
             row_errors.add_each(table.errors)
             row_errors.add_each({"row": row, "column": column, "detail": detail} for row, detail in unknown.items())
@@ -97,7 +97,7 @@ class ActualsJob:
     def commit(self, tx: Transaction, model_row: ModelRow) -> ActualsResult:
         rows: Ints = self._rows[self._rows == self._firsts]
         ids = self._ids if len(rows) == self.count else [self._ids[row] for row in rows.tolist()]
-        values, positions = self._values[rows], locate(tx, model_row.id, ids)
+        values, positions = self._values[rows], locate_reported(tx, model_row.id, ids)
         found = positions != NOT_FOUND
         statuses = np.full(self.count, SKIPPED)
         # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
@@ -123,7 +123,7 @@ def withdraw(context: Context, name: str, prediction_id: str) -> None:
     ids = [stored_id(prediction_id)]
     with context.database.write() as tx:
         model_row, _ = lock_model(tx, name)
-        positions = locate(tx, model_row.id, ids)
+        positions = locate_reported(tx, model_row.id, ids)
         if NOT_FOUND in positions:
             withdrawn = bool(actuals.take_pending(tx, model_row, ids))
         else:

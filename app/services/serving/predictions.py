@@ -43,7 +43,7 @@ class PredictionJob:
             raise needs_column(table, options.id_column, "id_column")
 
         # A row with an error in its inputs may yet be answered from the ledger; one with a bad id or time can't.
-        self._input_errors, self._id_time_errors = RowErrors(count), RowErrors(count)
+        self._input_errors, self._id_time_errors = RowErrors(count, table.lines), RowErrors(count, table.lines)
         if table.errors:
             own = [error["column"] == time_column or error["column"] not in table.frame for error in table.errors]
             self._id_time_errors.add_each(error for error, is_own in zip(table.errors, own, strict=True) if is_own)
@@ -121,7 +121,7 @@ class PredictionJob:
     def _commit_by_ids(self, tx: Transaction, model_row: ModelRow, ids: list[str]) -> PredictionResult:
         positions = locate(tx, model_row.id, ids)
         unknown = positions == NOT_FOUND
-        row_errors = RowErrors(self.count)
+        row_errors = RowErrors(self.count, self._table.lines)
         row_errors.add_all(self._id_time_errors, True)
         row_errors.add_all(self._input_errors, unknown)
         self._check(row_errors)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sqlalchemy import select
 
-from app.columns import Ints, Mask, normal_text
+from app.columns import Ints, Mask, canonical_id, normal_text
 from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
@@ -23,7 +23,15 @@ _LOOK_UP = select(*caller_ids.c["id", "position"]).where(
 
 def stored_id(text: str) -> str:
     """An id from a path, as the reader would have stored it. None that is stored holds NUL, which Postgres refuses."""
-    return normal_text(text).replace("\0", "\1")
+    return canonical_id(normal_text(text)).replace("\0", "\1")
+
+
+def locate_reported(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
+    """As `locate`, for ids that should be there. Release 0.1.0 stored the id 101 as `101.0` where a file had it so."""
+    positions = locate(tx, model_id, ids)
+    if rows := [row for row in np.flatnonzero(positions == NOT_FOUND).tolist() if ids[row].isdigit()]:
+        positions[rows] = locate(tx, model_id, [f"{ids[row]}.0" for row in rows])
+    return positions
 
 
 def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
