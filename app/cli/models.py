@@ -61,6 +61,14 @@ def inverse(
     show(found, api.json, lambda _: table(found["solutions"], empty=f"No value of {solve_for} gives the target."))
 
 
+def _coefficient_row(coefficient: Record) -> Record:
+    """The figures that allow for dependent errors, where there are any."""
+    if "adjusted" not in coefficient:
+        return coefficient
+    adjusted = {f"adjusted_{name}": value for name, value in coefficient["adjusted"].items()}
+    return {"term": coefficient["term"], "estimate": coefficient["estimate"], **adjusted}
+
+
 def describe(version: Record) -> None:
     ref = f"{version['name']}:{version['version']}"
     if version["status"] == "fitting":
@@ -70,7 +78,9 @@ def describe(version: Record) -> None:
     say(f"{ref} ({version['family']}, {'live' if version['live'] else 'not live'}): {version['formula']}")
     say(version["equation"])
     say()
-    table(version["coefficients"], None if version["fit"] else ["term", "estimate"])
+    table(
+        [_coefficient_row(each) for each in version["coefficients"]], None if version["fit"] else ["term", "estimate"]
+    )
     if version["inputs"]:
         say()
         table([{"input": each["name"], "type": each["type"], "values": values_of(each)} for each in version["inputs"]])

@@ -44,7 +44,7 @@ class EvaluationRequest(_FoldOptions, Fitting, Window):  # type: ignore[misc]
         if self.formulas and self.actuals:
             raise ValueError("`formulas` are cross-validated on a `dataset`, not on `actuals`")
         unused = set() if self.actuals else set(Window.model_fields)
-        unused |= {"test_fraction"} if self.formulas else {*Fitting.model_fields, "folds"}
+        unused |= {"test_fraction"} if self.formulas else {*Fitting.model_fields, "folds"} - {"cluster"}
         if self.split == "random":  # A generated client may spell it out, whatever it asks for.
             unused.discard("split")
         changed = sorted(name for name in unused if getattr(self, name) != type(self).model_fields[name].default)

@@ -23,3 +23,4 @@ class FitOptionFields:
     seed: int = _option(0, "Chooses the rows held out, or the folds.", ge=0, lt=2**63)
     split: Literal["random", "last"] = _option("random", "Which rows to hold out.")
     robust: bool = _option(False, "HC3 standard errors for the coefficients.")
+    cluster: str | None = _option(None, "A column whose equal values belong together, such as a day or a customer.")

@@ -45,8 +45,10 @@ class FitRequest(Fitting):
     def _one_source(self) -> Self:
         if (self.dataset is None) == (self.coefficients is None):
             raise ValueError("give either `dataset`, to fit, or `coefficients`, for a known equation")
-        if self.coefficients is not None and (self.weights is not None or self.test_fraction or self.robust):
-            raise ValueError("`weights`, `test_fraction` and `robust` need a `dataset` to fit on")
+        if self.coefficients is not None and (
+            self.weights is not None or self.cluster is not None or self.test_fraction or self.robust
+        ):
+            raise ValueError("`weights`, `test_fraction`, `robust` and `cluster` need a `dataset` to fit on")
         _check_split(self)
         return self
 

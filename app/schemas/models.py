@@ -25,9 +25,22 @@ class InputReport(TypedDict):
     levels: NotRequired[list[Label]]
 
 
+@example(std_error=7.1, p_value=2.0e-12, lower=222.4, upper=253.6)
+class Adjusted(TypedDict):
+    """A coefficient's uncertainty once it is allowed for that neighbouring rows have alike errors."""
+
+    std_error: float | None
+    p_value: float | None
+    lower: float | None
+    upper: float | None
+
+
 @example(term="sqft", estimate=238.0, std_error=2.3, statistic=103.3, p_value=1.6e-173, lower=233.5, upper=242.6)
 class Coefficient(TypedDict):
-    """One term's estimate, with its t (logistic: z) statistic and its 95% interval."""
+    """One term's estimate, with its t (logistic: z) statistic and its 95% interval.
+
+    `adjusted` is there when the fit warns of `dependent_errors`, and is then the one to go by.
+    """
 
     term: str
     estimate: float | None
@@ -36,6 +49,7 @@ class Coefficient(TypedDict):
     p_value: float | None
     lower: float | None
     upper: float | None
+    adjusted: NotRequired[Adjusted]
 
 
 @example(rows_used=200, rows_dropped=0, aic=4695.9, residual_df=197, r_squared=0.982, p_value=1.5e-172)
@@ -46,6 +60,7 @@ class FitReport(TypedDict):
     rows_dropped: int
     aic: float | None
     residual_df: int
+    clusters: NotRequired[int]
     r_squared: NotRequired[float | None]
     adjusted_r_squared: NotRequired[float | None]
     residual_std_error: NotRequired[float | None]

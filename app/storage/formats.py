@@ -45,6 +45,7 @@ class StoredFitOptions(Struct):
     seed: int
     split: str
     robust: bool
+    cluster: str | None = None
 
 
 class StoredFitSpec(Struct):

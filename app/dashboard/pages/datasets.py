@@ -19,6 +19,7 @@ router = new_router()
 
 DATASETS_SHOWN = 50
 ROWS_SHOWN = 5
+_COMPARE_OPTIONS = ("positive", "split", "cluster")
 
 
 @router.get("/ui/datasets", dependencies=[READ])
@@ -55,7 +56,7 @@ async def upload_dataset(context: ContextDep) -> Response:
 async def dataset_page(name: str, fields: QueryForm, context: ContextDep) -> Response:
     form = fields.filled()
     if formulas := [line.strip() for line in form.get("formulas", "").splitlines() if line.strip()]:
-        options = {"formulas": formulas, "dataset": name, "positive": form.get("positive")}
+        options = {"formulas": formulas, "dataset": name} | {key: form.get(key) for key in _COMPARE_OPTIONS}
         try:
             evaluation = await context.service.evaluate(parse_options(EvaluationRequest, options))
         except Problem as problem:

@@ -36,7 +36,7 @@ def promote(context: Context, name: str, number: int, force: bool = False) -> Ve
         model = context.registry.version(tx, checked, number).model
         was_live = any(version == number for version, _ in models.promotions_of(tx, checked.id))
     if not (force or was_live) and (objection := traffic_refused(context, checked.name, model)):
-        raise Conflict(objection["code"], objection["detail"])
+        raise Conflict("would_refuse_traffic", objection["detail"])
 
     with context.database.write() as tx:
         model_row, _ = lock_model(tx, name)

@@ -27,6 +27,7 @@ class RecordedRows:
     version: int
     since: int | None
     max_rows: int
+    cluster: str | None = None
 
 
 def copy_recorded(
@@ -42,6 +43,9 @@ def copy_recorded(
             return replace(found, levels=tuple(dict.fromkeys((*found.levels, *field.levels))))
 
         fields, response = [as_known(field) for field in used_fields(model)], as_known(model.outcome.column)
+        cluster = match_name(recorded.cluster or "", by_name)
+        if cluster and all(field.name != cluster for field in (*fields, response)):
+            fields.append(by_name[cluster])
         source = TrainingSource(context, dataset.table, response.name, model.outcome.labels) if dataset else None
         selection = Selection(since=recorded.since)
         for partition in ledger.partitions(selection):

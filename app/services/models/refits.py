@@ -44,6 +44,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
         # `.` stands for the columns that it stood for before, and not for others that this dataset has.
         theirs = {field.name: field for field in dataset.table.fields}
         needed = {field.name for field in (*used_fields(model), model.outcome.column)}
+        needed |= {options.cluster} if options.cluster else set()
         if lacking := [name for name in needed if match_name(name, theirs) is None]:
             raise Invalid(
                 "missing_column",
@@ -52,7 +53,12 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
         fields = [theirs.get(match_name(field.name, theirs) or "", field) for field in fields]
     check_fit(options, fields, context.settings)
     recorded = RecordedRows(
-        model_row.name, model_row.id, version.number, microseconds(request.since), model_row.next_position
+        model_row.name,
+        model_row.id,
+        version.number,
+        microseconds(request.since),
+        model_row.next_position,
+        options.cluster,
     )
     return FitPlan(
         model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded, force=request.force

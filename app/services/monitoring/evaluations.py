@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from app.columns import Field, Floats, Frame, Ints, Mask, match_name, take, time_text
-from app.errors import Invalid, listed
+from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
 from app.services.datasets.datasets import Dataset, find, snapshot
@@ -17,7 +17,9 @@ from app.services.models.leakage import LeakageFilter, Reader, cells_reader
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
+from app.stats.design.clusters import cluster_keys
 from app.stats.families.labels import outcomes_of
+from app.stats.models.options import option_column
 from app.stats.models.scoring import score
 from app.stats.selection.ranking import CandidateScores, Comparison
 from app.storage.db.transaction import Transaction
@@ -36,7 +38,7 @@ def is_heavy(context: Context, request: EvaluationRequest) -> bool:
 
 def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
     with context.database.read() as tx:
-        scorer = ModelComparison(context, tx, request.models) if request.models else None
+        scorer = ModelComparison(context, tx, request.models, request.cluster) if request.models else None
         if scorer and request.actuals is not None:
             model_row, number = find_model(tx, request.actuals)
             since = scorer.first_learnt(tx) if request.since is None else microseconds(request.since)
@@ -59,8 +61,8 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
 
 
 class ModelComparison:
-    def __init__(self, context: Context, tx: Transaction, refs: Sequence[str]) -> None:
-        self._context = context
+    def __init__(self, context: Context, tx: Transaction, refs: Sequence[str], cluster: str | None = None) -> None:
+        self._context, self._cluster, self._cluster_found = context, cluster, False
         found = (context.registry.version(tx, *find_model(tx, ref)) for ref in refs)
         self._versions = list({version.ref: version for version in found}.values())
         for version in self._versions:
@@ -81,7 +83,8 @@ class ModelComparison:
             )
 
     def _fields(self) -> list[Field]:
-        return [field for version in self._versions for field in used_fields(version.model)]
+        cluster = [] if self._cluster is None else [Field(self._cluster, "text")]
+        return cluster + [field for version in self._versions for field in used_fields(version.model)]
 
     def _needs(self, names: Sequence[str]) -> set[str]:
         return columns_for(self._fields(), names).union(*(leakage.needs(names) for leakage in self._leakage_filters))
@@ -95,6 +98,7 @@ class ModelComparison:
             detail = f"The dataset {dataset.name} lacks {listed(lacking)}. It has {listed(names)}."
             raise Invalid("missing_column", detail)
         response = match_name(model.outcome.column.name, names) or ""
+        cluster = None if self._cluster is None else option_column("cluster", self._cluster, names)
         rows = StoredRows(self._context, [dataset.table])
         labels = model.outcome.labels
         self._set_fallback(outcomes_of(frame[response], labels)[0] for _, _, frame in rows.frames([response]))
@@ -102,7 +106,8 @@ class ModelComparison:
             outcomes, read = outcomes_of(frame[response], labels)[0], partial(_as_fields, frame)
             trained = [each.of_dataset(dataset.id, first_row, names, read, outcomes) for each in self._leakage_filters]
             new = self._untrained(trained)
-            self._add(outcomes[new], self._score(read, len(outcomes), new))
+            clusters = None if cluster is None else cluster_keys(frame[cluster][new], first_row + new)
+            self._add(outcomes[new], self._score(read, len(outcomes), new), clusters=clusters)
 
     def first_learnt(self, tx: Transaction) -> int | None:
         """The time of the first recorded row that any candidate learnt from. Older ones are of the world it left."""
@@ -130,9 +135,22 @@ class ModelComparison:
             order = np.lexsort((rows, loaded.entries["time"][rows]))
             rows = rows[order]
             times = loaded.entries["time"][rows]
-            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times)]
+            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times, self._clusters(loaded, rows))]
             ends += times[:1].tolist() + times[-1:].tolist()
+        if self._cluster is not None and ends and not self._cluster_found:
+            raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
         return ends
+
+    def _clusters(self, loaded: LedgerSlice, rows: Ints) -> Ints | None:
+        if self._cluster is None:
+            return None
+        fields, keys, order = [Field(self._cluster, "text")], np.empty(len(rows), np.int64), np.argsort(rows)
+        for group in loaded.inputs(rows[order], partial(columns_for, fields)):
+            count, places = len(group.rows), order[group.rows]
+            (column,) = with_missing_columns(cells_reader(group.cells, count)(fields), fields, count).values()
+            keys[places] = cluster_keys(column, loaded.positions[rows[places]])
+            self._cluster_found |= not column.missing().all()
+        return keys
 
     def _score_recorded(self, model_id: int, loaded: LedgerSlice, rows: Ints) -> tuple[Ints, Floats]:
         """Those of the rows that no candidate was trained on, and their scores."""
@@ -171,13 +189,13 @@ class ModelComparison:
             result[:] = scores.prediction, scores.lower, scores.upper
         return results
 
-    def _add(self, outcomes: Floats, scores: Floats, times: Ints | None = None) -> Mask:
+    def _add(self, outcomes: Floats, scores: Floats, times: Ints | None = None, clusters: Ints | None = None) -> Mask:
         candidates = []
         for version, (prediction, lower, upper) in zip(self._versions, scores, strict=True):
             mean, threshold = version.model.training_mean, version.model.outcome.threshold
             baseline, fallback = (np.nan, self._fallback) if mean is None else (mean, mean)
             candidates.append(CandidateScores(prediction, lower, upper, baseline, fallback, threshold))
-        return self.comparison.add_scores(outcomes, candidates, times)
+        return self.comparison.add_scores(outcomes, candidates, times, clusters)
 
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:

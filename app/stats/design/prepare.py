@@ -12,6 +12,7 @@ from app.errors import Invalid, listed, quoted
 from app.settings import Settings
 from app.stats.design.blocks import Block, is_small, slices
 from app.stats.design.chunks import FrameRows, Rows, length, total
+from app.stats.design.clusters import cluster_keys, with_whole_clusters
 from app.stats.design.contrasts import coded_terms
 from app.stats.design.design import Design, FittedVariable, Input
 from app.stats.design.scan import DataScan, complete_rows, scan_rows, too_many_levels, used_rows
@@ -41,15 +42,20 @@ class Blueprint:
     weights: str | None
     split: Split
     gaps: Collection[str]
+    cluster: str | None = None
 
     @property
     def columns(self) -> list[str]:
-        names = [*(known.name for known in self.design.inputs), self.outcome.column.name, self.weights]
+        names = [*(known.name for known in self.design.inputs), self.outcome.column.name, self.weights, self.cluster]
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def used(self, first_row: int, frame: Frame) -> Ints:
         """Which of a chunk's rows the fit learns from."""
         return np.flatnonzero(used_rows(frame, complete_rows(frame, self.gaps), first_row, self.split, self.weights))
+
+    def clusters(self, frame: Frame, rows: Ints) -> Ints | None:
+        """The cluster of each row of a frame, where `rows` are their numbers in the table."""
+        return None if self.cluster is None else cluster_keys(frame[self.cluster], rows)
 
     def actuals(self, frame: Frame) -> Floats:
         return outcomes_of(frame[self.outcome.column.name], self.outcome.labels)[0]
@@ -111,7 +117,7 @@ def _sum_blocks(blueprint: Blueprint, function: Callable[[Block], T], first_row:
 @np.errstate(all="ignore")
 def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingData:
     """Learns the design from the rows that are not held out."""
-    formula, split = request.formula, request.split_of(rows.count)
+    formula, split = request.formula, with_whole_clusters(request.split_of(rows.count), rows, request.cluster)
     transforms = fit_transforms(formula, rows, split)
     scan = scan_rows(request, transforms, split, rows, settings)
     assert scan.ranges is not None
@@ -121,7 +127,7 @@ def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingDat
         detail = f"The squared errors of {quoted(formula.response.name)} would not fit in a number. Change its units."
         raise Invalid("overflow", detail)
     design = _design(formula, transforms, scan, sample, settings)
-    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps)
+    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps, request.cluster)
     training = TrainingData(blueprint, rows, scan.used, sample, low == high)
     return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))
 

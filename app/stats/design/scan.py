@@ -129,7 +129,8 @@ def _compact(column: Column) -> Column:
     """Without the levels that go unused."""
     if column.type != "text":
         return column
-    present, codes = np.unique(column.values, return_inverse=True)
+    present = np.unique(column.values[~column.missing()])
+    codes = np.where(column.missing(), -1, present.searchsorted(column.values))
     return Column("text", codes.astype(np.int32), [column.levels[code] for code in present.tolist()])
 
 

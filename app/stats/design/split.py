@@ -19,12 +19,16 @@ _KEPT_WHOLE = 2**20
 
 @dataclass(frozen=True)
 class Split:
-    """`held` of the first `rows` rows are held out: the last ones, or the first of a seeded shuffle."""
+    """`held` of the first `rows` rows are held out: the last ones, or the first of a seeded shuffle.
+
+    Where whole clusters are held out, `bits` has one bit for each row instead, set for those that are.
+    """
 
     rows: int = 0
     held: int = 0
     seed: int = 0
     kind: Literal["random", "last"] = "random"
+    bits: bytes | None = None
 
     def held_out(self, first_row: int, count: int) -> Mask:
         """Rows appended after the split was made are not held out."""
@@ -38,6 +42,9 @@ class Split:
 @lru_cache(maxsize=64)
 def _held_out(split: Split, first_row: int, count: int) -> Mask:
     rows = np.arange(first_row, first_row + count)
+    if split.bits is not None:
+        packed = np.frombuffer(split.bits, np.uint8)[first_row // 8 : (first_row + count) // 8 + 1]
+        return np.unpackbits(packed)[first_row % 8 :][:count].astype(bool)
     if split.kind == "last":
         return rows >= split.rows - split.held
     return shuffled(rows, split.rows, split.seed) < split.held

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.columns import Floats, Frame, take
+from app.moments import Moments
 from app.stats.design.blocks import Block
 from app.stats.design.chunks import length
 from app.stats.design.matrices import Sparse
@@ -15,6 +16,7 @@ from app.stats.design.scan import complete_rows
 from app.stats.design.split import evenly_sampled
 from app.stats.inference.coefficients import standard_errors
 from app.stats.inference.influence import Influence
+from app.stats.inference.row_order import in_sampled_stretches
 from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
@@ -41,7 +43,10 @@ class Largest:
 
 
 class TrainingSums(NamedTuple):
-    """Over the training rows. `errors` samples the leave-one-out errors: in response units, and as `Model.errors`."""
+    """Over the training rows. `errors` samples the leave-one-out errors: in response units, and as `Model.errors`.
+
+    `stretches` samples rows with their neighbours: the outcome, the error as in `Model.errors`, and the row's number.
+    """
 
     actual: float
     response_squares: float
@@ -57,6 +62,9 @@ class TrainingSums(NamedTuple):
     displacement: Largest
     squared_residual: Largest
     errors: list[Floats]
+    actuals: Moments
+    predicted: float
+    stretches: list[Floats]
 
 
 class HeldOutTest(NamedTuple):
@@ -68,10 +76,10 @@ class HeldOutTest(NamedTuple):
 
 
 def training_sums(model: Model, training: TrainingData) -> TrainingSums:
-    return training.sum(partial(_training_sums, model, _ERRORS_KEPT / training.count))
+    return training.sum(partial(_training_sums, model, _ERRORS_KEPT / training.count, training.rows.count))
 
 
-def _training_sums(model: Model, share: float, block: Block) -> TrainingSums:
+def _training_sums(model: Model, share: float, table_rows: int, block: Block) -> TrainingSums:
     rows, weights, relation = Influence(model, block), block.weights, model.predictor.domain.relation
     left_out = rows.left_out_predictor()
     errors = block.y - left_out
@@ -102,6 +110,9 @@ def _training_sums(model: Model, share: float, block: Block) -> TrainingSums:
         displacement=Largest.of(rows.displacements(), block),
         squared_residual=Largest.of(squares, block),
         errors=[both.compress(defined & evenly_sampled(block.rows, share), axis=1)],
+        actuals=Moments.of(block.actual),
+        predicted=float(outcome.in_response_units(rows.eta).sum()) if outcome.function else 0.0,
+        stretches=[np.array([block.actual, both[1], block.rows])[:, in_sampled_stretches(block.rows, table_rows)]],
     )
 
 
@@ -154,8 +165,10 @@ def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame
     if good.any():
         prediction, lower, upper = scores.prediction[good], scores.lower[good], scores.upper[good]
         baseline = np.nan if model.training_mean is None else model.training_mean
+        clusters = blueprint.clusters(take(frame, good), first_row + rows[good])
+        threshold = model.outcome.threshold
         accumulator.add(
-            Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, model.outcome.threshold)
+            Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, threshold, cluster=clusters)
         )
     assert scores.linear_predictor is not None
     errors = np.array([actual - scores.prediction, model.outcome.on_formula_scale(actual) - scores.linear_predictor])

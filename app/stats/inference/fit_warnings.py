@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from app.columns import Floats, Ints
-from app.errors import Notice, listed
+from app.errors import Notice, listed, quoted
 from app.schemas.models import FitReport
 from app.stats.design.blocks import Block
 from app.stats.inference.diagnostics import TrainingSums
@@ -142,17 +142,29 @@ class FitWarnings:
         if strongest > max(by_chance, UNEVEN_CORRELATION):
             yield (
                 "The errors have uneven variance, so intervals are too narrow for some rows and too wide for others. "
-                "Model the log of the response or give `weights`; `robust: true` fixes the coefficients' errors."
+                "Give `weights`, or predict with `interval=conformal`; `robust: true` fixes the coefficients' errors."
             )
 
     def no_better_than_mean(self) -> Iterator[str]:
-        """The terms together are not significant, or the error on unseen rows is no less than the mean's."""
+        """The terms together are not significant, or the error on unseen rows is no less than the mean's.
+
+        That error is in the response column's units, where a fit of the log can be good on its own scale and yet wild.
+        """
         if len(self.kept) <= self.design.intercept or self.separating is not None:
             return
-        fit, n = self.fit, self.fit["rows_used"]
-        loo, variation = fit.get("loo_mspe"), fit.get("total_variation")
-        comparable = self.design.intercept and self.model.weights is None and loo is not None and variation is not None
-        if (fit["p_value"] or 0) > SIGNIFICANCE or (comparable and (loo or 0) >= (variation or 0) * n / (n - 1) ** 2):
+        sums, n = self.sums, self.fit["rows_used"]
+        ratio = np.nan
+        if 2 * sums.left_out_rows > n > 1 and sums.actuals.spread:
+            # Left out, a row is further from the mean by n / (n − 1).
+            rmse = np.sqrt(np.float64(sums.left_out_unit_squares) / sums.left_out_rows)
+            ratio = (rmse / (sums.actuals.spread * n / (n - 1))) ** 2
+        if ratio >= 1 and self.model.outcome.function:
+            name = quoted(self.model.outcome.column.name)
+            yield (
+                f"In the units of {name}, the model predicts no better than guessing the mean: its MSPE is "
+                f"{ratio:,.3g} times the mean's. Cross-validate it against a formula for {name} itself."
+            )
+        elif ratio >= 1 or (self.fit["p_value"] or 0) > SIGNIFICANCE:
             yield "The model predicts no better than guessing the mean. Look for inputs that bear on the response."
 
     def unscored_rows(self) -> Iterator[str]:

@@ -3,11 +3,15 @@
 import numpy as np
 
 from app.columns import Floats, Ints, Mask
+from app.stats.inference.dependence import MIN_ROWS, variance_inflation
 
 # The order of the rows is judged on about this many of them, in stretches.
 ORDER_SAMPLE_ROWS = 50_000
 _STRETCH_ROWS = 4_096
 _SORTED_SHARE = 0.9
+# Neighbours' ranks must correlate by this much, or slow swings inflate the variance of their mean by this factor.
+# Independent rows do either in about one table of 1,000.
+_MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.3, 3
 
 
 def in_sampled_stretches(rows: Ints, count: int) -> Mask:
@@ -27,8 +31,10 @@ def errors_depend_on_neighbours(actual: Floats, errors: Floats) -> bool:
     """Rows in the table's order. Sorting by the response lines up the errors of any model, and does not count."""
     known = np.isfinite(errors)
     actual, errors = actual[known], errors[known]
-    if len(errors) < 30 or is_sorted(actual):
+    if len(errors) < MIN_ROWS or is_sorted(actual):
         return False
     ranks = np.sort(errors).searchsorted(errors).astype(np.float64)
     ranks -= ranks.mean()
-    return bool(ranks[1:] @ ranks[:-1] > max(0.1, 3.3 / np.sqrt(len(ranks))) * (ranks @ ranks))
+    by_chance = _CRITICAL_Z / np.sqrt(len(ranks))
+    alike = ranks[1:] @ ranks[:-1] > max(_MIN_CORRELATION, by_chance) * (ranks @ ranks)
+    return bool(alike or variance_inflation(ranks) > _MIN_INFLATION)

@@ -15,6 +15,8 @@ from app.stats.design.chunks import ProgressRows, Rows, cached_if_small
 from app.stats.design.prepare import TrainingData, prepare
 from app.stats.inference.coefficients import coefficient_table, exact_estimates, standard_errors
 from app.stats.inference.conformal import kept_errors
+from app.stats.inference.data_warnings import data_warnings
+from app.stats.inference.dependent_rows import allow_for_dependence
 from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_test, robust_errors, training_sums
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
@@ -85,7 +87,7 @@ def _report(
     test: HeldOutTest,
     subsample: Block,
 ) -> ModelReport:
-    table = _coefficients(model, training, solution, request.options.robust)
+    table = _coefficients(model, training, solution, request.options.robust and not request.cluster)
     report = model_report(request.formula, model.outcome, model.predictor.design, table)
     dropped, separating = training.rows.count - training.count - test.accumulator.n, None
     if isinstance(solution, GlmSolution):
@@ -94,13 +96,15 @@ def _report(
     else:
         goodness = linear_fit(solution, sums, training, dropped)
     report["fit"] = goodness
+    widening = allow_for_dependence(model, training, sums, table, goodness)
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]
     elif sums.left_out_rows:
         report["expected_mspe"] = finite(sums.left_out_unit_squares / sums.left_out_rows)
-    checks = FitWarnings(model, goodness, sums, subsample, separating, test.unscored, request.options.robust)
-    report["warnings"] = checks.warnings()
+    robust = request.options.robust or request.cluster is not None
+    checks = FitWarnings(model, goodness, sums, subsample, separating, test.unscored, robust)
+    report["warnings"] = checks.warnings() + data_warnings(model, training, sums, report, widening)
     return report
 
 

@@ -21,6 +21,7 @@ class ResolvedFit:
     formula: Formula
     weights: str | None
     family: Family | None
+    cluster: str | None = None
 
     @property
     def needed(self) -> list[str]:
@@ -29,7 +30,7 @@ class ResolvedFit:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.needed, *([self.weights] if self.weights else [])]))
+        return list(dict.fromkeys([*self.needed, *filter(None, (self.weights, self.cluster))]))
 
     def split_of(self, rows: int) -> Split:
         held = round(self.options.test_fraction * rows)
@@ -45,7 +46,8 @@ def resolve_fit(options: FitOptions, fields: Sequence[Field], settings: Settings
     family = FAMILIES[name] if name else None
     if family:
         check_options(options, formula, family)
-    return ResolvedFit(options, formula, _weights_column(options.weights, fields), family)
+    cluster = None if options.cluster is None else option_column("cluster", options.cluster, [f.name for f in fields])
+    return ResolvedFit(options, formula, _weights_column(options.weights, fields), family, cluster)
 
 
 def check_options(options: FitOptions, formula: Formula, family: Family) -> None:
@@ -66,14 +68,20 @@ def check_options(options: FitOptions, formula: Formula, family: Family) -> None
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to logistic.")
 
 
+def option_column(option: str, wanted: str, names: Sequence[str]) -> str:
+    """The table's own name for the column that an option names."""
+    name = match_name(wanted, names)
+    if name is None:
+        known = f"{suggestion(wanted, names)} The columns are {listed(list(names))}."
+        raise Invalid("unknown_column", f"There is no column {quoted(wanted)} for `{option}`.{known}")
+    return name
+
+
 def _weights_column(wanted: str | None, fields: Sequence[Field]) -> str | None:
     if wanted is None:
         return None
     by_name = {field.name: field for field in fields}
-    name = match_name(wanted, by_name)
-    if name is None:
-        known = f"{suggestion(wanted, list(by_name))} The columns are {listed(list(by_name))}."
-        raise Invalid("unknown_column", f"There is no column {quoted(wanted)} for `weights`.{known}")
+    name = option_column("weights", wanted, list(by_name))
     check_no_stray_text(by_name[name])
     if by_name[name].type != "number":
         raise Invalid("bad_option", f"`weights` must be numbers, and {quoted(name)} is {by_name[name].type}.")

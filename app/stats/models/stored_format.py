@@ -103,6 +103,7 @@ class Split(Struct):
     held: int
     seed: int
     kind: str
+    bits: bytes | None = None
 
 
 class Bet(Struct):

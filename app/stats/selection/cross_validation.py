@@ -1,7 +1,7 @@
 """Ranks formulas by k-fold cross-validation: each row is predicted by fits that never saw it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from app.errors import Invalid, listed
 from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import Rows, cached_if_small, length
+from app.stats.design.clusters import cluster_numbers
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
 from app.stats.inference.row_order import errors_depend_on_neighbours, in_sampled_stretches
 from app.stats.models.model import Model
@@ -75,7 +76,8 @@ def cross_validate(
         _check_folds(folds, training)
 
     names = [options.formula for options in candidates]
-    first = validate_folds(names, trainings, Folds(rows.count, folds, seed, split or "random"))
+    assignment = _assignment(rows, folds, seed, requests[0].cluster)
+    first = validate_folds(names, trainings, replace(assignment, kind=split or "random"))
     if not first.comparison.n:
         raise Invalid("no_rows", "No formula could score any row. Look for missing values or rare categories.")
     if split is not None:
@@ -83,7 +85,7 @@ def cross_validate(
     best = names.index(first.comparison.ranking()[0]["candidate"])
     if not errors_depend_on_neighbours(first.sample[0], first.sample[1 + best]):
         return first
-    blocked = validate_folds(names, trainings, Folds(rows.count, folds, seed, "blocks"))
+    blocked = validate_folds(names, trainings, replace(assignment, kind="blocks"))
     before, after = (each.comparison.n - each.comparison.refused[best] for each in (first, blocked))
     return blocked if after >= (1 - _MAX_SHARE_LOST) * before else first
 
@@ -97,6 +99,15 @@ def validate_folds(names: list[str], trainings: Sequence[TrainingData], folds: F
         comparison.merge(part)
         samples.append(sample)
     return CrossValidation(comparison, folds.kind, np.hstack(samples))
+
+
+def _assignment(rows: Rows, folds: int, seed: int, cluster: str | None) -> Folds:
+    """With fewer clusters than folds, each is a fold."""
+    if cluster is None:
+        return Folds(rows.count, folds, seed)
+    numbers = cluster_numbers(rows, cluster)
+    clusters = int(numbers.max()) + 1
+    return Folds(clusters, min(folds, clusters), seed, clusters=numbers)
 
 
 def _check_folds(folds: int, training: TrainingData) -> None:
@@ -120,7 +131,8 @@ def _compare(
         comparison.trained_on, rows = int(np.count_nonzero(~later)), rows[later]
     frame, groups = take(frame, rows), list(folds.groups(first_row + rows))
     actual, scores = first.actuals(frame), [_out_of_fold(candidate, frame, groups) for candidate in candidates]
-    sampled = comparison.add_scores(actual, scores) & in_sampled_stretches(first_row + rows, count)
+    scored = comparison.add_scores(actual, scores, cluster=first.clusters(frame, first_row + rows))
+    sampled = scored & in_sampled_stretches(first_row + rows, count)
     return comparison, np.array([actual[sampled], *((actual - own.prediction)[sampled] for own in scores)])
 
 

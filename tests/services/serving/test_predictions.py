@@ -28,7 +28,8 @@ def test_a_retry_gets_the_recorded_answer_also_after_a_promotion(api):
     first = ok(api.ask(name, [{"id": 17, "x": 1}]))
     assert ok(api.ask(name, [{"id": "17", "x": 1.0, "note": "another"}])) == first | {"replayed": True}
 
-    ok(api.post("/v1/models", json={"name": name, "formula": "y ~ 0 + z", "coefficients": {"z": 5}, "live": True}), 201)
+    request = {"name": name, "formula": "y ~ 0 + z", "coefficients": {"z": 5}, "live": True, "force": True}
+    ok(api.post("/v1/models", json=request), 201)
     again = ok(api.ask(name, [{"id": 17, "x": 1}]))
     assert (again["version"], again["predictions"]) == (1, [first["predictions"][0] | {"replayed": True, "version": 1}])
     mixed = ok(api.ask(name, [{"id": 18, "x": 1, "z": 1}, {"id": 17, "x": 1, "z": 1}]))

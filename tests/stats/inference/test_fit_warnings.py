@@ -36,3 +36,31 @@ def test_sound_fits_have_no_warnings(n):
         models = [fitted(formula, frame) for formula in ("y ~ x * g + year + I(year^2)", "won ~ x + z", "exact ~ x")]
         warned += sum(bool(warnings(model)) for model in (*models, fitted("uneven ~ x", frame, weights="w")))
     assert warned <= 1
+
+
+def test_a_fit_of_the_log_is_judged_in_the_columns_units():
+    size = np.exp(0.8 * X)
+    frame = table(x=size, y=size**1.5 * np.exp(NOISE / 5), cost=size * np.exp(NOISE))
+    assert "times the mean's" in warnings(fitted("log(y) ~ x", frame))["no_better_than_mean"]
+    assert not warnings(fitted("log(y) ~ log(x)", frame))
+    slope, intercept = np.polyfit(np.log(size), np.log(size) + NOISE, 1)
+    share = np.sum(np.exp(intercept) * size**slope) / np.sum(size * np.exp(NOISE))
+    assert f"{share:.0%} of the total" in warnings(fitted("log(cost) ~ log(x)", frame))["biased_total"]
+
+
+def test_no_warning_advises_a_log():
+    assert "log" not in warnings(fitted("y ~ x", table(x=X, y=9 * X + NOISE * X)))["uneven_variance"]
+
+
+def test_dropping_over_a_tenth_of_the_rows_names_the_columns():
+    def gappy(count):
+        z = np.where(np.arange(300) < count, np.nan, Z)
+        return warnings(fitted("y ~ x + z", table(x=X, z=z, y=X + NOISE), 70))
+
+    assert not gappy(30)
+    assert "31 of 300 rows (10%) were dropped: 'z' is missing in 31." in gappy(31)["rows_dropped"]
+
+
+def test_a_table_sorted_by_its_response_has_no_dependent_errors():
+    order = np.argsort(X + NOISE)
+    assert not warnings(fitted("y ~ x", table(x=X[order], y=(X + NOISE)[order])))

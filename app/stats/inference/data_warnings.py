@@ -1,0 +1,70 @@
+"""Warnings that a fit's figures do not speak for its table: rows are lost or dependent, or the total is off."""
+
+from functools import partial
+
+import numpy as np
+
+from app.columns import Frame
+from app.errors import Notice, quoted
+from app.schemas.models import ModelReport
+from app.stats.design.chunks import total
+from app.stats.design.prepare import Blueprint, TrainingData
+from app.stats.inference.diagnostics import TrainingSums
+from app.stats.models.model import Model
+
+MAX_SHARE_DROPPED = 0.1
+MAX_TOTAL_ERROR = 0.05
+_COLUMNS_NAMED = 5
+
+
+def data_warnings(
+    model: Model, training: TrainingData, sums: TrainingSums, report: ModelReport, widening: float | None
+) -> list[Notice]:
+    """`widening` is the most by which dependence between neighbours raised a standard error, where there is any."""
+    details = {
+        "rows_dropped": _rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
+        "dependent_errors": None if widening is None else _dependent_errors(model, widening),
+        "biased_total": _biased_total(model, sums),
+    }
+    return [{"code": code, "detail": detail} for code, detail in details.items() if detail]
+
+
+def _rows_dropped(training: TrainingData, dropped: int) -> str | None:
+    blueprint, rows = training.blueprint, training.rows
+    if dropped <= MAX_SHARE_DROPPED * rows.count:
+        return None
+    counts = total(rows.map(partial(_unusable, blueprint), blueprint.columns))
+    worst = sorted((cause for cause in counts if counts[cause]), key=lambda cause: -counts[cause])[:_COLUMNS_NAMED]
+    causes = "; ".join(f"{cause} in {counts[cause]:,}" for cause in worst) or "held-out rows could not be scored"
+    return (
+        f"{dropped:,} of {rows.count:,} rows ({dropped / rows.count:.0%}) were dropped: {causes}. The figures hold "
+        "only for rows like those that are left. Fill the gaps, or take the column out of the formula."
+    )
+
+
+def _unusable(blueprint: Blueprint, first_row: int, frame: Frame) -> dict[str, int]:
+    counts = {f"{quoted(name)} is missing": int(frame[name].missing().sum()) for name in sorted(blueprint.gaps)}
+    if blueprint.weights is not None:
+        lacking = np.count_nonzero(~(frame[blueprint.weights].values > 0))
+        counts[f"the weight {quoted(blueprint.weights)} is 0 or missing"] = int(lacking)
+    return counts
+
+
+def _dependent_errors(model: Model, widening: float) -> str:
+    at_random = model.split.held and model.split.kind == "random"
+    return (
+        "Neighbouring rows have alike errors, as in a time series or a table sorted by something that the formula "
+        f"misses. Go by each coefficient's `adjusted` figures, whose standard errors are up to {widening:.2g} times "
+        "the usual ones. If a column tells which rows belong together, name it as `cluster`."
+        + (" Rows held out at random flatter the model: in a time series, use `split: last`." if at_random else "")
+    )
+
+
+def _biased_total(model: Model, sums: TrainingSums) -> str | None:
+    function, name = model.outcome.function, quoted(model.outcome.column.name)
+    if function is None or sums.actual <= 0 or abs(sums.predicted / sums.actual - 1) <= MAX_TOTAL_ERROR:
+        return None
+    return (
+        f"The predictions add up to {sums.predicted / sums.actual:,.0%} of the total of {name}, because a fit of "
+        f"{function}() predicts a typical outcome and not the mean. Where totals matter, fit {name} itself."
+    )

@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from pytest import approx
+
+from app.columns import take
+from app.stats.inference import clustered
+from app.stats.models.model import Model
+from tests.stats.selection.test_cross_validation import FarRows, compared, runs
+from tests.stats.tables import SETTINGS, FitOptions, fields_of, fit, fit_error, fitted, scored, table, values, warnings
+
+
+def shops(n=600, count=23):
+    """Rows of one shop, scattered over the table, share a part of their input and of their error."""
+    rng = np.random.default_rng(0)
+    shop, (level, shock) = rng.integers(0, count, n), rng.normal(size=(2, count))
+    x = level[shop] + rng.normal(size=n)
+    y = x + shock[shop] + rng.normal(size=n)
+    kind, w = rng.integers(0, 70, n), rng.uniform(0.5, 2, n)
+    return {"x": x + 50, "z": rng.normal(size=n), "y": y, "won": 1.0 * (y > 0), "w": w, "kind": kind, "shop": shop}
+
+
+@pytest.mark.parametrize(
+    ("formula", "theirs", "options"),
+    [
+        ("y ~ x + z", smf.ols, {}),
+        ("y ~ x + z", smf.wls, {"weights": "w"}),
+        ("y ~ C(kind) + x", smf.ols, {}),
+        ("won ~ x + z", lambda *given: smf.glm(*given, family=sm.families.Binomial()), {}),
+    ],
+)
+def test_standard_errors_agree_with_statsmodels(formula, theirs, options):
+    data = shops()
+    weights = {"weights": data["w"]} if options else {}
+    expected = theirs(formula, pd.DataFrame(data), **weights).fit(
+        cov_type="cluster", cov_kwds={"groups": data["shop"]}, use_t=True
+    )
+    model = fitted(formula, table(**data), 97, cluster="SHOP", **options)
+    assert values(model, "std_error") == approx(expected.bse.tolist(), rel=1e-5)
+    assert values(model, "lower") == approx(expected.conf_int()[0].tolist(), rel=1e-5)
+    assert values(model, "p_value") == approx(expected.pvalues.tolist(), rel=1e-3)
+    report = model.describe()["fit"]
+    assert report["clusters"] == 23
+    if "kind" in formula:
+        assert report["p_value"] is None
+    else:
+        assert report["p_value"] == approx(expected.f_test("x = z = 0").pvalue, rel=1e-3)
+
+
+def test_more_passes_text_keys_and_distant_workers_give_the_same(monkeypatch):
+    data = shops()
+    expected = values(fitted("y ~ x + z", table(**data), cluster="shop"), "std_error")
+    monkeypatch.setattr(clustered, "_MAX_CELLS", 15)
+    frame = table(**data | {"shop": [f"s{shop}" for shop in data["shop"]]})
+    far = fit(FitOptions(formula="y ~ x + z", cluster="shop"), fields_of(frame), FarRows(frame, 97), SETTINGS)
+    assert values(far, "std_error") == approx(expected)
+
+
+def test_a_row_without_a_cluster_is_one_of_its_own():
+    data = shops()
+    model = fitted("y ~ x", table(**data | {"shop": np.full(600, None)}), 97, cluster="shop")
+    assert values(model, "std_error") == approx(smf.ols("y ~ x", pd.DataFrame(data)).fit(cov_type="HC1").bse.tolist())
+
+
+@pytest.mark.parametrize("split", ["random", "last"])
+def test_a_split_keeps_clusters_whole_and_its_test_counts_them(split):
+    data = shops()
+    model = fitted("y ~ x", table(**data), 97, cluster="shop", test_fraction=0.25, split=split)
+    stored = Model.from_bytes(model.to_bytes()).split
+    held = np.concatenate([stored.held_out(0, 13), stored.held_out(13, 587)])
+    assert not set(data["shop"][held]) & set(data["shop"][~held])
+    test = model.describe()["test"]
+    assert test["n"] == held.sum() == approx(150, abs=15) and test["effective_n"] < 100
+    assert values(model) == approx(values(fitted("y ~ x", take(table(**data), ~held))))
+
+
+def test_folds_keep_clusters_whole():
+    data = shops(count=6)
+    frame, errors = table(**data), np.empty(600)
+    for shop in range(6):
+        own = data["shop"] == shop
+        errors[own] = data["y"][own] - scored(fitted("y ~ x", take(frame, ~own)), take(frame, own)).prediction
+    (ranked,) = compared(["y ~ x"], frame, 10, cluster="shop").ranking()
+    assert ranked["metrics"]["mspe"] == approx(np.mean(errors**2))
+
+
+def test_a_cluster_column_must_exist_and_vary():
+    frame = table(**shops() | {"shop": np.ones(600)})
+    assert fit_error("y ~ x", frame, cluster="shops").code == "unknown_column"
+    assert "two clusters" in fit_error("y ~ x", frame, cluster="shop").detail
+
+
+def test_adjusted_intervals_cover_when_errors_come_in_runs():
+    rng, usual, adjusted = np.random.default_rng(1), 0, 0
+    for _ in range(100):
+        x = runs(rng, 1000)
+        model = fitted("y ~ x", table(x=x, y=2 * x + runs(rng, 1000)))
+        slope = model.describe()["coefficients"][1]
+        assert "dependent_errors" in warnings(model)
+        usual += slope["lower"] < 2 < slope["upper"]
+        adjusted += slope["adjusted"]["lower"] < 2 < slope["adjusted"]["upper"]
+    assert usual < 60 and adjusted >= 88
