@@ -17,6 +17,9 @@ Mask = NDArray[np.bool_]
 
 ColumnType = Literal["number", "text", "boolean", "datetime"]
 
+# In place of a zone: some of a column's times came with an offset from UTC other than zero.
+OFFSETS = "offsets"
+
 # A whole number as pandas (101.0), R (1e+05) and NumPy (1.01000e+02) write it once it has been a float.
 _AS_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0+|-?[1-9](?:\.\d+)?e\+(?:0\d|1[0-5])", re.ASCII)
 
@@ -118,12 +121,14 @@ class Field:
     """What a dataset or a model knows of a column.
 
     `stray` is set on a text column that is mostly numbers: the row and the text of its first cell that is not one.
+    `zone` is the IANA zone that a file declared for a column of times, or `OFFSETS` where they had only offsets.
     """
 
     name: str
     type: ColumnType
     levels: tuple[str, ...] = ()
     stray: tuple[int, str] | None = None
+    zone: str = ""
 
 
 def take(frame: Frame, rows: slice | Ints | Mask) -> Frame:

@@ -86,7 +86,7 @@ def describe(version: Record) -> None:
         table([{"input": each["name"], "type": each["type"], "values": values_of(each)} for each in version["inputs"]])
     if version["fit"]:
         say()
-        more = {name: version[name] or None for name in ("dataset", "recorded_rows", "aliased", "method")}
+        more = {name: version.get(name) or None for name in ("dataset", "tz", "recorded_rows", "aliased", "method")}
         facts({**more, **version["fit"], "expected_mspe": version["expected_mspe"]})
     if version["test"]:
         say()

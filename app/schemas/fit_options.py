@@ -24,3 +24,4 @@ class FitOptionFields:
     split: Literal["random", "last"] = _option("random", "Which rows to hold out.")
     robust: bool = _option(False, "HC3 standard errors for the coefficients.")
     cluster: str | None = _option(None, "A column whose equal values belong together, such as a day or a customer.")
+    tz: str | None = _option(None, "The IANA zone of hour, weekday, month and year. Default: the file's, or UTC.")

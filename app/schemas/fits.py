@@ -63,6 +63,7 @@ class RefitRequest(Options):
     since: Since = None
     test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out. It is not inherited.")
     split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
+    tz: str | None = Field(None, description="The IANA zone in which times are taken apart. Default: the version's.")
     live: Live = False
     force: Force = False
 

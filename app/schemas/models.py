@@ -109,7 +109,10 @@ class Failure(TypedDict):
 # Were a ready version ever to match only this part of `VersionReport`, it would still lose no field.
 @with_config(extra="allow")
 class VersionState(TypedDict):
-    """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted."""
+    """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted.
+
+    `tz` is the zone in which it takes times apart. With none, that is UTC.
+    """
 
     name: ModelName
     version: int
@@ -122,6 +125,7 @@ class VersionState(TypedDict):
     dataset_rows: int
     recorded_rows: int
     refit_of: int | None
+    tz: NotRequired[str]
     error: NotRequired[Failure]
 
 

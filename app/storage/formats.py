@@ -24,6 +24,7 @@ class StoredColumn(Struct, omit_defaults=True):
     levels: dict[str, int] = {}
     partial: bool = False
     stray: tuple[int, str] | None = None
+    zone: str = ""
 
 
 class StoredDescription(Struct):
@@ -46,6 +47,7 @@ class StoredFitOptions(Struct):
     split: str
     robust: bool
     cluster: str | None = None
+    tz: str | None = None
 
 
 class StoredFitSpec(Struct):

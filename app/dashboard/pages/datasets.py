@@ -19,7 +19,7 @@ router = new_router()
 
 DATASETS_SHOWN = 50
 ROWS_SHOWN = 5
-_COMPARE_OPTIONS = ("positive", "split", "cluster")
+_COMPARE_OPTIONS = ("positive", "split", "cluster", "tz")
 
 
 @router.get("/ui/datasets", dependencies=[READ])

@@ -38,7 +38,8 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
 
     # An inherited hold-out would fall on the newest rows, which are what a refit is for.
     held_out = {"test_fraction": request.test_fraction, "split": request.split}
-    model, options = version.model, leakage.spec.options.model_copy(update=held_out)
+    zone = {} if request.tz is None else {"tz": request.tz}
+    model, options = version.model, leakage.spec.options.model_copy(update=held_out | zone)
     fields = fields_of(leakage.spec.formula_columns) or [*used_fields(model), model.outcome.column]
     if dataset:
         # `.` stands for the columns that it stood for before, and not for others that this dataset has.

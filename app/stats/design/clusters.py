@@ -46,4 +46,5 @@ def with_whole_clusters(split: Split, rows: Rows, name: str | None) -> Split:
 
 
 def one_cluster(name: str) -> Invalid:
-    return Invalid("bad_option", f"`cluster` needs two clusters or more, and these rows have one value of {quoted(name)}.")
+    detail = f"`cluster` needs two clusters or more, and these rows have one value of {quoted(name)}."
+    return Invalid("bad_option", detail)

@@ -118,7 +118,7 @@ def _sum_blocks(blueprint: Blueprint, function: Callable[[Block], T], first_row:
 def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingData:
     """Learns the design from the rows that are not held out."""
     formula, split = request.formula, with_whole_clusters(request.split_of(rows.count), rows, request.cluster)
-    transforms = fit_transforms(formula, rows, split)
+    transforms = fit_transforms(formula, rows, split, request.zone)
     scan = scan_rows(request, transforms, split, rows, settings)
     assert scan.ranges is not None
     sample, low, high = scan.sample(), scan.ranges.low[-1], scan.ranges.high[-1]

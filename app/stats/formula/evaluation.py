@@ -6,7 +6,7 @@ import numpy as np
 
 from app.columns import Column, Frame
 from app.stats.formula import functions
-from app.stats.formula.transforms import TransformState
+from app.stats.formula.transforms import ZONE, TransformState
 from app.stats.formula.tree import Node
 
 
@@ -50,7 +50,9 @@ def _call(node: Node, frame: Frame, transforms: TransformState) -> Any:
 
 
 def _argument(node: Node, kind: functions.Parameter, frame: Frame, transforms: TransformState) -> Any:
-    return frame[node.text].values if kind == "datetime" else evaluate(node, frame, transforms)
+    if kind != "datetime":
+        return evaluate(node, frame, transforms)
+    return transforms[ZONE](frame[node.text].values) if ZONE in transforms else frame[node.text].values
 
 
 def _chain(node: Node, frame: Frame, transforms: TransformState) -> Any:

@@ -15,7 +15,16 @@ from app.stats.design.chunks import Rows, total
 from app.stats.design.split import Split
 from app.stats.formula.evaluation import evaluate
 from app.stats.formula.functions import FUNCTIONS, fitted_calls, returns
-from app.stats.formula.transforms import Polynomial, Scale, Spline, Transform, TransformState, natural_spline
+from app.stats.formula.transforms import (
+    ZONE,
+    LocalTime,
+    Polynomial,
+    Scale,
+    Spline,
+    Transform,
+    TransformState,
+    natural_spline,
+)
 from app.stats.formula.tree import Node
 from app.stats.formula.typecheck import Formula
 from app.stats.numerics.factor import RFactor
@@ -42,11 +51,11 @@ class _Arguments:
         return self.sums([call], function)[call]
 
 
-def fit_transforms(formula: Formula, rows: Rows, split: Split) -> TransformState:
+def fit_transforms(formula: Formula, rows: Rows, split: Split, zone: str | None = None) -> TransformState:
     """Inner calls first, with one pass for the moments of all that are ready."""
     widths = {variable.node: variable.width for variable in formula.variables}
     waiting = list(dict.fromkeys(call for node in widths for call in fitted_calls(node)))
-    arguments = _Arguments(rows, split, {})
+    arguments = _Arguments(rows, split, {ZONE: LocalTime(zone)} if zone else {})
     while waiting:
         ready = [
             call for call in waiting if all(str(inner) in arguments.transforms for inner in fitted_calls(call)[:-1])

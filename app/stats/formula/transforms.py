@@ -5,6 +5,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
 from app.columns import Floats
+from app.time_zones import wall_clock
 
 
 class Scale(msgspec.Struct, tag="scale"):
@@ -50,9 +51,19 @@ class Spline(msgspec.Struct, tag="ns"):
         return basis
 
 
-Transform = Scale | Polynomial | Spline
+class LocalTime(msgspec.Struct, tag="tz"):
+    """Times in microseconds, from UTC to what the clocks of an IANA zone showed."""
 
-# By the spelling of the call, such as `scale(log(x))`.
+    zone: str
+
+    def __call__(self, x: Floats) -> Floats:
+        return wall_clock(self.zone, x)
+
+
+Transform = Scale | Polynomial | Spline | LocalTime
+
+# By the spelling of the call, such as `scale(log(x))`. A `LocalTime` is under `ZONE`, and serves every call.
+ZONE = "tz"
 TransformState = dict[str, Transform]
 
 

@@ -13,7 +13,7 @@ from app.stats.design.design import Design, FittedVariable, Input, Part
 from app.stats.design.split import Split
 from app.stats.families import FAMILIES
 from app.stats.families.outcome import Outcome
-from app.stats.formula.transforms import Polynomial, Scale, Spline
+from app.stats.formula.transforms import ZONE, LocalTime, Polynomial, Scale, Spline
 from app.stats.formula.tree import Node
 from app.stats.inference.extrapolation import TrainingDomain
 from app.stats.models import stored_format
@@ -31,6 +31,7 @@ _STORED_AS: dict[type, type] = {
     Scale: stored_format.Scale,
     Polynomial: stored_format.Polynomial,
     Spline: stored_format.Spline,
+    LocalTime: stored_format.LocalTime,
     Design: stored_format.Design,
     Factor: stored_format.Factor,
     TrainingDomain: stored_format.Region,
@@ -66,6 +67,12 @@ class Model:
     @cached_property
     def inputs(self) -> Sequence[Field]:
         return [known.field() for known in self.predictor.design.inputs]
+
+    @property
+    def zone(self) -> str | None:
+        """The zone in which it takes times apart, unless that is UTC."""
+        local = self.predictor.design.transforms.get(ZONE)
+        return local.zone if isinstance(local, LocalTime) else None
 
     def describe(self) -> ModelReport:
         assert self.report is not None

@@ -10,6 +10,7 @@ from app.settings import Settings
 from app.stats.design.split import Split
 from app.stats.families import FAMILIES
 from app.stats.families.base import Family
+from app.stats.formula.local_time import local_zone
 from app.stats.formula.typecheck import Formula, check_no_stray_text, read_formula, suggestion
 
 
@@ -22,6 +23,7 @@ class ResolvedFit:
     weights: str | None
     family: Family | None
     cluster: str | None = None
+    zone: str | None = None
 
     @property
     def needed(self) -> list[str]:
@@ -47,7 +49,8 @@ def resolve_fit(options: FitOptions, fields: Sequence[Field], settings: Settings
     if family:
         check_options(options, formula, family)
     cluster = None if options.cluster is None else option_column("cluster", options.cluster, [f.name for f in fields])
-    return ResolvedFit(options, formula, _weights_column(options.weights, fields), family, cluster)
+    zone = local_zone(formula, options.tz)
+    return ResolvedFit(options, formula, _weights_column(options.weights, fields), family, cluster, zone)
 
 
 def check_options(options: FitOptions, formula: Formula, family: Family) -> None:

@@ -22,6 +22,7 @@ class Field(Struct):
     type: str
     levels: tuple[str, ...]
     stray: tuple[int, str] | None
+    zone: str = ""
 
 
 class Input(Struct):
@@ -68,12 +69,16 @@ class Spline(Struct, tag="ns"):
     taylor: Floats
 
 
+class LocalTime(Struct, tag="tz"):
+    zone: str
+
+
 class Design(Struct):
     intercept: bool
     inputs: list[Input]
     variables: list[Variable]
     terms: list[tuple[Part, ...]]
-    learnt: dict[str, Scale | Polynomial | Spline]
+    learnt: dict[str, Scale | Polynomial | Spline | LocalTime]
     centre: Floats | None
     scale: Floats | None
 
