@@ -35,11 +35,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     with migrated(settings):
         pass
     async with running(settings) as service:
-        watcher = asyncio.create_task(metrics.watch_queue(service))
+        watchers = [asyncio.create_task(each) for each in (metrics.watch_queue(service), service.keys.keep_recent())]
         try:
             yield {"service": service, "metrics": metrics}
         finally:
-            watcher.cancel()
+            for watcher in watchers:
+                watcher.cancel()
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

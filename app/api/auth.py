@@ -1,5 +1,6 @@
 """Authentication by API key, and the scopes that routes declare, as in `dependencies=[READ]`."""
 
+import asyncio
 import ipaddress
 import time
 from collections.abc import Sequence
@@ -13,15 +14,23 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import cookie_parser
 
 from app.api.dependencies import ContextDep, RequestContext, get_context
-from app.errors import Forbidden, Unauthorized
+from app.api.peers import is_own_account
+from app.errors import Forbidden, Unauthorized, Unavailable
+from app.services import sessions
 from app.services.keys import LOCAL, Caller
 
-COOKIE = "aftercast_key"
+COOKIE = "aftercast_session"
 LOGIN = "/ui/login"
+METRICS = "/metrics"
+
+# Prometheus gives up on a scrape after 10 s.
+METRICS_KEYS_SECONDS = 3
 
 MAKE_A_KEY = "Make one with `aftercast keys create NAME --scope admin`, or set AFTERCAST_API_KEY."
 
 _BEARER = HTTPBearer(scheme_name="key", description="From `aftercast keys create`.", auto_error=False)
+# Starlette's TestClient calls from within the process. A socket's peer is an address, never this name.
+_IN_PROCESS = "testclient"
 _FORWARDING = frozenset(
     {b"forwarded", b"via", b"x-real-ip", b"true-client-ip", b"cf-connecting-ip", b"x-client-ip"}
     | {b"x-forwarded-" + part for part in (b"for", b"host", b"proto", b"port", b"prefix", b"server", b"scheme")}
@@ -36,8 +45,26 @@ async def authenticate(request: Request, _: Annotated[object, Depends(_BEARER)])
     """Who is calling, or None without a valid key. Override this dependency to replace API keys."""
     context = await get_context(request)
     if keys_expired(context):
-        await context.service.keys.refresh()
+        await _refresh_keys(context)
+    if context.service.keys.keyring.required and (token := session_token(context)):
+        context.session = await context.service.run(sessions.find, token)
     return find_caller(context)
+
+
+async def _refresh_keys(context: RequestContext) -> None:
+    """With the database down, the keys as last read still open /metrics, which then has nothing of the models."""
+    if context.path != METRICS:
+        await context.service.keys.refresh()
+        return
+    try:
+        await asyncio.wait_for(context.service.keys.refresh(), METRICS_KEYS_SECONDS)
+    except (Unavailable, TimeoutError):
+        context.stale_keys = True
+
+
+def session_token(context: RequestContext) -> str:
+    """A browser sends a cookie unasked, so it opens the dashboard alone."""
+    return cookie_parser(context.header(b"cookie")).get(COOKIE, "") if is_page(context.path) else ""
 
 
 async def authorize(
@@ -83,9 +110,11 @@ def keys_expired(context: RequestContext) -> bool:
 def find_caller(context: RequestContext) -> Caller | None:
     keyring = context.service.keys.keyring
     if keyring.required:
-        return keyring.caller(_api_key(context))
+        key = _api_key(context)
+        return context.session.caller(keyring) if context.session and not key else keyring.caller(key)
     if not _from_this_machine(context):
-        raise Forbidden("local_only", f"With no API key the service answers only its own machine. {MAKE_A_KEY}")
+        detail = "With no API key the service answers only its own machine and account, in HTTP/1.1, with no proxy."
+        raise Forbidden("local_only", f"{detail} {MAKE_A_KEY}")
     return LOCAL
 
 
@@ -102,10 +131,7 @@ def check_scopes(context: RequestContext, caller: Caller | None, scopes: Sequenc
 
 def _api_key(context: RequestContext) -> bytes:
     scheme, _, key = context.headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() != b"bearer":
-        # A browser sends a cookie unasked, so it opens the dashboard alone.
-        key = cookie_parser(context.header(b"cookie")).get(COOKIE, "").encode() if is_page(context.path) else b""
-    return key.strip()
+    return key.strip() if scheme.lower() == b"bearer" else b""
 
 
 @lru_cache(maxsize=256)
@@ -118,12 +144,18 @@ def is_loopback(host: str) -> bool:
 
 
 def _from_this_machine(context: RequestContext) -> bool:
-    """A proxy makes every peer look local, and so does a browser that a foreign page or a rebound name steers."""
-    peer, headers = context.scope.get("client"), context.headers
-    if not peer or not _FORWARDING.isdisjoint(headers):
+    """A proxy makes every peer look local, and so does a browser that a foreign page or a rebound name steers.
+
+    A stock nginx adds no header. It shows by its HTTP/1.0, or by the account that its workers run as.
+    """
+    scope, headers = context.scope, context.headers
+    peer = scope.get("client")
+    if not peer or not _FORWARDING.isdisjoint(headers) or scope["http_version"] in ("0.9", "1.0"):
         return False
     local, port = _local_port(peer[0], b"//" + headers.get(b"host", b""))
-    return local and (b"origin" not in headers or _local_port(peer[0], headers[b"origin"]) == (True, port))
+    if not local or (b"origin" in headers and _local_port(peer[0], headers[b"origin"]) != (True, port)):
+        return False
+    return peer[0] == _IN_PROCESS or is_own_account(peer, scope["server"])
 
 
 @lru_cache(maxsize=256)
@@ -132,8 +164,7 @@ def _local_port(peer: str, url: bytes) -> tuple[bool, int | None]:
     try:
         parts = urlsplit(url.decode("latin-1"))
         host = parts.hostname or ""
-        # Starlette's TestClient calls from within the process. A socket's peer is an address, never this name.
-        in_process = peer == "testclient"
+        in_process = peer == _IN_PROCESS
         local = (in_process or is_loopback(peer)) and (is_loopback(host) or (in_process and host == "testserver"))
         return local and parts.username is None, parts.port
     except ValueError:

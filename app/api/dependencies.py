@@ -1,8 +1,5 @@
 """What routes depend on: the settings, the running service, and the request's context."""
 
-import asyncio
-import hashlib
-import io
 import os
 import tempfile
 from contextlib import suppress
@@ -14,12 +11,14 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
+from app.api.request_hash import request_hashes
 from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
 from app.services.idempotency import IdempotencyKey
 from app.services.keys import Caller
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES, Dispatcher
+from app.services.sessions import Session
 from app.settings import Settings
-from app.tabular.upload import Upload, byte_limit
+from app.tabular.upload import MULTIPART, Upload, byte_limit
 
 # Past this many unfinished bodies, the next wait in files, so that slow clients can't fill the memory.
 BODIES_IN_MEMORY = 32
@@ -27,6 +26,8 @@ BODIES_IN_MEMORY = 32
 SMALL_BYTES = 2**14
 
 _NO_QUERY: dict[str, Any] = {}
+# Headers whose lines add up to one list, and what joins them.
+_LISTS = {b"accept": b",", b"prefer": b",", b"content-encoding": b",", b"cookie": b"; "}
 _OPEN_FILES = Path("/proc/self/fd").is_dir()
 
 
@@ -42,13 +43,19 @@ class RequestContext:
     id = b""
     error_code = ""
     caller: Caller | None = None
+    session: Session | None = None
+    # The keys could not be read anew; the reply depends on `Accept`.
+    stale_keys = negotiated = False
     _spool: IO[bytes] | None = None
-    _spool_hash = ""
+    _request_hashes: tuple[str, str] | None = None
 
     def __init__(self, scope: Scope, receive: Any) -> None:
         self.service: Dispatcher = scope["state"]["service"]
         self.scope, self.started = scope, monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        if len(self.headers) < len(scope["headers"]):
+            for name in _LISTS.keys() & self.headers.keys():
+                self.headers[name] = _LISTS[name].join(value for each, value in scope["headers"] if each == name)
         self.root_path: str = scope["root_path"]
         self.path: str = scope["path"].removeprefix(self.root_path)
         self._receive: Receive = receive
@@ -58,12 +65,19 @@ class RequestContext:
             # Closing flushes again what a full disk did not take.
             with suppress(OSError):
                 self._spool.close()
+            if not _OPEN_FILES:
+                with suppress(OSError):
+                    os.unlink(self._spool.name)
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
     def media_type(self) -> str:
         return self.header(b"content-type").partition(";")[0].strip().lower()
+
+    def is_encoded(self) -> bool:
+        """Whether the body is compressed or a form. Unpacking it is no work for the event loop."""
+        return b"content-encoding" in self.headers or self.media_type() == MULTIPART
 
     def query(self) -> dict[str, Any]:
         """An option that is given more than once has a list of values."""
@@ -104,15 +118,15 @@ class RequestContext:
             self.service.workers.warm()
         message = await self._receive()
         if message["type"] == "http.request" and not message.get("more_body") and 0 < declared <= MAX_INLINE_BYTES:
-            whole: bytes = message["body"]
-            return whole
-        RequestContext._unfinished += 1
-        try:
-            body = await self._read_chunks(message, max_bytes, limit)
-        finally:
-            RequestContext._unfinished -= 1
-        if isinstance(body, Path) and b"idempotency-key" in self.headers:
-            self._spool_hash = await asyncio.to_thread(self._digest, body)
+            body: bytes | Path = message["body"]
+        else:
+            RequestContext._unfinished += 1
+            try:
+                body = await self._read_chunks(message, max_bytes, limit)
+            finally:
+                RequestContext._unfinished -= 1
+        if b"idempotency-key" in self.headers and (isinstance(body, Path) or self.is_encoded()):
+            self._request_hashes = await self.service.run(lambda _: self._hash(body, limit))
         return body
 
     async def _read_chunks(self, message: Any, max_bytes: int, limit: str) -> bytes | Path:
@@ -133,10 +147,9 @@ class RequestContext:
         raise RequestTimeout("broken_off", "The connection closed before the end of the body.")
 
     def _write(self, chunks: list[bytes]) -> Path:
-        """On Linux the file has no name, so that not even `kill -9` leaves it behind."""
         try:
             if self._spool is None:
-                self._spool = (tempfile.TemporaryFile if _OPEN_FILES else tempfile.NamedTemporaryFile)()
+                self._spool = _temporary_file()
             self._spool.writelines(chunks)
             self._spool.flush()
         except OSError as error:
@@ -157,16 +170,19 @@ class RequestContext:
         if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
             raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
         owner = self.caller.owner if self.caller else ""
-        return IdempotencyKey(owner, key.decode(), self._spool_hash or self._digest(body))
+        return IdempotencyKey(owner, key.decode(), *(self._request_hashes or self._hash(body, "max_body_bytes")))
 
-    def _digest(self, body: bytes | Path) -> str:
-        digest = hashlib.sha256(repr((self.path, sorted(self.query().items()))).encode())
-        # A client draws a new multipart boundary for each try.
-        boundary = self.headers.get(b"content-type", b"").partition(b"boundary=")[2].strip(b'"')
-        with io.BytesIO(body) if isinstance(body, bytes) else body.open("rb") as file:
-            while chunk := file.read(2**20) + file.readline(2**20):
-                digest.update(chunk.replace(boundary, b""))
-        return digest.hexdigest()
+    def _hash(self, body: bytes | Path, limit: str) -> tuple[str, str]:
+        target = repr((self.path, sorted(self.query().items())))
+        return request_hashes(target, self.as_upload(body), limit, self.service.settings)
+
+
+def _temporary_file() -> IO[bytes]:
+    """On Linux the file has no name, so that not even `kill -9` leaves it behind.
+
+    Elsewhere it is opened again by name, which Windows forbids for a file that is deleted on closing.
+    """
+    return tempfile.TemporaryFile() if _OPEN_FILES else tempfile.NamedTemporaryFile(prefix="aftercast-", delete=False)
 
 
 def get_settings() -> Settings:

@@ -48,6 +48,8 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", context.id)]
+                if context.negotiated:
+                    message["headers"].append((b"vary", b"Accept"))
             await send(message)
 
         try:

@@ -5,7 +5,9 @@ from typing import NotRequired
 
 import msgspec
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 from typing_extensions import TypedDict
 
 from app.api.dependencies import RequestContext
@@ -42,6 +44,8 @@ def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDo
         status, problem, headers = error.status, error, _HEADERS.get(error.status, {})
     elif isinstance(error, HTTPException):
         status, headers = error.status_code, dict(error.headers or {})
+        if status == 405:
+            headers = {"allow": _allowed_methods(context)}
         problem = Problem(HTTPStatus(status).name.lower(), f"{error.detail}. /docs lists what the service offers.")
     else:
         log_failure(f"request={context.id.decode()} failed", error)
@@ -53,6 +57,13 @@ def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDo
     if context.path.startswith("/v2"):
         document["error"] = problem.detail
     return document, headers
+
+
+def _allowed_methods(context: RequestContext) -> str:
+    """Starlette names only those of the first route that has this path. Static files have no route."""
+    routes = iter_route_contexts(context.scope["app"].routes)
+    matching = [route for route in routes if route.path and compile_path(route.path)[0].match(context.path)]
+    return ", ".join(sorted({method for route in matching for method in route.methods or ()})) or "GET, HEAD"
 
 
 def problem_reply(context: RequestContext, error: Exception) -> Reply:

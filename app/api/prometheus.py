@@ -44,21 +44,24 @@ class PrometheusMetrics:
         method = method if method in _METHODS else "other"
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)
 
-    def exposition(self, models: Iterable[ModelStatus]) -> bytes:
+    def exposition(self, models: Iterable[ModelStatus] | None) -> bytes:
+        """`models` is None where they could not be read."""
         registry = CollectorRegistry()
         if SHARED_FOLDER in os.environ:
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         else:
             registry.register(self._registry)
-        registry.register(_Models(list(models)))
+        registry.register(_Models(None if models is None else list(models)))
         return generate_latest(registry)
 
 
 class _Models(Collector):
-    def __init__(self, models: list[ModelStatus]) -> None:
+    def __init__(self, models: list[ModelStatus] | None) -> None:
         self._models = models
 
     def collect(self) -> Iterator[Metric]:
+        was_read = self._models is not None
+        yield GaugeMetricFamily("aftercast_database_up", "1 where this scrape could read the models.", was_read)
         for name, meaning in {
             "version": "The live version.",
             "predictions": "Predictions in the ledger.",
@@ -69,7 +72,7 @@ class _Models(Collector):
             "alarm": "1 while the live version's drift alarm is raised.",
         }.items():
             family = GaugeMetricFamily(f"aftercast_model_{name}", meaning, labels=["model"])
-            for model in self._models:
+            for model in self._models or ():
                 value = model.status == "alarm" if name == "alarm" else getattr(model, name)
                 if value is not None:
                     family.add_metric([model.name], value)

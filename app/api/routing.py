@@ -1,5 +1,6 @@
 """What the routes share: strict options, bodies within the limits, and replies in the format asked for."""
 
+import re
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from pathlib import Path
@@ -90,8 +91,15 @@ def as_response(reply: Reply) -> Response:
     return Response(reply.body, reply.status, dict(reply.headers), reply.media_type)
 
 
+def prefers_async(context: RequestContext) -> bool:
+    """Whether `Prefer` lists `respond-async` (RFC 7240). A quoted value is no preference."""
+    preferences = re.sub(r'"(?:\\.|[^"\\])*"?', "", context.header(b"prefer").lower()).split(",")
+    return any(re.split("[;=]", each)[0].strip() == "respond-async" for each in preferences)
+
+
 def table_format(context: RequestContext) -> TableFormat | None:
-    """The format that `Accept` prefers; None for JSON."""
+    """The format that `Accept` prefers; None for JSON. The reply then has `Vary: Accept`."""
+    context.negotiated = True
     return _preferred(context.headers.get(b"accept", b""))
 
 

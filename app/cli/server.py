@@ -2,17 +2,23 @@
 
 import os
 import signal
+import socket
+import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
 from app.cli.display import note, progress
 from app.errors import Forbidden, Invalid
+from app.services.runtime.cpus import limit_threads
 from app.settings import Settings
+
+if TYPE_CHECKING:
+    import uvicorn
 
 # How long SIGTERM waits for clients. Work that was accepted is finished all the same.
 GRACE_SECONDS = 60
@@ -60,7 +66,9 @@ def settings_from(**options: Any) -> Settings:
 
 
 def run_server(settings: Settings) -> None:
+    limit_threads()
     import uvicorn
+    from uvicorn.config import STARTUP_FAILURE
 
     from app.api.auth import MAKE_A_KEY, is_loopback
     from app.services.keys import Keyring
@@ -69,11 +77,12 @@ def run_server(settings: Settings) -> None:
     with migrated(settings) as database:
         if not is_loopback(settings.host) and not Keyring(settings, database).required:
             raise Forbidden("key_required", f"Serving on {settings.host} needs an API key. {MAKE_A_KEY}")
+    _check_address(settings)
     with ExitStack() as stack:
         if settings.workers > 1:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="aftercast-"))
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        uvicorn.run(
+        config = uvicorn.Config(
             "app.cli.server:worker_app",
             factory=True,
             host=settings.host,
@@ -92,6 +101,36 @@ def run_server(settings: Settings) -> None:
             timeout_graceful_shutdown=GRACE_SECONDS,
             timeout_worker_healthcheck=HEALTH_SECONDS,
         )
+        if not _serve_until_stopped(config):
+            sys.exit(STARTUP_FAILURE)
+
+
+def _serve_until_stopped(config: "uvicorn.Config") -> bool:
+    """False where the application failed to start."""
+    from uvicorn.config import STARTUP_FAILURE
+    from uvicorn.server import Server
+
+    if config.workers == 1:
+        server = Server(config)
+        with suppress(KeyboardInterrupt):
+            server.run()
+        return server.started
+    from app.api.server.supervisor import Supervisor
+
+    supervisor = Supervisor(config, [config.bind_socket()])
+    supervisor.run()
+    return all(process.exitcode != STARTUP_FAILURE for process in supervisor.processes)
+
+
+def _check_address(settings: Settings) -> None:
+    """uvicorn would find this out only after starting the application, among the lines of its log."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((settings.host, settings.port))
+    except OSError as error:
+        detail = f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}."
+        raise Invalid("bad_settings", f"{detail} Give another --host or --port.") from None
 
 
 def worker_app() -> Any:

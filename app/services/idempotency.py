@@ -24,11 +24,12 @@ class Reply(NamedTuple):
 
 
 class IdempotencyKey(NamedTuple):
-    """A key, whose it is, and the hash of the request that carried it."""
+    """A key, whose it is, and the hash of the request that carried it. `sent_hash` is that of its bytes as sent."""
 
     owner: str
     key: str
     request_hash: str
+    sent_hash: str = ""
 
 
 def stored_result(context: Context, key: IdempotencyKey | None) -> Any:
@@ -53,7 +54,7 @@ def write_batch_once(tx: Transaction, keys: Sequence[IdempotencyKey], write: Cal
     """For requests that share one write. Where there are several, a key that is in use fails them all."""
     with tx.savepoint(Problem):
         for key in sorted(keys):
-            while not idempotency.claim(tx, *key):
+            while not idempotency.claim(tx, key.owner, key.key, key.request_hash):
                 if len(keys) > 1:
                     raise Conflict("idempotency_key_in_use", "These requests must be tried apart.")
                 if reply := stored_reply(tx, key):
@@ -69,7 +70,7 @@ def stored_reply(tx: Transaction, key: IdempotencyKey) -> Reply | None:
     if found is None:
         return None
     request_hash, stored = found
-    if request_hash != key.request_hash:
+    if request_hash not in (key.request_hash, key.sent_hash):
         raise Invalid(
             "idempotency_key_reused",
             f"The Idempotency-Key {quoted(key.key)} was used with another path, query or body. Use a new key.",

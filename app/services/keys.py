@@ -42,23 +42,23 @@ class KeyReport(TypedDict):
 
 
 class Keyring:
-    """The keys at one moment. `required` is true once any key has been made."""
+    """The keys at one moment. `required` is true once any key has been made, and `callers` is by hash."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.expires = time.monotonic() + CACHE_SECONDS
         with database.read() as tx:
             stored = keys.every(tx)
         self.required = bool(stored or settings.api_key)
-        self._callers = {
+        self.callers = {
             key.hash: Caller(str(key.id), frozenset(key.scopes.split())) for key in stored if key.revoked_at is None
         }
         if settings.api_key:
-            self._callers[_hashed(settings.api_key.get_secret_value().strip().encode())] = Caller(
+            self.callers[hashed(settings.api_key.get_secret_value().strip().encode())] = Caller(
                 "environment", LOCAL.scopes
             )
 
     def caller(self, key: bytes) -> Caller | None:
-        return self._callers.get(_hashed(key))
+        return self.callers.get(hashed(key))
 
 
 def create(database: Database, name: str, scopes: Iterable[Scope]) -> str:
@@ -66,7 +66,7 @@ def create(database: Database, name: str, scopes: Iterable[Scope]) -> str:
     check_name(name)
     key = f"ac_{secrets.token_hex(24)}"
     with database.write() as tx:
-        if not keys.create(tx, name, _hashed(key.encode()), " ".join(sorted(set(scopes)))):
+        if not keys.create(tx, name, hashed(key.encode()), " ".join(sorted(set(scopes)))):
             raise Conflict("key_exists", f"There is a key named {name} already. Revoke it, or use another name.")
     time.sleep(CACHE_SECONDS)
     return key
@@ -94,6 +94,6 @@ def listing(database: Database) -> list[KeyReport]:
     ]
 
 
-def _hashed(key: bytes) -> str:
+def hashed(key: bytes) -> str:
     """A key is 192 random bits, so a fast hash is enough, and a lookup's timing tells nothing about it."""
     return hashlib.sha256(key).hexdigest()

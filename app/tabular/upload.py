@@ -77,6 +77,15 @@ def check_rows(count: int, settings: Settings) -> None:
 @contextmanager
 def opened(upload: Upload, settings: Settings, dataset: bool) -> Iterator[Source]:
     """The table in a body. The temporary files that decompression needs last as long as the context."""
+    with unpacked(upload, settings, dataset) as source:
+        if source.format == "json":
+            _decode_table(source, settings, dataset)
+        yield source
+
+
+@contextmanager
+def unpacked(upload: Upload, settings: Settings, dataset: bool) -> Iterator[Source]:
+    """The same, with JSON not yet decoded."""
     limit = byte_limit(upload.content_type, settings, dataset)
     with ExitStack() as stack:
         content = upload.content
@@ -89,8 +98,6 @@ def opened(upload: Upload, settings: Settings, dataset: bool) -> Iterator[Source
             source = Source(_format_of(media), file, limit, _parameter(upload.content_type, b"charset"))
         check_size(source.file.seek(0, io.SEEK_END), source.limit, settings)
         source.file.seek(0)
-        if source.format == "json":
-            _decode_table(source, settings, dataset)
         yield source
 
 

@@ -112,14 +112,18 @@ def batch(bench: Bench) -> Iterator[Figure]:
 def _against_mlserver(bench: Bench, binary: bool) -> Iterator[tuple[Load, Load]]:
     matrix = np.column_stack(LINEAR.rows.columns)
     tensor = {"name": "inputs", "datatype": "FP64", "shape": matrix.shape}
-    body = data.json_of({"inputs": [tensor | {"data": matrix.ravel().tolist()}]})
+    inputs = [tensor | {"data": matrix.ravel().tolist()}]
+    body = data.json_of({"inputs": inputs})
+    # The peer's only output is the prediction. Unasked, ours would add ids and intervals.
+    same_outputs = {"outputs": [{"name": "prediction"}]}
     with peer_models() as folder, mlserver_peer(folder) as peer, aftercast(one_core=True) as server:
         model = LINEAR.fit(server.api)
         theirs = Traffic(peer.api, "/v2/models/linear/infer", [body], BATCH_CONNECTIONS)
-        ours = replace(theirs, api=server.api, path=f"/v2/models/{model}/infer")
+        bodies = [data.json_of({"inputs": inputs} | same_outputs)]
+        ours = replace(theirs, api=server.api, path=f"/v2/models/{model}/infer", bodies=bodies)
         if binary:
             sized = tensor | {"parameters": {"binary_data_size": matrix.nbytes}}
-            head = data.json_of({"inputs": [sized], "parameters": {"binary_data_output": True}})
+            head = data.json_of({"inputs": [sized], "parameters": {"binary_data_output": True}} | same_outputs)
             headers = {"Content-Type": "application/octet-stream", "Inference-Header-Content-Length": str(len(head))}
             ours = replace(ours, bodies=[head + matrix.astype("<f8").tobytes()], headers=headers)
         reply = ours.first_reply()

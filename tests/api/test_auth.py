@@ -100,11 +100,6 @@ def test_a_key_opens_just_the_routes_of_its_scope(locked, scope):
             assert refused(client.request(method, path)) != allowed[scope], f"{method} {route}"
 
 
-def test_the_dashboards_cookie_does_not_open_the_api(locked):
-    server, made = locked
-    problem(server.api.get("/v1/models", headers={"Cookie": f"aftercast_key={made['admin'].strip()}"}), 401)
-
-
 def test_a_revoked_key_stops_at_once_and_the_last_one_leaves_the_service_shut():
     with serving() as server:
         key = keys(server, "create", "only", "--scope", "read", "--scope", "predict").strip()

@@ -27,14 +27,16 @@ def test_a_page_without_a_key_leads_to_signing_in_and_back(locked):
         assert sent.path == "/aftercast/ui/login"
         reply = visitor.post("/ui/login", data={"key": f" {ADMIN} ", "next": parse_qs(sent.query)["next"][0]})
     assert reply.headers["location"] == "/aftercast/ui/models/a:1?by=b+c"
-    assert reply.headers["set-cookie"] == f"aftercast_key={ADMIN}; HttpOnly; Path=/aftercast; SameSite=lax"
+    assert re.fullmatch(
+        r"aftercast_session=\w{48}; HttpOnly; Path=/aftercast; SameSite=lax", reply.headers["set-cookie"]
+    )
 
 
 def test_the_cookie_is_secure_behind_https_and_opens_no_api(locked):
     with locked.client() as visitor:
         reply = visitor.post("/ui/login", data={"key": ADMIN}, headers={"x-forwarded-proto": "https"})
         assert reply.headers["set-cookie"].endswith("; Secure")
-        problem(visitor.get("/v1/models", headers={"cookie": f"aftercast_key={ADMIN}"}), 401)
+        problem(visitor.get("/v1/models", headers={"cookie": reply.headers["set-cookie"].partition(";")[0]}), 401)
 
 
 @pytest.mark.parametrize("target", ["//a.example", "https://a.example", "/\\a.example", "/ui/../../x", "/?a\r\nb: c"])

@@ -7,7 +7,7 @@ from fastapi import Body, Header, Query, Request, Response
 from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
-from app.api.routing import Name, Ref, as_table, new_router, table_format
+from app.api.routing import Name, Ref, as_table, new_router, prefers_async, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
@@ -15,6 +15,7 @@ from app.services.models import models, promotion
 
 router = new_router("Models")
 
+# For the OpenAPI document: FastAPI reads only the first of several lines.
 Prefer = Annotated[str, Header(description="`respond-async` answers 202 at once, with a `Location` to watch.")]
 
 VersionPage, ResidualPage = named_page("VersionPage", VersionReport), named_page("ResidualPage", Residual)
@@ -38,7 +39,7 @@ async def fit_model(
 ) -> VersionReport:
     """Fits the next version of `name`, or registers a known equation."""
     key = context.idempotency_key(await request.body())
-    version = await context.service.fit(body, key, "respond-async" in prefer.lower())
+    version = await context.service.fit(body, key, prefers_async(context))
     return _created(context, response, version)
 
 
@@ -53,7 +54,7 @@ async def refit_model(
 ) -> VersionReport:
     """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
     key = context.idempotency_key(await request.body())
-    version = await context.service.refit(ref, body or RefitRequest(), key, "respond-async" in prefer.lower())
+    version = await context.service.refit(ref, body or RefitRequest(), key, prefers_async(context))
     return _created(context, response, version)
 
 

@@ -1,14 +1,18 @@
 """The routes for orchestrators and monitors."""
 
+import asyncio
+from contextlib import suppress
+
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from typing_extensions import TypedDict
 
-from app.api.auth import PUBLIC, READ
-from app.api.dependencies import ServiceDep
+from app.api.auth import METRICS, PUBLIC, READ
+from app.api.dependencies import ContextDep, ServiceDep
 from app.api.prometheus import PrometheusMetrics
 from app.api.routing import new_router
+from app.errors import Unavailable
 from app.services.monitoring import model_status
 
 router = new_router("Operations")
@@ -31,10 +35,14 @@ async def check_ready(service: ServiceDep) -> Alive:
     return {"status": "ok"}
 
 
-@router.get("/metrics", dependencies=[READ], response_class=PlainTextResponse)
-async def read_metrics(request: Request, service: ServiceDep) -> Response:
+@router.get(METRICS, dependencies=[READ], response_class=PlainTextResponse)
+async def read_metrics(request: Request, context: ContextDep) -> Response:
     """For Prometheus: requests, latency, queue depth, and each model's live MSPE, waiting count and alarm."""
     metrics: PrometheusMetrics = request.state.metrics
-    metrics.queue_depth.set(service.queue_depth)
-    text = await service.run(lambda context: metrics.exposition(model_status.of_all_models(context)))
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    metrics.queue_depth.set(context.service.queue_depth)
+    models = None
+    # The counters are most wanted in an outage or an overload.
+    if not context.stale_keys:
+        with suppress(Unavailable):
+            models = await context.service.run(lambda shared: list(model_status.of_all_models(shared)))
+    return Response(await asyncio.to_thread(metrics.exposition, models), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -88,10 +88,13 @@ class FastPathConnection(Connection):
             return super().on_headers_complete()
         scope.update(target.asgi)  # type: ignore[typeddict-item]
         context = RequestContext(scope, None)  # type: ignore[arg-type]
+        if b"idempotency-key" in context.headers and context.is_encoded():
+            return super().on_headers_complete()
         length = int(context.headers.get(b"content-length", 0))
         if not 0 < length <= self._max_bytes or (length > SMALL_BYTES and not self._reserve(length)):
             return super().on_headers_complete()
-        keep_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        version = scope["http_version"] = parser.get_http_version()
+        keep_alive = version == "1.1" and parser.should_keep_alive()
         self.cycle = _Exchange(context, target, keep_alive and context.started < self.deadline)
         return None
 
@@ -145,6 +148,8 @@ class FastPathConnection(Connection):
             if self._defaults is not (defaults := self.server_state.default_headers):
                 self._defaults, self._default_lines = defaults, b"".join([b"%b: %b\r\n" % pair for pair in defaults])
             more = self._default_lines if exchange.keep_alive else self._default_lines + b"connection: close\r\n"
+            if exchange.context.negotiated:
+                more += b"vary: Accept\r\n"
             for name, value in headers:
                 more += f"{name}: {value}\r\n".encode()
             parts = (STATUS_LINE[status], media_type.encode(), len(body), exchange.context.id, more, body)

@@ -139,7 +139,9 @@ def _options(query: Query, parameters: Parameters) -> dict[str, Any]:
 
 
 def _outputs(requested: list[RequestedOutput], binary: bool, model: Model) -> dict[str, bool]:
-    """Each output's name, and whether it goes as binary data."""
+    """Each output's name, and whether it goes as binary data. Where none is named, the protocol asks for all."""
+    if not requested:
+        return dict.fromkeys(outputs_of(model), binary)
     outputs = {}
     for output in requested:
         if output.name not in outputs_of(model):

@@ -1,14 +1,15 @@
-"""Asking for a key, and keeping it in a cookie."""
+"""Signing in with a key, which starts a session, and signing out."""
 
 import re
 from typing import Annotated, Any
 
 from fastapi import Form, Response
 
-from app.api.auth import COOKIE, LOGIN, PUBLIC
+from app.api.auth import COOKIE, LOGIN, PUBLIC, session_token
 from app.api.dependencies import ContextDep, RequestContext
 from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Forbidden
+from app.services import sessions
 
 router = new_router()
 
@@ -34,13 +35,16 @@ async def log_in(context: ContextDep, key: Annotated[str, Form()] = "", next: An
             else Forbidden("key_required", "This key is unknown or revoked.")
         )
         return await page(context, "login.html", problem, next=_own_page(next))
+    token = await context.service.run(sessions.start, key, session_token(context))
     response = redirect(context, _own_page(next))
-    response.set_cookie(COOKIE, key, **_cookie_attributes(context))
+    response.set_cookie(COOKIE, token, **_cookie_attributes(context))
     return response
 
 
 @router.post("/ui/logout", dependencies=[PUBLIC])
 async def log_out(context: ContextDep) -> Response:
+    if token := session_token(context):
+        await context.service.run(sessions.end, token)
     response = redirect(context, LOGIN)
     response.delete_cookie(COOKIE, **_cookie_attributes(context))
     return response

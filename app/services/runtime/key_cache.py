@@ -1,9 +1,14 @@
 """The API keys as this process last read them."""
 
+import asyncio
+from contextlib import suppress
 from functools import partial
 
+from app.errors import Unavailable
 from app.services.keys import Keyring
 from app.services.runtime.executor import Executor
+
+IDLE_REFRESH_SECONDS = 5
 
 
 class KeyCache:
@@ -17,3 +22,10 @@ class KeyCache:
         embedded = self._executor.context.database.embedded
         self.keyring = self._read() if embedded else await self._executor.single_flight("keys", self._read)
         return self.keyring
+
+    async def keep_recent(self) -> None:
+        """Also in an idle process, as /metrics goes by the last keys read while the database is down."""
+        while True:
+            await asyncio.sleep(IDLE_REFRESH_SECONDS)
+            with suppress(Unavailable):
+                await self.refresh()

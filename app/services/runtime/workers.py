@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from app.errors import Unavailable
 from app.services.runtime.context import Context
+from app.services.runtime.cpus import available_cpus
 from app.settings import Settings
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class Workers:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._slots = asyncio.Semaphore(max(3, (os.cpu_count() or 1) // settings.workers))
+        self._slots = asyncio.Semaphore(max(3, available_cpus() // settings.workers))
         self._idle: list[tuple[float, ProcessPoolExecutor]] = []
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:

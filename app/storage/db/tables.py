@@ -226,5 +226,9 @@ api_keys = Table(
     sqlite_autoincrement=True,
 )
 
+sessions = Table(
+    "dashboard_sessions", metadata, _key("token_hash", Name), _required("signature", Text), _required("expires_at")
+)
+
 # One row, which the readiness check rewrites to learn whether the database takes writes.
 probes = Table("probes", metadata, _key("id"), _required("probed_at"))

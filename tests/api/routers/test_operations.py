@@ -4,7 +4,9 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.server import ok, problem, serving, table
+from tests.faults.rig import eventually
+from tests.support.postgres import programs, running_postgres
+from tests.support.server import ok, problem, require, serving, table
 
 KEY = "key-that-no-log-may-hold"
 PREDICTIONS = "/v1/models/{ref}/predictions"
@@ -54,6 +56,23 @@ def test_every_scrape_counts_the_requests_of_both_workers(deployed):
         assert value("aftercast_requests_total", route=PREDICTIONS, status="200") == by_worker.total()
         assert value("aftercast_request_seconds_bucket", route=PREDICTIONS, le="+Inf") >= by_worker.total()
         assert value("aftercast_model_predictions", model=name) == by_worker.total()
+
+
+def test_with_postgres_down_the_counters_are_served_and_still_need_a_key():
+    require(programs(), "Postgres")
+    with running_postgres() as postgres, serving(postgres.url, api_key=KEY) as server:
+        name = server.api.line()
+        assert scrape(server.api)("aftercast_database_up") == 1
+        postgres.stop()
+        eventually(lambda: server.api.get("/v2").status_code == 503)
+        problem(server.api.ask(name, [{"x": 1}]), 503)
+        value = scrape(server.api)
+        assert (value("aftercast_database_up"), value("aftercast_requests_total", route=PREDICTIONS, status="503")) == (
+            0,
+            1,
+        )
+        with server.client("wrong") as stranger:
+            problem(stranger.get("/metrics"), 401)
 
 
 def test_links_carry_the_root_path(deployed):

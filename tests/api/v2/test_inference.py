@@ -78,7 +78,6 @@ def test_the_loop_runs_through_tritonclient(service, client, sales, reference, b
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
 def test_one_tensor_of_any_numeric_type_holds_all_inputs_in_order(client, plane, dtype):
     result = client.infer(plane, [tensor("input-0", np.array([[1, 10], [2, 20], [3, 100]], dtype))])
-    assert [output["name"] for output in result.get_response()["outputs"]] == ["prediction"]
     assert result.as_numpy("prediction").tolist() == [32, 64, 306]
 
 
@@ -209,3 +208,16 @@ def test_no_tensor_makes_the_service_fail(service, plane, data):
         else:
             inputs.append(plain(name, [rows], datatype, data=data.draw(st.lists(CELLS, min_size=rows, max_size=rows))))
     assert infer(service.api, plane, inputs, binary).status_code in (200, 409, 422)
+
+
+def test_with_no_outputs_named_all_come_and_an_actual_can_be_reported(service, client):
+    name = service.api.line()
+    everything = [output["name"] for output in client.get_model_metadata(name)["outputs"]]
+    result, as_json = (
+        client.infer(name, [tensor("x", [1.0])]),
+        ok(infer(service.api, name, [plain(shape=[1], data=[1])])),
+    )
+    for reply in (result.get_response(), as_json):
+        assert [output["name"] for output in reply["outputs"]] == everything and everything[0] == "prediction"
+    ids = [result.as_numpy("id")[0].decode(), as_json["outputs"][1]["data"][0]]
+    assert service.api.report(name, dict.fromkeys(ids, 2))["matched"] == 2
