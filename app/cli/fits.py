@@ -54,6 +54,7 @@ def refit(
     since: Since = None,
     test_fraction: Annotated[float | None, Option(help="The share of rows to hold out. It is not inherited.")] = None,
     split: Annotated[Literal["random", "last"] | None, Option(help="Which rows to hold out.")] = None,
+    tz: Annotated[str | None, Option(help="The IANA zone in which times are taken apart.")] = None,
     live: Live = False,
     force: Force = False,
     wait: Wait = True,
@@ -61,7 +62,7 @@ def refit(
 ) -> None:
     """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
     request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live, "force": force}
-    options = {"test_fraction": test_fraction, "split": split}
+    options = {"test_fraction": test_fraction, "split": split, "tz": tz}
     _run(api, f"models/{ref}/refit", request | options, wait, idempotency_key)
 
 

@@ -44,7 +44,8 @@ class Table:
         if self._known is None and (alike := _alike(names)):
             warnings.append({"code": "similar_columns", "detail": f"The columns {listed(alike)} differ only in case."})
         for place, column in enumerate(self.columns):
-            column.stray = self._typed.plans[column.name].stray
+            plan = self._typed.plans[column.name]
+            column.stray, column.zone = plan.stray, plan.zone
             if alike := _alike([*column.levels, *(self._known[place].levels if self._known else ())]):
                 detail = f"In the column {quoted(column.name)}, {listed(alike)} differ only in letter case or form."
                 warnings.append({"code": "similar_levels", "detail": f"{detail} Each is a category of its own."})

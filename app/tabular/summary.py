@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Self
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, time_texts
+from app.columns import OFFSETS, Column, ColumnType, Field, time_texts
 from app.moments import Moments
 from app.schemas.datasets import ColumnReport
 from app.tabular.types.cells import MISSING_WORDS
@@ -31,6 +32,7 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
     levels: dict[str, int] = {}
     partial: bool = False
     stray: tuple[int, str] | None = None
+    zone: str = ""
 
     @classmethod
     def of(cls, name: str, column: Column) -> Self:
@@ -53,6 +55,7 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
         merged = msgspec.structs.replace(
             self if self.count else later, count=count, missing=self.missing + later.missing, stray=self.stray
         )
+        merged.zone = common_zone([self.zone, later.zone])
         if self.count and later.count and self.type == "text":
             merged.levels, cut = _bounded(Counter(self.levels) + Counter(later.levels))
             merged.partial = cut or self.partial or later.partial
@@ -67,7 +70,7 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
         self.low, self.high, self.mean, self.spread = moments.low, moments.high, moments.mean, moments.spread
 
     def field(self) -> Field:
-        return Field(self.name, self.type, tuple(sorted(self.levels)), self.stray)
+        return Field(self.name, self.type, tuple(sorted(self.levels)), self.stray, self.zone)
 
     def describe(self) -> ColumnReport:
         report = ColumnReport(name=self.name, type=self.type, missing=self.missing)
@@ -89,6 +92,13 @@ class ColumnSummary(msgspec.Struct, omit_defaults=True):
             std = self._moments().standard_deviation
             report["std"] = std if math.isfinite(std) else None
         return report
+
+
+def common_zone(zones: Iterable[str]) -> str:
+    """The zone of a column whose parts have these. One that is named also holds for times with only an offset."""
+    found = set(zones) - {""}
+    named = found - {OFFSETS}
+    return named.pop() if len(named) == 1 else OFFSETS if found else ""
 
 
 def _bounded(counts: Counter[str]) -> tuple[dict[str, int], bool]:

@@ -67,6 +67,8 @@ def describe(tx: Transaction, model_row: ModelRow, row: VersionRow) -> VersionRe
         "recorded_rows": spec.recorded_rows,
         "refit_of": spec.refit_of,
     }
+    if spec.options.tz is not None:
+        state["tz"] = spec.options.tz
     if row.status == "ready":
         return cast(VersionReport, {**state, **asdict(msgspec.json.decode(row.report or "", type=StoredReport))})
     if row.report:

@@ -18,6 +18,7 @@ from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.promotion import traffic_refused
 from app.services.models.refit_rows import RecordedRows, copy_recorded
+from app.services.models.straddling import straddles_alarm
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
 from app.storage import dataset_chunks, datasets, models, versions
@@ -68,13 +69,14 @@ class FitPlan:
 class _Fitted(NamedTuple):
     """A model, and for a refit its staged copy of the recorded rows, with that copy's columns.
 
-    `objection` is why it must not go live, where that was asked for.
+    `objection` is why it must not go live, where that was asked for. `straddling` is a refit's warning.
     """
 
     model: Model
     copy: StagedRows | None = None
     copy_fields: Sequence[Field] = ()
     objection: Notice | None = None
+    straddling: Notice | None = None
 
 
 class PendingVersion(NamedTuple):
@@ -167,7 +169,10 @@ def _fitted(context: Context, plan: FitPlan, progress: Callable[[float], None]) 
     """All that is worked out before the model's lock is taken."""
     with _trained(context, plan, progress) as fitted:
         guarded = plan.live and not plan.force
-        yield fitted._replace(objection=traffic_refused(context, plan.name, fitted.model) if guarded else None)
+        yield fitted._replace(
+            objection=traffic_refused(context, plan.name, fitted.model) if guarded else None,
+            straddling=straddles_alarm(context, plan.recorded, plan.dataset) if plan.recorded else None,
+        )
 
 
 @contextmanager
@@ -207,18 +212,23 @@ def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
 def _finish(
     context: Context, tx: Transaction, model_row: ModelRow, number: int, plan: FitPlan, fitted: _Fitted
 ) -> ModelRow:
-    model, staged, fields, objection = fitted
+    model, staged, fields, objection, straddling = fitted
     if model_row.live_version is not None:
         _check_same_outcome(model_row.name, context.registry.model(tx, model_row.id, model_row.live_version), model)
     recorded_id, recorded_rows = None, 0
     if staged and staged.rows:
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
-    settled = plan.options.model_copy(update={"family": model.outcome.family.name, "positive": model.outcome.positive})
+    settled = plan.options.model_copy(
+        update={
+            "family": model.outcome.family.name,
+            "positive": model.outcome.positive,
+            "tz": model.zone or plan.options.tz,
+        }
+    )
     spec = replace(plan, options=settled).spec(recorded_rows).to_json()
     report = model.describe()
-    if objection:
-        report["warnings"] = [objection, *report["warnings"]]
+    report["warnings"] = [*filter(None, (objection, straddling)), *report["warnings"]]
     if not versions.finish(tx, model_row.id, number, recorded_id, spec, report_json(report), model.to_bytes()):
         raise _cancelled()
     if model_row.live_version is not None and (objection or not plan.live):

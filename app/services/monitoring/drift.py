@@ -65,6 +65,19 @@ def status(ledger: LedgerSnapshot, version: Version) -> Status:
     return _status(version, _alarms(ledger, version.number, scored))
 
 
+def unresolved_alarms(ledger: LedgerSnapshot) -> list[Alarm]:
+    """Of all versions: the alarms that stand, and those that were cleared only by another version going live."""
+    if ledger.model_row.live_version is None:
+        return []
+    scored = scored_partitions(ledger, ledger.version(None).model.outcome.family, Selection())
+    unresolved = []
+    for number in scored:
+        retired = _retired_at(ledger, number)
+        ends = (None, None if retired is None else time_text(retired))
+        unresolved += [alarm for alarm in _alarms(ledger, number, scored) if alarm["cleared_at"] in ends]
+    return unresolved
+
+
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
     if version.model.reference is None:
         return "no_baseline"

@@ -1,5 +1,6 @@
 """Arrow arrays of every type as column chunks."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.columns import Column, ColumnType, Floats
+from app.columns import OFFSETS, Column, ColumnType, Floats
+from app.errors import Invalid
 from app.tabular.types.arrow_arrays import PER_SECOND, dictionary_of, floats_of, microseconds_of
 from app.tabular.types.arrow_text import text_chunk
 from app.tabular.types.cells import DIGITS, EXACT_WHOLE, NUMBER, Form, Nested
@@ -18,6 +20,7 @@ from app.tabular.types.chunks import (
     TypedColumn,
     number_chunk,
 )
+from app.time_zones import time_zone
 
 
 def arrow_chunk(array: Raw) -> ColumnChunk:
@@ -48,7 +51,9 @@ def arrow_chunk(array: Raw) -> ColumnChunk:
     if pa.types.is_boolean(kind):
         return _typed("boolean", floats_of(array), Form("boolean"))
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return _typed("datetime", microseconds_of(array), Form("datetime"))
+        return _typed(
+            "datetime", microseconds_of(array), Form("datetime", zone=declared_zone(getattr(kind, "tz", None)))
+        )
     try:
         if not isinstance(kind, pa.BaseExtensionType):
             return arrow_chunk(array.cast(pa.string()))
@@ -56,6 +61,16 @@ def arrow_chunk(array: Raw) -> ColumnChunk:
         pass
     as_text = Nested if pa.types.is_nested(getattr(kind, "storage_type", kind)) else _text
     return DictionaryColumn.of([None if value is None else as_text(value) for value in array.to_pylist()])
+
+
+def declared_zone(tz: str | None) -> str:
+    """Arrow's zone is an IANA name or a fixed offset such as +01:00. Many programs write UTC for any instant."""
+    if tz is None or re.fullmatch(r"(?i)(etc/)?(utc|gmt|z)?([-+][0:]+)?", tz):
+        return ""
+    try:
+        return time_zone(tz).key
+    except Invalid:
+        return OFFSETS
 
 
 def _shortest_decimals(values: Floats, dtype: np.dtype[Any]) -> Floats:

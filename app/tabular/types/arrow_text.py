@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.columns import Floats
+from app.columns import OFFSETS, Floats
 from app.tabular.types.arrow_arrays import dictionary_of, floats_of, mask_of, microseconds_of
 from app.tabular.types.cells import BLANK, DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, read_text
 from app.tabular.types.chunks import (
@@ -18,7 +18,7 @@ from app.tabular.types.chunks import (
     TypedColumn,
     count_formats,
 )
-from app.tabular.types.dates import EARLIEST, LATEST, Date, read_clock, read_day
+from app.tabular.types.dates import EARLIEST, LATEST, Date, read_clock, read_day, zone_of
 
 _SAMPLE = 32
 _EMPTY = ["", *sorted(MISSING_WORDS)]
@@ -135,9 +135,15 @@ def _number_forms(
 def _iso_times(array: Raw) -> TypedColumn | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         if (times := _cast(array, kind)) is not None and not pc.any(pc.starts_with(array, "0000")).as_py():
-            form = Form("datetime", "ymd")
+            form = Form("datetime", "ymd", zone=_zone(array) if kind.tz else "")
             return TypedColumn.of("datetime", microseconds_of(times), form, partial(dictionary_of, array))
     return None
+
+
+def _zone(times: Raw) -> str:
+    """Of times in ISO 8601 that all end in Z or an offset. Their ends are few, and quicker to search."""
+    ends = pc.utf8_slice_codeunits(times, -8).filter(pc.invert(pc.ends_with(times, "Z"))).unique()
+    return OFFSETS if pc.any(pc.match_substring_regex(ends, r"[-+][0:]*[1-9][\d:]*$")).as_py() else ""
 
 
 def _times(array: Raw) -> TypedColumn | None:
@@ -158,7 +164,8 @@ def _times(array: Raw) -> TypedColumn | None:
     values = np.array([date.value for date in dates])[days.codes] + clocks
     if np.count_nonzero((values >= EARLIEST) & (values <= LATEST)) < len(texts) - texts.null_count:
         return None
-    kinds = {(date.order, date.note): Form("datetime", date.order, "", date.note) for date in dates}
+    offsets = max(map(zone_of, filter(None, minutes.distinct)), default="")
+    kinds = {(date.order, date.note): Form("datetime", date.order, "", date.note, offsets) for date in dates}
     forms = [kinds[date.order, date.note] if date.value == date.value else BLANK.form for date in dates]
     counts = count_formats(forms, days.codes, lambda row: array[row].as_py() or "") + words
     month_first = np.array([date.other for date in dates])[days.codes] + clocks

@@ -6,7 +6,7 @@ from math import nan
 from typing import Any, Literal, NamedTuple
 
 from app.columns import normal_text, number_text
-from app.tabular.types.dates import read_date, read_duration
+from app.tabular.types.dates import read_date, read_duration, zone_of
 
 Kind = Literal["blank", "word", "number", "infinite", "boolean", "datetime", "text", "nested"]
 
@@ -18,7 +18,7 @@ class Form(NamedTuple):
     - A `number` has the style `digits`, `padded` (a leading zero), `long` (more digits than a float holds), the
       decimal mark that it proves, a mark and `?` (1,234 reads both ways), or none. Its unit is %, a currency or
       `SECONDS`.
-    - A `datetime` has the order and the `note` that `read_date` gives.
+    - A `datetime` has the order and the `note` that `read_date` gives, and a `zone` as in `Field`.
     - `text` may be a `code` (EU), a `short` word, a `measure` (12 kg), a `letter` (T, F), an `answer` (yes, no),
       a `clock` (10:30:00, which among durations is one) or a `mark` that may stand for a missing value (`?`, `..`).
     """
@@ -27,6 +27,7 @@ class Form(NamedTuple):
     style: str = ""
     unit: str = ""
     note: str = ""
+    zone: str = ""
 
 
 class Cell(NamedTuple):
@@ -123,7 +124,7 @@ def read_text(text: str, year_first: bool = False) -> Cell:
         if (amount := _AMOUNT.fullmatch(plain)) and (number := _read_amount(*amount.groups())):
             return number
         if date := read_date(plain, year_first):
-            return Cell(Form("datetime", date.order, "", date.note), date.value, date.other)
+            return Cell(Form("datetime", date.order, "", date.note, zone_of(plain)), date.value, date.other)
         if (seconds := read_duration(plain)) == seconds:
             is_clock = 0 <= seconds < 86_400 and plain.replace(":", "").replace(".", "").isdigit()
             return Cell(Form("text", "clock", SECONDS) if is_clock else Form("number", "", SECONDS), seconds)

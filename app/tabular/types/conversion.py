@@ -12,7 +12,7 @@ from app.errors import quoted
 from app.schemas.reading import ReadOptions, date_order
 from app.tabular.types.cells import BLANK, MISSING_WORDS, QUOTED_NA, Cell, Form, Nested, read_cell, text_of, unescaped
 from app.tabular.types.chunks import ColumnChunk, DictionaryColumn, FormatCount, TypedColumn, count_formats
-from app.tabular.types.dates import patterned_time
+from app.tabular.types.dates import patterned_time, zone_of
 from app.tabular.types.infer import Plan
 
 _SAMPLE = 256
@@ -56,7 +56,7 @@ class CellParser:
         cell = read_cell(value, self.year_first)
         if self.pattern and cell.form.kind in ("text", "datetime"):
             date = patterned_time(text_of(value), self.pattern)
-            return Cell(Form("datetime", note=date.note), date.value) if date else cell
+            return Cell(Form("datetime", note=date.note, zone=zone_of(text_of(value))), date.value) if date else cell
         return cell
 
 

@@ -7,6 +7,8 @@ from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
+from app.columns import OFFSETS
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime(1, 1, 1, tzinfo=UTC) - _EPOCH) / _MICROSECOND
@@ -29,6 +31,8 @@ _MONTH_NAMES = (
 _MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?", re.ASCII)
+# A time that ends in an offset other than zero.
+_OFFSET = re.compile(r"(?::\d\d|\d[T ]\d\d)[^-+/]*[-+][0:]*[1-9][\d:]*\s*$", re.ASCII)
 _WORD = r"[a-zäéû]{3,10}"
 _DAY = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\ )?
@@ -175,6 +179,11 @@ def _midnight(year: int, month: str | int, day: str | int) -> float:
 
 
 @lru_cache(2**13)
+def zone_of(text: str) -> str:
+    """What a time's spelling tells of its column's zone, as in `Field.zone`."""
+    return OFFSETS if _OFFSET.search(text) else ""
+
+
 def read_clock(text: str) -> float:
     """Microseconds since midnight in UTC, or NaN."""
     parts = _CLOCK.fullmatch(text)

@@ -8,6 +8,7 @@ from itertools import chain
 from app.columns import ColumnType, Field
 from app.errors import Invalid, quoted
 from app.schemas.reading import Reading, ReadOptions, date_order
+from app.tabular.summary import common_zone
 from app.tabular.types.batches import row_error
 from app.tabular.types.cells import MISSING_WORDS, QUOTED_NA, SECONDS, Form, read_text
 from app.tabular.types.chunks import FormatCount
@@ -46,7 +47,7 @@ class Plan:
 
     `style` is the decimal mark or the order of dates (`?` takes neither), and `kept` the missing words that are values.
     `ambiguity` is the error to raise while the style is only a guess. `stray` is set on text
-    that is mostly numbers or dates.
+    that is mostly numbers or dates, and `zone` on times, as in `Field`.
     """
 
     type: ColumnType
@@ -56,6 +57,7 @@ class Plan:
     ambiguity: Invalid | None = field(default=None, compare=False)
     stray: tuple[int, str] | None = field(default=None, compare=False)
     notice: tuple[str, str] | None = field(default=None, compare=False)
+    zone: str = field(default="", compare=False)
 
     def accepts(self, form: Form) -> bool:
         """Whether cells of this form are values of a column that is not text."""
@@ -97,7 +99,7 @@ class TypeInferrer:
             if type == "text" and name in self.declared:
                 plan = replace(plan, notice=self._looks_typed(seen))
             elif plan.type == "datetime":
-                plan = replace(plan, notice=_century_notice(seen))
+                plan = replace(plan, notice=_century_notice(seen), zone=common_zone(form.zone for form in seen.counts))
             plans[name] = self._missing_words(plan, seen, known.get(name), words) if plan.type == "text" else plan
         return plans
 

@@ -61,3 +61,32 @@ def test_a_known_equation_is_charged_the_outcomes_mean_for_a_row_that_it_refuses
     assert (result["n"], result["rows_skipped"], result["since"]) == (3, 1, None)
     charged = result["ranking"][1]
     assert (charged["rows_refused"], charged["metrics"]["mspe"]) == (1, approx((9 - 4) ** 2 / 3))
+
+
+def test_a_refit_across_a_change_says_where_to_start(api):
+    def warned(**request):
+        return {each["code"]: each["detail"] for each in refit(api, name, **request)["warnings"]}.get("straddles_alarm")
+
+    name = api.fit(world(0, 1000), "y ~ x")["name"]
+    settle(api, name, world(1, 1000, at="2026-01-01"))
+    assert not warned()
+    settle(api, name, world(2, 40, 4, at="2026-02-01") + world(3, 460, 4, at="2026-02-02"))
+    assert "80% of the rows" in warned() and "`since: 2026-02-01T00:00:00Z`" in warned(include_dataset=False)
+    assert not warned(include_dataset=False, since="2026-02-01", live=True)
+    assert f"{name}:1" in warned()
+
+
+def test_a_refit_and_an_evaluation_count_recorded_clusters(api):
+    def days(seed, first):
+        shocks = np.random.default_rng(seed).normal(0, 2, 10)
+        return [row | {"day": first + n % 10, "y": row["y"] + shocks[n % 10]} for n, row in enumerate(world(seed, 300))]
+
+    name = api.fit(days(0, 0), "y ~ x", cluster="day")["name"]
+    settle(api, name, days(1, 10))
+    for rows in ({"actuals": name}, {"dataset": api.upload(days(1, 10))}):
+        request = {"models": [name], **rows}
+        (ranked,) = ok(api.post("/v1/evaluations", json=request | {"cluster": "day"}))["ranking"]
+        assert ranked["metrics"]["effective_n"] < 40
+        problem(api.post("/v1/evaluations", json=request | {"cluster": "week"}), 422, "unknown_column", "week")
+    assert refit(api, name)["fit"]["clusters"] == 20
+    assert refit(api, name, include_dataset=False)["fit"]["clusters"] == 10
