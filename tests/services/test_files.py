@@ -28,6 +28,12 @@ def test_a_fit_gives_the_line_of_a_cell_that_it_cannot_use(api):
         assert "line 7" in found["detail"] and "row 2" not in found["detail"]
 
 
+def test_cross_validation_gives_the_line_too(api):
+    dataset = uploaded(api, "x,y\n" + "".join(f"{x},{x % 3}\n" for x in range(20)))
+    found = problem(api.post("/v1/evaluations", json={"dataset": dataset, "formulas": ["y ~ log(x)"]}), 422)
+    assert found["errors"][0]["line"] == 4
+
+
 def test_appended_rows_have_no_line_of_the_first_file(api):
     dataset = uploaded(api, "x,y\n1,2\n2,4\n3,7\n")
     ok(api.post(f"/v1/datasets/{dataset}/rows", content="x,y\n0,1\n", headers=CSV))

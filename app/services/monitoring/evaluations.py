@@ -54,9 +54,10 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
 
     candidates = [request.for_formula(formula) for formula in request.formulas or ()]
     rows = StoredRows(context, [dataset.table])
-    result = cross_validate(
-        candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings, request.split
-    )
+    with dataset.lines.in_errors():
+        result = cross_validate(
+            candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings, request.split
+        )
     return _evaluation(result.comparison, result.split)
 
 
