@@ -9,7 +9,7 @@ from app.cli.client import Api, json_body
 from app.cli.display import Record, facts, progress, say, show, span, table
 from app.cli.parameters import CrossValidation, Ref, Since, Until
 
-ALARM = 4
+ALARM, CONCERN = 4, 5
 
 _HEADLINES = ("mspe", "rmse", "bias", "coverage", "misclassification_rate", "log_loss", "auc")
 _STATUS = {
@@ -27,18 +27,20 @@ def performance(
     every: Annotated[Literal["hour", "day", "week", "month"] | None, Option(help="Group by period.")] = None,
     tz: Annotated[str | None, Option(help="The IANA time zone of the periods.", show_default="UTC")] = None,
     by: Annotated[str | None, Option(help="Group by version, or by any column recorded with the predictions.")] = None,
+    weight_column: Annotated[str | None, Option(help="Weigh each row by this recorded column.")] = None,
 ) -> None:
     """Show how good the served predictions were. A bare name covers all versions."""
 
     def render(report: Record) -> None:
         counts = {name: report[name] for name in ("predictions", "waiting")}
-        counts |= {name: report[name] or None for name in ("pending_actuals", "rows_trained_on")}
+        counts |= {name: report[name] or None for name in ("pending_actuals", "rows_trained_on", "rows_refused")}
         facts(counts | metric_facts(report["metrics"]) | {"expected_mspe": report["expected_mspe"]})
         if report["groups"]:
             say()
             table([_group_row(group) for group in report["groups"]])
 
-    report = api.request("GET", f"models/{ref}/performance", since=since, until=until, every=every, tz=tz, by=by)
+    query = {"since": since, "until": until, "every": every, "tz": tz, "by": by, "weight_column": weight_column}
+    report = api.request("GET", f"models/{ref}/performance", None, **query)
     show(report, api.json, render)
 
 
@@ -47,11 +49,15 @@ def drift(
     ref: Ref,
     since: Annotated[str | None, Option(metavar="TIME", help="Judge the inputs from this time on.")] = None,
     check: Annotated[bool, Option("--check", help=f"Exit with {ALARM} while the alarm is up.")] = False,
+    strict: Annotated[bool, Option("--strict", help=f"As --check, and else exit with {CONCERN} on a concern.")] = False,
 ) -> None:
-    """Show whether the world has changed: the alarm on the errors, and inputs that have shifted."""
+    """Show whether the world has changed: the alarm on the errors, concerns, and inputs that have shifted."""
 
     def render(report: Record) -> None:
-        say(f"{report['model']}:{report['version']}: {_STATUS[report['status']]}")
+        status = "No alarm, but:" if report["concerns"] and report["status"] == "ok" else _STATUS[report["status"]]
+        say(f"{report['model']}:{report['version']}: {status}")
+        for concern in report["concerns"]:
+            say(f"CONCERN {concern['code']}: {concern['detail']}")
         say()
         facts({"outcomes": report["n"], "extrapolated_share": report["extrapolated_share"]})
         for records in filter(None, (report["alarms"], report["inputs"])):
@@ -60,8 +66,10 @@ def drift(
 
     report = api.request("GET", f"models/{ref}/drift", since=since)
     show(report, api.json, render)
-    if check and report["status"] == "alarm":
+    if (check or strict) and report["status"] == "alarm":
         raise Exit(ALARM)
+    if strict and report["concerns"]:
+        raise Exit(CONCERN)
 
 
 def compare(
@@ -108,7 +116,8 @@ def _show_ranking(evaluation: Record) -> None:
 
 
 def _group_row(group: Record) -> Record:
-    return {"key": group["key"], "waiting": group["waiting"], "n": group["metrics"]["n"]} | _headlines(group["metrics"])
+    own = {name: group[name] for name in ("key", "segment", "waiting") if name in group}
+    return own | {"n": group["metrics"]["n"]} | _headlines(group["metrics"])
 
 
 def _headlines(metrics: Record) -> dict[str, Any]:

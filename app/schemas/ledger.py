@@ -45,7 +45,8 @@ class Entry(TypedDict):
 
 
 class Pruned(TypedDict):
-    """How many entries were erased, and how many actuals that had no prediction."""
+    """How many entries were erased, how many actuals that had no prediction, and how many refused rows."""
 
     deleted: int
     deleted_pending_actuals: int
+    deleted_rows_refused: NotRequired[int]

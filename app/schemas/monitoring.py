@@ -1,8 +1,8 @@
 """The options and replies of performance and drift reports."""
 
-from typing import Literal, Self
+from typing import Literal, NotRequired
 
-from pydantic import Field, model_validator
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from app.schemas.common import ModelName, Moment, Options, Time, Window, example
@@ -13,12 +13,7 @@ class PerformanceOptions(Window):
     every: Literal["hour", "day", "week", "month"] | None = Field(None, description="Group by period.")
     tz: str = Field("UTC", description="The IANA time zone of the periods.")
     by: str | None = Field(None, description="Group by `version`, or by any column recorded with the predictions.")
-
-    @model_validator(mode="after")
-    def _one_grouping(self) -> Self:
-        if self.every and self.by is not None:
-            raise ValueError("give `every` or `by`, not both")
-        return self
+    weight_column: str | None = Field(None, min_length=1, description="Weigh each row by this recorded column.")
 
 
 class DriftOptions(Options):
@@ -26,9 +21,10 @@ class DriftOptions(Options):
 
 
 class Group(TypedDict):
-    """One period, version or segment. A period's key is its start."""
+    """One period, version or segment. A period's key is its start. With `every` and `by`, `segment` is the latter's."""
 
     key: str | bool | int | float | None
+    segment: NotRequired[str | bool | int | float | None]
     predictions: int
     waiting: int
     metrics: Metrics

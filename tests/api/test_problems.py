@@ -24,7 +24,7 @@ JSON = {"Content-Type": "application/json"}
         ("GET", "/v1/models/{}/predictions?cursor=-1", 422, "bad_cursor"),
         ("GET", "/v1/models/{}/performance?since=2026", 422, "bad_options"),
         ("GET", "/v1/models/{}/performance?every=day&tz=../../etc/passwd", 422, "bad_options"),
-        ("GET", "/v1/models/{}/performance?every=day&by=x", 422, "bad_options"),
+        ("GET", "/v1/models/{}/performance?every=year", 422, "bad_options"),
         ("DELETE", "/v1/models/{}/predictions", 422, "bad_options"),
         ("PUT", "/v1/datasets/-dash", 422, "bad_name"),
         ("POST", "/v1/models", 422, "bad_options"),

@@ -16,7 +16,7 @@ from app.services.names import unknown_model
 from app.services.pagination import Record, number_cursor, zipped
 from app.services.runtime.context import Context
 from app.storage import models
-from app.storage.ledger import actuals, writer
+from app.storage.ledger import actuals, refusals, writer
 from app.storage.ledger.ids import NOT_FOUND, locate, stored_id
 from app.storage.ledger.reader import LedgerSlice
 
@@ -135,4 +135,17 @@ def prune(context: Context, ref: str, options: PruneOptions) -> Pruned:
     if options.force and number is None:
         with context.database.write() as tx:
             pruned["deleted_pending_actuals"] = actuals.prune_pending(tx, lock_model(tx, ref)[0], until)
+    if refused := _prune_refused(context, ref, number, until):
+        pruned["deleted_rows_refused"] = refused
     return pruned
+
+
+def _prune_refused(context: Context, ref: str, number: int | None, until: int) -> int:
+    total = 0
+    while True:
+        with context.database.write() as tx:
+            deleted = refusals.prune_some(tx, lock_model(tx, ref)[0].id, number, until)
+        if not deleted:
+            return total
+        total += deleted
+        context.database.yield_lock()

@@ -102,7 +102,25 @@ class ByColumn:
         return [] if match is None else [match]
 
 
-Grouping = Ungrouped | ByPeriod | ByColumn
+@dataclass(frozen=True)
+class ByPeriodAndSegment:
+    period: ByPeriod
+    segment: ByVersion | ByColumn
+
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
+        periods, segments = self.period.group_rows(loaded, rows), self.segment.group_rows(loaded, rows)
+        pairs, of_row = np.unique(periods.of_row * len(segments.keys) + segments.of_row, return_inverse=True)
+        places = (divmod(pair, len(segments.keys)) for pair in pairs.tolist())
+        return Groups([(periods.keys[a], segments.keys[b]) for a, b in places], of_row, segments.columns)
+
+    def shown(self, keys: list[Any]) -> list[Any]:
+        return self.period.shown([period for period, _ in keys])
+
+    def segments(self, keys: list[Any]) -> list[Any]:
+        return self.segment.shown([segment for _, segment in keys])
+
+
+Grouping = Ungrouped | ByPeriod | ByColumn | ByPeriodAndSegment
 
 
 def time_zone(name: str) -> ZoneInfo:

@@ -4,16 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from app.columns import match_name
+from app.columns import Floats, match_name
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.metrics import Metrics
-from app.schemas.monitoring import Performance, PerformanceOptions
+from app.schemas.monitoring import Group, Performance, PerformanceOptions
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
-from app.services.monitoring.groupings import ByColumn, ByPeriod, ByVersion, Grouping, Ungrouped, time_zone
+from app.services.monitoring.groupings import (
+    ByColumn,
+    ByPeriod,
+    ByPeriodAndSegment,
+    ByVersion,
+    Grouping,
+    Ungrouped,
+    time_zone,
+)
 from app.services.monitoring.summaries import exact_aucs, histogram_auc, roll_up
+from app.services.monitoring.weights import weighted_roll_up
 from app.services.runtime.context import Context
-from app.stats.monitoring import metrics
+from app.stats.inference.dependence import PartialSums
+from app.stats.models.model import Model
+from app.stats.monitoring import metrics, weighted
 from app.stats.monitoring.metrics import EXACT_AUC_ROWS
 from app.storage.ledger import refusals
 
@@ -21,32 +32,46 @@ from app.storage.ledger import refusals
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
     with open_snapshot(context, ref) as (ledger, number):
         selection = Selection(number, microseconds(options.since), microseconds(options.until))
-        return measure(ledger, selection, _grouping(options))
+        return measure(ledger, selection, _grouping(options), weight=options.weight_column)
 
 
-def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, with_auc: bool = True) -> Performance:
+def measure(
+    ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, with_auc: bool = True, weight: str | None = None
+) -> Performance:
     model = ledger.version(selection.version).model
-    if isinstance(grouping, ByColumn):
-        levels = {field.name: field.levels for field in model.inputs}
-        grouping = ByColumn(grouping.name, levels.get(match_name(grouping.name, levels) or "", ()))
-    keys, counts, sums, squares, all_squares, columns = roll_up(ledger, model.outcome.family, selection, grouping)
-    if isinstance(grouping, ByColumn) and keys and all(match_name(grouping.name, [name]) is None for name in columns):
+    family, grouping = model.outcome.family, _with_levels(grouping, model)
+    keys, counts, sums, squares, all_squares, columns = roll_up(ledger, family, selection, grouping)
+    by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
+    if isinstance(by, ByColumn) and keys and all(match_name(by.name, [name]) is None for name in columns):
         raise Invalid(
             "unknown_column",
-            f"No prediction was recorded with a column {quoted(grouping.name)}. "
+            f"No prediction was recorded with a column {quoted(by.name)}. "
             f"`by` takes {listed(['version', *sorted(columns)])}.",
         )
     predictions, waiting, scored = counts.sum(axis=0).tolist()
-    (overall,) = metrics.report(model.outcome.family, metrics.merge(model.outcome.family, sums), all_squares)
-    by_group = [] if grouping == Ungrouped() else metrics.report(model.outcome.family, sums, squares)
-    if model.outcome.family.has_labels and with_auc and scored:
-        _add_auc(ledger, selection, overall)
+
+    def report(how: Grouping, stats: Floats, stretches: PartialSums) -> list[Metrics]:
+        if weight is None or not scored:
+            return metrics.report(family, stats, stretches)
+        return weighted.report(family, stats, weighted_roll_up(ledger, family, selection, how, weight))
+
+    (overall,) = report(Ungrouped(), metrics.merge(family, sums), all_squares)
+    by_group = [] if grouping == Ungrouped() else report(grouping, sums, squares)
+    if family.has_labels and with_auc and scored:
+        _add_auc(ledger, selection, overall, weight)
         if grouping == ByVersion():
-            for number, report in zip(keys, by_group, strict=True):
-                _add_auc(ledger, selection._replace(version=number), report)
+            for number, own in zip(keys, by_group, strict=True):
+                _add_auc(ledger, selection._replace(version=number), own, weight)
         elif by_group:
-            for report, value in zip(by_group, exact_aucs(ledger, selection, grouping, keys).tolist(), strict=True):
-                report["auc"] = _defined(value)
+            for own, value in zip(by_group, exact_aucs(ledger, selection, grouping, keys, weight), strict=True):
+                own["auc"] = _defined(value)
+    groups: list[Group] = [
+        {"key": key, "predictions": count[0], "waiting": count[1], "metrics": own}
+        for key, count, own in zip(grouping.shown(keys), counts.tolist(), by_group, strict=False)
+    ]
+    if isinstance(grouping, ByPeriodAndSegment):
+        for group, segment in zip(groups, grouping.segments(keys), strict=True):
+            group["segment"] = segment
     return {
         "model": ledger.model_row.name,
         "version": selection.version,
@@ -57,27 +82,35 @@ def measure(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, wi
         "pending_actuals": ledger.model_row.pending,
         "expected_mspe": model.expected_mspe,
         "metrics": overall,
-        "groups": [
-            {"key": key, "predictions": count[0], "waiting": count[1], "metrics": report}
-            for key, count, report in zip(grouping.shown(keys), counts.tolist(), by_group, strict=False)
-        ],
+        "groups": groups,
     }
 
 
 def _grouping(options: PerformanceOptions) -> Grouping:
     zone = time_zone(options.tz)
-    if options.every:
-        return ByPeriod(options.every, zone)
     if options.by is None:
-        return Ungrouped()
-    return ByVersion() if options.by == "version" else ByColumn(options.by)
+        return ByPeriod(options.every, zone) if options.every else Ungrouped()
+    segment = ByVersion() if options.by == "version" else ByColumn(options.by)
+    return ByPeriodAndSegment(ByPeriod(options.every, zone), segment) if options.every else segment
 
 
-def _add_auc(ledger: LedgerSnapshot, selection: Selection, report: Metrics) -> None:
+def _with_levels(grouping: Grouping, model: Model) -> Grouping:
+    """A column that is one of the model's categories is divided by its levels, in whatever letter case they came."""
+    levels = {field.name: field.levels for field in model.inputs}
+
+    def leveled(by: ByColumn) -> ByColumn:
+        return ByColumn(by.name, levels.get(match_name(by.name, levels) or "", ()))
+
+    if isinstance(grouping, ByPeriodAndSegment) and isinstance(grouping.segment, ByColumn):
+        return ByPeriodAndSegment(grouping.period, leveled(grouping.segment))
+    return leveled(grouping) if isinstance(grouping, ByColumn) else grouping
+
+
+def _add_auc(ledger: LedgerSnapshot, selection: Selection, report: Metrics, weight: str | None) -> None:
     if report["n"] <= EXACT_AUC_ROWS:
-        report["auc"] = _defined(exact_aucs(ledger, selection, Ungrouped(), [0])[0])
+        report["auc"] = _defined(exact_aucs(ledger, selection, Ungrouped(), [0], weight)[0])
     else:
-        report["auc"], report["auc_error"] = map(_defined, histogram_auc(ledger, selection))
+        report["auc"], report["auc_error"] = map(_defined, histogram_auc(ledger, selection, weight))
 
 
 def _defined(value: Any) -> float | None:

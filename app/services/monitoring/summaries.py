@@ -13,6 +13,7 @@ from app.columns import Floats, Ints
 from app.errors import Invalid
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser
 from app.services.monitoring.groupings import ByVersion, Grouping
+from app.services.monitoring.weights import weights_of
 from app.settings import Settings
 from app.stats.families.base import Family
 from app.stats.families.binomial import Binomial
@@ -104,7 +105,9 @@ def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loade
     return Summary(keys, counts, sums, squares, all_squares, columns)
 
 
-def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any]) -> Floats:
+def exact_aucs(
+    ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any], weight: str | None
+) -> Floats:
     """Each group's AUC. It needs the rows themselves, so only groups whose partitions changed are read again."""
     parts = ledger.summaries(_summariser(ledger, Binomial(), grouping), selection).items()
     states: dict[Any, list[object]] = {key: [] for key in keys}
@@ -112,10 +115,11 @@ def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping,
         state = (partition.number, partition.stamp, selection.within(partition.earliest, partition.latest))
         for key in part.keys:
             states[key].append(state)
-    cache_key = (ledger.model_row.id, "auc", grouping, selection.version)
+    cache_key = (ledger.model_row.id, "auc", grouping, selection.version, weight)
     before: dict[Any, tuple[list[object], float]] = ledger.context.cache.get(cache_key) or {}
     stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
     actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
+    weights = [np.empty(0)]
     for partition in (partition for partition, part in parts if not stale.keys().isdisjoint(part.keys)):
         loaded, rows = ledger.load_scored(partition, selection)
         found, of_row, _ = grouping.group_rows(loaded, rows)
@@ -124,7 +128,9 @@ def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping,
         actuals.append(loaded.actuals[rows])
         predictions.append(loaded.entries["prediction"][rows])
         groups.append(places[places >= 0])
-    values = auc.exact_auc(np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups), len(keys))
+        weights += [weights_of(loaded, rows, weight)] if weight else []
+    actual, prediction, group = np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups)
+    values = auc.exact_auc(actual, prediction, group, len(keys), np.concatenate(weights) if weight else None)
     for place, key in enumerate(keys):
         if key not in stale:
             values[place] = before[key][1]
@@ -133,15 +139,16 @@ def exact_aucs(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping,
     return values
 
 
-def histogram_auc(ledger: LedgerSnapshot, selection: Selection) -> tuple[float, float]:
+def histogram_auc(ledger: LedgerSnapshot, selection: Selection, weight: str | None) -> tuple[float, float]:
     """The AUC of all selected rows and its bound, from a histogram of each partition."""
 
-    def histogram(loaded: LedgerSlice, rows: Ints) -> Ints:
+    def histogram(loaded: LedgerSlice, rows: Ints) -> Floats:
         rows = rows[ledger.counted(loaded, rows)]
-        return auc.histogram(loaded.actuals[rows], loaded.entries["prediction"][rows])
+        weights = weights_of(loaded, rows, weight) if weight else None
+        return auc.histogram(loaded.actuals[rows], loaded.entries["prediction"][rows], weights)
 
-    def merge(histograms: Iterable[Ints]) -> Ints:
+    def merge(histograms: Iterable[Floats]) -> Floats:
         return sum(histograms, auc.histogram(np.empty(0), np.empty(0)))
 
-    how = Summariser("histogram", histogram, lambda counts: counts.nbytes)
+    how = Summariser(("histogram", weight), histogram, lambda counts: counts.nbytes)
     return auc.histogram_auc(ledger.merged(how, selection, merge))

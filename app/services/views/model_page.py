@@ -8,6 +8,7 @@ from app.schemas.models import VersionReport
 from app.schemas.monitoring import Group, Performance
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.fit_spec import describe
+from app.services.monitoring.concerns import findings
 from app.services.monitoring.groupings import ByColumn, ByVersion, Ungrouped
 from app.services.monitoring.performance import measure
 from app.services.monitoring.summaries import scored_partitions
@@ -36,6 +37,7 @@ class ModelPage(NamedTuple):
     tenures: list[timeline.Tenure]
     sample: samples.ScoredSample
     segments: Segments
+    unanswered: bool
 
 
 def read_model_page(context: Context, ref: str, every: str | None, by: str | None) -> ModelPage:
@@ -58,6 +60,7 @@ def read_model_page(context: Context, ref: str, every: str | None, by: str | Non
             [] if number else timeline.tenures(ledger, period),
             samples.latest_scored(ledger, version.number, scored),
             _segments(ledger, version.number, by) if metrics else Segments(None, []),
+            findings(ledger, number).delay.unanswered,
         )
 
 

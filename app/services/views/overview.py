@@ -41,11 +41,13 @@ def overview(context: Context, search: str, start: int, count: int) -> Overview:
         rows = [row for row in models.page(tx, "", 2**31 - 1) if search.casefold() in row.name.casefold()]
         states = {row.id: model_status.of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version}
         alarmed = {model_id for model_id, state in states.items() if state.status == "alarm"}
-        rows.sort(key=lambda row: (row.id not in alarmed, row.id in states))
+        concerned = {model_id for model_id, state in states.items() if state.concerns}
+        rows.sort(key=lambda row: (row.id not in alarmed, row.id not in concerned, row.id in states))
         shown = rows[start : start + count]
         cards = [_card(LedgerSnapshot(context, tx, row), states[row.id]) for row in shown if row.id in states]
     totals = Counter(
         alarms=len(alarmed),
+        concerns=len(concerned),
         predictions=sum(state.predictions for state in states.values()),
         waiting=sum(state.waiting for state in states.values()),
     )

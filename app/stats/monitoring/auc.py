@@ -14,8 +14,10 @@ BINS = 4096
 _HALF_RANGE = math.asinh(40 / 4)
 
 
-def exact_auc(actual: Floats, prediction: Floats, groups: Ints | None = None, count: int = 1) -> Floats:
-    """The AUC of each group, NaN where it lacks one of the labels."""
+def exact_auc(
+    actual: Floats, prediction: Floats, groups: Ints | None = None, count: int = 1, weights: Floats | None = None
+) -> Floats:
+    """The AUC of each group, NaN where it lacks one of the labels. A pair counts by the product of its weights."""
     if not len(actual):
         return np.full(count, np.nan)
     order = np.argsort(prediction)
@@ -27,8 +29,11 @@ def exact_auc(actual: Floats, prediction: Floats, groups: Ints | None = None, co
         group = groups[order]
     ranked = prediction[order]
     ties = np.flatnonzero(np.r_[True, (ranked[1:] != ranked[:-1]) | (group[1:] != group[:-1])])
-    positive = np.add.reduceat(actual[order].astype(np.float64, copy=False), ties)
-    negative = np.diff(ties, append=len(order)) - positive
+    if weights is None:
+        positive = np.add.reduceat(actual[order].astype(np.float64, copy=False), ties)
+        negative = np.diff(ties, append=len(order)) - positive
+    else:
+        positive, negative = (np.add.reduceat((label * weights)[order], ties) for label in (actual, 1 - actual))
     group = group[ties]
 
     positives, negatives = np.bincount(group, positive, count), np.bincount(group, negative, count)
@@ -39,7 +44,7 @@ def exact_auc(actual: Floats, prediction: Floats, groups: Ints | None = None, co
     return auc
 
 
-def histogram(actual: Floats, prediction: Floats) -> Ints:
+def histogram(actual: Floats, prediction: Floats, weights: Floats | None = None) -> Floats:
     """Counts of negatives (row 0) and positives (row 1) by probability. Histograms add.
 
     The bins are even in asinh(log odds / 4), so that a rare label's probabilities, all near 0, still spread out.
@@ -47,12 +52,12 @@ def histogram(actual: Floats, prediction: Floats) -> Ints:
     with np.errstate(divide="ignore"):
         place = np.arcsinh(np.log(prediction / (1 - prediction)) / 4) / _HALF_RANGE
     bins = np.clip((place + 1) * (BINS / 2), 0, BINS - 1).astype(np.int64)
-    return np.bincount(bins + BINS * (actual == 1), minlength=2 * BINS).reshape(2, BINS)
+    return np.bincount(bins + BINS * (actual == 1), weights, 2 * BINS).reshape(2, BINS).astype(np.float64)
 
 
-def histogram_auc(histogram: Ints) -> tuple[float, float]:
+def histogram_auc(histogram: Floats) -> tuple[float, float]:
     """The AUC with the pairs that share a bin taken as tied, and the most that this can be off. NaN for one label."""
-    negative, positive = histogram.reshape(2, BINS).astype(np.float64)
+    negative, positive = histogram.reshape(2, BINS)
     pairs = positive.sum() * negative.sum()
     if not pairs:
         return math.nan, math.nan

@@ -1,4 +1,4 @@
-"""How well predictions met their outcomes. An error is actual minus prediction, and every row counts once.
+"""How well predictions met their outcomes. An error is actual minus prediction.
 
 Rows reduce to sufficient statistics, a fixed row of sums. These merge, and give every metric but the AUC.
 How sure the MSPE is also depends on the rows' order, which the partial sums of the squared errors keep.
@@ -6,7 +6,7 @@ How sure the MSPE is also depends on the rows' order, which the partial sums of 
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Outcomes:
     `level`; each is NaN where there was none. The label is positive from the probability `threshold` on.
 
     Neighbouring rows may be dependent: neighbours in `time`, or else in the order given. Where `cluster` numbers them,
-    rows of one cluster may be dependent instead.
+    rows of one cluster may be dependent instead. A row counts once, or `weight` times in `sufficient_stats`.
     """
 
     actual: Floats
@@ -56,12 +56,13 @@ class Outcomes:
     threshold: Floats | float = 0.5
     time: Ints | None = None
     cluster: Ints | None = None
+    weight: Floats | None = None
 
 
 @np.errstate(all="ignore")
 def sufficient_stats(family: Family, outcomes: Outcomes, groups: Ints | None = None, count: int = 1) -> Floats:
     """One row of sums for each of `count` groups."""
-    by = Grouping(groups, count)
+    by = Grouping(groups, count, outcomes.weight)
     error = outcomes.actual - outcomes.prediction
     shared = [moments_of(error * error, by), by.sum((outcomes.actual - outcomes.baseline) ** 2)]
     own = _label_sums(outcomes, by) if family.has_labels else _number_sums(outcomes, error, by)
@@ -90,7 +91,8 @@ def _label_sums(outcomes: Outcomes, by: Grouping) -> list[Floats]:
 
     def table(cell: Ints, cells: int, weights: Floats | None = None) -> Floats:
         index = cell if by.groups is None else by.groups.astype(np.int64, copy=False) * cells + cell
-        return np.bincount(index, weights, by.count * cells).reshape(by.count, cells).astype(np.float64)
+        in_cells = Grouping(index, by.count * cells, by.weights)
+        return (in_cells.size(len(cell)) if weights is None else in_cells.sum(weights)).reshape(by.count, cells)
 
     likelihood = np.maximum(np.where(positive, probability, 1 - probability), _MIN_PROBABILITY)
     bins = np.clip(probability * CALIBRATION_BINS, 0, CALIBRATION_BINS - 1).astype(np.int64)
@@ -113,21 +115,36 @@ def merge(family: Family, stats: Floats, groups: Ints | None = None, count: int 
     return merged
 
 
-@np.errstate(all="ignore")
+class Precision(NamedTuple):
+    """What says how sure each group's MSPE is: sums of the values that it is the mean of, and their worth in rows."""
+
+    moments: Floats
+    cubes: Floats
+    stretches: PartialSums
+    rows: Floats
+
+
 def report(family: Family, stats: Floats, squares: PartialSums) -> list[Metrics]:
     """The metrics of each row of sums. `auc` needs the rows themselves, and is None here."""
+    precision = Precision(stats[:, _SQUARED_ERROR], stats[:, _SIXTH_POWER], squares, stats[:, 0])
+    return report_of(family, stats, stats, precision)
+
+
+@np.errstate(all="ignore")
+def report_of(family: Family, plain: Floats, stats: Floats, precision: Precision) -> list[Metrics]:
+    """Counts come from `plain`, and means from `stats`, which may be weighted."""
     n, mspe = stats[:, 0], mean(stats[:, _SQUARED_ERROR])
-    found = dependence(stats[:, _SQUARED_ERROR], squares)
+    found = dependence(precision.moments, precision.stretches)
     # A probability's errors are bounded, and so have no heavy tail.
-    lower, upper = mspe_bounds(stats[:, _SQUARED_ERROR], found, None if family.has_labels else stats[:, _SIXTH_POWER])
+    lower, upper = mspe_bounds(precision.moments, found, None if family.has_labels else precision.cubes)
     low, high = family.domain
     columns: dict[str, list[Any]] = {
-        "n": n.astype(np.int64).tolist(),
-        "effective_n": np.rint(n / np.fmax(found.inflation, 1)).astype(np.int64).tolist(),
+        "n": plain[:, 0].astype(np.int64).tolist(),
+        "effective_n": np.rint(precision.rows / np.fmax(found.inflation, 1)).astype(np.int64).tolist(),
         "mspe": defined(mspe),
         "mspe_interval": intervals(lower, np.minimum(upper, (high - low) ** 2)),
         "baseline_mspe": defined(stats[:, _BASELINE] / n),
-        **(_label_metrics(stats, n) if family.has_labels else _number_metrics(stats, n, mspe)),
+        **(_label_metrics(plain, stats, n) if family.has_labels else _number_metrics(stats, n, mspe)),
     }
     return [cast(Metrics, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
@@ -145,8 +162,8 @@ def _number_metrics(stats: Floats, n: Floats, mspe: Floats) -> dict[str, list[An
     }
 
 
-def _label_metrics(stats: Floats, n: Floats) -> dict[str, list[Any]]:
-    confusion, rows = stats[:, _CONFUSION].astype(np.int64), stats[:, _BIN_ROWS]
+def _label_metrics(plain: Floats, stats: Floats, n: Floats) -> dict[str, list[Any]]:
+    confusion, rows = stats[:, _CONFUSION], stats[:, _BIN_ROWS]
     predicted, observed = defined(stats[:, _BIN_PREDICTED] / rows), defined(stats[:, _BIN_POSITIVE] / rows)
     return {
         "misclassification_rate": defined((confusion[:, 1] + confusion[:, 2]) / n),
@@ -157,9 +174,9 @@ def _label_metrics(stats: Floats, n: Floats) -> dict[str, list[Any]]:
             Confusion(true_positive=tp, false_positive=fp, true_negative=tn, false_negative=fn)
             if tn + fp + fn + tp
             else None
-            for tn, fp, fn, tp in confusion.tolist()
+            for tn, fp, fn, tp in plain[:, _CONFUSION].astype(np.int64).tolist()
         ],
-        "calibration": list(map(_calibration, rows.astype(np.int64).tolist(), predicted, observed)),
+        "calibration": list(map(_calibration, plain[:, _BIN_ROWS].astype(np.int64).tolist(), predicted, observed)),
     }
 
 
@@ -200,7 +217,7 @@ class MetricsAccumulator:
         self._squares = [merge_sums([])]
         # For the AUC: (actual, prediction) parts while the rows are few, and after that only their histogram.
         self._parts: list[tuple[Floats, Floats]] = []
-        self._histogram: Ints | None = None
+        self._histogram: Floats | None = None
 
     @property
     def n(self) -> int:
@@ -217,7 +234,7 @@ class MetricsAccumulator:
         return merge_sums(self._squares)
 
     def _take(
-        self, more: Floats, squares: list[PartialSums], parts: list[tuple[Floats, Floats]], counts: Ints | None
+        self, more: Floats, squares: list[PartialSums], parts: list[tuple[Floats, Floats]], counts: Floats | None
     ) -> None:
         self._stats = merge(self.family, np.vstack([self._stats, more]))
         self._squares += squares

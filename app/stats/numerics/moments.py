@@ -15,12 +15,18 @@ from app.columns import Floats, Ints
 
 @dataclass(frozen=True, slots=True)
 class Grouping:
-    """Which of `count` groups each row belongs to. With no `groups`, every row is in the first."""
+    """Which of `count` groups each row belongs to. With no `groups`, every row is in the first.
+
+    With `weights`, a row counts that many times in sums and sizes.
+    """
 
     groups: Ints | None = None
     count: int = 1
+    weights: Floats | None = None
 
     def sum(self, values: NDArray[Any]) -> Floats:
+        if self.weights is not None:
+            values = values * self.weights
         if self.groups is not None:
             return np.bincount(self.groups, values, self.count).astype(np.float64, copy=False)
         sums = np.zeros(self.count)
@@ -28,6 +34,8 @@ class Grouping:
         return sums
 
     def size(self, rows: int) -> Floats:
+        if self.weights is not None:
+            return self.sum(np.ones(rows))
         if self.groups is None:
             return self.sum(np.array(rows))
         return np.bincount(self.groups, minlength=self.count).astype(np.float64)
@@ -39,7 +47,7 @@ class Grouping:
 
 def moments_of(values: Floats, by: Grouping) -> Floats:
     n = by.size(len(values))
-    pivot = by.sum(values) / np.maximum(n, 1)
+    pivot = by.sum(values) / np.where(n > 0, n, 1)
     deviation = values - by.to_rows(pivot)
     return np.column_stack([n, pivot, by.sum(deviation), by.sum(deviation * deviation)])
 
@@ -48,7 +56,7 @@ def merge_moments(moments: Floats, by: Grouping) -> Floats:
     """Moves each part to its group's pivot, a distance d away: Σ(x − c + d)² = Σ(x − c)² + 2d Σ(x − c) + n d²."""
     n, pivot, first, second = moments.T
     total = by.sum(n)
-    common = by.sum(n * pivot) / np.maximum(total, 1)
+    common = by.sum(n * pivot) / np.where(total > 0, total, 1)
     d = pivot - by.to_rows(common)
     return np.column_stack([total, common, by.sum(first + n * d), by.sum(second + d * (2 * first + n * d))])
 

@@ -63,3 +63,15 @@ def test_a_refused_row_leaves_its_cause_and_none_of_its_values(tmp_path):
                 ("unseen_level", "zone"),
             ]
         assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("refused.db*"))
+
+
+def test_pruning_deletes_refused_rows_and_forgets_their_ids(api):
+    name, count = api.line(), 10_050
+    rows = table(id=range(count + 1), x=[None] * (count + 1), at=["2026-01-01"] * count + ["2026-01-03"])
+    api.predict(name, rows, on_error="skip", time_column="at")
+    pruned = ok(api.delete(f"/v1/models/{name}/predictions", params={"until": "2026-01-02"}))
+    assert (pruned["deleted"], pruned["deleted_rows_refused"], refused(api, name)) == (0, count, 1)
+    api.predict(name, rows[-2:], on_error="skip", time_column="at")
+    assert refused(api, name) == 2
+    assert api.delete(f"/v1/models/{name}").status_code == 204
+    assert refused(api, api.line(name=name)) == 0
