@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest, multiprocess
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from app.schemas.monitoring import ConcernCode
 from app.services.monitoring.model_status import ModelStatus
 from app.services.runtime.dispatcher import Dispatcher
 
@@ -77,3 +79,17 @@ class _Models(Collector):
                 if value is not None:
                     family.add_metric([model.name], value)
             yield family
+        yield from self._concerns()
+
+    def _concerns(self) -> Iterator[Metric]:
+        meaning = "1 while the live version has the concern `code`."
+        concerns = GaugeMetricFamily("aftercast_model_concern", meaning, labels=["model", "code"])
+        meaning = "Rows in the ledger that were skipped with no prediction."
+        refused = GaugeMetricFamily("aftercast_model_rows_refused", meaning, labels=["model", "cause"])
+        for model in self._models:
+            standing = {concern["code"] for concern in model.concerns}
+            for code in get_args(ConcernCode):
+                concerns.add_metric([model.name, code], code in standing)
+            for cause, rows in model.refused.items():
+                refused.add_metric([model.name, cause], rows)
+        yield from (concerns, refused)

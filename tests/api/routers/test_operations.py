@@ -42,6 +42,17 @@ def test_prometheus_reads_each_models_health(service):
     assert value("aftercast_queue_depth") >= 0
 
 
+def test_prometheus_reads_concerns_and_refused_rows_by_cause(service):
+    name = service.api.line()
+    service.api.predict(name, table(x=[1, None, None, "many"]), on_error="skip")
+    value = scrape(service.api)
+    assert [value("aftercast_model_concern", model=name, code=code) for code in ("rows_refused", "large_errors")] == [
+        1,
+        0,
+    ]
+    assert [value("aftercast_model_rows_refused", model=name, cause=c) for c in ("missing", "unreadable")] == [2, 1]
+
+
 def test_every_scrape_counts_the_requests_of_both_workers(deployed):
     name, by_worker = deployed.api.line(), Counter()
     # Each worker starts its request ids with a prefix of its own.
