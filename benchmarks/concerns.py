@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
-from scipy.special import expit
 
 from app.columns import Floats
 from benchmarks.simulation import Simulation, simulation

@@ -86,7 +86,7 @@ class _Models(Collector):
         concerns = GaugeMetricFamily("aftercast_model_concern", meaning, labels=["model", "code"])
         meaning = "Rows in the ledger that were skipped with no prediction."
         refused = GaugeMetricFamily("aftercast_model_rows_refused", meaning, labels=["model", "cause"])
-        for model in self._models:
+        for model in self._models or ():
             standing = {concern["code"] for concern in model.concerns}
             for code in get_args(ConcernCode):
                 concerns.add_metric([model.name, code], code in standing)
