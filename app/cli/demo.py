@@ -17,7 +17,8 @@ The demo is at {url}. Its data is made up, and is erased when you press Ctrl-C.
 {export}
   aftercast performance houses --every month
   aftercast drift houses
-  aftercast refit houses --no-dataset --since {turn}
+  aftercast refit houses --no-dataset --since {turn} --test-fraction 0.2
+  aftercast compare houses:2 houses:3
   aftercast promote houses:3
 """
 
