@@ -10,19 +10,24 @@ from app.errors import Notice, RowError
 from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example, with_example
 from app.schemas.fits import Force
 from app.schemas.metrics import Metrics
+from app.schemas.plain import Interval, Penalty
 
 Formula = Annotated[str, Field(examples=["price ~ sqft + region"])]
 
 
 @example(name="sqft", type="number", min=840, max=3990)
 class InputReport(TypedDict):
-    """A column that a row to predict must have, with its range or its levels in the training rows."""
+    """A column that a row to predict must have, with its range or its levels in the training rows.
+
+    An `optional` one had gaps in those rows, and may be left out.
+    """
 
     name: str
     type: ColumnType
     min: NotRequired[Number | str | None]
     max: NotRequired[Number | str | None]
     levels: NotRequired[list[Label]]
+    optional: NotRequired[bool]
 
 
 @example(std_error=7.1, p_value=2.0e-12, lower=222.4, upper=253.6)
@@ -37,7 +42,7 @@ class Adjusted(TypedDict):
 
 @example(term="sqft", estimate=238.0, std_error=2.3, statistic=103.3, p_value=1.6e-173, lower=233.5, upper=242.6)
 class Coefficient(TypedDict):
-    """One term's estimate, with its t (logistic: z) statistic and its 95% interval.
+    """One term's estimate, with its t (logistic and Poisson: z) statistic and its 95% interval.
 
     `adjusted` is there when the fit warns of `dependent_errors`, and is then the one to go by.
     """
@@ -72,6 +77,8 @@ class FitReport(TypedDict):
     loo_mspe: NotRequired[float | None]
     deviance: NotRequired[float | None]
     null_deviance: NotRequired[float | None]
+    dispersion: NotRequired[float | None]
+    effective_df: NotRequired[float]
     misclassification_rate: NotRequired[float | None]
     p_value: float | None
 
@@ -93,6 +100,12 @@ class ModelReport(TypedDict):
     positive: Label | None
     threshold: float | None
     method: Literal["ml", "firth"] | None
+    power: NotRequired[float | None]
+    penalty: NotRequired[Penalty | None]
+    strength: NotRequired[float | None]
+    missing: NotRequired[Literal["drop", "learn"]]
+    unseen: NotRequired[Literal["refuse", "pool"]]
+    interval: NotRequired[Interval]
 
 
 Status = Literal["fitting", "ready", "failed"]

@@ -4,4 +4,6 @@ from typing import Literal
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 Label = str | bool | int | float
-FamilyName = Literal["linear", "logistic"]
+FamilyName = Literal["linear", "logistic", "poisson", "gamma", "tweedie"]
+Interval = Literal["model", "conformal"]
+Penalty = Literal["ridge", "lasso"]

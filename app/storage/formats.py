@@ -46,6 +46,11 @@ class StoredFitOptions(Struct):
     seed: int
     split: str
     robust: bool
+    power: float | None = None
+    penalty: str | None = None
+    strength: float | None = None
+    missing: str = "drop"
+    unseen: str = "refuse"
     cluster: str | None = None
     tz: str | None = None
 
@@ -76,3 +81,9 @@ class StoredReport(Struct):
     positive: bool | int | float | str | None
     threshold: float | None
     method: str | None
+    power: float | None = None
+    penalty: str | None = None
+    strength: float | None = None
+    missing: str = "drop"
+    unseen: str = "refuse"
+    interval: str = "model"

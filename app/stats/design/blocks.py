@@ -18,7 +18,7 @@ _DENSE_CELLS = 200_000
 class Block:
     """`y` is on the formula's scale, `actual` in the response column's units. `rows` are the table's row numbers.
 
-    `arguments` are those of the formula's smooths, if it has any.
+    `arguments` are those of the formula's smooths, if it has any, and `offset` is the sum of its offsets.
     """
 
     x: Matrix
@@ -27,6 +27,7 @@ class Block:
     actual: Floats
     rows: Ints
     arguments: Floats | None = None
+    offset: Floats | None = None
 
     @staticmethod
     def joined(blocks: Sequence["Block"]) -> "Block":
@@ -39,7 +40,18 @@ class Block:
         joined = Block(x, y, np.concatenate(weights) if weights else None, actual, rows)
         if arguments := [block.arguments for block in blocks if block.arguments is not None]:
             joined.arguments = np.hstack(arguments)
+        if offsets := [block.offset for block in blocks if block.offset is not None]:
+            joined.offset = np.concatenate(offsets)
         return joined
+
+    def eta(self, coefficients: Floats) -> Floats:
+        """The linear predictor, Xβ plus the offset."""
+        return self.x.times(coefficients) if self.offset is None else self.x.times(coefficients) + self.offset
+
+    @property
+    def target(self) -> Floats:
+        """What least squares fits Xβ to."""
+        return self.y if self.offset is None else self.y - self.offset
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -47,7 +59,8 @@ class Block:
     def only(self, rows: Ints) -> "Block":
         weights = None if self.weights is None else self.weights[rows]
         arguments = None if self.arguments is None else self.arguments[:, rows]
-        return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows], arguments)
+        offset = None if self.offset is None else self.offset[rows]
+        return Block(self.x.rows(rows), self.y[rows], weights, self.actual[rows], self.rows[rows], arguments, offset)
 
 
 class Blocks(Protocol):

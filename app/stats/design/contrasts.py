@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.stats.design.design import FittedVariable, Part
+from app.stats.design.variables import FittedVariable, Part
 from app.stats.formula.typecheck import Formula
 
 

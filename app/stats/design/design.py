@@ -5,84 +5,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, folded, normal_text
+from app.columns import Floats, Frame, Ints, Mask
 from app.stats.design.blocks import dense_block_rows
+from app.stats.design.filling import Filled, Filler
 from app.stats.design.matrices import Dense, Matrix, Sparse
-from app.stats.formula.evaluation import categories, evaluate
+from app.stats.design.variables import FittedVariable, Input, Part
 from app.stats.formula.functions import returns
 from app.stats.formula.transforms import TransformState
-from app.stats.formula.tree import Node
 
-UNSEEN = -2
 _SPARSE_PAIRS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Input:
-    """A column that the formula uses, with its levels or its range in the training rows."""
-
-    name: str
-    type: ColumnType
-    levels: tuple[str, ...] = ()
-    low: float = -np.inf
-    high: float = np.inf
-
-    def field(self) -> Field:
-        return Field(self.name, self.type, self.levels)
-
-    def recoded(self, column: Column) -> Column:
-        """Text as codes into this input's levels. With no exact match, the only one that folds alike will do."""
-        if column.levels is self.levels or column.levels == self.levels:
-            return column
-        exact, alike = self._codes
-        codes = [
-            exact[level] if level in exact else alike.get(folded(normal_text(level)), UNSEEN) for level in column.levels
-        ]
-        return Column("text", np.array([*codes, -1])[column.values], self.levels)
-
-    @cached_property
-    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        alike: dict[str, int] = {}
-        for code, level in enumerate(self.levels):
-            alike[folded(level)] = UNSEEN if folded(level) in alike else code
-        return {level: code for code, level in enumerate(self.levels)}, alike
-
-
-@dataclass(frozen=True)
-class FittedVariable:
-    """A variable as fitted: `width` columns of numbers, or a category with `levels`, and their `values` if not text."""
-
-    node: Node
-    width: int = 1
-    levels: tuple[str, ...] = ()
-    values: Floats | None = None
-
-    def evaluate(self, frame: Frame, transforms: TransformState) -> Any:
-        """Numbers, or a category's codes, which are negative where it has no known level."""
-        if not self.levels:
-            return evaluate(self.node, frame, transforms)
-        seen = categories(self.node, frame, transforms).values
-        if self.values is None:
-            return seen
-        codes = self.values.searchsorted(seen)
-        codes[self.values.take(codes, mode="clip") != seen] = UNSEEN
-        return codes
-
-
-class Part(NamedTuple):
-    """A variable in a term. A category gets a column for each level from `first` on: 1 leaves out the reference."""
-
-    variable: int
-    first: int = 0
-
-
-@dataclass(frozen=True)
 class Design:
-    """The solver's columns are (x − `centre`) × `scale`, so that offsets and extreme units cost no digits."""
+    """The solver's columns are (x − `centre`) × `scale`, so that offsets and extreme units cost no digits.
+
+    `learns_gaps` and `pools_levels` are the options `missing=learn` and `unseen=pool`.
+    """
 
     intercept: bool
     inputs: list[Input]
@@ -91,6 +34,8 @@ class Design:
     transforms: TransformState = field(default_factory=dict)
     centre: Floats | None = None
     scale: Floats | None = None
+    learns_gaps: bool = False
+    pools_levels: bool = False
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -129,6 +74,15 @@ class Design:
         return [index for index, variable in enumerate(self.variables) if returns(variable.node, "smooth")]
 
     @cached_property
+    def offset_variables(self) -> list[int]:
+        return [index for index, variable in enumerate(self.variables) if returns(variable.node, "offset")]
+
+    @cached_property
+    def filler(self) -> Filler | None:
+        fills = self.inputs and (self.learns_gaps or self.pools_levels)
+        return Filler(self.inputs, self.variables, self.learns_gaps, self.pools_levels) if fills else None
+
+    @cached_property
     def sparse(self) -> bool:
         """Whether so many of the columns are a category's that it pays to skip their zeros."""
         return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
@@ -157,20 +111,31 @@ class Design:
             for name, variable in self._shortcuts
         ]
 
+    def filled(self, frame: Frame) -> tuple[list[Any], Filled | None]:
+        """The same, with gaps and new levels filled as far as the options allow, and which those were."""
+        values = self.evaluate(frame)
+        return values, self.filler and self.filler.fill(frame, values)
+
+    def offset(self, values: Sequence[Any]) -> Floats | None:
+        """The sum of the formula's `offset()` terms."""
+        own = self.offset_variables
+        return sum((values[index] for index in own[1:]), values[own[0]]) if own else None
+
     def arguments(self, values: Sequence[Any]) -> Floats | None:
         """A row for each argument of the smooths, with a category as its codes."""
         own = [values[index] for index in self.smoothed]
         return np.array(own, dtype=np.float64) if own else None
 
-    def matrix(self, values: Sequence[Any], count: int) -> Matrix:
+    def matrix(self, values: Sequence[Any], count: int, filled: Filled | None = None) -> Matrix:
         """The solver's design matrix, from the variables' values."""
-        matrix = self.raw_matrix(values, count)
+        matrix = self.raw_matrix(values, count, filled)
         matrix.standardise(self.centre, self.scale)
         return matrix
 
-    def raw_matrix(self, values: Sequence[Any], count: int) -> Matrix:
+    def raw_matrix(self, values: Sequence[Any], count: int, filled: Filled | None = None) -> Matrix:
         """The design matrix in the data's own units."""
-        if self.sparse:
+        pooled = filled is not None and filled.pooled.any()
+        if self.sparse and not pooled:
             return self._sparse_matrix(values, count)
         matrix = np.empty((self.width, count))
         if self.intercept:
@@ -178,6 +143,9 @@ class Design:
         for column, variable in self._plain_terms:
             matrix[column] = values[variable]
         coded = {part: values[part.variable] == levels for part, levels in self._dummies}
+        for part in coded if pooled else ():
+            if (shares := self.variables[part.variable].average) is not None:
+                coded[part] = np.where(values[part.variable] < 0, shares[part.first :, None], coded[part])
         for span, (first, *others) in self._other_terms:
             columns = coded[first] if first in coded else values[first.variable]
             for part in others:
@@ -194,11 +162,12 @@ class Design:
         within: Mask = (low <= stacked) & (stacked <= high)
         return within
 
-    def unscorable(self, values: Sequence[Any], results: Floats) -> Mask:
-        """The rows with an unknown level, or whose result is not finite."""
+    def unscorable(self, values: Sequence[Any], results: Floats, filled: Filled | None = None) -> Mask:
+        """The rows that lack a level or a smooth's argument with no excuse, or whose result is not finite."""
         bad = ~np.isfinite(results)
-        for index in self._limits[2]:
-            bad |= values[index] < 0
+        for index in {*self._limits[2], *self.smoothed}:
+            absent = self.variables[index].lacking(values[index])
+            bad |= absent & ~filled.excused[index] if filled and index in filled.excused else absent
         return bad
 
     def _sparse_matrix(self, values: Sequence[Any], count: int) -> Sparse:

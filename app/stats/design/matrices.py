@@ -1,6 +1,6 @@
 """A block of the design matrix X, dense or sparse, with the few products that regression needs of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Dense:
 
     def rows(self, rows: Ints) -> "Dense":
         return Dense(self.values.take(rows, axis=1))
+
+    def squared(self) -> "Dense":
+        return Dense(self.values * self.values)
 
     def standardise(self, centre: Floats | None, scale: Floats | None) -> None:
         """(x − centre) × scale, in place."""
@@ -63,6 +66,9 @@ class Sparse:
 
     def rows(self, rows: Ints) -> "Sparse":
         return Sparse(self.numbers.rows(rows), self.numeric, self.values[:, rows], self.columns[:, rows], self.width)
+
+    def squared(self) -> "Sparse":
+        return replace(self, numbers=self.numbers.squared(), values=self.values * self.values)
 
     def standardise(self, centre: Floats | None, scale: Floats | None) -> None:
         """Only numeric columns are ever centred."""

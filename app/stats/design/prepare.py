@@ -8,23 +8,19 @@ from typing import TypeVar
 import numpy as np
 
 from app.columns import Column, Floats, Frame, Ints, take
-from app.errors import Invalid, listed, quoted
+from app.errors import Invalid, quoted
 from app.settings import Settings
 from app.stats.design.blocks import Block, is_small, slices
 from app.stats.design.chunks import FrameRows, Rows, length, total
 from app.stats.design.clusters import cluster_keys, with_whole_clusters
-from app.stats.design.contrasts import coded_terms
-from app.stats.design.design import Design, FittedVariable, Input
-from app.stats.design.scan import DataScan, complete_rows, scan_rows, too_many_levels, used_rows
+from app.stats.design.design import Design
+from app.stats.design.learn_design import learn_design
+from app.stats.design.scan import DataScan, complete_rows, rows_with_values, scan_rows, used_rows
 from app.stats.design.split import Split, evenly_sampled
 from app.stats.families import FAMILIES
 from app.stats.families.labels import choose_labels, outcomes_of
 from app.stats.families.outcome import Outcome
-from app.stats.formula.evaluation import categories
 from app.stats.formula.fit_transforms import fit_transforms
-from app.stats.formula.terms import too_wide
-from app.stats.formula.transforms import TransformState
-from app.stats.formula.typecheck import Formula
 from app.stats.models.options import ResolvedFit, check_options
 
 T = TypeVar("T")
@@ -35,7 +31,7 @@ _EXTREME = 1e30  # the squares of a column's values, and of their inverses, must
 
 @dataclass(frozen=True)
 class Blueprint:
-    """How a chunk of a table becomes blocks. `gaps` are the needed columns that may lack a value."""
+    """How a chunk of a table becomes blocks. A row that lacks a value in one of `gaps` is left out."""
 
     design: Design
     outcome: Outcome
@@ -51,7 +47,11 @@ class Blueprint:
 
     def used(self, first_row: int, frame: Frame) -> Ints:
         """Which of a chunk's rows the fit learns from."""
-        return np.flatnonzero(used_rows(frame, complete_rows(frame, self.gaps), first_row, self.split, self.weights))
+        design, complete = self.design, complete_rows(frame, self.gaps)
+        if not design.learns_gaps and (optional := {known.name for known in design.inputs if known.gap_share}):
+            nodes = [each.node for each in design.variables if not optional.isdisjoint(each.node.columns())]
+            complete &= rows_with_values(frame, nodes, design.transforms)
+        return np.flatnonzero(used_rows(frame, complete, first_row, self.split, self.weights))
 
     def clusters(self, frame: Frame, rows: Ints) -> Ints | None:
         """The cluster of each row of a frame, where `rows` are their numbers in the table."""
@@ -67,11 +67,11 @@ class Blueprint:
         for part in slices(len(picked), self.design.block_rows):
             rows = part if whole else picked[part]
             own, actual = take(frame, rows), actuals[rows]
-            values = self.design.evaluate(own)
-            x, arguments = self.design.matrix(values, len(actual)), self.design.arguments(values)
+            values, filled = self.design.filled(own)
+            x, arguments = self.design.matrix(values, len(actual), filled), self.design.arguments(values)
             weights = None if self.weights is None else own[self.weights].values
             y = self.outcome.on_formula_scale(actual)
-            yield Block(x, y, weights, actual, first_row + picked[part], arguments)
+            yield Block(x, y, weights, actual, first_row + picked[part], arguments, self.design.offset(values))
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,13 @@ def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingDat
     if not (squares_fit or outcome.family.has_labels or outcome.function):
         detail = f"The squared errors of {quoted(formula.response.name)} would not fit in a number. Change its units."
         raise Invalid("overflow", detail)
-    design = _design(formula, transforms, scan, sample, settings)
-    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps, request.cluster)
-    training = TrainingData(blueprint, rows, scan.used, sample, low == high)
+    if high == outcome.family.domain[0] and not outcome.family.has_labels:
+        detail = f"{quoted(formula.response.name)} is 0 in every training row, and a {outcome.family.name} model needs"
+        raise Invalid("bad_response", f"{detail} some above 0. Add rows.")
+    design = learn_design(request, transforms, scan, sample, settings)
+    optional = {known.name for known in design.inputs if known.gap_share or design.learns_gaps}
+    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps - optional, request.cluster)
+    training = TrainingData(blueprint, rows, scan.used, sample, low == high and not design.offset_variables)
     return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))
 
 
@@ -142,55 +146,6 @@ def _outcome(request: ResolvedFit, scan: DataScan) -> Outcome:
         labels = choose_labels(response.name, cells, request.options.positive)
     column = replace(response, levels=tuple(label for label in labels or () if isinstance(label, str)))
     return Outcome(column, family, request.formula.function, labels, request.options.threshold)
-
-
-def _design(formula: Formula, transforms: TransformState, scan: DataScan, sample: Frame, settings: Settings) -> Design:
-    assert scan.ranges is not None and scan.levels is not None
-    inputs = [
-        Input(field.name, field.type, tuple(sorted(scan.levels[field.name])))
-        if field.type == "text"
-        else Input(field.name, field.type, (), float(low), float(high))
-        for field, low, high in zip(formula.inputs, scan.ranges.low, scan.ranges.high, strict=False)
-    ]
-    variables = []
-    for index, variable in enumerate(formula.variables):
-        if not variable.categorical:
-            variables.append(FittedVariable(variable.node, variable.width))
-            continue
-        levels, value_type = sorted(scan.levels[index]), categories(variable.node, sample, transforms).type
-        if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * scan.used:
-            detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
-            raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
-        if value_type == "text":
-            variables.append(FittedVariable(variable.node, 1, tuple(levels)))
-            continue
-        column = (
-            Column("boolean", np.array([0.0, 1.0]))
-            if variable.type == "boolean"
-            else Column(value_type, np.array(levels))
-        )
-        names = tuple(str(cell).lower() if isinstance(cell, bool) else str(cell) for cell in column.cells())
-        variables.append(FittedVariable(variable.node, 1, names, column.values))
-    design = Design(formula.intercept, inputs, variables, coded_terms(formula, variables), transforms)
-    _check_design(design, settings)
-    return design
-
-
-def _check_design(design: Design, settings: Settings) -> None:
-    if design.width > settings.max_design_columns:
-        widest = max(design.variables, key=lambda variable: len(variable.levels))
-        if len(widest.levels) > settings.max_design_columns / 2:
-            raise too_many_levels(widest.node, len(widest.levels), settings)
-        raise too_wide(f"The formula gives {design.width:,} columns", settings)
-    levels = {known.name: known.levels for known in design.inputs}
-    for node in (node for variable in design.variables for node in variable.node.walk()):
-        for text in (operand.text for operand in node.operands if operand.kind == "string"):
-            (column,) = node.columns()
-            if text not in levels[column]:
-                detail = (
-                    f"No training row has {quoted(text)} in {quoted(column)}, which holds {listed(levels[column])}."
-                )
-                raise Invalid("bad_formula", detail)
 
 
 def _standardised(design: Design, training: TrainingData) -> Design:

@@ -5,6 +5,7 @@ import numpy as np
 from app.columns import Frame, take
 from app.errors import RowError, listed, quoted
 from app.stats.design.design import Design
+from app.stats.families.base import Family
 from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.functions import FUNCTIONS
 from app.stats.formula.transforms import TransformState
@@ -16,12 +17,20 @@ def explain_row(design: Design, weights: str | None, frame: Frame, row: int) -> 
     """The first thing wrong with a row that has no prediction."""
     alone = take(frame, slice(row, row + 1))
     recoded = design.recoded(alone)
-    for known in design.inputs:
+    evaluated, filled = design.filled(recoded)
+    excused = [index for index, rows in filled.excused.items() if rows[0]] if filled else []
+    lacking = [
+        (variable, values)
+        for index, (variable, values) in enumerate(zip(design.variables, evaluated, strict=True))
+        if variable.lacking(values)[0] and index not in excused
+    ]
+    suspects = {name for variable, _ in lacking for name in variable.node.columns()}
+    for known in (known for known in design.inputs if known.name in suspects):
         if alone[known.name].missing()[0]:
             return {"row": row, "column": known.name, "detail": "The value is missing, and the model needs it."}
         if recoded[known.name].missing()[0]:
             return _unseen(row, known.name, quoted(alone[known.name].cells()[0]), known.levels)
-    for variable, values in zip(design.variables, design.evaluate(recoded), strict=True):
+    for variable, values in lacking:
         if not np.isfinite(evaluate(variable.node, recoded, design.transforms)).all():
             return {**undefined(variable.node, recoded, design.transforms, 0), "row": row}
         if variable.levels and values[0] < 0:
@@ -30,7 +39,7 @@ def explain_row(design: Design, weights: str | None, frame: Frame, row: int) -> 
     if weights is not None and weights in frame and frame[weights].values[row] < 0:
         return negative_weight(weights, frame, row)
     sizes = {known.name: abs(alone[known.name].values[0]) for known in design.inputs if known.type == "number"}
-    largest = max(sizes, key=sizes.__getitem__, default=None)
+    largest = max(sizes, key=lambda name: np.nan_to_num(sizes[name]), default=None)
     return {"row": row, "column": largest, "detail": "The prediction is too large for a number. Check the row's units."}
 
 
@@ -49,6 +58,13 @@ def undefined(node: Node, frame: Frame, transforms: TransformState, row: int) ->
 def negative_weight(weights: str, frame: Frame, row: int) -> RowError:
     detail = f"The weight is {frame[weights][row : row + 1].cells()[0]}, and a weight can't be negative."
     return {"row": row, "column": weights, "detail": detail}
+
+
+def outside_domain(family: Family, response: str, frame: Frame, row: int) -> RowError:
+    value = frame[response][row : row + 1].cells()[0]
+    rule = "must be above 0. For amounts with zeros, use tweedie" if value == 0 else "can't be negative"
+    detail = f"The outcome is {value}, and that of a {family.name} model {rule}."
+    return {"row": row, "column": response, "detail": detail}
 
 
 def _unseen(row: int, column: str, value: str, levels: tuple[str, ...]) -> RowError:

@@ -11,9 +11,10 @@ from app.columns import Column, Floats, Frame, Ints, Mask, take
 from app.errors import ERRORS_SHOWN, Invalid, RowError, bad_rows, listed, quoted
 from app.settings import Settings
 from app.stats.design.chunks import Rows, length, total
-from app.stats.design.row_errors import negative_weight, undefined
+from app.stats.design.row_errors import negative_weight, outside_domain, undefined
 from app.stats.design.split import Split, evenly_sampled
 from app.stats.formula.evaluation import categories, evaluate
+from app.stats.formula.functions import tolerates_gaps
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
@@ -29,13 +30,15 @@ class Ranges:
     high: Floats
 
     def __add__(self, other: "Ranges") -> "Ranges":
-        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+        return Ranges(np.fmin(self.low, other.low), np.fmax(self.high, other.high))
 
 
 class DataScan(NamedTuple):
     """What the used rows hold. `ranges` follow `ResolvedFit.needed`; `levels` are by text column or category.
 
     `outcomes` holds a few of the response's distinct values, and all of them where there are just two.
+    `gaps` are the columns with a gap in any row, and `used_gaps` counts the gaps in the used rows. A category that has
+    any there has the level None.
     """
 
     used: int
@@ -44,6 +47,7 @@ class DataScan(NamedTuple):
     ranges: Ranges | None = None
     levels: dict[str | int, set[Any]] | None = None
     samples: list[Frame] | None = None
+    used_gaps: dict[str, int] | None = None
 
     def sample(self) -> Frame:
         parts = self.samples or []
@@ -74,6 +78,15 @@ def complete_rows(frame: Frame, columns: Iterable[str]) -> Mask:
     return complete
 
 
+def rows_with_values(frame: Frame, nodes: Iterable[Node], transforms: TransformState) -> Mask:
+    """All rows but those in which a gap leaves one of these variables without a value."""
+    kept = np.ones(length(frame), dtype=bool)
+    for node in nodes:
+        absent = categories(node, frame, transforms).missing().reshape(-1, len(kept)).any(axis=0)
+        kept &= ~absent | complete_rows(frame, node.columns())
+    return kept
+
+
 def used_rows(frame: Frame, complete: Mask, first_row: int, split: Split, weights: str | None) -> Mask:
     """The rows that a fit learns from: complete, not held out, and with a weight above 0."""
     used = complete & ~split.held_out(first_row, len(complete)) if split.held else complete
@@ -98,7 +111,7 @@ def _scan_chunk(
     ranges = _ranges(frame[name] for name in request.needed)
     lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
     gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
-    complete = complete_rows(frame, gaps)
+    complete = _complete(request, transforms, frame, gaps)
     if errors := _unusable(request, transforms, frame, complete):
         raise bad_rows([{**error, "row": first_row + (error["row"] or 0)} for error in errors])
     response = frame[request.formula.response.name]
@@ -111,17 +124,28 @@ def _scan_chunk(
     sampled = used & evenly_sampled(np.arange(first_row, first_row + len(used)), share)
     sample = {name: _compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
     rows: Ints | slice = slice(None)
-    if not used.all():
+    if gaps or not used.all():
         rows = np.flatnonzero(used)
-        ranges = _ranges(frame[name][rows] for name in request.needed)
-    return DataScan(
-        int(used.sum()), gaps, outcomes, ranges, _levels(request, transforms, frame, rows, settings), [sample]
-    )
+        ranges = _ranges((frame[name][rows] for name in request.needed), np.fmin, np.fmax)
+    used_gaps = {name: int(np.count_nonzero(frame[name].missing() & used)) for name in gaps}
+    levels = _levels(request, transforms, frame, rows, settings)
+    return DataScan(int(used.sum()), gaps, outcomes, ranges, levels, [sample], used_gaps)
 
 
-def _ranges(columns: Iterable[Column]) -> Ranges:
-    """NaN for a column of numbers with a gap."""
-    low, high = np.array([(column.values.min(), column.values.max()) for column in columns], np.float64).T
+def _complete(request: ResolvedFit, transforms: TransformState, frame: Frame, gaps: set[str]) -> Mask:
+    """The rows with an outcome and, unless gaps are learnt, with a value for every variable."""
+    needed, tolerant = {request.formula.response.name}, []
+    for variable in request.formula.variables if gaps and request.options.missing == "drop" else ():
+        if tolerates_gaps(variable.node):
+            tolerant.append(variable.node)
+        else:
+            needed.update(variable.node.columns())
+    return complete_rows(frame, gaps & needed) & rows_with_values(frame, tolerant, transforms)
+
+
+def _ranges(columns: Iterable[Column], least: np.ufunc = np.minimum, most: np.ufunc = np.maximum) -> Ranges:
+    """By default, NaN for a column of numbers with a gap."""
+    low, high = np.array([(least.reduce(each.values), most.reduce(each.values)) for each in columns], np.float64).T
     return Ranges(low, high)
 
 
@@ -135,9 +159,11 @@ def _compact(column: Column) -> Column:
 
 
 def _distinct(column: Column) -> list[Any]:
+    """With None for a gap."""
     if column.type == "text":
-        return [column.levels[code] for code in np.flatnonzero(np.bincount(column.values)).tolist()]
-    return list(np.unique(column.values + 0.0).tolist())
+        levels = [None, *column.levels]
+        return [levels[code] for code in np.flatnonzero(np.bincount(column.values + 1)).tolist()]
+    return [None if value != value else value for value in np.unique(column.values + 0.0).tolist()]
 
 
 def _outcomes(response: Column) -> set[Any]:
@@ -171,8 +197,13 @@ def _unusable(request: ResolvedFit, transforms: TransformState, frame: Frame, co
     errors: list[RowError] = []
     for node in nodes:
         finite = np.isfinite(evaluate(node, frame, transforms)).reshape(-1, len(complete)).all(axis=0)
-        rows = np.flatnonzero(complete & ~finite)[:ERRORS_SHOWN].tolist()
-        errors += [undefined(node, frame, transforms, row) for row in rows]
+        if not finite.all():
+            rows = np.flatnonzero(complete & ~finite & complete_rows(frame, node.columns()))[:ERRORS_SHOWN].tolist()
+            errors += [undefined(node, frame, transforms, row) for row in rows]
+    if request.family and not request.family.has_labels:
+        outside = complete & (frame[formula.response.name].values < request.family.domain[0])
+        rows = np.flatnonzero(outside)[:ERRORS_SHOWN].tolist()
+        errors += [outside_domain(request.family, formula.response.name, frame, row) for row in rows]
     if request.weights:
         weights = frame[request.weights].values
         errors += [

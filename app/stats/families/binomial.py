@@ -16,6 +16,7 @@ class Binomial(Family):
     link = LOGIT
     domain = (0.0, 1.0)
     has_labels = True
+    has_dispersion = False
     intervals = ("model",)
     max_start_deviance = 2 * math.log(2)  # that of β = 0
     separated_deviance = math.log(2)  # no row is on the wrong side, so β itself separates them
@@ -30,6 +31,9 @@ class Binomial(Family):
     def working_weights(self, mean: Floats) -> Floats:
         """The link is canonical, so dμ/dη = V(μ)."""
         return self.variance(mean)
+
+    def weight_slope(self, eta: Floats) -> Floats:
+        return 1 - 2 * self.link.inverse(eta)
 
     def irls_terms(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         """y − p and p(1 − p), with all their digits even where p is nearly 0 or 1."""

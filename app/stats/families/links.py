@@ -19,3 +19,4 @@ class Link(NamedTuple):
 
 IDENTITY = Link("", lambda mean: mean, lambda eta: eta, lambda _: 1.0)
 LOGIT = Link("logit", lambda p: np.log(p) - np.log1p(-p), lambda eta: 1 / (1 + np.exp(-eta)), lambda p: p * (1 - p))
+LOG = Link("log", np.log, np.exp, lambda mean: mean)

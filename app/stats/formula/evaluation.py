@@ -37,6 +37,7 @@ def categories(node: Node, frame: Frame, transforms: TransformState) -> Column:
     if node.kind == "name":
         return frame[node.text]
     condition = node.text == "!" or any(operator in functions.CONDITIONS for operator in node.operators)
+    condition = condition or functions.returns(node, "condition")
     return Column("boolean" if condition else "number", evaluate(node, frame, transforms))
 
 
@@ -44,9 +45,16 @@ def _call(node: Node, frame: Frame, transforms: TransformState) -> Any:
     function, first = functions.FUNCTIONS[node.text], node.operands[0]
     if function.transform:
         return transforms[str(node)](evaluate(first, frame, transforms))
+    if node.text == "is.na":
+        return _is_missing(categories(first, frame, transforms))
     if len(node.operands) == 1:  # Matching arguments to parameters would slow a single prediction.
         return function.compute(_argument(first, function.parameters["x"], frame, transforms))
     return function.compute(*(_argument(*argument, frame, transforms) for argument in function.arguments(node)))
+
+
+def _is_missing(column: Column) -> Any:
+    """A level that the model has not seen is no gap."""
+    return (column.values == -1 if column.type == "text" else np.isnan(column.values)) + 0.0
 
 
 def _argument(node: Node, kind: functions.Parameter, frame: Frame, transforms: TransformState) -> Any:

@@ -30,7 +30,8 @@ Parameter = Literal["number", "datetime", "any", "width"]
 # `same` is the argument's type, `factor` its values as categories, and `basis` several columns.
 # `calendar` is a category as a term, and a number inside another function.
 # `smooth` marks its argument as one of a smooth term's, which gives the design no column.
-Result = Literal["number", "same", "factor", "calendar", "basis", "smooth"]
+# An `offset` is added to the linear predictor with no coefficient. A `condition` is true or false.
+Result = Literal["number", "same", "factor", "calendar", "basis", "smooth", "offset", "condition"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ FUNCTIONS: dict[str, Function] = {
     "poly": Function(parameters={"x": "number", "degree": "width"}, result="basis", transform=Polynomial),
     "ns": Function(parameters={"x": "number", "df": "width"}, result="basis", transform=Spline),
     "s": Function(parameters={"x": "any"}, result="smooth"),
+    "offset": Function(result="offset"),
+    "is.na": Function(parameters={"x": "any"}, result="condition"),
     # In UTC. Weekdays are ISO's, from Monday as 1; 1 January 1970 was a Thursday.
     "year": Function(lambda time: _months_since_1970(time) // 12 + 1970, {"x": "datetime"}),
     "month": Function(lambda time: _months_since_1970(time) % 12 + 1, {"x": "datetime"}, "calendar"),
@@ -94,3 +97,12 @@ def returns(node: Node, *results: Result) -> bool:
 def fitted_calls(node: Node) -> list[Node]:
     """The calls within a node whose function is fitted to the training rows, innermost first."""
     return [inner for inner in node.walk() if inner.kind == "call" and FUNCTIONS[inner.text].transform]
+
+
+def tolerates_gaps(node: Node) -> bool:
+    """Whether it may have a value in a row that lacks one of its columns."""
+    return any(
+        (inner.kind == "call" and inner.text in ("is.na", "ifelse"))
+        or not {"&", "|", "%in%"}.isdisjoint(inner.operators)
+        for inner in node.walk()
+    )

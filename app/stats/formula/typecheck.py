@@ -42,7 +42,7 @@ class SmoothTerm:
 class Formula:
     """`terms` hold indices into `variables`. `function` is the one around the response, if any.
 
-    Each argument x of the `smooths` is a variable `s(x)` that is in no term.
+    Each argument x of the `smooths` is a variable `s(x)` that is in no term, as is each `offset(x)`.
     """
 
     text: str
@@ -72,6 +72,14 @@ def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) 
     smooths, arguments = checker.smooths([[nodes[index] for index in sorted(term)] for term in smooth], response)
     terms = [term for term in terms if term not in smooth]
     position = {index: place for place, index in enumerate(sorted(set().union(*terms)))}
+    offsets = [term for term in terms if any(returns(nodes[index], "offset") for index in term)]
+    if crossed := [term for term in offsets if len(term) > 1]:
+        raise formula_error(text, nodes[min(crossed[0])].at, "An offset can't be crossed with : or *. Add it with +.")
+    terms = [term for term in terms if term not in offsets]
+    if offsets and not (terms or smooths or expansion.intercept):
+        raise formula_error(
+            text, right.at, "An offset alone leaves nothing to fit. Add a term, or 1 for the intercept."
+        )
     variables = [checker.variable(nodes[index], response) for index in position] + arguments
     names = dict.fromkeys(name for variable in variables for name in variable.node.columns())
     inputs = [checker.fields[name] for name in names]
@@ -154,6 +162,9 @@ class _TypeChecker:
             if inner.kind != "name":
                 self.type_of(inner)
             return Variable(node, "category")
+        if returns(node, "offset"):
+            self.check_arguments(node)
+            return Variable(node, "number")
         value_type = self.type_of(node)
         return Variable(node, "category" if returns(node, "calendar") else value_type)
 
@@ -172,7 +183,7 @@ class _TypeChecker:
                 size = min(int(float(given.text)), self.settings.max_design_columns)
             for node in nodes:
                 own = self.variable(node, response) if node.kind != "keyword" else None
-                if own is None or own.type == "basis" or nodes.count(node) > 1:
+                if own is None or returns(node, "basis", "offset") or nodes.count(node) > 1:
                     detail = "Write s(x), s(x, k = 10) or s(a, b, ...), of different numbers or categories."
                     raise self.formula_error(node, detail)
                 categorical = own.type == "text" or returns(node, "factor")
@@ -215,8 +226,10 @@ class _TypeChecker:
             raise self.formula_error(node, f"{node.text}() gives several columns, so it can't stand inside a function.")
         if returns(node, "same"):
             return self.type_of(self.arguments(node)[0][0])
+        if returns(node, "offset"):
+            raise self.formula_error(node, "offset() is a term of its own, and can't stand inside a function.")
         self.check_arguments(node)
-        return "number"
+        return "boolean" if returns(node, "condition") else "number"
 
     def arguments(self, call: Node) -> list[tuple[Node, Parameter]]:
         function = FUNCTIONS[call.text]
@@ -240,6 +253,8 @@ class _TypeChecker:
                 raise self.formula_error(call, f"{call.text}() must use a column.")
             elif kind == "number":
                 self.require_number(node)
+            elif kind == "any":
+                self.type_of(node)
         return width
 
     def compares_text(self, node: Node) -> bool:

@@ -38,7 +38,7 @@ def _rows_dropped(training: TrainingData, dropped: int) -> str | None:
     causes = "; ".join(f"{cause} in {counts[cause]:,}" for cause in worst) or "held-out rows could not be scored"
     return (
         f"{dropped:,} of {rows.count:,} rows ({dropped / rows.count:.0%}) were dropped: {causes}. The figures hold "
-        "only for rows like those that are left. Fill the gaps, or take the column out of the formula."
+        "only for rows like those that are left. Fit with `missing: learn`, or take the column out of the formula."
     )
 
 
@@ -66,5 +66,6 @@ def _biased_total(model: Model, sums: TrainingSums) -> str | None:
         return None
     return (
         f"The predictions add up to {sums.predicted / sums.actual:,.0%} of the total of {name}, because a fit of "
-        f"{function}() predicts a typical outcome and not the mean. Where totals matter, fit {name} itself."
+        f"{function}() predicts a typical outcome and not the mean. Where totals matter, fit {name} itself, with the "
+        "family gamma or tweedie for a log link."
     )

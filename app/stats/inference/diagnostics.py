@@ -14,6 +14,7 @@ from app.stats.design.matrices import Sparse
 from app.stats.design.prepare import Blueprint, TrainingData
 from app.stats.design.scan import complete_rows
 from app.stats.design.split import evenly_sampled
+from app.stats.families.links import LOG
 from app.stats.inference.coefficients import standard_errors
 from app.stats.inference.influence import Influence
 from app.stats.inference.row_order import in_sampled_stretches
@@ -43,9 +44,9 @@ class Largest:
 
 
 class TrainingSums(NamedTuple):
-    """Over the training rows. `errors` samples the leave-one-out errors: in response units, and as `Model.errors`.
+    """Over the training rows. `errors` samples the leave-one-out errors, in the response's units.
 
-    `stretches` samples rows with their neighbours: the outcome, the error as in `Model.errors`, and the row's number.
+    `stretches` samples rows with their neighbours: the outcome, the error scaled to an even variance, and the row's number.
     """
 
     actual: float
@@ -82,16 +83,18 @@ def training_sums(model: Model, training: TrainingData) -> TrainingSums:
 def _training_sums(model: Model, share: float, table_rows: int, block: Block) -> TrainingSums:
     rows, weights, relation = Influence(model, block), block.weights, model.predictor.domain.relation
     left_out = rows.left_out_predictor()
-    errors = block.y - left_out
     outcome = model.outcome
+    errors = block.y - left_out
     predicted = outcome.in_response_units(left_out)
     unit_errors = errors if predicted is left_out else block.actual - predicted
     errors, unit_errors = np.atleast_2d(errors, unit_errors)
+    if outcome.family.link is LOG:
+        errors = unit_errors / np.sqrt(outcome.family.variance(predicted))
     both = np.concatenate([unit_errors, errors if weights is None else errors * np.sqrt(weights)])
     defined = ~np.isnan(left_out)
     if not defined.all():
         errors, unit_errors = errors[:, defined], unit_errors[:, defined]
-    squares = rows.scores * rows.residuals
+    squares = rows.pearson_squares()
     misclassified = 0
     if outcome.family.has_labels:
         misclassified = int(((outcome.in_response_units(rows.eta) >= outcome.threshold) != block.y).sum())
@@ -109,7 +112,7 @@ def _training_sums(model: Model, share: float, table_rows: int, block: Block) ->
         relation_error=Largest() if relation is None else Largest.of(np.abs(block.x.times(relation)), block),
         displacement=Largest.of(rows.displacements(), block),
         squared_residual=Largest.of(squares, block),
-        errors=[both.compress(defined & evenly_sampled(block.rows, share), axis=1)],
+        errors=[both[0].compress(defined & evenly_sampled(block.rows, share))],
         actuals=Moments.of(block.actual),
         predicted=float(outcome.in_response_units(rows.eta).sum()) if outcome.function else 0.0,
         stretches=[np.array([block.actual, both[1], block.rows])[:, in_sampled_stretches(block.rows, table_rows)]],
@@ -150,7 +153,7 @@ def held_out_test(model: Model, training: TrainingData) -> HeldOutTest:
             accumulator.merge(part.accumulator)
             unscored += part.unscored
             errors.append(part.errors)
-    return HeldOutTest(accumulator, unscored, np.hstack([np.empty((2, 0)), *errors]))
+    return HeldOutTest(accumulator, unscored, np.hstack([np.empty(0), *errors]))
 
 
 @np.errstate(all="ignore")
@@ -159,7 +162,7 @@ def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame
     if not len(rows):
         return None
     frame = take(frame, rows)
-    scores = score(model, frame, len(rows), include=["linear_predictor"])
+    scores = score(model, frame, len(rows))
     actual, good = blueprint.actuals(frame), ~np.isnan(scores.prediction)
     accumulator = MetricsAccumulator(model.outcome.family)
     if good.any():
@@ -170,10 +173,5 @@ def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame
         accumulator.add(
             Outcomes(actual[good], prediction, baseline, lower, upper, USUAL_LEVEL, threshold, cluster=clusters)
         )
-    assert scores.linear_predictor is not None
-    errors = np.array([actual - scores.prediction, model.outcome.on_formula_scale(actual) - scores.linear_predictor])
-    if model.weights is not None:
-        weights = frame[model.weights].values
-        errors[1] *= np.sqrt(np.where(weights > 0, weights, np.nan))
     sampled = good & evenly_sampled(first_row + rows, _ERRORS_KEPT / model.split.held)
-    return HeldOutTest(accumulator, int(np.count_nonzero(~good)), errors[:, sampled])
+    return HeldOutTest(accumulator, int(np.count_nonzero(~good)), (actual - scores.prediction)[sampled])

@@ -20,11 +20,12 @@ COOKS_DISTANCE = 1
 UNEVEN_SIGNIFICANCE = 1e-3
 UNEVEN_CORRELATION = 0.1
 SIGNIFICANCE = 0.05
+OVERDISPERSION = 1.5
 
 
 @dataclass
 class FitWarnings:
-    """`subsample` is a sample of the training rows, and `separating` the direction of a logistic fit's separation."""
+    """`subsample` is a sample of the training rows, and `separating` the direction of a fit's separation."""
 
     model: Model
     fit: FitReport
@@ -38,7 +39,7 @@ class FitWarnings:
         self.design, self.family = self.model.predictor.design, self.model.outcome.family
         self.rows = Influence(self.model, self.subsample)
         self.kept = self.rows.factor.kept
-        self.x = self.subsample.x.dense()
+        self.x, self.penalised = self.subsample.x.dense(), "effective_df" in self.fit
         # Whether a linear model's errors are more than the response's rounding.
         size = np.sqrt(self.subsample.weighted(self.subsample.y**2).max())
         self.noisy = self.family.is_least_squares and self.model.predictor.sigma > 1e-13 * size
@@ -51,6 +52,7 @@ class FitWarnings:
             "collinearity": self.collinearity,
             "influential_row": self.influential_row,
             "uneven_variance": self.uneven_variance,
+            "overdispersed": self.overdispersed,
             "no_better_than_mean": self.no_better_than_mean,
             "unscored_rows": self.unscored_rows,
         }
@@ -63,6 +65,13 @@ class FitWarnings:
         sizes = np.abs(self.separating) * np.where(np.ptp(self.x, axis=1) > 0, np.ptp(self.x, axis=1), 1)
         sizes[: self.design.intercept] = 0
         columns = np.flatnonzero(sizes > 1e-3 * sizes.max())
+        if not self.family.has_labels:
+            yield (
+                f"Every outcome is 0 in some rows that are set apart by {self.names(columns) or 'the intercept'}. "
+                "Maximum likelihood has no finite answer, so this is Firth's fit, which predicts a small mean there. "
+                "Merge rare categories, or add rows."
+            )
+            return
         positive, negative = (self.x[columns][:, self.subsample.y == label] for label in (1, 0))
         if positive.size and negative.size:
             alone = (positive.min(axis=1) > negative.max(axis=1)) | (positive.max(axis=1) < negative.min(axis=1))
@@ -74,7 +83,7 @@ class FitWarnings:
         )
 
     def too_few_rows(self) -> Iterator[str]:
-        n, rank = self.fit["rows_used"], len(self.kept)
+        n, rank = self.fit["rows_used"], round(self.fit.get("effective_df", len(self.kept)))
         if self.family.has_labels:
             rarer = round(min(self.sums.actual, n - self.sums.actual))
             if rarer < ROWS_PER_COEFFICIENT * max(rank - self.design.intercept, 1):
@@ -101,7 +110,7 @@ class FitWarnings:
             if len(term) == 1 and len(variable.levels) <= 2 and span.stop - 1 in self.kept:
                 first.setdefault(tuple(variable.node.columns()), span.stop - 1 if variable.levels else span.start)
         columns = np.array([column for column in first.values() if np.ptp(self.x[column]) > 0], dtype=np.int64)
-        if len(columns) < 2 or len(self.subsample.y) < 2 * len(columns):
+        if self.penalised or len(columns) < 2 or len(self.subsample.y) < 2 * len(columns):
             return
         values, vectors = np.linalg.eigh(np.corrcoef(self.x[columns]))
         inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
@@ -114,11 +123,14 @@ class FitWarnings:
 
     def influential_row(self) -> Iterator[str]:
         """Cook's distance, or more than half of the unexplained variation in one row."""
-        if self.fit["residual_df"] < 3 or not (self.noisy or (self.family.has_labels and self.separating is None)):
+        if self.fit["residual_df"] < 3 or not (
+            self.noisy or (not self.family.is_least_squares and self.separating is None)
+        ):
             return
         advice = "Check it for a mistake, and compare a fit without it."
         largest, residual = self.sums.displacement, self.sums.squared_residual
-        cooks = largest.value / (max(len(self.kept), 1) * self.model.predictor.sigma**2)
+        dispersion = max(self.model.predictor.sigma**2, self.fit.get("dispersion") or 0, 1e-24 * (not self.noisy))
+        cooks = largest.value / (max(self.rows.factor.inverse.shape[1], 1) * dispersion)
         if cooks > COOKS_DISTANCE:
             yield f"Row {largest.row} rules the fit (Cook's distance {cooks:.3g}). {advice}"
         elif self.noisy and self.fit["residual_df"] >= 25 and residual.value > self.sums.rss / 2:
@@ -129,7 +141,7 @@ class FitWarnings:
 
         Ranks keep heavy tails from passing for uneven variance, and the chance allows for the number of tests.
         """
-        if not self.noisy or self.robust:
+        if not self.noisy or self.robust or self.penalised:
             return
         sizes = np.abs(self.rows.residuals) * np.sqrt(self.rows.weights / self.rows.one_minus_leverage)
         defined = np.isfinite(sizes)
@@ -143,6 +155,17 @@ class FitWarnings:
             yield (
                 "The errors have uneven variance, so intervals are too narrow for some rows and too wide for others. "
                 "Give `weights`, or predict with `interval=conformal`; `robust: true` fixes the coefficients' errors."
+            )
+
+    def overdispersed(self) -> Iterator[str]:
+        """Pearson's χ² is both large and beyond chance, where the family takes the dispersion to be 1."""
+        dispersion, df = self.fit.get("dispersion") or 0, self.fit["residual_df"]
+        if self.family.has_dispersion or self.robust or self.penalised or not df:
+            return
+        if dispersion > max(OVERDISPERSION, 1 + 4 * np.sqrt(2 / df)):
+            yield (
+                f"The counts vary {dispersion:,.3g} times as much as Poisson counts do, so the standard errors are too "
+                "small. `robust: true` fixes them. The predictions and their conformal intervals hold."
             )
 
     def no_better_than_mean(self) -> Iterator[str]:

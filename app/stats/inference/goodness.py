@@ -4,18 +4,21 @@ import numpy as np
 
 from app.schemas.models import FitReport
 from app.stats.design.prepare import TrainingData
+from app.stats.families.power import PowerFamily
 from app.stats.inference.diagnostics import TrainingSums
+from app.stats.inference.null_model import null_model
 from app.stats.models.report import finite
 from app.stats.solvers.irls import GlmSolution
 from app.stats.solvers.least_squares import LeastSquares
+from app.stats.solvers.penalised import PenalisedSolution
 
 # Residuals below this share of the response are its rounding.
 _EXACT = 1e-15
 
 
-def residual_sum_of_squares(sums: TrainingSums, rows: int, rank: int) -> float:
+def residual_sum_of_squares(sums: TrainingSums, df: float) -> float:
     """Σwe², and exactly 0 for a fit through every row."""
-    exact = rows == rank or sums.rss <= _EXACT**2 * sums.response_squares
+    exact = df <= 0 or sums.rss <= _EXACT**2 * sums.response_squares
     return 0.0 if exact else sums.rss
 
 
@@ -31,7 +34,7 @@ def linear_fit(solution: LeastSquares, sums: TrainingSums, training: TrainingDat
     df, terms = n - rank, rank - intercept
     flat = intercept and training.constant_response
     explained = np.float64(0 if flat else np.sum(solution.effects[int(intercept) :] ** 2))
-    rss = np.float64(0 if flat else residual_sum_of_squares(sums, n, rank))
+    rss = np.float64(0 if flat else residual_sum_of_squares(sums, df))
     total = explained + rss
     f_statistic = (explained / terms) / (rss / df)
     deviance = n * (np.log(2 * np.pi * rss / n) + 1) - sums.log_weights
@@ -53,21 +56,56 @@ def linear_fit(solution: LeastSquares, sums: TrainingSums, training: TrainingDat
     }
 
 
-def logistic_fit(solution: GlmSolution, sums: TrainingSums, training: TrainingData, dropped: int) -> FitReport:
-    """The null model gives every row the share of positives, or ½ with no intercept."""
-    from scipy.special import chdtrc, xlogy
+def glm_fit(solution: GlmSolution, sums: TrainingSums, training: TrainingData, dropped: int) -> FitReport:
+    """The test against the null model is χ², or F where the dispersion is estimated, as Pearson's χ² / (n − p)."""
+    from scipy.special import chdtrc, fdtrc
 
-    n, rank, intercept = training.count, solution.factor.rank, training.blueprint.design.intercept
-    share = sums.actual / n if intercept else 0.5
-    null_deviance = -2 * (xlogy(sums.actual, share) + xlogy(n - sums.actual, 1 - share))
-    gain = max(null_deviance - solution.deviance, 0)
-    return {
+    n, rank, family = training.count, solution.factor.rank, training.blueprint.outcome.family
+    null, terms = null_model(training, sums.actual), rank - training.blueprint.design.intercept
+    gain, dispersion = max(null.deviance - solution.deviance, 0), np.float64(sums.rss) / (n - rank)
+    p_value = fdtrc(terms, n - rank, gain / dispersion / terms) if family.has_dispersion else chdtrc(terms, gain)
+    report: FitReport = {
         "rows_used": n,
         "rows_dropped": dropped,
-        "deviance": finite(solution.deviance),
-        "null_deviance": finite(null_deviance),
+        "deviance": finite(max(solution.deviance, 0)),
+        "null_deviance": finite(null.deviance),
         "residual_df": n - rank,
-        "p_value": finite(float(chdtrc(rank - intercept, gain))) if rank > intercept else None,
+        "p_value": finite(float(p_value)) if terms > 0 else None,
         "aic": finite(solution.deviance + 2 * rank),
-        "misclassification_rate": sums.misclassified / n,
     }
+    if isinstance(family, PowerFamily):
+        report["aic"] = finite(family.aic(solution.deviance, null.saturated, null.weight, rank))
+        report["dispersion"] = finite(dispersion)
+    else:
+        report["misclassification_rate"] = sums.misclassified / n
+    return report
+
+
+def penalised_fit(solution: PenalisedSolution, sums: TrainingSums, training: TrainingData, dropped: int) -> FitReport:
+    """A penalty leaves no tests and no information criteria."""
+    n, family = training.count, training.blueprint.outcome.family
+    df, null = np.float64(n - solution.effective_df), np.float64(null_model(training, sums.actual).deviance)
+    report: FitReport = {
+        "rows_used": n,
+        "rows_dropped": dropped,
+        "residual_df": round(df),
+        "effective_df": round(solution.effective_df, 4),
+        "p_value": None,
+        "aic": None,
+    }
+    if family.is_least_squares:
+        return report | {
+            "r_squared": finite(1 - sums.rss / null),
+            "adjusted_r_squared": None,
+            "residual_std_error": finite(np.sqrt(sums.rss / df)),
+            "f_statistic": None,
+            "total_variation": finite(null),
+            "explained_variation": finite(null - sums.rss),
+            "unexplained_variation": finite(sums.rss),
+            "bic": None,
+            "loo_mspe": finite(sums.left_out_squares / n) if sums.left_out_rows == n else None,
+        }
+    report["deviance"], report["null_deviance"] = finite(solution.deviance), finite(null)
+    if family.has_labels:
+        return report | {"misclassification_rate": sums.misclassified / n}
+    return report | {"dispersion": finite(sums.rss / df)}

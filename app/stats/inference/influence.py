@@ -8,6 +8,7 @@ import numpy as np
 from app.columns import Floats, Frame
 from app.stats.design.blocks import Block
 from app.stats.design.prepare import Blueprint
+from app.stats.families.links import LOG
 from app.stats.models.model import Model
 
 
@@ -22,7 +23,7 @@ class Influence:
         block, predictor = self.block, self.model.predictor
         assert predictor.factor is not None
         self.factor = predictor.factor
-        self.eta = block.x.times(predictor.coefficients)
+        self.eta = block.eta(predictor.coefficients)
         self.residuals, scores, weights = self.model.outcome.family.irls_terms(block.y, self.eta)
         self.scores, self.weights = block.weighted(scores), block.weighted(weights)
 
@@ -48,6 +49,12 @@ class Influence:
         """we / (1 − h). Leaving a row out moves β by −(XᵀWX)⁻¹x times this."""
         return self.scores / self.one_minus_leverage
 
+    def pearson_squares(self) -> Floats:
+        """w(y − μ)² / V(μ), and for labels (y − μ)²."""
+        family = self.model.outcome.family
+        squares = self.scores * self.residuals
+        return squares * np.exp(-self.eta) if family.link is LOG else squares
+
     def left_out_predictor(self) -> Floats:
         """A row's linear predictor from the fit without it: exact for least squares, and else one IRLS step."""
         return self.eta - self.variances * self.left_out_scores
@@ -59,8 +66,8 @@ class Influence:
 
 @np.errstate(all="ignore")
 def residuals(model: Model, first_row: int, frame: Frame) -> dict[str, Floats]:
-    """The rows of one training chunk that the fit used, on the formula's scale (logistic: as probabilities)."""
-    needed = [*(field.name for field in model.inputs), model.outcome.column.name]
+    """The rows of one training chunk that the fit used, on the formula's scale (with a link: as means)."""
+    needed = [*model.required, model.outcome.column.name]
     blueprint = Blueprint(model.predictor.design, model.outcome, model.weights, model.split, needed)
     parts = [_diagnostics(Influence(model, block)) for block in blueprint.blocks(first_row, frame)]
     names = ("row", "actual", "fitted", "residual", "leverage", "cooks_distance")
@@ -69,6 +76,6 @@ def residuals(model: Model, first_row: int, frame: Frame) -> dict[str, Floats]:
 
 def _diagnostics(rows: Influence) -> Floats:
     fitted = rows.model.outcome.family.link.inverse(rows.eta)
-    cooks = rows.displacements() / (rows.factor.rank * rows.model.predictor.sigma**2)
+    cooks = rows.displacements() / (rows.factor.inverse.shape[1] * rows.model.predictor.sigma**2)
     cooks[np.isinf(cooks)] = np.nan
     return np.array([rows.block.rows, rows.block.y, fitted, rows.residuals, rows.leverage, cooks])

@@ -13,14 +13,14 @@ from app.settings import Settings
 from app.stats.design.blocks import Block
 from app.stats.design.chunks import ProgressRows, Rows, cached_if_small
 from app.stats.design.prepare import TrainingData, prepare
+from app.stats.inference.calibration import conformal_of, effect_variances
 from app.stats.inference.coefficients import coefficient_table, exact_estimates, standard_errors
-from app.stats.inference.conformal import kept_errors
 from app.stats.inference.data_warnings import data_warnings
 from app.stats.inference.dependent_rows import allow_for_dependence
 from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_test, robust_errors, training_sums
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
-from app.stats.inference.goodness import linear_fit, logistic_fit, residual_sum_of_squares
+from app.stats.inference.goodness import glm_fit, linear_fit, penalised_fit, residual_sum_of_squares
 from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
@@ -28,11 +28,13 @@ from app.stats.models.report import finite, model_report
 from app.stats.monitoring.input_drift import bins_of
 from app.stats.monitoring.reference import reference_of
 from app.stats.numerics.compensated import exactly
+from app.stats.selection.strength import fit_penalised
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.irls import GlmSolution
 from app.stats.solvers.least_squares import LeastSquares, least_squares
+from app.stats.solvers.penalised import PenalisedSolution
 
-Solution = LeastSquares | GlmSolution
+Solution = LeastSquares | GlmSolution | PenalisedSolution
 
 # With fewer errors held out at random than this, the more numerous leave-one-out errors set conformal intervals and
 # the alarm. The last rows may differ from the others, so their errors count however few they are.
@@ -56,26 +58,38 @@ def fit(
     request = resolve_fit(options, fields, settings)
     training = prepare(request, ProgressRows(cached_if_small(rows, request.columns), progress), settings)
     family = training.blueprint.outcome.family
-    solution = least_squares(training) if family.is_least_squares else fit_glm(training, family)
+    solution = _solve(training, options)
     subsample = training.subsample()
     model, sums = _model(training, solution, subsample.x.dense())
+    model = replace(
+        model,
+        conformal=conformal_of(model, training, held_out=False),
+        interval="conformal" if options.penalty and not family.has_labels else family.default_interval,
+        effect_variances=effect_variances(model, training.sample),
+    )
 
     test = held_out_test(model, training)
     report = _report(request, training, solution, model, sums, test, subsample)
 
     errors = np.hstack(sums.errors)
-    enough = 1 if model.split.kind == "last" else min(_MIN_HELD_OUT_ERRORS, max(errors.shape[1], 1))
+    enough = 1 if model.split.kind == "last" else min(_MIN_HELD_OUT_ERRORS, max(len(errors), 1))
     if test.accumulator.n >= enough:
-        errors = test.errors
+        errors, model = test.errors, replace(model, conformal=conformal_of(model, training, held_out=True))
     scale = float(np.abs(subsample.actual).max())
     return replace(
         model,
         report=report,
         expected_mspe=report["expected_mspe"],
-        errors=kept_errors(errors[1]) if "conformal" in family.intervals else model.errors,
-        reference=reference_of(family, errors[0], scale, predicts_mean=model.outcome.function is None),
+        reference=reference_of(family, errors, scale, predicts_mean=model.outcome.function is None),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
+
+
+def _solve(training: TrainingData, options: FitOptions) -> Solution:
+    family = training.blueprint.outcome.family
+    if options.penalty:
+        return fit_penalised(training, options)
+    return least_squares(training) if family.is_least_squares else fit_glm(training, family)
 
 
 def _report(
@@ -91,12 +105,15 @@ def _report(
     report = model_report(request.formula, model.outcome, model.predictor.design, table)
     dropped, separating = training.rows.count - training.count - test.accumulator.n, None
     if isinstance(solution, GlmSolution):
-        goodness, separating = logistic_fit(solution, sums, training, dropped), solution.separating
+        goodness, separating = glm_fit(solution, sums, training, dropped), solution.separating
         report["method"] = "ml" if separating is None else "firth"
+    elif isinstance(solution, PenalisedSolution):
+        goodness = penalised_fit(solution, sums, training, dropped)
+        report["penalty"], report["strength"] = solution.penalty, solution.strength
     else:
         goodness = linear_fit(solution, sums, training, dropped)
-    report["fit"] = goodness
-    widening = allow_for_dependence(model, training, sums, table, goodness)
+    report["fit"], report["interval"] = goodness, model.interval
+    widening = None if request.options.penalty else allow_for_dependence(model, training, sums, table, goodness)
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]
@@ -111,8 +128,12 @@ def _report(
 def _model(training: TrainingData, solution: Solution, subsample: Floats) -> tuple[Model, TrainingSums]:
     """All that predicting needs. σ and the training domain come from one more pass, whose sums are returned too."""
     blueprint, factor, n = training.blueprint, solution.factor, training.count
-    if isinstance(solution, GlmSolution):
-        predictor = LinearPredictor(blueprint.design, solution.coefficients, factor).with_unit_dispersion()
+    df: float = n - factor.rank
+    if isinstance(solution, PenalisedSolution):
+        predictor, relation = LinearPredictor(blueprint.design, solution.coefficients, factor), None
+        df = n - solution.effective_df
+    elif isinstance(solution, GlmSolution):
+        predictor = LinearPredictor(blueprint.design, solution.coefficients, factor)
         relation = collinearity(solution.unweighted, subsample, training.offsets)
     else:
         predictor = LinearPredictor(blueprint.design, solution.coefficients.rounded(), factor)
@@ -121,8 +142,8 @@ def _model(training: TrainingData, solution: Solution, subsample: Floats) -> tup
     model = Model(outcome, predictor, weights=blueprint.weights, split=blueprint.split)
 
     sums = training_sums(model, training)
-    if outcome.family.is_least_squares:
-        predictor = predictor.with_estimated_dispersion(residual_sum_of_squares(sums, n, factor.rank), n - factor.rank)
+    rss = residual_sum_of_squares(sums, df) if outcome.family.is_least_squares else sums.rss
+    predictor = predictor.with_dispersion(outcome.family, rss, df)
     if outcome.family.has_labels and sums.actual in (0, n):
         name = quoted(outcome.column.name)
         detail = f"The rows left for training hold only one label of {name}, and a model needs both."
@@ -137,8 +158,10 @@ def _model(training: TrainingData, solution: Solution, subsample: Floats) -> tup
 
 
 def _coefficients(model: Model, training: TrainingData, solution: Solution, robust: bool) -> list[Coefficient]:
-    working = exactly(solution.coefficients) if isinstance(solution, GlmSolution) else solution.coefficients
-    if robust and model.predictor.sigma > 0:
+    working = solution.coefficients if isinstance(solution, LeastSquares) else exactly(solution.coefficients)
+    if isinstance(solution, PenalisedSolution):
+        errors = np.full(len(solution.coefficients), np.nan)
+    elif robust and model.predictor.sigma > 0:
         errors = robust_errors(model, training)
     else:
         errors = model.predictor.sigma * standard_errors(model.predictor.design, solution.factor.inverse)

@@ -12,8 +12,9 @@ from app.schemas.common import Label
 from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.contrasts import coded_terms
-from app.stats.design.design import Design, FittedVariable, Input
-from app.stats.families import FAMILIES
+from app.stats.design.design import Design
+from app.stats.design.variables import FittedVariable, Input
+from app.stats.families import family_of
 from app.stats.families.labels import truth
 from app.stats.families.outcome import Outcome
 from app.stats.formula.functions import fitted_calls, returns
@@ -29,7 +30,7 @@ from app.stats.models.report import model_report
 @np.errstate(all="ignore")
 def known_equation(options: FitOptions, coefficients: Mapping[str, float], settings: Settings) -> Model:
     formula = read_formula(options.formula, None, settings)
-    family = FAMILIES[options.family or "linear"]
+    family = family_of(options.family or "linear", options.power)
     check_options(options, formula, family)
     design = _design(formula)
     predictor = LinearPredictor(design, _in_order(coefficients, design.names))

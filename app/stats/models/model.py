@@ -1,20 +1,21 @@
 """A model: plain data that predicts without its dataset, and the bytes that it is stored as."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
-import numpy as np
-
 from app.columns import Field, Floats
 from app.schemas.models import ModelReport
-from app.stats.design.design import Design, FittedVariable, Input, Part
+from app.schemas.plain import Interval
+from app.stats.design.design import Design
 from app.stats.design.split import Split
-from app.stats.families import FAMILIES
+from app.stats.design.variables import FittedVariable, Input, Part
+from app.stats.families import family_of, power_of
 from app.stats.families.outcome import Outcome
 from app.stats.formula.transforms import ZONE, LocalTime, Polynomial, Scale, Spline
 from app.stats.formula.tree import Node
+from app.stats.inference.conformal import Conformal
 from app.stats.inference.extrapolation import TrainingDomain
 from app.stats.models import stored_format
 from app.stats.models.predictor import LinearPredictor
@@ -33,6 +34,7 @@ _STORED_AS: dict[type, type] = {
     Spline: stored_format.Spline,
     LocalTime: stored_format.LocalTime,
     Design: stored_format.Design,
+    Conformal: stored_format.Conformal,
     Factor: stored_format.Factor,
     TrainingDomain: stored_format.Region,
     Split: stored_format.Split,
@@ -49,7 +51,8 @@ _loaded = partial(stored_format.convert, classes={stored: working for working, s
 class Model:
     """An outcome, a predictor of it, and what monitoring needs. Only `app.stats` looks inside the predictor.
 
-    `errors` are out-of-sample, on the formula's scale, at weight 1. `report` is None until the fit is complete.
+    `interval` is the kind that a prediction gets unasked. `effect_variances` are what filling each input adds to the
+    variance of the linear predictor. `report` is None until the fit is complete.
     """
 
     outcome: Outcome
@@ -60,9 +63,11 @@ class Model:
     split: Split = field(default_factory=Split)
     training_mean: float | None = None
     expected_mspe: float | None = None
-    errors: Floats = field(default_factory=lambda: np.empty(0))
+    conformal: Conformal = field(default_factory=Conformal)
     reference: Reference | None = None
     bins: Mapping[str, Bins] = field(default_factory=dict)
+    interval: Interval = "model"
+    effect_variances: Floats | None = None
 
     @cached_property
     def inputs(self) -> Sequence[Field]:
@@ -73,6 +78,11 @@ class Model:
         """The zone in which it takes times apart, unless that is UTC."""
         local = self.predictor.design.transforms.get(ZONE)
         return local.zone if isinstance(local, LocalTime) else None
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The inputs that every training row had. A row must name them, if only to say that it lacks them."""
+        return [known.name for known in self.predictor.design.inputs if not known.gap_share]
 
     def describe(self) -> ModelReport:
         assert self.report is not None
@@ -96,16 +106,22 @@ class Model:
             split=_stored(self.split),
             training_mean=self.training_mean,
             expected_mspe=self.expected_mspe,
-            errors=self.errors,
+            errors=self.conformal.errors,
             reference=_stored(self.reference),
             bins=_stored(self.bins),
+            family=outcome.family.name,
+            power=power_of(outcome.family),
+            conformal=_stored(replace(self.conformal, errors=self.conformal.errors[:0])),
+            interval=self.interval,
+            effect_variances=self.effect_variances,
         )
         return stored_format.encode(stored)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         stored = stored_format.decode(data)
-        family, estimate = FAMILIES["logistic" if stored.labels else "linear"], stored.estimate
+        family = family_of(stored.family or ("logistic" if stored.labels else "linear"), stored.power)
+        estimate = stored.estimate
         uncertainty = _loaded(estimate.factor), estimate.sigma, estimate.df, estimate.usual_quantile
         return cls(
             Outcome(_loaded(stored.response), family, stored.function, stored.labels, stored.threshold),
@@ -116,7 +132,9 @@ class Model:
             split=_loaded(stored.split),
             training_mean=stored.training_mean,
             expected_mspe=stored.expected_mspe,
-            errors=stored.errors,
+            conformal=replace(_loaded(stored.conformal) or Conformal(), errors=stored.errors),
             reference=_loaded(stored.reference),
             bins=_loaded(stored.bins),
+            interval=stored.interval,
+            effect_variances=stored.effect_variances,
         )

@@ -8,7 +8,7 @@ from app.errors import Invalid, listed, quoted
 from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.split import Split
-from app.stats.families import FAMILIES
+from app.stats.families import family_of
 from app.stats.families.base import Family
 from app.stats.formula.local_time import local_zone
 from app.stats.formula.typecheck import Formula, check_no_stray_text, read_formula, suggestion
@@ -44,8 +44,12 @@ class ResolvedFit:
 def resolve_fit(options: FitOptions, fields: Sequence[Field], settings: Settings) -> ResolvedFit:
     formula = read_formula(options.formula, fields, settings)
     response = formula.response
+    if options.penalty is None and options.strength is not None:
+        raise Invalid("bad_option", "`strength` is that of a penalty. Set `penalty` to ridge or lasso.")
+    if options.penalty is not None and options.robust:
+        raise Invalid("bad_option", "A penalised fit has no standard errors, robust or other. Leave `robust` out.")
     name = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
-    family = FAMILIES[name] if name else None
+    family = family_of(name, options.power) if name else None
     if family:
         check_options(options, formula, family)
     cluster = None if options.cluster is None else option_column("cluster", options.cluster, [f.name for f in fields])
@@ -59,10 +63,14 @@ def check_options(options: FitOptions, formula: Formula, family: Family) -> None
     if not family.has_labels and formula.response.type == "text":
         detail = f"A {family.name} model predicts numbers, and {name} is text. For two labels, use logistic."
         raise Invalid("bad_response", detail)
-    if family.has_labels and formula.function:
-        raise Invalid("bad_response", f"A logistic model's response is a plain column. Take {formula.function}() away.")
+    if formula.function and not family.is_least_squares:
+        detail = f"A {family.name} model's response is a plain column. Take {formula.function}() away."
+        raise Invalid("bad_response", detail)
+    if options.power is not None and family.name != "tweedie":
+        detail = f"`power` is for tweedie models, and this model of {name} is {family.name}."
+        raise Invalid("bad_option", f"{detail} Leave it out, or set `family` to tweedie.")
     if family.has_labels and options.weights is not None:
-        detail = f"`weights` are for linear models, and this model of {name} is logistic."
+        detail = f"`weights` are for models of numbers, and this model of {name} is logistic."
         raise Invalid("bad_option", f"{detail} Leave them out, or set `family` to linear.")
     if not family.has_labels and (
         options.positive is not None or options.threshold != FitOptions.model_fields["threshold"].default

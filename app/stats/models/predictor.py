@@ -8,6 +8,7 @@ from typing import Self
 
 from app.columns import Floats
 from app.stats.design.design import Design
+from app.stats.families.base import Family
 from app.stats.inference.extrapolation import TrainingDomain
 from app.stats.numerics.factor import Factor
 
@@ -30,13 +31,12 @@ class LinearPredictor:
     usual_quantile: float = math.nan
     domain: TrainingDomain = field(default_factory=TrainingDomain)
 
-    def with_estimated_dispersion(self, rss: float, df: int) -> Self:
-        """σ² = Σwe² / (n − p)"""
+    def with_dispersion(self, family: Family, rss: float, df: float) -> Self:
+        """σ² is Pearson's χ² over its degrees of freedom, which for least squares is Σwe² / (n − p), or else 1."""
+        if not family.has_dispersion:
+            return replace(self, sigma=1.0, df=math.inf, usual_quantile=quantile(USUAL_LEVEL, math.inf))
         sigma = math.sqrt(rss / df) if df > 0 else math.nan
         return replace(self, sigma=sigma, df=float(df), usual_quantile=quantile(USUAL_LEVEL, df))
-
-    def with_unit_dispersion(self) -> Self:
-        return replace(self, sigma=1.0, df=math.inf, usual_quantile=quantile(USUAL_LEVEL, math.inf))
 
     @property
     def kept(self) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from app.columns import Column
 from app.schemas.models import Coefficient, InputReport, ModelReport
 from app.stats.design.design import Design
+from app.stats.families import power_of
 from app.stats.families.outcome import Outcome
 from app.stats.formula.functions import returns
 from app.stats.formula.typecheck import Formula
@@ -32,13 +33,15 @@ def input_reports(design: Design) -> list[InputReport]:
         elif known.type != "boolean":
             bounds = np.array([known.low, known.high])
             report["min"], report["max"] = Column(known.type, np.where(np.isinf(bounds), np.nan, bounds)).cells()
+        if known.gap_share:
+            report["optional"] = True
         if known.name in as_categories:
             report["levels"] = Column(known.type, as_categories[known.name]).cells()
         reports.append(report)
     return reports
 
 
-def equation(outcome: Outcome, coefficients: Sequence[Coefficient]) -> str:
+def equation(outcome: Outcome, coefficients: Sequence[Coefficient], offsets: Sequence[str] = ()) -> str:
     """Such as `price = -44850 + 280.76 × sqft`, to six digits."""
     left, positive = outcome.column.name, outcome.positive
     if positive is not None:
@@ -51,19 +54,20 @@ def equation(outcome: Outcome, coefficients: Sequence[Coefficient]) -> str:
         sign = (" - " if value < 0 else " + ") if right else "-" * (value < 0)
         size = f"{abs(value):.0f}" if 1e6 <= abs(value) < 1e15 else f"{abs(value):.6g}"
         right += sign + size + ("" if term == "Intercept" else f" × {term}")
-    return f"{left} = {right or 0}"
+    return f"{left} = {' + '.join([right or '0', *offsets])}"
 
 
 def model_report(formula: Formula, outcome: Outcome, design: Design, table: list[Coefficient]) -> ModelReport:
     """The part of a report that needs no training rows."""
     estimated = {coefficient["term"] for coefficient in table}
+    offsets = [str(design.variables[index].node.operands[0]) for index in design.offset_variables]
     return {
         "family": outcome.family.name,
         "formula": formula.text,
         "response": formula.response.name,
         "inputs": input_reports(design),
         "coefficients": table,
-        "equation": equation(outcome, table),
+        "equation": equation(outcome, table, offsets),
         "aliased": [name for name in design.names if name not in estimated],
         "fit": None,
         "test": None,
@@ -72,4 +76,10 @@ def model_report(formula: Formula, outcome: Outcome, design: Design, table: list
         "positive": outcome.positive,
         "threshold": outcome.threshold if outcome.family.has_labels else None,
         "method": None,
+        "power": power_of(outcome.family),
+        "penalty": None,
+        "strength": None,
+        "missing": "learn" if design.learns_gaps else "drop",
+        "unseen": "pool" if design.pools_levels else "refuse",
+        "interval": "model",
     }

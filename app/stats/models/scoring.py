@@ -5,29 +5,36 @@ One row takes microseconds, nearly all of it the fixed cost of NumPy calls, so t
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from app.columns import Floats, Frame, Mask, take
+from app.columns import Floats, Frame, Ints, Mask, take
 from app.errors import ERRORS_SHOWN, Invalid, RowError, TooLarge
-from app.stats.design.blocks import slices
+from app.schemas.plain import Interval
+from app.stats.design.blocks import dense_block_rows, slices
+from app.stats.design.design import Design
+from app.stats.design.filling import Filled
 from app.stats.design.matrices import Matrix
 from app.stats.design.row_errors import explain_row
+from app.stats.families.power import PowerFamily
 from app.stats.inference.coefficients import in_data_units
-from app.stats.inference.conformal import error_bounds
+from app.stats.models.intervals import sides, with_bounds
 from app.stats.models.model import Model
 
-Interval = Literal["model", "conformal"]
-
 _MAX_CONTRIBUTIONS = 50_000_000
+# Up to so many rows of a sparse design are scored as one dense block where any has a pooled level.
+_MAX_MIXED_ROWS = 64
 _ARRAYS = ("prediction", "lower", "upper", "extrapolated", "confidence", "leverage", "linear_predictor")
 
 
 @dataclass(slots=True)
 class Scores:
-    """NaN stands for null. `bad` marks the rows without a prediction, and `errors` explains the first of them."""
+    """NaN stands for null. `bad` marks the rows without a prediction, and `errors` explains the first of them.
+
+    `filled` names, by row, the inputs that had a gap or a new level.
+    """
 
     prediction: Floats
     lower: Floats
@@ -41,6 +48,7 @@ class Scores:
     linear_predictor: Floats | None = None
     contributions: dict[str, Floats] | None = None
     explain: Callable[[int], RowError] | None = None
+    filled: dict[int, list[str]] | None = None
 
     def error_of(self, row: int) -> RowError:
         assert self.explain is not None
@@ -53,22 +61,27 @@ def score(
     frame: Frame,
     count: int,
     level: float = 0.95,
-    interval: Interval = "model",
+    interval: Interval | None = None,
     include: Collection[str] = (),
 ) -> Scores:
-    design = model.predictor.design
+    """With no `interval`, the model's own kind."""
+    design, interval = model.predictor.design, interval or model.interval
     if interval not in model.outcome.family.intervals:
-        raise Invalid("bad_option", "Conformal intervals are for linear models. Leave `interval` out.")
+        raise Invalid("bad_option", "A logistic model has no conformal intervals. Leave `interval` out.")
     if "contributions" in include and count * design.width > _MAX_CONTRIBUTIONS:
         most = _MAX_CONTRIBUTIONS // design.width
         raise TooLarge("too_many_rows", f"This model gives `contributions` for at most {most:,} rows a request.")
     recoded = design.recoded(frame)
-    if 0 < count <= design.block_rows:
+    parts = _parts(design, recoded, count) if count > _MAX_MIXED_ROWS or not count else ()
+    if count and len(parts) < 2:
         scores = _score_block(model, recoded, count, level, interval, include)
     else:
-        parts = slices(count, design.block_rows)
-        blocks = [_score_block(model, take(recoded, at), at.stop - at.start, level, interval, include) for at in parts]
-        scores = _joined(blocks, design.block_rows)
+        rows = [np.arange(at.start, at.stop) if isinstance(at, slice) else at for at in parts]
+        blocks = [
+            _score_block(model, take(recoded, at), len(own), level, interval, include)
+            for at, own in zip(parts, rows, strict=True)
+        ]
+        scores = _joined(blocks, rows)
     if scores.bad is not None:
         scores.explain = partial(explain_row, design, model.weights, frame)
         scores.errors = [scores.explain(row) for row in np.flatnonzero(scores.bad)[:ERRORS_SHOWN].tolist()]
@@ -76,68 +89,100 @@ def score(
 
 
 def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Floats:
-    """Rows of the linear predictor, its lower bound and its upper bound. NaN where there is none."""
+    """Rows of the linear predictor, and of the model's own kind of bounds on that scale. NaN where there is none."""
     design, linear = model.predictor.design, np.empty((3, count))
     frame = design.recoded(frame)
-    for part in slices(count, design.block_rows):
+    for part in _parts(design, frame, count):
         block = take(frame, part)
-        values, weight = design.evaluate(block), _weights(model, block)
-        _, bounds = _with_bounds(model, design.matrix(values, part.stop - part.start), weight, level, "model")
-        linear[:, part] = np.where(design.unscorable(values, bounds[0] + 0 * weight), np.nan, bounds)
+        (values, filled), weight = design.filled(block), _weights(model, block)
+        matrix = design.matrix(values, linear[0, part].size, filled)
+        eta = _eta(model, values, matrix)
+        bounds = with_bounds(model, eta, matrix, _variances(model, matrix, eta), weight, filled, level, model.interval)
+        if isinstance(model.outcome.family, PowerFamily):
+            bounds = np.vstack([eta, np.log(np.maximum(bounds[1:], np.finfo(np.float64).tiny))])
+        linear[:, part] = np.where(design.unscorable(values, eta + 0 * weight, filled), np.nan, bounds)
     return linear
 
 
-def _with_bounds(model: Model, matrix: Matrix, weight: Any, level: float, interval: Interval) -> tuple[Floats, Floats]:
-    """v = xᵀ(XᵀWX)⁻¹x, and η with its bounds: η ± tσ√(v + 1/w) for a new outcome, η ± z√v for a probability."""
-    predictor = model.predictor
-    eta = matrix.times(predictor.coefficients)
-    variance = np.full(len(eta), np.nan) if predictor.factor is None else predictor.factor.variances(matrix)
-    if interval == "conformal":
-        linear = np.array([0.0, *error_bounds(model.errors, level)])[:, None] / np.sqrt(weight) + eta
-    else:
-        deviation = np.sqrt(variance if model.outcome.family.has_labels else variance + 1 / weight)
-        linear = _sides(predictor.sigma * predictor.quantile(level)) * deviation + eta
-    linear[0] = eta
-    return variance, linear
+def linear_predictor(model: Model, recoded: Frame, count: int) -> Floats:
+    """η alone, of a few rows."""
+    values, filled = model.predictor.design.filled(recoded)
+    return _eta(model, values, model.predictor.design.matrix(values, count, filled))
 
 
-@lru_cache(maxsize=1024)
-def _sides(half_width: float) -> Floats:
-    return np.array([[0.0], [-half_width], [half_width]])
+def _parts(design: Design, recoded: Frame, count: int) -> list[slice | Ints]:
+    """Blocks of rows. A pooled level makes its block dense, so in a sparse design such rows get blocks of their own."""
+    parts: list[slice | Ints] = []
+    for part in slices(count, design.block_rows):
+        filled = design.filled(take(recoded, part))[1] if design.sparse and design.filler else None
+        if filled is None or not filled.pooled.any():
+            parts.append(part)
+            continue
+        pooled, others = (part.start + np.flatnonzero(rows) for rows in (filled.pooled, ~filled.pooled))
+        parts += [pooled[at] for at in slices(len(pooled), dense_block_rows(design.width))]
+        parts += [others] if len(others) else []
+    return parts
+
+
+def _eta(model: Model, values: list[Any], matrix: Matrix) -> Floats:
+    eta, offset = matrix.times(model.predictor.coefficients), model.predictor.design.offset(values)
+    return eta if offset is None else eta + offset
+
+
+def _variances(model: Model, matrix: Matrix, eta: Floats) -> Floats:
+    factor = model.predictor.factor
+    return np.full(len(eta), np.nan) if factor is None else factor.variances(matrix)
 
 
 def _score_block(
     model: Model, frame: Frame, count: int, level: float, interval: Interval, include: Collection[str]
 ) -> Scores:
-    design, predictor = model.predictor.design, model.predictor
-    values, weight = design.evaluate(frame), _weights(model, frame)
-    matrix = design.matrix(values, count)
-    variance, linear = _with_bounds(model, matrix, weight, level, interval)
-    results = model.outcome.in_response_units(linear)
+    design, predictor, outcome = model.predictor.design, model.predictor, model.outcome
+    (values, filled), weight = design.filled(frame), _weights(model, frame)
+    matrix = design.matrix(values, count, filled)
+    eta = _eta(model, values, matrix)
+    variance = _variances(model, matrix, eta)
+    results = with_bounds(model, eta, matrix, variance, weight, filled, level, interval)
+    plain = outcome.family.is_least_squares and outcome.function is None
+    if outcome.function or outcome.family.has_labels:
+        results = outcome.in_response_units(results)
     scores = Scores(results[0], results[1], results[2], predictor.domain.excludes(matrix, variance))
 
     if "confidence" in include:
-        around = _sides(predictor.sigma * predictor.quantile(level))[1:] * np.sqrt(variance)
-        scores.confidence = _finite(model.outcome.in_response_units(linear[0] + around)).T
+        around = sides(predictor.sigma * predictor.quantile(level))[1:] * np.sqrt(variance)
+        scores.confidence = _finite(outcome.in_response_units(eta + around)).T
     if "leverage" in include:
-        family = model.outcome.family
-        scores.leverage = _finite(variance * (weight * family.working_weights(family.link.inverse(linear[0]))))
+        family = outcome.family
+        scores.leverage = _finite(variance * (weight * family.working_weights(family.link.inverse(eta))))
     if "linear_predictor" in include:
-        scores.linear_predictor = linear[0].copy()
+        scores.linear_predictor = eta.copy()
     if "contributions" in include:
-        shares = _finite(
-            design.raw_matrix(values, count).dense() * in_data_units(design, predictor.coefficients)[:, None]
-        )
-        scores.contributions = {design.names[column]: shares[column] + 0.0 for column in predictor.kept}
+        scores.contributions = _contributions(model, values, count, filled)
 
     within = design.within_ranges(frame, values, count)
-    usual = np.count_nonzero(within) == within.size
-    if not usual or np.count_nonzero(np.isfinite(linear if results is linear else linear + results)) < linear.size:
+    usual = np.count_nonzero(within) == within.size and filled is None
+    if not usual or np.count_nonzero(np.isfinite(results if plain else results + eta)) < results.size:
         results[1:] = _finite(results[1:])
-        _mark_bad(scores, design.unscorable(values, linear[0] + results[0]) | np.isnan(weight))
-        if not usual:
-            _mark_outside(scores, design.ranged, ~within[: len(design.ranged)])
+        _mark_bad(scores, design.unscorable(values, eta + results[0], filled) | np.isnan(weight))
+        outside = ~within[: len(design.ranged)]
+        if outside.any():
+            outside &= ~np.isnan([frame[name].values for name in design.ranged])
+            scores.outside = _names_by_row(design.ranged, outside, scores.bad)
+            scores.extrapolated[list(scores.outside)] = True
+        if filled is not None:
+            names = [known.name for known in design.inputs]
+            scores.filled = _names_by_row(names, filled.gaps | filled.unseen, scores.bad)
     return scores
+
+
+def _contributions(model: Model, values: list[Any], count: int, filled: Filled | None) -> dict[str, Floats]:
+    design, predictor = model.predictor.design, model.predictor
+    columns = design.raw_matrix(values, count, filled).dense()
+    shares = _finite(columns * in_data_units(design, predictor.coefficients)[:, None])
+    contributions = {design.names[column]: shares[column] + 0.0 for column in predictor.kept}
+    return contributions | {
+        str(design.variables[index].node): _finite(values[index]) for index in design.offset_variables
+    }
 
 
 def _weights(model: Model, frame: Frame) -> Any:
@@ -161,29 +206,34 @@ def _mark_bad(scores: Scores, bad: Mask) -> None:
             values[bad] = False if values is scores.extrapolated else np.nan
 
 
-def _mark_outside(scores: Scores, names: list[str], outside: Mask) -> None:
-    if scores.bad is not None:
-        outside &= ~scores.bad
-    scores.extrapolated |= outside.any(axis=0)
-    columns, rows = np.divmod(np.flatnonzero(outside), outside.shape[1])
+def _names_by_row(names: list[str], marked: Mask, bad: Mask | None) -> dict[int, list[str]]:
+    """`marked` has a row for each name."""
+    by_row: dict[int, list[str]] = {}
+    columns, rows = np.divmod(np.flatnonzero(marked if bad is None else marked & ~bad), marked.shape[1])
     for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
-        scores.outside.setdefault(row, []).append(names[column])
+        by_row.setdefault(row, []).append(names[column])
+    return by_row
 
 
-def _joined(blocks: list[Scores], size: int) -> Scores:
+def _joined(blocks: list[Scores], rows: list[Ints]) -> Scores:
+    """`rows` are those of each block."""
     if not blocks:
         return Scores(np.empty(0), np.empty(0), np.empty(0), np.empty(0, dtype=bool))
-    first = blocks[0]
+    first, places = blocks[0], np.concatenate(rows)
+    order = slice(None) if (places[1:] > places[:-1]).all() else np.argsort(places)
     arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(block, name) for block in blocks])
+        name: np.concatenate([getattr(block, name) for block in blocks])[order]
         for name in _ARRAYS
         if getattr(first, name) is not None
     }
-    scores = Scores(**arrays)
-    scores.outside = {at * size + row: names for at, block in enumerate(blocks) for row, names in block.outside.items()}
+    scores, pairs = Scores(**arrays), list(zip(blocks, rows, strict=True))
+    scores.outside = {int(own[row]): names for block, own in pairs for row, names in block.outside.items()}
+    scores.filled = {int(own[row]): names for block, own in pairs for row, names in (block.filled or {}).items()}
     if any(block.bad is not None for block in blocks):
         scores.bad = np.isnan(scores.prediction)
     if first.contributions is not None:
         parts = [block.contributions or {} for block in blocks]
-        scores.contributions = {term: np.concatenate([part[term] for part in parts]) for term in first.contributions}
+        scores.contributions = {
+            term: np.concatenate([part[term] for part in parts])[order] for term in first.contributions
+        }
     return scores

@@ -5,7 +5,7 @@ be renamed freely. One that gains a field no longer converts, until its struct g
 the models stored without it. Any other change takes a new format, and a migration that converts what is stored.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -31,6 +31,7 @@ class Input(Struct):
     levels: tuple[str, ...]
     low: float
     high: float
+    gap_share: float = 0.0
 
 
 class Node(Struct):
@@ -46,6 +47,8 @@ class Variable(Struct):
     width: int
     levels: tuple[str, ...]
     values: Floats | None
+    gap_level: bool = False
+    average: Floats | None = None
 
 
 class Part(Struct, array_like=True):
@@ -81,6 +84,8 @@ class Design(Struct):
     learnt: dict[str, Scale | Polynomial | Spline | LocalTime]
     centre: Floats | None
     scale: Floats | None
+    learns_gaps: bool = False
+    pools_levels: bool = False
 
 
 class Factor(Struct):
@@ -140,8 +145,21 @@ class Bins(Struct):
     in_runs: bool = False
 
 
+class Conformal(Struct):
+    """Its `errors` are empty here, and stand in the model."""
+
+    errors: Floats
+    knots: Floats
+    scales: Floats
+    slopes: Floats | None
+    shift: float
+    centres: Floats | None
+    groups: Floats | None
+    floor_shares: Floats | None
+
+
 class Model(Struct):
-    """A model with `labels` is logistic, and any other is linear."""
+    """With no `family`, a model with `labels` is logistic, and any other is linear."""
 
     response: Field
     function: str | None
@@ -159,6 +177,11 @@ class Model(Struct):
     errors: Floats
     reference: Reference | None
     bins: dict[str, Bins]
+    family: str | None = None
+    power: float | None = None
+    conformal: Conformal | None = None
+    interval: Literal["model", "conformal"] = "model"
+    effect_variances: Floats | None = None
 
 
 def encode(model: Model) -> bytes:

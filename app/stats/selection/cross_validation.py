@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,17 @@ from app.errors import Invalid, listed
 from app.schemas.fits import FitOptions
 from app.settings import Settings
 from app.stats.design.chunks import Rows, cached_if_small, length
-from app.stats.design.clusters import cluster_numbers
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
+from app.stats.design.variables import UNSEEN
+from app.stats.formula.evaluation import categories
 from app.stats.inference.row_order import errors_depend_on_neighbours, in_sampled_stretches
 from app.stats.models.model import Model
 from app.stats.models.options import resolve_fit
 from app.stats.models.scoring import score
-from app.stats.selection.folds import FoldKind, Folds, fold_models, unseen_levels
+from app.stats.selection.folds import FoldKind, Folds, dealt_folds, fold_models, unseen_levels
 from app.stats.selection.ranking import CandidateScores, Comparison
+from app.stats.selection.strength import fit_penalised
+from app.stats.solvers.penalised import PenalisedSolution
 
 # Each fold keeps a factor in memory, and with IRLS takes passes of its own.
 MAX_LEAST_SQUARES_FOLDS, MAX_IRLS_FOLDS = 10_000, 1_000
@@ -36,9 +40,9 @@ class _Candidate:
     mean: float
 
     @classmethod
-    def of(cls, training: TrainingData, folds: Folds) -> "_Candidate":
+    def of(cls, training: TrainingData, folds: Folds, penalised: PenalisedSolution | None) -> "_Candidate":
         mean = float(training.blueprint.actuals(training.sample).mean())
-        return cls(training.blueprint, fold_models(training, folds), unseen_levels(training, folds), mean)
+        return cls(training.blueprint, fold_models(training, folds, penalised), unseen_levels(training, folds), mean)
 
 
 class CrossValidation(NamedTuple):
@@ -76,8 +80,9 @@ def cross_validate(
         _check_folds(folds, training)
 
     names = [options.formula for options in candidates]
-    assignment = _assignment(rows, folds, seed, requests[0].cluster)
-    first = validate_folds(names, trainings, replace(assignment, kind=split or "random"))
+    assignment = dealt_folds(rows, folds, seed, requests[0].cluster)
+    penalised = [fit_penalised(*pair) if pair[1].penalty else None for pair in zip(trainings, candidates, strict=True)]
+    first = validate_folds(names, trainings, replace(assignment, kind=split or "random"), penalised)
     if not first.comparison.n:
         raise Invalid("no_rows", "No formula could score any row. Look for missing values or rare categories.")
     if split is not None:
@@ -85,29 +90,28 @@ def cross_validate(
     best = names.index(first.comparison.ranking()[0]["candidate"])
     if not errors_depend_on_neighbours(first.sample[0], first.sample[1 + best]):
         return first
-    blocked = validate_folds(names, trainings, replace(assignment, kind="blocks"))
+    blocked = validate_folds(names, trainings, replace(assignment, kind="blocks"), penalised)
     before, after = (each.comparison.n - each.comparison.refused[best] for each in (first, blocked))
     return blocked if after >= (1 - _MAX_SHARE_LOST) * before else first
 
 
-def validate_folds(names: list[str], trainings: Sequence[TrainingData], folds: Folds) -> CrossValidation:
-    """Of formulas that are prepared on the same rows. Those that `test_fraction` holds out take no part."""
-    fitted = [_Candidate.of(each, folds) for each in trainings]
+def validate_folds(
+    names: list[str],
+    trainings: Sequence[TrainingData],
+    folds: Folds,
+    penalised: Sequence[PenalisedSolution | None] = (),
+) -> CrossValidation:
+    """Of formulas that are prepared on the same rows. Those that `test_fraction` holds out take no part.
+
+    `penalised` has each formula's penalised fit of all the rows, if any, whose strength its folds share.
+    """
+    fitted = [_Candidate.of(each, folds, whole) for each, whole in zip_longest(trainings, penalised)]
     columns = list(dict.fromkeys(name for each in trainings for name in each.blueprint.columns))
     rows, comparison, samples = trainings[0].rows, Comparison(fitted[0].blueprint.outcome.family, names), []
     for part, sample in rows.map(partial(_compare, names, fitted, folds, rows.count), columns):
         comparison.merge(part)
         samples.append(sample)
     return CrossValidation(comparison, folds.kind, np.hstack(samples))
-
-
-def _assignment(rows: Rows, folds: int, seed: int, cluster: str | None) -> Folds:
-    """With fewer clusters than folds, each is a fold."""
-    if cluster is None:
-        return Folds(rows.count, folds, seed)
-    numbers = cluster_numbers(rows, cluster)
-    clusters = int(numbers.max()) + 1
-    return Folds(clusters, min(folds, clusters), seed, clusters=numbers)
 
 
 def _check_folds(folds: int, training: TrainingData) -> None:
@@ -144,13 +148,29 @@ def _out_of_fold(candidate: _Candidate, frame: Frame, groups: list[tuple[int, In
         if (model := candidate.models[fold]) is None:
             continue
         own = take(frame, rows)
+        if design.pools_levels:
+            own |= _as_new_levels(candidate, own, fold)
         scores = score(model, own, len(rows))
         results[:, rows], baseline[rows] = (scores.prediction, scores.lower, scores.upper), model.training_mean
         for index, unseen_in in candidate.unseen_levels.items():
             codes = design.variables[index].evaluate(own, design.transforms)
-            results[:, rows[unseen_in[np.maximum(codes, 0)] == fold]] = np.nan
+            results[:, rows[(codes >= 0) & (unseen_in[np.maximum(codes, 0)] == fold)]] = np.nan
     # Where none of a formula's usable rows lie outside a fold, it has no training mean there but that of them all.
     fallback = np.where(np.isnan(baseline), candidate.mean, baseline)
     return CandidateScores(
         results[0], results[1], results[2], fallback, fallback, candidate.blueprint.outcome.threshold
     )
+
+
+def _as_new_levels(candidate: _Candidate, frame: Frame, fold: int) -> Frame:
+    """The columns in which this fold has levels that its model never saw, with those made unknown, to be pooled."""
+    design, columns = candidate.blueprint.design, {}
+    for index, unseen_in in candidate.unseen_levels.items():
+        variable = design.variables[index]
+        codes, column = variable.evaluate(frame, design.transforms), categories(variable.node, frame, design.transforms)
+        name, *_ = variable.node.columns()
+        if column is frame[name] and not (column.type == "boolean" or name in design.ranged):
+            new = (codes >= 0) & (unseen_in[np.maximum(codes, 0)] == fold)
+            unknown = UNSEEN if column.type == "text" else np.finfo(np.float64).max
+            columns[name] = replace(column, values=np.where(new, unknown, column.values))
+    return columns

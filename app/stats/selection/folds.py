@@ -11,7 +11,8 @@ import numpy as np
 from app.columns import Floats, Frame, Ints, Mask, take
 from app.errors import Invalid
 from app.stats.design.blocks import Block
-from app.stats.design.chunks import total
+from app.stats.design.chunks import Rows, total
+from app.stats.design.clusters import cluster_numbers
 from app.stats.design.prepare import Blueprint, TrainingData
 from app.stats.design.scan import Ranges
 from app.stats.design.split import shuffled
@@ -20,6 +21,7 @@ from app.stats.models.predictor import LinearPredictor
 from app.stats.numerics.factor import semidefinite_cholesky
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
+from app.stats.solvers.penalised import PenalisedProblem, PenalisedSolution, expansion_at
 
 T = TypeVar("T")
 
@@ -59,6 +61,15 @@ class Folds:
         return zip(present.tolist(), np.split(order, starts[1:]), strict=False)
 
 
+def dealt_folds(rows: Rows, folds: int, seed: int, cluster: str | None) -> Folds:
+    """With fewer clusters than folds, each is a fold."""
+    if cluster is None:
+        return Folds(rows.count, folds, seed)
+    numbers = cluster_numbers(rows, cluster)
+    clusters = int(numbers.max()) + 1
+    return Folds(clusters, min(folds, clusters), seed, clusters=numbers)
+
+
 class _Totals(NamedTuple):
     rows: int
     actual: float
@@ -66,23 +77,32 @@ class _Totals(NamedTuple):
     squares: Any
 
 
-def fold_models(training: TrainingData, folds: Folds) -> list[Model | None]:
+def fold_models(training: TrainingData, folds: Folds, penalised: PenalisedSolution | None = None) -> list[Model | None]:
     """The model for each fold, or None for one with no rows to learn from.
 
-    All share one design, so a linear model's factors merge and one pass serves all.
+    All share one design, so a linear model's factors merge and one pass serves all. The mean deviance stands for
+    the dispersion.
     """
     blueprint, family, fits = training.blueprint, training.blueprint.outcome.family, {}
-    if family.is_least_squares:
+    if penalised is not None:
+        for fold, others in _without_each(training, folds, partial(expansion_at, family, penalised.coefficients)):
+            problem = PenalisedProblem.of(family, penalised.penalty, blueprint.design.intercept, others.squares)
+            blocks = _Without(training, folds, fold, others.rows)
+            own = problem.minimise(blocks, penalised.strength, penalised.coefficients, others.squares)
+            predictor = LinearPredictor(blueprint.design, own.coefficients, own.factor)
+            fits[fold] = others, predictor.with_dispersion(family, own.deviance, others.rows - own.effective_df)
+    elif family.is_least_squares:
         for fold, others, exact in _least_squares(training, folds):
             predictor = LinearPredictor(blueprint.design, exact.coefficients.high, exact.factor)
-            fits[fold] = others, predictor.with_estimated_dispersion(exact.rss, others.rows - exact.factor.rank)
+            fits[fold] = others, predictor.with_dispersion(family, exact.rss, others.rows - exact.factor.rank)
     else:
         whole = fit_glm(training, family)
         start = whole.coefficients if whole.separating is None else None
         for fold, others in _without_each(training, folds, _nothing):
             solution = fit_glm(_Without(training, folds, fold, others.rows), family, start)
             predictor = LinearPredictor(blueprint.design, solution.coefficients, solution.factor)
-            fits[fold] = others, predictor.with_unit_dispersion()
+            df = others.rows - solution.factor.rank
+            fits[fold] = others, predictor.with_dispersion(family, solution.deviance, df)
     models = {
         fold: Model(
             blueprint.outcome,
@@ -117,8 +137,8 @@ def _folds_of_levels(blueprint: Blueprint, folds: Folds, first_row: int, frame: 
         if variable.levels:
             codes = variable.evaluate(frame, design.transforms)
             spans[index] = Ranges(np.full(len(variable.levels), np.inf), np.full(len(variable.levels), -np.inf))
-            np.minimum.at(spans[index].low, codes, own)
-            np.maximum.at(spans[index].high, codes, own)
+            np.minimum.at(spans[index].low, codes[codes >= 0], own[codes >= 0])
+            np.maximum.at(spans[index].high, codes[codes >= 0], own[codes >= 0])
     return spans
 
 

@@ -1,4 +1,4 @@
-"""Firth's penalised logistic regression, whose estimates are finite even where the labels are separated."""
+"""Firth's penalised likelihood, whose estimates are finite even where labels are separated or a level has only zeros."""
 
 from functools import partial
 from typing import Any
@@ -7,45 +7,53 @@ import numpy as np
 
 from app.columns import Floats
 from app.stats.design.blocks import Block
-from app.stats.families.binomial import Binomial
+from app.stats.families.base import Family
 from app.stats.numerics.factor import Factor
 from app.stats.solvers.irls import MAX_STEPS, Iterate, Likelihood, information_of, no_convergence
 
 
-def firth(likelihood: Likelihood) -> Iterate:
-    """Solves Xᵀ(y − p + h(½ − p)) = 0, where h is the leverage.
+def firth(likelihood: Likelihood, dispersion: float) -> Iterate:
+    """Solves Xᵀ(u + φh(log w)′ / 2) = 0, where h is the leverage. Logistic: Xᵀ(y − p + h(½ − p)) = 0.
 
-    The curvature XᵀW(1 + h)X is only roughly the penalised likelihood's, so recent steps correct it (L-BFGS).
+    The curvature XᵀWX (logistic: XᵀW(1 + h)X) is only roughly the penalised likelihood's, so recent steps
+    correct it (L-BFGS).
     """
-    point = likelihood.at(np.zeros(likelihood.width))
+    likelihood.observed = False
+    point = likelihood.at(likelihood.first_guess())
     history: list[tuple[Floats, Floats]] = []
     before: tuple[Floats, Floats] | None = None
     for _ in range(MAX_STEPS):
-        score, curvature = likelihood.blocks.sum(partial(_firth_sums, point.beta, point.factor, likelihood.by_qr))
+        sums = partial(_firth_sums, likelihood.family, dispersion, point.beta, point.factor, likelihood.by_qr)
+        score, curvature = likelihood.blocks.sum(sums)
         if before is not None:
             taken, change = point.beta - before[0], before[1] - score
             if taken @ change > 0:
                 history = [*history[-7:], (taken, change)]
         step = _quasi_newton_step(likelihood.factor(curvature) or point.factor, score, history)
-        if step @ score < 1e-18 * max(1, point.factor.inflation * 1e-10):
+        if step @ score < 1e-18 * dispersion * max(1, point.factor.inflation * 1e-10):
             return point
         before = point.beta, score
-        point = likelihood.descend(point, step, _penalised_deviance)
+        point = likelihood.descend(point, step, partial(_penalised_deviance, dispersion))
     raise no_convergence(likelihood.family)
 
 
-def _penalised_deviance(point: Iterate) -> float:
-    """Deviance − log det XᵀWX, which Firth's estimate minimises."""
+def _penalised_deviance(dispersion: float, point: Iterate) -> float:
+    """Deviance / φ − log det XᵀWX, which Firth's estimate minimises."""
     pivots = np.diag(point.factor.inverse[point.factor.kept])
-    return point.deviance + 2 * float(np.log(np.abs(pivots)).sum()) if point.factor.inflation < np.inf else np.inf
+    if point.factor.inflation == np.inf:
+        return np.inf
+    return point.deviance / dispersion + 2 * float(np.log(np.abs(pivots)).sum())
 
 
-def _firth_sums(beta: Floats, factor: Factor, by_qr: bool, block: Block) -> tuple[Floats, Any]:
-    eta = block.x.times(beta)
-    residuals, _, weights = Binomial().irls_terms(block.y, eta)
+def _firth_sums(
+    family: Family, dispersion: float, beta: Floats, factor: Factor, by_qr: bool, block: Block
+) -> tuple[Floats, Any]:
+    eta = block.eta(beta)
+    _, scores, weights = family.irls_terms(block.y, eta)
+    weights = block.weighted(weights)
     leverage = weights * factor.variances(block.x)
-    score = block.x.transposed_times(residuals + leverage * (0.5 - Binomial.link.inverse(eta)))
-    return score, information_of(block, weights * (1 + leverage), by_qr)
+    score = block.x.transposed_times(block.weighted(scores) + dispersion * leverage * family.weight_slope(eta) / 2)
+    return score, information_of(block, weights * (1 + leverage) if family.has_labels else weights, by_qr)
 
 
 def _quasi_newton_step(factor: Factor, score: Floats, history: list[tuple[Floats, Floats]]) -> Floats:

@@ -1,4 +1,4 @@
-"""Fits a generalised linear model: by maximum likelihood, or by Firth's method where the labels are separated."""
+"""Fits a generalised linear model: by maximum likelihood, or by Firth's method where that has no finite maximum."""
 
 from dataclasses import replace
 
@@ -21,7 +21,9 @@ def fit_glm(blocks: Blocks, family: Family, start: Floats | None = None) -> GlmS
     solution = likelihood.maximise(start)
     if solution.separating is None:
         return solution
-    if not family.has_labels:
+    if family.domain[0] != 0:
         raise no_convergence(family)
-    point = firth(likelihood)
+    # The mean deviance is a rough dispersion, which is enough to set the size of the penalty.
+    dispersion = max(solution.deviance / blocks.count, 1e-12) if family.has_dispersion else 1.0
+    point = firth(likelihood, dispersion)
     return replace(solution, coefficients=point.beta, factor=likelihood.exact_factor(point), deviance=point.deviance)

@@ -1,4 +1,4 @@
-"""Maximum likelihood for any family, by iteratively reweighted least squares (Fisher scoring)."""
+"""Maximum likelihood for any family, by iteratively reweighted least squares (Newton's method)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from app.columns import Floats
 from app.errors import Invalid
 from app.stats.design.blocks import Block, Blocks, is_small
 from app.stats.families.base import Family
+from app.stats.families.power import PowerFamily
 from app.stats.numerics.factor import Factor, RFactor, cholesky
 from app.stats.solvers.least_squares import LeastSquares, decompose, inflation_limit
 
@@ -35,12 +36,16 @@ class GlmSolution:
 
 @dataclass(frozen=True)
 class Iterate:
-    """The likelihood at β: the deviance, the score Xᵀu, and the factor of the information XᵀWX."""
+    """The likelihood at β: the deviance, the score Xᵀu, and the factor of the information XᵀWX.
+
+    `weight` is the sum of the rows' own weights.
+    """
 
     beta: Floats
     deviance: float
     score: Floats
     factor: Factor
+    weight: float
 
 
 def no_convergence(family: Family) -> Invalid:
@@ -49,10 +54,14 @@ def no_convergence(family: Family) -> Invalid:
 
 
 class Likelihood:
-    """A family's likelihood on some rows, as a function of β. Each evaluation is one pass over them."""
+    """A family's likelihood on some rows, as a function of β. Each evaluation is one pass over them.
+
+    Steps go by the `observed` information, which converges sooner. Standard errors go by the expected one.
+    """
 
     def __init__(self, blocks: Blocks, family: Family) -> None:
         self.family = family
+        self.observed = isinstance(family, PowerFamily) and family.power > 1
         self.blocks = blocks
         self.unweighted = decompose(blocks)
         self.kept = self.unweighted.factor.kept
@@ -68,27 +77,35 @@ class Likelihood:
         point = None if start is None or np.delete(start, self.kept).any() else self.at(start)
         ceiling = self.family.max_start_deviance * self.blocks.count
         if point is None or not point.deviance < ceiling or point.factor.inflation == np.inf:
-            point = self.at(np.zeros(self.width))
+            point = self.at(self.first_guess())
         flat_steps, tolerance = 0, _TOLERANCE_SMALL if is_small(self.blocks) else _TOLERANCE_LARGE
         for _ in range(MAX_STEPS):
             step = point.factor.solve(point.score)
             moved = self.movement(step)
-            flat_steps = flat_steps + 1 if step @ point.score < _FLAT * self.blocks.count else 0
-            if moved < tolerance * self.blocks.count**0.5 or (flat_steps >= 3 and moved < 0.5):
+            size = point.deviance if self.family.has_dispersion else point.weight
+            flat_steps = flat_steps + 1 if step @ point.score < _FLAT * size else 0
+            row_weight = point.weight / self.blocks.count
+            if moved < tolerance * point.weight**0.5 or (flat_steps >= 3 and moved < 0.5 * row_weight**0.5):
                 return GlmSolution(point.beta + step, self.exact_factor(point), point.deviance, self.unweighted)
-            if point.deviance < self.family.separated_deviance:
+            if self.family.has_labels and point.deviance < self.family.separated_deviance:
                 return GlmSolution(point.beta, point.factor, point.deviance, self.unweighted, point.beta)
             if flat_steps >= 3:
                 break
             point = self.descend(point, step, lambda point: point.deviance)
         return GlmSolution(point.beta, point.factor, point.deviance, self.unweighted, step)
 
-    def at(self, beta: Floats) -> Iterate:
-        deviance, score, information = self.blocks.sum(partial(_irls_sums, self.family, beta, self.by_qr))
-        factor = self.factor(information)
-        if factor is None:
-            return Iterate(beta, deviance, score, self.factor_by_qr(beta))
-        return Iterate(beta, deviance, score, factor)
+    def first_guess(self) -> Floats:
+        """0, or under a log link the least squares of the logarithms of outcomes moved halfway to their mean."""
+        if not isinstance(self.family, PowerFamily):
+            return np.zeros(self.width)
+        outcomes, exposure = self.blocks.sum(outcomes_and_exposure)
+        return self.unweighted.factor.solve(self.blocks.sum(partial(_log_rates, outcomes / exposure)))
+
+    def at(self, beta: Floats, expected: bool = False) -> Iterate:
+        observed = self.observed and not expected
+        sums = self.blocks.sum(partial(irls_sums, self.family, beta, self.by_qr, observed))
+        deviance, score, information, weight = sums
+        return Iterate(beta, deviance, score, self.factor(information) or self.factor_by_qr(beta, observed), weight)
 
     def descend(self, point: Iterate, step: Floats, objective: Callable[[Iterate], float]) -> Iterate:
         """Halves the step until the objective is no worse, give or take its rounding."""
@@ -115,24 +132,41 @@ class Likelihood:
             triangle = RFactor.of(triangle.values[:, self.kept])
         return Factor.of(triangle.square(), self.kept, self.width)
 
-    def factor_by_qr(self, beta: Floats) -> Factor:
-        return self.factor_of_triangle(self.blocks.sum(partial(_irls_sums, self.family, beta, True))[2])
+    def factor_by_qr(self, beta: Floats, observed: bool = False) -> Factor:
+        return self.factor_of_triangle(self.blocks.sum(partial(irls_sums, self.family, beta, True, observed))[2])
 
     def exact_factor(self, point: Iterate) -> Factor:
         """Standard errors need more digits than a step does."""
+        if self.observed:
+            point = self.at(point.beta, expected=True)
         if self.by_qr or point.factor.inflation <= inflation_limit(self.blocks):
             return point.factor
         return self.factor_by_qr(point.beta)
 
 
-def information_of(block: Block, weights: Floats, by_qr: bool) -> Any:
+def information_of(block: Block, weights: Floats | None, by_qr: bool) -> Any:
     return RFactor.weighted(block.x.dense(), weights) if by_qr else block.x.cross_product(weights)
 
 
-def _irls_sums(family: Family, beta: Floats, by_qr: bool, block: Block) -> tuple[float, Floats, Any]:
-    """The deviance, the score and the information."""
-    eta = block.x.times(beta)
+def irls_sums(
+    family: Family, beta: Floats, by_qr: bool, observed: bool, block: Block
+) -> tuple[float, Floats, Any, float]:
+    """The deviance, the score, the information, and the sum of the rows' own weights."""
+    eta = block.eta(beta)
     _, scores, weights = family.irls_terms(block.y, eta)
     deviance = float(block.weighted(family.unit_deviance(block.y, eta)).sum())
-    information = information_of(block, block.weighted(weights), by_qr)
-    return deviance, block.x.transposed_times(block.weighted(scores)), information
+    weights = block.weighted(family.curvature(scores, weights) if observed else weights)
+    information = information_of(block, block.weights if family.is_least_squares else weights, by_qr)
+    weight = len(eta) if block.weights is None else float(block.weights.sum())
+    return deviance, block.x.transposed_times(block.weighted(scores)), information, weight
+
+
+def outcomes_and_exposure(block: Block) -> tuple[float, float]:
+    """Σwy and Σw exp(offset). Their ratio is the mean rate."""
+    exposure = np.ones(len(block.y)) if block.offset is None else np.exp(block.offset)
+    return float(block.weighted(block.y).sum()), float(block.weighted(exposure).sum())
+
+
+def _log_rates(mean_rate: float, block: Block) -> Floats:
+    rates = block.y if block.offset is None else block.y * np.exp(-block.offset)
+    return block.x.transposed_times(block.weighted(np.log((rates + mean_rate) / 2)))

@@ -98,16 +98,16 @@ def unrelated_weights(count: int) -> Floats:
 
 def triangle_of(block: Block) -> RFactor:
     """The factor of √W [X y]."""
-    return RFactor.weighted(np.vstack([block.x.dense(), block.y]), block.weights)
+    return RFactor.weighted(np.vstack([block.x.dense(), block.target]), block.weights)
 
 
 def cross_products(block: Block) -> Floats:
     """[X y]ᵀW[X y]"""
-    weighted, xx = block.weighted(block.y), block.x.cross_product(block.weights)
+    weighted, xx = block.weighted(block.target), block.x.cross_product(block.weights)
     squares = np.empty((len(xx) + 1, len(xx) + 1))
     squares[:-1, :-1] = xx
     squares[:-1, -1] = squares[-1, :-1] = block.x.transposed_times(weighted)
-    squares[-1, -1] = weighted @ block.y
+    squares[-1, -1] = weighted @ block.target
     return squares
 
 
@@ -128,13 +128,13 @@ def _squared_length(vector: Floats, block: Block) -> float:
 
 def _gradient(beta: Floats, block: Block) -> Floats:
     """XᵀW(y − Xβ)"""
-    return block.x.transposed_times(block.weighted(block.y - block.x.times(beta)))
+    return block.x.transposed_times(block.weighted(block.target - block.x.times(beta)))
 
 
 def _exact_gradient(beta: Floats, block: Block) -> Compensated:
     """XᵀW(y − Xβ) in twice the precision: near the solution, nearly all of its digits cancel."""
     x = block.x.dense()
-    residuals = (exactly(block.y) + exactly(-beta).column().times(x).sum()).normalised()
+    residuals = (exactly(block.target) + exactly(-beta).column().times(x).sum()).normalised()
     if block.weights is not None:
         residuals = residuals.times(block.weights)
     return residuals.column().times(x.T).sum()

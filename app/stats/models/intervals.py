@@ -1,0 +1,66 @@
+"""The bounds around a prediction, of either kind and for any family."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from app.columns import Floats
+from app.schemas.plain import Interval
+from app.stats.design.filling import Filled
+from app.stats.design.matrices import Matrix
+from app.stats.families.power import PowerFamily
+from app.stats.models.model import Model
+from app.stats.models.predictor import quantile
+
+
+def with_bounds(
+    model: Model,
+    eta: Floats,
+    matrix: Matrix,
+    variance: Floats,
+    weight: Any,
+    filled: Filled | None,
+    level: float,
+    interval: Interval,
+) -> Floats:
+    """Rows of the prediction and its two bounds: as log-odds for labels, and else on the formula's scale.
+
+    With v = xᵀ(XᵀWX)⁻¹x, the textbook bounds are η ± tσ√(v + 1/w) for a new outcome and η ± z√v for a probability.
+    """
+    predictor, family = model.predictor, model.outcome.family
+    log_link = isinstance(family, PowerFamily)
+    centre = np.exp(eta) if log_link else eta
+    if interval == "conformal":
+        reach = model.conformal.reach(family, eta, centre, np.asarray(weight), matrix, level)
+    elif isinstance(family, PowerFamily):
+        spread = predictor.sigma**2 * (family.variance(centre) / weight + centre**2 * variance)
+        reach = family.quantiles(sides(level / 2) + 0.5, centre, spread)
+        reach[0], reach[1], reach[2] = centre, np.minimum(reach[1], centre), np.maximum(reach[2], centre)
+        if filled is None:
+            return reach
+        reach -= centre
+    else:
+        deviation = np.sqrt(variance if family.has_labels else variance + 1 / weight)
+        reach = sides(predictor.sigma * predictor.quantile(level)) * deviation
+    if filled is not None:
+        shifts = sides(quantile(level, np.inf)) * np.sqrt(_unknown_effects(model, filled, interval))
+        shifts = centre * np.expm1(shifts) if log_link else shifts
+        reach = np.where(shifts == 0, reach, np.copysign(np.hypot(reach, shifts), shifts))
+    bounds: Floats = reach + centre
+    bounds[0] = centre
+    return np.maximum(bounds, 0) if log_link else bounds
+
+
+@lru_cache(maxsize=1024)
+def sides(half_width: float) -> Floats:
+    return np.array([[0.0], [-half_width], [half_width]])
+
+
+def _unknown_effects(model: Model, filled: Filled, interval: Interval) -> Any:
+    """The variance that filled inputs add to η. Gaps that training had are partly in σ, and all in conformal errors."""
+    if model.effect_variances is None:
+        return 0.0
+    shares = np.array([known.gap_share for known in model.predictor.design.inputs])
+    not_counted = shares == 0 if interval == "conformal" else 1 - shares
+    return model.effect_variances @ filled.unseen + (model.effect_variances * not_counted) @ filled.gaps
