@@ -49,6 +49,10 @@ class FitRequest(Fitting):
             self.weights is not None or self.cluster is not None or self.test_fraction or self.robust
         ):
             raise ValueError("`weights`, `test_fraction`, `robust` and `cluster` need a `dataset` to fit on")
+        if self.coefficients is not None and (
+            self.penalty or self.strength or self.missing != "drop" or self.unseen != "refuse"
+        ):
+            raise ValueError("`penalty`, `strength`, `missing` and `unseen` need a `dataset` to fit on")
         _check_split(self)
         return self
 

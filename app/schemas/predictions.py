@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from app.errors import Notice, RowError
 from app.schemas.common import Label, Level, ModelName, example
+from app.schemas.plain import Interval
 from app.schemas.reading import Reading, ReadOptions
 
 OnError = Annotated[Literal["fail", "skip"], Field(description="`skip` lets the good rows through.")]
@@ -26,8 +27,8 @@ class PredictionOptions(RowOptions):
     id_column: str | None = Field(None, description="The column of your own ids. Default: `id`, where there is one.")
     time_column: str | None = Field(None, description="When each prediction was made, to load history.")
     level: Level = 0.95
-    interval: Literal["model", "conformal"] = Field(
-        "model", description="`conformal` goes by the model's out-of-sample errors, and needs no normal errors."
+    interval: Interval | None = Field(
+        None, description="`conformal` goes by the model's out-of-sample errors. Default: the version's `interval`."
     )
     include: tuple[Literal["confidence", "leverage", "linear_predictor", "contributions"], ...] = Field(
         (), description="More fields for each entry."
@@ -49,7 +50,10 @@ class ActualOptions(RowOptions):
 
 @example(id="order-17", prediction=680807, lower=621366, upper=740248, extrapolated=False)
 class Prediction(TypedDict):
-    """The prediction for one row. `outside` comes with `extrapolated`, and lists the columns out of range."""
+    """The prediction for one row. `outside` comes with `extrapolated`, and lists the columns out of range.
+
+    `filled` lists the inputs that had a gap or a new level.
+    """
 
     id: str | None
     prediction: float
@@ -58,6 +62,7 @@ class Prediction(TypedDict):
     extrapolated: bool
     label: NotRequired[Label]
     outside: NotRequired[list[str]]
+    filled: NotRequired[list[str]]
     confidence: NotRequired[list[float | None]]
     leverage: NotRequired[float | None]
     linear_predictor: NotRequired[float | None]

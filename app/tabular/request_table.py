@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from app.columns import Cells, Column, Field, Floats, Frame, SparseCells
+from app.columns import Cells, Column, Field, Floats, Frame, Mask, SparseCells
 from app.errors import Notice, RowError
 from app.schemas.reading import Reading, ReadOptions
 from app.settings import Settings
@@ -16,6 +16,7 @@ from app.tabular.formats.json import is_sparse, json_batch, json_table, ndjson_b
 from app.tabular.ids import read_ids
 from app.tabular.lines import Lines
 from app.tabular.types.batches import Batch, matches, no_rows
+from app.tabular.types.cells import text_of
 from app.tabular.types.chunks import exact_numbers
 from app.tabular.types.reader import IDS, TypedTable, open_table
 from app.tabular.upload import Source, check_rows, check_size
@@ -29,6 +30,7 @@ class RequestTable:
 
     `cells` is the whole rows, for the ledger, in a form that `read_cells` reads back the same.
     `ids` is None where the table has no such column, and `reading` and `lines` are None for JSON.
+    `uneven_rows` are the rows as they were sent, where they differ in their keys.
     """
 
     count: int
@@ -39,6 +41,7 @@ class RequestTable:
     warnings: list[Notice]
     reading: Reading | None
     lines: Lines | None = None
+    uneven_rows: Sequence[dict[str, Any]] = ()
 
 
 def read_request_table(
@@ -77,7 +80,20 @@ def read_request_table(
     cells: Cells = {name: _ledger_cells(column) for name, column in frame.items()} if keep_cells else {}
     wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
     errors.sort(key=itemgetter("row"))
-    return RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading, table.raw.lines)
+    read = RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading, table.raw.lines)
+    if source.format == "ndjson" and any(column.missing().any() for column in wanted.values()):
+        read.uneven_rows = ndjson_batch(source, settings).uneven_rows
+    return read
+
+
+def absent_keys(table: RequestTable, names: Sequence[str]) -> dict[str, Mask]:
+    """For each of these fields that the table has: the rows that have no key for it, as opposed to a null."""
+    absent = {name: table.frame[name].missing() for name in names if name in table.frame}
+    found = lru_cache(lambda name, keys: bool(matches([name], [*map(text_of, keys)])))
+    for name, rows in absent.items():
+        for row in np.flatnonzero(rows).tolist():
+            rows[row] = name not in table.uneven_rows[row] and not found(name, tuple(table.uneven_rows[row]))
+    return absent
 
 
 class _MostlyEmpty(Exception):
@@ -141,7 +157,7 @@ def _from_json(
         for given, values in batch.columns.items():
             cells[names.get(given, given)] = _ledger_cells(frame[names[given]]) if given in names else as_sent(values)
     errors.sort(key=itemgetter("row"))
-    return RequestTable(table.rows, frame, errors, ids, cells, table.warnings, None)
+    return RequestTable(table.rows, frame, errors, ids, cells, table.warnings, None, None, batch.uneven_rows)
 
 
 def _concatenated(table: TypedTable) -> tuple[Frame, list[RowError]]:

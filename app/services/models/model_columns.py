@@ -32,7 +32,7 @@ def columns_for(fields: Sequence[Field], names: Sequence[str]) -> set[str]:
 
 def same_outcome(one: Model, other: Model) -> bool:
     a, b = one.outcome, other.outcome
-    if a.column.name.casefold() != b.column.name.casefold() or a.family != b.family:
+    if a.column.name.casefold() != b.column.name.casefold() or a.family.has_labels != b.family.has_labels:
         return False
     return a.positive is None or b.positive is None or same_label(a.positive, b.positive)
 

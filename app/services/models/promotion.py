@@ -61,7 +61,7 @@ def traffic_refused(context: Context, name: str, model: Model) -> Notice | None:
             count += len(rows)
             for group in loaded.inputs(rows, lambda names: columns_for(fields, names)):
                 frame = cells_reader(group.cells, len(group.rows))(fields)
-                causes.add(model, with_missing_columns(frame, model.inputs, len(group.rows)), len(group.rows))
+                causes.add(model, frame, len(group.rows))
     if causes.rows <= MAX_SHARE_REFUSED * count:
         return None
     return {
@@ -81,6 +81,11 @@ class _Causes:
         self._values: dict[str, Counter[str]] = {}
 
     def add(self, model: Model, frame: Frame, count: int) -> None:
+        if absent := [name for name in model.required if name not in frame]:
+            self.rows += count
+            self._gaps[absent[0]] += count
+            return
+        frame = with_missing_columns(frame, model.inputs, count)
         scores = score(model, frame, count)
         for row in np.flatnonzero(np.isnan(scores.prediction)).tolist():
             self.rows += 1

@@ -79,7 +79,10 @@ class DuplicateIdCheck:
         return [
             (other_time, "at another time"),
             (entries["level"] != self._options.level, "with another `level`"),
-            (entries["conformal"] != (self._options.interval == "conformal"), "with another `interval`"),
+            (
+                entries["conformal"] != ((self._options.interval or version.model.interval) == "conformal"),
+                "with another `interval`",
+            ),
             (np.full(len(rows), other_version), f"by version {version.number}"),
         ]
 

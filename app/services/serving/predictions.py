@@ -24,6 +24,7 @@ from app.storage.ledger import refusals, writer
 from app.storage.ledger.blocks import blank_entries, pick
 from app.storage.ledger.ids import NOT_FOUND, locate
 from app.storage.models import ModelRow
+from app.tabular.request_table import absent_keys
 
 # Microseconds since 1970 are exact in a float64 only for some 285 years either way.
 EARLIEST, LATEST = (np.datetime64(f"{year}-01-01", "us").astype(np.int64) for year in (1900, 2200))
@@ -36,6 +37,7 @@ class PredictionJob:
         self._context, self._version, self._options = context, version, options
         model = version.model
         fields, time_column = _fields(model, options.time_column)
+        self._interval = options.interval or model.interval
         self._id_column = options.id_column or "id"
         table = self._table = read(fields, self._id_column if options.record else None)
         count = self.count = table.count
@@ -58,10 +60,12 @@ class PredictionJob:
         frame = table.frame
         if len(frame) < len(fields):
             frame = with_missing_columns(frame, model.inputs, count)
-            for field in model.inputs:
-                if field.name not in table.frame:
-                    self._input_errors.add_same(np.ones(count, bool), field.name, no_such_column(table, field.name))
-        scores = self._scores = score(model, frame, count, options.level, options.interval, options.include)
+            for name in model.required:
+                if name not in table.frame:
+                    self._input_errors.add_same(np.ones(count, bool), name, no_such_column(table, name))
+        scores = self._scores = score(model, frame, count, options.level, self._interval, options.include)
+        if scores.filled and table.uneven_rows:
+            self._refuse_absent_keys(model)
         if scores.bad is not None:
             self._input_errors.add(scores.bad, scores.error_of)
         if table.ids is None:
@@ -72,6 +76,12 @@ class PredictionJob:
             with context.database.read() as tx:
                 leakage = LeakageFilter(context, tx, version)
             self._save_fingerprints = leakage.fingerprint_writer(list(table.cells))
+
+    def _refuse_absent_keys(self, model: Model) -> None:
+        """Null is a gap in any input, but only an input that had gaps in training may be left out of a row."""
+        detail = "The row has no such key, and every training row had this input. For a gap, send null."
+        for name, rows in absent_keys(self._table, model.required).items():
+            self._input_errors.add_same(rows, name, detail)
 
     def _read_times(self, column: str) -> Ints:
         if column not in self._table.frame:
@@ -156,7 +166,7 @@ class PredictionJob:
             return []
         scores, options, cells = self._scores, self._options, self._table.cells
         entries = blank_entries(
-            self.count, self._now, options.level, self._version.number, options.interval == "conformal"
+            self.count, self._now, options.level, self._version.number, self._interval == "conformal"
         )
         entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
         entries["lower"], entries["upper"] = scores.lower, scores.upper

@@ -50,6 +50,7 @@ class PredictionResult:
     replays: list[Replay] = field(default_factory=list)
     _entries: list[Any] | None = None
     _values: dict[str, Floats] = field(default_factory=dict)
+    _filled: Column | None = None
 
     @property
     def ids(self) -> list[str | None]:
@@ -106,6 +107,19 @@ class PredictionResult:
                 values[self.skipped.bad] = np.nan
         return self._values[name]
 
+    def filled(self) -> Column:
+        """The names of each row's filled inputs, as one text. Missing where there are none."""
+        if self._filled is None:
+            by_row = dict(self.scores.filled or {})
+            for replay in self.replays:
+                by_row |= {row: (replay.scores.filled or {}).get(at, []) for at, row in enumerate(replay.rows.tolist())}
+            texts = Column.of_text(", ".join(names) or None for names in by_row.values())
+            self._filled = Column("text", np.full(len(self.scores.prediction), -1, np.int32), texts.levels)
+            self._filled.values[list(by_row)] = texts.values
+            if self.skipped.bad is not None:
+                self._filled.values[self.skipped.bad] = -1
+        return self._filled
+
     def frame(self, start: int = 0, stop: int | None = None) -> Frame:
         """The entries of these rows as a flat table, with only the columns that they have."""
         rows = slice(start, stop)
@@ -113,6 +127,8 @@ class PredictionResult:
         frame |= {name: Column("number", self.values(name)[rows]) for name in ("prediction", "lower", "upper")}
         frame["extrapolated"] = Column("boolean", self.values("extrapolated")[rows])
         scores, model = self.scores, self.version.model
+        if model.fills:
+            frame["filled"] = self.filled()[rows]
         asked = (scores.confidence, scores.leverage, scores.linear_predictor, scores.contributions)
         if self.replays or self.skipped.bad is not None or any(extra is not None for extra in asked):
             flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries()[rows])]
@@ -134,6 +150,8 @@ def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
     if True in flags:
         for row in np.flatnonzero(scores.extrapolated).tolist():
             entries[row].outside = scores.outside.get(row, [])
+    for row, names in scores.filled.items() if scores.filled else ():
+        entries[row].filled = names
     for name in ("confidence", "leverage", "linear_predictor"):
         if (values := getattr(scores, name)) is not None:
             for entry, value in zip(entries, values.tolist(), strict=True):

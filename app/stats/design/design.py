@@ -114,7 +114,7 @@ class Design:
     def filled(self, frame: Frame) -> tuple[list[Any], Filled | None]:
         """The same, with gaps and new levels filled as far as the options allow, and which those were."""
         values = self.evaluate(frame)
-        return values, self.filler and self.filler.fill(frame, values)
+        return values, None if self.filler is None else self.filler.fill(frame, values)
 
     def offset(self, values: Sequence[Any]) -> Floats | None:
         """The sum of the formula's `offset()` terms."""

@@ -52,6 +52,11 @@ class Conformal:
         reach[1:] *= scale if self.slopes is None else scale * _factors(x.times(self.slopes) - self.shift)
         return reach
 
+    def extremes(self, family: Family, mean: Floats) -> Floats:
+        """The least and the greatest of the errors, at the scale of a row with this prediction and a weight of 1."""
+        scale = np.interp(family.link.apply(mean), self.knots, self.scales) * np.sqrt(family.variance(mean))
+        return np.asarray(self.errors[[0, -1]] * scale)
+
     @cached_property
     def _by_level(self) -> dict[float, tuple[Floats, Any]]:
         return {}

@@ -46,7 +46,7 @@ class Largest:
 class TrainingSums(NamedTuple):
     """Over the training rows. `errors` samples the leave-one-out errors, in the response's units.
 
-    `stretches` samples rows with their neighbours: the outcome, the error scaled to an even variance, and the row's number.
+    `stretches` samples rows with their neighbours: the outcome, the error scaled to even variance, and the row.
     """
 
     actual: float

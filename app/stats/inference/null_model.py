@@ -37,7 +37,7 @@ def null_model(training: TrainingData, total_outcome: float) -> NullModel:
     if not isinstance(family, PowerFamily):
         return NullModel(fit_glm(null, family).deviance if design.intercept else null.sum(partial(_deviance, family)))
 
-    # The best intercept has a closed form. The sums are taken at a rough one, so that their difference keeps its digits.
+    # The best intercept has a closed form. The sums are taken at a rough one, so that the difference keeps its digits.
     outcomes, exposure = (null.pilot() or null).sum(outcomes_and_exposure)
     rough = np.log(outcomes / exposure) if design.intercept and outcomes else 0.0
     deviance, observed, expected, saturated, weight = null.sum(partial(_power_sums, family, rough))

@@ -12,7 +12,7 @@ import numpy as np
 from app.columns import Column, Floats, Frame, Mask, match_name, take
 from app.errors import Invalid, bad_rows, listed, quoted
 from app.schemas.models import Solution
-from app.stats.design.design import Input
+from app.stats.design.variables import Input
 from app.stats.formula.functions import returns
 from app.stats.models.model import Model
 from app.stats.models.report import finite

@@ -84,6 +84,11 @@ class Model:
         """The inputs that every training row had. A row must name them, if only to say that it lacks them."""
         return [known.name for known in self.predictor.design.inputs if not known.gap_share]
 
+    @property
+    def fills(self) -> bool:
+        """Whether it answers rows with gaps or new levels."""
+        return self.predictor.design.filler is not None
+
     def describe(self) -> ModelReport:
         assert self.report is not None
         return self.report.copy()

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from app.columns import Column, Frame
-from app.stats.design.design import Input
+from app.stats.design.variables import Input
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.stats.monitoring.input_runs import is_sorted, run_length

@@ -36,8 +36,9 @@ def usual_from_fit(model: Model, predictions: Floats) -> Usual | None:
     if model.expected_mspe is None:
         return None
     largest = 3 * math.sqrt(model.expected_mspe)
-    if len(model.errors):
-        high, ends = np.quantile(predictions, [0.9]), model.errors[[0, -1]]
+    if len(model.conformal.errors):
+        high = np.quantile(predictions, [0.9])
+        ends = model.conformal.extremes(outcome.family, outcome.on_formula_scale(high))
         if outcome.function:
             ends = outcome.in_response_units(outcome.on_formula_scale(high) + ends) - high
         largest = float(np.fmax.reduce([largest, *np.abs(ends)]))

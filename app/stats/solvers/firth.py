@@ -1,4 +1,4 @@
-"""Firth's penalised likelihood, whose estimates are finite even where labels are separated or a level has only zeros."""
+"""Firth's penalised likelihood, which has a finite maximum where labels are separated or a level has only zeros."""
 
 from functools import partial
 from typing import Any

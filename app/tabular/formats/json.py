@@ -109,14 +109,15 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
     # Keys that rows leave out take no room in the body, but do in a table.
     check_size(2 * len(rows) * len(keys), "max_body_bytes", settings)
     if not is_sparse(len(rows), len(keys), sum(map(len, rows))):
-        return Batch(len(rows), {name: [row.get(key) for row in rows] for name, key in zip(names, keys, strict=True)})
+        columns = [[row.get(key) for row in rows] for key in keys]
+        return Batch(len(rows), dict(zip(names, columns, strict=True)), uneven_rows=rows)
     by_key = {key: SparseCells(len(rows), [], []) for key in keys}
     for place, row in enumerate(rows):
         for key, value in row.items():
             by_key[key].rows.append(place)
             by_key[key].values.append(value)
     held = [cells if _SPARSITY * len(cells.rows) < len(rows) else cells.dense() for cells in by_key.values()]
-    return Batch(len(rows), dict(zip(names, held, strict=True)))
+    return Batch(len(rows), dict(zip(names, held, strict=True)), uneven_rows=rows)
 
 
 def is_sparse(rows: int, width: int, filled: int) -> bool:

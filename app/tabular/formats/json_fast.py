@@ -1,8 +1,8 @@
 """The fast path for JSON rows that need no type inference, with the same result as `read_request_table`.
 
-All rows have the same keys, and each field under its exact name with a value of its own JSON type, an ISO time,
-or for text a whole number or a boolean. So no row's reading depends on another's, and the rows of several requests can
-be read together. msgspec checks keys and types, against a class that is made for each shape of row.
+All rows have the same keys, and each field that they have under its exact name with a value of its own JSON type,
+an ISO time, null, or for text a whole number or a boolean. So no row's reading depends on another's, and the rows of
+several requests can be read together. msgspec checks keys and types, against a class made for each shape of row.
 """
 
 import struct
@@ -19,6 +19,7 @@ from app.columns import Cells, Column, Field, Frame
 from app.tabular.formats.json_body import check_unique_keys
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
+from app.tabular.types.batches import matches
 from app.tabular.types.cells import text_of
 from app.tabular.types.dates import iso_time
 
@@ -35,7 +36,7 @@ class RowDecoder:
     def __init__(self, keys: tuple[str, ...], numbers: tuple[str, ...]) -> None:
         others = sorted(set(keys) - set(numbers))
         slots = {key: f"cell{place}" for place, key in enumerate((*numbers, *others))}
-        cells = [(slot, _SCALAR if key in others else float) for key, slot in slots.items()]
+        cells = [(slot, _SCALAR if key in others else float | None) for key, slot in slots.items()]
         names = {slot: key for key, slot in slots.items()}
         namespace = {"decoder": self}
         row: Any = msgspec.defstruct(
@@ -69,8 +70,11 @@ class RowDecoder:
         cells: Cells = dict.fromkeys(self.keys)  # type: ignore[assignment]
         if width := len(self.numbers):
             values = map(msgspec.structs.astuple, rows)
-            doubles = starmap(self._pack, [row[:width] for row in values] if self._others else values)
-            numbers = np.frombuffer(b"".join(doubles)).reshape(-1, width).T
+            try:
+                doubles = starmap(self._pack, [row[:width] for row in values] if self._others else values)
+                numbers = np.frombuffer(b"".join(doubles)).reshape(-1, width).T
+            except struct.error:  # One is null.
+                numbers = np.array([msgspec.structs.astuple(row)[:width] for row in rows], np.float64).T
             for name, column in zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers):  # noqa: B905
                 frame[name], cells[name] = Column("number", column), column
         others = {key: list(map(get, rows)) for key, get in self._others.items()}
@@ -81,7 +85,10 @@ class RowDecoder:
         elif id_column and id_column.casefold() in map(str.casefold, self.keys):
             return None
         for field in fields if width < len(fields) else ():
-            if field.type != "number":
+            if field.name not in cells:
+                if _spelt_otherwise(field.name, self.keys):
+                    return None
+            elif field.type != "number":
                 if field.name not in others or not (found := _column(others.pop(field.name), field)):
                     return None
                 frame[field.name], cells[field.name] = found
@@ -93,31 +100,40 @@ class RowDecoder:
 def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
     """The decoder for rows like this one, if they can take the fast path."""
     numbers = tuple([field.name for field in fields if field.type == "number"])
+    decoder: RowDecoder | None = getattr(row, "decoder", None)
+    if decoder and decoder.numbers == numbers:
+        return decoder
+    numbers = tuple(filter((decoder.keys if decoder else row if type(row) is dict else ()).__contains__, numbers))
     if type(row) is dict:
         plain = len(row) <= len(numbers) + _MAX_OTHERS and max(map(len, row), default=0) <= 100
         return _decoder(tuple(row), numbers) if plain else None
-    decoder: RowDecoder | None = getattr(row, "decoder", None)
     return decoder if decoder and decoder.numbers == numbers else None
+
+
+@lru_cache(maxsize=2048)
+def _spelt_otherwise(name: str, keys: tuple[str, ...]) -> bool:
+    return bool(matches([name], keys))
 
 
 @lru_cache(maxsize=2048)
 def _decoder(keys: tuple[str, ...], numbers: tuple[str, ...]) -> RowDecoder | None:
     # msgspec takes no key that JSON must escape.
     plain = all(key and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key) for key in keys)
-    return RowDecoder(keys, numbers) if plain and set(numbers) <= set(keys) else None
+    return RowDecoder(keys, numbers) if plain and keys else None
 
 
 def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
     """The column, and its cells for the ledger."""
     types = set(map(type, sent))
+    types.discard(type(None))
     if field.type == "text" and types <= _WHOLE:
-        sent, types = list(map(text_of, sent)), {str}
-    if types != {bool if field.type == "boolean" else str}:
+        sent, types = [None if cell is None else text_of(cell) for cell in sent], {str}
+    if not types <= {bool if field.type == "boolean" else str}:
         return None
     if field.type == "text":
         column = Column.of_text(sent)
         return (column, sent) if all(level and level == text_of(level) for level in column.levels) else None
     if field.type == "boolean":
         return Column("boolean", np.array(sent, np.float64)), sent
-    column = Column("datetime", np.array(list(map(iso_time, sent))))
-    return None if column.missing().any() else (column, column.cells())
+    column = Column("datetime", np.array([np.nan if cell is None else iso_time(cell) for cell in sent]))
+    return None if np.count_nonzero(column.missing()) > sent.count(None) else (column, column.cells())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -55,13 +56,15 @@ class Batch:
     """Up to a chunk of rows.
 
     `quoted` says that the file puts quotes around short codes. The columns in `as_floats` were parsed straight to
-    floats, and must be read again if they turn out to be anything else.
+    floats, and must be read again if they turn out to be anything else. JSON rows that differ in their keys are kept
+    as `uneven_rows`.
     """
 
     count: int
     columns: dict[str, Raw]
     quoted: bool = False
     as_floats: frozenset[str] = frozenset()
+    uneven_rows: Sequence[dict[str, Any]] = ()
 
     @cached_property
     def chunks(self) -> dict[str, ColumnChunk]:
