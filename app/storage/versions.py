@@ -50,6 +50,7 @@ _DELETE = delete(versions).where(_THIS)
 _FINGERPRINTS = (fingerprints.c.model_id == given("model")) & (fingerprints.c.version == given("version"))
 _GET_FINGERPRINTS = select(fingerprints.c.data).where(_FINGERPRINTS, fingerprints.c.subject == given("subject", Text))
 _HAS_FINGERPRINTS = _GET_FINGERPRINTS.with_only_columns(fingerprints.c.version)
+_COUNT_FINGERPRINTS = select(func.count()).where(_FINGERPRINTS)
 _PUT_FINGERPRINTS = insert_or_skip(fingerprints)
 _DELETE_FINGERPRINTS = delete(fingerprints).where(_FINGERPRINTS)
 
@@ -123,6 +124,10 @@ def fingerprints_of(tx: Transaction, model_id: int, number: int, subject: str) -
 
 def has_fingerprints(tx: Transaction, model_id: int, number: int, subject: str) -> bool:
     return tx.value(_HAS_FINGERPRINTS, model=model_id, version=number, subject=subject) is not None
+
+
+def count_fingerprints(tx: Transaction, model_id: int, number: int) -> int:
+    return int(tx.value(_COUNT_FINGERPRINTS, model=model_id, version=number))
 
 
 def save_fingerprints(tx: Transaction, model_id: int, number: int, subject: str, data: bytes) -> None:

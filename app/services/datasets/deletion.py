@@ -34,7 +34,7 @@ def _save_fingerprints(context: Context, name: str) -> None:
                 filters.append((version, LeakageFilter(context, tx, version)))
     while filters:
         version, leakage = filters.pop()
-        save = leakage.fingerprint_writer([field.name for field in version.model.inputs])
+        save = leakage.fingerprint_writer([field.name for field in version.model.inputs], always=True)
         with context.database.write() as tx:
             if models.lock(tx, version.model_id):
                 save(tx)

@@ -1,19 +1,20 @@
 """Leakage detection: finds a version's training rows in other tables, by fingerprint, so that they are not scored."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import msgspec
 import numpy as np
 
-from app.columns import Cells, Field, Floats, Frame, Ints, Mask, match_name
+from app.columns import Cells, Column, Field, Floats, Frame, Ints, Mask, match_name
 from app.errors import Conflict
 from app.schemas.common import Label
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.models.fit_spec import FitSpec, fields_of
 from app.services.models.registry import Version
+from app.services.models.training_index import TrainingIndex, cell_hashes
 from app.services.names import unknown_version
 from app.services.runtime.context import Context
 from app.stats.design.split import Split
@@ -30,6 +31,10 @@ POSITION = " position"
 
 # Reads columns of the other table as the given fields.
 Reader = Callable[[Sequence[Field]], Frame]
+_Digest = Callable[[Sequence[Column], Floats], Fingerprints]
+
+# Each set of shared columns has fingerprints of its own. No more sets than this are kept in memory, or for a version.
+MAX_COLUMN_SETS = 4
 
 
 def cells_reader(cells: Cells, count: int) -> Reader:
@@ -56,17 +61,38 @@ class TrainingSource:
     def hashes(self, shared: Sequence[Field]) -> Fingerprints:
         names = tuple(field.name for field in shared)
         if names not in self.known:
-            of_chunk = partial(_hashes, names, self.response, self.labels, self.split, self.first_row)
-            found = StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False)
-            self.known[names] = identifying(np.concatenate([np.empty(0, np.uint64), *found]))
+            if self.has_many_sets:
+                self.known.popitem()
+            self.known[names] = identifying(self._scan(fingerprints, names))
         return self.known[names]
+
+    @property
+    def has_many_sets(self) -> bool:
+        return len(self.known) >= MAX_COLUMN_SETS
 
     def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
         shared = self.shared(names)
+        if self.has_many_sets and tuple(field.name for field in shared) not in self.known:
+            frame = read(shared)
+            found = self._index.duplicates({field.name: frame[field.name] for field in shared}, outcomes)
+            if found is not None:
+                return found
         return _duplicates(self.hashes(shared), shared, read, outcomes)
+
+    @cached_property
+    def _index(self) -> TrainingIndex:
+        columns = [field.name for field in self.table.fields if field.name not in (self.response, POSITION)]
+        scans = partial(self._scan, fingerprints), partial(self._scan, cell_hashes)
+        return TrainingIndex(columns, self.table.rows, *scans)
+
+    def _scan(self, digest: _Digest, names: Sequence[str]) -> Fingerprints:
+        of_chunk = partial(_hashes, digest, names, self.response, self.labels, self.split, self.first_row)
+        found = list(StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False))
+        return np.concatenate(found or [np.empty(0, np.uint64)], axis=-1)
 
 
 def _hashes(
+    digest: _Digest,
     names: Sequence[str],
     response: str,
     labels: tuple[Label, Label] | None,
@@ -79,7 +105,7 @@ def _hashes(
     used = ~np.isnan(outcomes)
     if split:
         used &= ~split.held_out(offset + first_row, len(outcomes))
-    return fingerprints([frame[name] for name in names], outcomes)[used]
+    return digest([frame[name] for name in names], outcomes)[..., used]
 
 
 def _duplicates(known: Fingerprints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
@@ -152,22 +178,29 @@ class LeakageFilter:
 
     def needs(self, names: Sequence[str]) -> set[str]:
         """Those of a table's columns that `duplicates` will read."""
-        fields = [field for _, shared, _ in self._known(names) for field in shared]
+        fields = [field for source in self._sources.values() for field in source.shared(names)]
         return {match for field in fields if (match := match_name(field.name, names))}
 
     def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
         """Which rows of another table repeat a training row in every shared column and in their outcome."""
         found = np.zeros(len(outcomes), bool)
-        for _, shared, hashes in self._known(names):
-            found |= _duplicates(hashes, shared, read, outcomes)
+        for kind, source in self._sources.items():
+            if source.has_many_sets and not (self._deleted and kind == "dataset"):
+                found |= source.duplicates(names, read, outcomes)
+            else:
+                for _, shared, hashes in self._known(names, [kind]):
+                    found |= _duplicates(hashes, shared, read, outcomes)
         return found
 
-    def fingerprint_writer(self, names: Sequence[str]) -> Callable[[Transaction], None]:
+    def fingerprint_writer(self, names: Sequence[str], always: bool = False) -> Callable[[Transaction], None]:
         """Works out what `duplicates` needs for a table of these columns, and gives the write that stores it.
 
-        Once stored, it holds also after the dataset is gone.
+        Once stored, it holds also after the dataset is gone. Past `MAX_COLUMN_SETS` it is stored only if `always`.
         """
-        known, version = list(self._known(names)), self._version
+        version = self._version
+        with self._context.database.read() as tx:
+            has_room = always or versions.count_fingerprints(tx, version.model_id, version.number) < MAX_COLUMN_SETS
+        known = list(self._known(names, self._sources)) if has_room else []
 
         def save(tx: Transaction) -> None:
             for subject, _, hashes in known:
@@ -176,11 +209,11 @@ class LeakageFilter:
 
         return save
 
-    def _known(self, names: Sequence[str]) -> Iterator[tuple[str, Sequence[Field], Fingerprints]]:
+    def _known(self, names: Sequence[str], kinds: Iterable[str]) -> Iterator[tuple[str, Sequence[Field], Fingerprints]]:
         """For each source with distinctive rows: the key of its stored fingerprints, their columns, and themselves."""
         inputs = [field.name for field in self._model.inputs]
-        for kind, source in self._sources.items():
-            deleted = self._deleted and kind == "dataset"
+        for kind in kinds:
+            source, deleted = self._sources[kind], self._deleted and kind == "dataset"
             if not deleted and source.table.rows < MIN_ROWS:
                 continue
             # Deleting a dataset keeps the fingerprints of each version's own inputs.

@@ -8,6 +8,7 @@ from app.services.models import fits
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.storage import dataset_chunks, idempotency, models
+from app.storage.ledger import staging
 
 SWEEP_SECONDS = 2
 
@@ -26,6 +27,6 @@ async def sweep_forever(executor: Executor) -> None:
 
 def _sweep(context: Context) -> None:
     fits.fail_abandoned(context)
-    for store in (dataset_chunks, models, idempotency):
+    for store in (dataset_chunks, models, idempotency, staging):
         store.sweep(context.database)
     context.database.trim_log()

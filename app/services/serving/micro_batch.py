@@ -4,6 +4,8 @@ JSON rows for one model with the same options become one table. A table that fai
 in the end a bad request fails alone, with its own row numbers.
 """
 
+import time
+from contextlib import suppress
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,7 +23,7 @@ from app.services.serving.json_rows import JsonRows, NeedsInference, bare_json, 
 from app.services.serving.work import admit
 from app.storage.db.database import LOCK_TIMEOUT
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import locks
+from app.storage.ledger import locks, staging
 from app.storage.ledger.locks import ModelBusy
 from app.storage.models import ModelRow
 from app.tabular.request_table import RequestTable, read_cells, read_request_table
@@ -30,6 +32,10 @@ from app.tabular.upload import Upload, opened
 R = TypeVar("R")
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
+
+# More rows than this would hold SQLite's one lock for too long. After so many interrupted tries, they do hold it.
+MAX_UNSTAGED_ROWS = 5000
+STAGED_TRIES = 3
 
 # Reads the request's table by these fields, with the ids in this column.
 ReadTable = Callable[[Sequence[Field], str | None], RequestTable]
@@ -95,7 +101,7 @@ class _Group(NamedTuple, Generic[R]):
 
 def submit(context: Context, handler: BatchHandler[R], request: BatchRequest[R, T]) -> T:
     """One request alone."""
-    (answer,) = MicroBatch(context, handler, [request], context.registry.resolve).finish()
+    answer = MicroBatch(context, handler, [request], context.registry.resolve).finish_alone()
     if isinstance(answer, Exception):
         raise answer
     return cast(T, answer)
@@ -123,12 +129,52 @@ class MicroBatch(Generic[R]):
 
         Unless it may `wait`, the requests for a model that another write has are answered with `ModelBusy`.
         """
-        if self._groups:
+        deadline = 0.0
+        while self._groups:
+            self._busy: list[tuple[_Group[R], ModelBusy]] = []
             with self._context.database.write(lock_timeout) as tx:
                 committed = [each for group in self._groups for each in self._commit(tx, group, wait)]
             for group, result in committed:
                 _answer(group.members, group.render(result))
+            self._groups = [group for group, _ in self._busy] if wait else []
+            for group, busy in self._busy:
+                _answer(group.members, [busy] * len(group.members))
+                if wait:
+                    deadline = deadline or time.monotonic() + staging.WAIT_SECONDS
+                    staging.wait_until_free(self._context.database, busy.model_id, deadline)
         return [member.answer for member in self._members]
+
+    def finish_alone(self) -> object:
+        """`finish` for one request, which on SQLite is stored in steps where it is large."""
+        (member,) = self._members
+        in_file = isinstance(member.request.table, Upload) and not isinstance(member.request.table.content, bytes)
+        for _ in range(STAGED_TRIES):
+            if not (self._groups and self._context.database.embedded):
+                break
+            (group,) = self._groups
+            if not in_file and group.job.count <= MAX_UNSTAGED_ROWS:
+                break
+            with suppress(staging.Interrupted):
+                return self._commit_staged(group)
+            if self._context.registry.is_outdated(group.version):
+                self._groups = self._prepare([member])
+        return self.finish()[0]
+
+    def _commit_staged(self, group: _Group[R]) -> Any:
+        deadline, keys = time.monotonic() + staging.WAIT_SECONDS, _keys(group.members)
+        with staging.staged_write(self._context.database, group.version.model_id, deadline) as staged:
+            if staged.model_row.revision != group.version.revision:
+                raise staging.Interrupted
+            result = group.job.commit(staged, staged.model_row)
+            replies = group.render(result) if keys else []
+
+            def publish() -> list[Any]:
+                staged.publish(tx)
+                return replies
+
+            with staged.last_step() as tx:
+                stored = write_batch_once(tx, keys, publish)
+        return (stored or group.render(result))[0]
 
     def _replay_stored(self) -> None:
         if keyed := [member for member in self._members if member.request.idempotency_key]:
@@ -218,7 +264,7 @@ class MicroBatch(Generic[R]):
         try:
             model_row = locks.lock(tx, version.model_id, wait)
         except ModelBusy as busy:
-            _answer(members, [busy] * len(members))
+            self._busy.append((group, busy))
             return []
         if model_row is None or model_row.revision != version.revision:
             # A promotion or a deletion came between the lookup and the lock.

@@ -29,10 +29,14 @@ def hashes(column: Column) -> Fingerprints:
 
 
 def fingerprints(columns: Iterable[Column], outcomes: Floats) -> Fingerprints:
-    """h ← mix(h xor value), over the outcome and then each column."""
-    hashed = np.zeros(len(outcomes), np.uint64)
-    for column in (Column("number", outcomes), *columns):
-        hashed ^= hashes(column)
+    return combined(map(hashes, (Column("number", outcomes), *columns)), len(outcomes))
+
+
+def combined(columns: Iterable[Fingerprints], count: int) -> Fingerprints:
+    """h ← mix(h xor value), over the `hashes` of the outcome and then of each column."""
+    hashed = np.zeros(count, np.uint64)
+    for column in columns:
+        hashed ^= column
         for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
             hashed ^= hashed >> 33
             hashed *= np.uint64(multiplier)

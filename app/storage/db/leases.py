@@ -14,12 +14,12 @@ LEASE_END = DatabaseTime() + LEASE_SECONDS * 1_000_000
 
 
 @contextmanager
-def renewing(database: Database, renew: Callable[[Transaction], object]) -> Iterator[None]:
+def renewing(database: Database, renew: Callable[[Transaction], object], seconds: int = LEASE_SECONDS) -> Iterator[None]:
     """Keeps a lease alive while the block runs. The holder learns of a lost lease when it next writes."""
     done = threading.Event()
 
     def heartbeat() -> None:
-        while not done.wait(LEASE_SECONDS / 5):
+        while not done.wait(seconds / 5):
             with suppress(Problem), database.write() as tx:
                 renew(tx)
 

@@ -40,7 +40,7 @@ _MY_PENDING = pending_actuals.c.model_id == given("model")
 _THESE_PENDING = Among(_MY_PENDING, pending_actuals.c.id, "ids")
 _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_THESE_PENDING)
 _PUT_PENDING = upsert(pending_actuals)
-_TAKE_PENDING = delete(pending_actuals).where(_THESE_PENDING).returning(pending_actuals.c.id, pending_actuals.c.reports)
+_DROP_PENDING = delete(pending_actuals).where(_THESE_PENDING)
 _PRUNE_PENDING = delete(pending_actuals).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until"))
 _LATEST_PENDING = (
     select(*pending_actuals.c["id", "recorded_at"])
@@ -89,8 +89,9 @@ def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Float
 
 
 def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
-    taken = dict(tx.raw.rows(_TAKE_PENDING, model=model_row.id, ids=as_keys(ids)))
+    taken = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
     if taken:
+        tx.raw.run(_DROP_PENDING, model=model_row.id, ids=as_keys(taken))
         models.count_pending(tx, model_row.id, -len(taken))
     return taken
 

@@ -10,6 +10,7 @@ from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import ENTRY, parse_issued
+from app.storage.ledger.staging import VISIBLE_END
 
 NOT_FOUND = -1
 
@@ -17,7 +18,7 @@ _MINE = blocks.c.model_id == given("model")
 _HEADERS = select(*blocks.c["first", "token", "last", "rows"]).where(Among(_MINE, blocks.c.first, "firsts"))
 _ENTRIES = select(blocks.c.entries).where(_MINE, blocks.c.first == given("block"))
 _LOOK_UP = select(*caller_ids.c["id", "position"]).where(
-    Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids")
+    Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"), caller_ids.c.position < VISIBLE_END
 )
 
 

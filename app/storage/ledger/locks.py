@@ -5,24 +5,33 @@ from sqlalchemy import select, update
 from app.storage import models
 from app.storage.db.sql import given
 from app.storage.db.tables import models as table
+from app.storage.db.tables import reservations
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
 _NAMED = select(table.c.id).where(table.c.id == given("model"), table.c.name.is_not(None))
-_FREE = _NAMED.with_for_update(skip_locked=True, key_share=True).correlate(None).scalar_subquery()
-_TRY = update(table).where(table.c.id == _FREE).values(write_counter=table.c.write_counter + 1).returning(*table.c)
+_COUNT = update(table).values(write_counter=table.c.write_counter + 1).returning(*table.c)
+_UNLOCKED = _NAMED.with_for_update(skip_locked=True, key_share=True).correlate(None).scalar_subquery()
+_RESERVED = select(reservations.c.token).where(reservations.c.model_id == given("model")).exists()
+_TRY = {
+    "postgresql": _COUNT.where(table.c.id == _UNLOCKED),
+    "sqlite": _COUNT.where(table.c.id == given("model"), table.c.name.is_not(None), ~_RESERVED),
+}
 
 
 class ModelBusy(Exception):
     """Another write has the model, and may keep it for long."""
 
+    def __init__(self, model_id: int) -> None:
+        self.model_id = model_id
+
 
 def lock(tx: Transaction, model_id: int, wait: bool) -> ModelRow | None:
-    """As `models.lock`. Unless it may `wait`, it raises `ModelBusy` in place of waiting."""
-    if wait or tx.dialect == "sqlite":
+    """As `models.lock`, but it raises `ModelBusy` in place of waiting. Only on Postgres can it `wait`."""
+    if wait and tx.dialect == "postgresql":
         return models.lock(tx, model_id)
-    if rows := tx.raw.rows(_TRY, model=model_id):
+    if rows := tx.raw.rows(_TRY[tx.dialect], model=model_id):
         return ModelRow(*rows[0])
     if tx.raw.rows(_NAMED, model=model_id):
-        raise ModelBusy
+        raise ModelBusy(model_id)
     return None

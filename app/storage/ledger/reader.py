@@ -15,10 +15,12 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, bounds_of
+from app.storage.ledger.staging import VISIBLE_END
 
 PIECE_BYTES = 8 * 2**20
 
 _MINE = blocks.c.model_id == given("model")
+_VISIBLE = blocks.c.first < VISIBLE_END
 _FROM = select(func.max(blocks.c.first)).where(_MINE, blocks.c.first <= given("start")).scalar_subquery()
 _OVERLAP = (
     _MINE
@@ -26,13 +28,13 @@ _OVERLAP = (
     & (blocks.c.first < given("stop"))
     & (blocks.c.last >= given("start"))
 )
-_ENTRIES = select(blocks.c.entries).where(_OVERLAP).order_by(blocks.c.first)
+_ENTRIES = select(blocks.c.entries).where(_OVERLAP, _VISIBLE).order_by(blocks.c.first)
 _IDS = select(blocks.c.first, blocks.c.rows, blocks.c.token, blocks.c.ids).where(_OVERLAP).order_by(blocks.c.first)
 _INPUTS = select(blocks.c.first, blocks.c.rows, blocks.c.inputs).where(_OVERLAP).order_by(blocks.c.first)
 _BYTES = select(func.sum(func.length(blocks.c.inputs))).where(_OVERLAP)
 _SIZES = select(blocks.c.first, func.length(blocks.c.inputs)).where(_OVERLAP).order_by(blocks.c.first)
-_SPAN = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(_OVERLAP)
-_ANY = select(blocks.c.first).where(_MINE).limit(1)
+_SPAN = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(_OVERLAP, _VISIBLE)
+_ANY = select(blocks.c.first).where(_MINE, _VISIBLE).limit(1)
 _ANY_OF_VERSION = _ANY.where(blocks.c.version == given("version"))
 
 

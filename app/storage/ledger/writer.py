@@ -18,13 +18,14 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
+from app.storage.ledger.staging import VISIBLE_END
 from app.storage.models import ModelRow
 
 _MINE = blocks.c.model_id == given("model")
 _THIS = _MINE & (blocks.c.first == given("block"))
 _APPEND = insert(blocks)
 _IN_RANGE = select(blocks.c.first, blocks.c.rows, blocks.c.ids).where(
-    _MINE, blocks.c.first >= given("start"), blocks.c.first < given("stop")
+    _MINE, blocks.c.first >= given("start"), blocks.c.first < given("stop"), blocks.c.first < VISIBLE_END
 )
 _INPUTS = select(blocks.c.inputs).where(_THIS)
 _REWRITE = update(blocks).where(_THIS)
