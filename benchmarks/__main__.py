@@ -10,7 +10,7 @@ import httpx
 from benchmarks.bench import Bench, Row
 from benchmarks.client import Mismatch
 from benchmarks.results import Figure, Result, Timing, figures_table, timings_table
-from benchmarks.rows import actuals, fitting, interfaces, large, ledger, serving, wide
+from benchmarks.rows import actuals, bounds, fitting, interfaces, large, ledger, serving, wide
 
 GROUPS: dict[str, list[Row]] = {
     "peers": [
@@ -34,6 +34,7 @@ GROUPS: dict[str, list[Row]] = {
     ],
     "uploads": [large.upload, large.upload_memory],
     "monitoring": [ledger.daily, ledger.ledger, ledger.ledger_logistic],
+    "bounds": [bounds.wide_cache, bounds.bounds],
     "scale": [serving.workers, large.past_memory],
     "wide": [
         wide.wide_statistics,

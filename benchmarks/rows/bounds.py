@@ -3,6 +3,7 @@
 import http.client
 import io
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,6 @@ from benchmarks.bench import Bench, timed
 from benchmarks.client import CSV, JSON, PARQUET, Client, Mismatch, expect, fresh_name, parquet_of
 from benchmarks.results import Figure, Target
 from benchmarks.servers import Server, aftercast, scratch
-from tests.support.postgres import new_database, running_postgres
 
 PERIOD_SECONDS = 0.005
 
@@ -200,7 +200,9 @@ def bounds(bench: Bench) -> Iterator[Figure]:
             with ExitStack() as stack:
                 folder, arguments = stack.enter_context(scratch()), []
                 if "Postgres" in work:
-                    arguments = ["--database", new_database(stack.enter_context(running_postgres()).url)]
+                    url = os.environ.get("AFTERCAST_TEST_POSTGRES", "")
+                    expect(bool(url), "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
+                    arguments = ["--database", url]
                 server = stack.enter_context(aftercast(*arguments, folder=folder))
                 yield from _beside_predictions(server, work, prepare(server.api, bench))
                 if not arguments:

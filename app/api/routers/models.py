@@ -1,11 +1,14 @@
 """The routes of models and their versions."""
 
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Body, Header, Query, Request, Response
 
 from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
+from app.api.disconnect import while_connected
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
 from app.api.routing import Name, Ref, as_table, new_router, prefers_async, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
@@ -27,7 +30,13 @@ _FITS: dict[str, Any] = {
 }
 
 
-def _created(context: RequestContext, response: Response, version: VersionReport) -> VersionReport:
+async def _fit(
+    request: Request, response: Response, context: RequestContext, fit: Callable[..., Coroutine[Any, Any, VersionReport]]
+) -> VersionReport:
+    """A fit with a key goes on when its caller has gone, as a retry will want its result."""
+    key, background = context.idempotency_key(await request.body()), prefers_async(context)
+    fitting = fit(key, background)
+    version = await (fitting if key or background else while_connected(request, fitting))
     response.status_code = 202 if version["status"] == "fitting" else 201
     response.headers["location"] = f"{context.root_path}/v1/models/{version['name']}:{version['version']}"
     return version
@@ -38,9 +47,7 @@ async def fit_model(
     body: FitRequest, request: Request, response: Response, context: ContextDep, prefer: Prefer = ""
 ) -> VersionReport:
     """Fits the next version of `name`, or registers a known equation."""
-    key = context.idempotency_key(await request.body())
-    version = await context.service.fit(body, key, prefers_async(context))
-    return _created(context, response, version)
+    return await _fit(request, response, context, partial(context.service.fit, body))
 
 
 @router.post("/v1/models/{ref}/refit", dependencies=[ADMIN], **_FITS)
@@ -53,9 +60,7 @@ async def refit_model(
     prefer: Prefer = "",
 ) -> VersionReport:
     """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
-    key = context.idempotency_key(await request.body())
-    version = await context.service.refit(ref, body or RefitRequest(), key, prefers_async(context))
-    return _created(context, response, version)
+    return await _fit(request, response, context, partial(context.service.refit, ref, body or RefitRequest()))
 
 
 @router.get("/v1/models", dependencies=[READ], response_model=VersionPage)

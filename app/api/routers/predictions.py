@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
+from app.api.disconnect import while_connected
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY, takes_table
 from app.api.routing import (
     TABLE_TYPES,
@@ -82,11 +83,11 @@ async def predict(ref: Ref, context: ContextDep) -> Response:
 
 @router.get(PREDICTIONS, dependencies=[READ], response_model=LedgerPage, responses=AS_TABLES)
 async def read_ledger(
-    ref: Ref, options: Annotated[LedgerOptions, Query()], context: ContextDep
+    ref: Ref, options: Annotated[LedgerOptions, Query()], request: Request, context: ContextDep
 ) -> Page[Entry] | Response:
     """The recorded predictions, oldest first. All of them as CSV or Parquet on `Accept`."""
     if file_format := table_format(context):
-        content = await context.service.export_ledger(ref, options, file_format)
+        content = await while_connected(request, context.service.export_ledger(ref, options, file_format))
         return StreamingResponse(content, media_type=TABLE_TYPES[file_format])
     return await context.service.run(entries.listing, ref, options)
 

@@ -57,7 +57,7 @@ class FitRunner:
         context = self._executor.context
         with leases.renewing(context.database, lambda tx: versions.renew(tx, *pending)):
             try:
-                return await self._executor.run_sized(plan.heavy, fits.complete, plan, pending)
+                return await self._executor.run_in_background(plan.heavy, fits.complete, plan, pending)
             except Problem as error:
                 problem = error
             except Exception as error:

@@ -22,6 +22,7 @@ THREADS = 16
 # Each may hold a request's body in memory. Heavy jobs are long, and must not crowd the others out.
 MAX_JOBS = 512
 MAX_HEAVY_JOBS = 128
+WORKER_WAIT_SECONDS = 30
 
 # What a thread takes on: it shares the GIL, and on SQLite the write lock, with single predictions.
 MAX_THREAD_BYTES = 2 * 2**20
@@ -57,6 +58,13 @@ class Executor:
         self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Runs a use case in a process of its own where it is `heavy`."""
+        return await self._run(heavy, WORKER_WAIT_SECONDS, partial(work, **named), arguments)
+
+    async def run_in_background(self, heavy: bool, work: Callable[..., T], /, *arguments: Any) -> T:
+        """As `run_sized`, for work that no caller waits for, and that so may wait long for a process."""
+        return await self._run(heavy, None, work, arguments)
+
+    async def _run(self, heavy: bool, wait_seconds: float | None, work: Callable[..., T], arguments: Any) -> T:
         running, limit = (self._heavy_jobs, MAX_HEAVY_JOBS) if heavy else (self.jobs - self._heavy_jobs, MAX_JOBS)
         if running >= limit:
             raise _overloaded()
@@ -64,8 +72,8 @@ class Executor:
         self._heavy_jobs += heavy
         try:
             if heavy:
-                return await self.workers.run(partial(work, **named), *arguments)
-            call = partial(work, self.context, *arguments, **named)
+                return await self.workers.run(wait_seconds, work, *arguments)
+            call = partial(work, self.context, *arguments)
             return await asyncio.wrap_future(self._threads.submit(_unless_late, time.monotonic() + LOCK_TIMEOUT, call))
         except MemoryError as error:
             raise Unavailable("no_memory", "The service ran out of memory. Try again, or with less.") from error

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, TypeVar
 
 from app.errors import Unavailable
 from app.services.runtime.context import Context
@@ -27,17 +28,35 @@ NICENESS = 10
 _context: Context
 
 
+class _Worker(NamedTuple):
+    """A pool of one process. A pool can't kill its own before Python 3.14."""
+
+    pool: ProcessPoolExecutor
+    processes: set[BaseProcess]
+
+    def kill(self) -> None:
+        for process in self.processes:
+            process.kill()
+        self.pool.shutdown(wait=False)
+
+
 class Workers:
     """Started when needed, and ended when idle. Each has a pool of its own, so that a crash fails only its job."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._slots = asyncio.Semaphore(max(3, available_cpus() // settings.workers))
-        self._idle: list[tuple[float, ProcessPoolExecutor]] = []
+        self._idle: list[tuple[float, _Worker]] = []
 
-    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        async with self._slots:
-            pool, future = self._submit(work, arguments)
+    async def run(self, wait_seconds: float | None, work: Callable[..., T], *arguments: Any) -> T:
+        """Cancelling it kills the process, which leaves what a crash would: nothing that is visible and half done."""
+        try:
+            async with asyncio.timeout(wait_seconds):
+                await self._slots.acquire()
+        except TimeoutError:
+            raise Unavailable("overloaded", "Every worker is busy with large work. Try again shortly.") from None
+        try:
+            worker, future = self._submit(work, arguments)
             try:
                 return await future
             except BrokenProcessPool as error:
@@ -45,7 +64,12 @@ class Workers:
                     "worker_lost", "The process that did this work died, perhaps for lack of memory. Try again."
                 ) from error
             finally:
-                self._idle.append((time.monotonic(), pool))
+                if future.cancelled():
+                    worker.kill()
+                else:
+                    self._idle.append((time.monotonic(), worker))
+        finally:
+            self._slots.release()
 
     def warm(self) -> None:
         """Starts a process for work that is on its way."""
@@ -54,23 +78,22 @@ class Workers:
 
     def retire(self, idle_seconds: float = IDLE_SECONDS) -> None:
         while self._idle and self._idle[0][0] + idle_seconds <= time.monotonic():
-            self._idle.pop(0)[1].shutdown(wait=not idle_seconds)
+            self._idle.pop(0)[1].pool.shutdown(wait=not idle_seconds)
 
-    def _submit(
-        self, work: Callable[..., T], arguments: tuple[Any, ...]
-    ) -> tuple[ProcessPoolExecutor, asyncio.Future[T]]:
+    def _submit(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[_Worker, asyncio.Future[T]]:
         while True:
-            pool = self._idle.pop()[1] if self._idle else self._start()
+            worker = self._idle.pop()[1] if self._idle else self._start()
             try:
-                return pool, asyncio.wrap_future(pool.submit(_call, work, arguments))
+                return worker, asyncio.wrap_future(worker.pool.submit(_call, work, arguments))
             except BrokenProcessPool:
-                pool.shutdown(wait=False)
+                worker.pool.shutdown(wait=False)
 
-    def _start(self) -> ProcessPoolExecutor:
+    def _start(self) -> _Worker:
         pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (self._settings,))
+        before = set(multiprocessing.active_children())
         with _stop_signals_held():
             pool.submit(int)
-        return pool
+        return _Worker(pool, set(multiprocessing.active_children()) - before)
 
 
 @contextmanager

@@ -141,6 +141,11 @@ caller_ids = Table(
     "caller_ids", metadata, _model_id(), _key("id", Name), _required("position"), sqlite_with_rowid=False
 )
 
+# A model that a large write has, on SQLite. Its blocks and ids from `next_position` on are that write's, and unseen.
+reservations = Table(
+    "reservations", metadata, _model_id(), _required("token"), _required("lease_until"), sqlite_with_rowid=False
+)
+
 actuals = Table("actuals", metadata, _model_id(), _key("page"), _required("reports", LargeBinary))
 
 pending_actuals = Table(
