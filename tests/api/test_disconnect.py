@@ -22,7 +22,9 @@ def test_cross_validations_end_with_their_callers():
     with serving() as server, ExitStack() as callers:
         rows = table(y=(random.random(30_000) < 0.5).tolist(), x=random.normal(size=30_000).round(3).tolist())
         dataset = server.api.upload(rows)
-        body = json.dumps({"dataset": dataset, "formulas": [f"y ~ ns(x, df={df})" for df in range(60, 80)], "folds": 20})
+        body = json.dumps(
+            {"dataset": dataset, "formulas": [f"y ~ ns(x, df={df})" for df in range(60, 80)], "folds": 20}
+        )
         head = f"POST /v1/evaluations HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n"
         for _ in range(3):
             caller = callers.enter_context(socket.create_connection(("127.0.0.1", server.port)))

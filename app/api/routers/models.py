@@ -31,7 +31,10 @@ _FITS: dict[str, Any] = {
 
 
 async def _fit(
-    request: Request, response: Response, context: RequestContext, fit: Callable[..., Coroutine[Any, Any, VersionReport]]
+    request: Request,
+    response: Response,
+    context: RequestContext,
+    fit: Callable[..., Coroutine[Any, Any, VersionReport]],
 ) -> VersionReport:
     """A fit with a key goes on when its caller has gone, as a retry will want its result."""
     key, background = context.idempotency_key(await request.body()), prefers_async(context)

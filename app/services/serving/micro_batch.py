@@ -5,9 +5,9 @@ in the end a bad request fails alone, with its own row numbers.
 """
 
 import time
-from contextlib import suppress
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast

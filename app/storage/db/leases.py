@@ -14,7 +14,9 @@ LEASE_END = DatabaseTime() + LEASE_SECONDS * 1_000_000
 
 
 @contextmanager
-def renewing(database: Database, renew: Callable[[Transaction], object], seconds: int = LEASE_SECONDS) -> Iterator[None]:
+def renewing(
+    database: Database, renew: Callable[[Transaction], object], seconds: int = LEASE_SECONDS
+) -> Iterator[None]:
     """Keeps a lease alive while the block runs. The holder learns of a lost lease when it next writes."""
     done = threading.Event()
 

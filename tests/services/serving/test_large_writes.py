@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from app.storage.db.database import Database
 from app.storage import models
+from app.storage.db.database import Database
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.ledger import staging, writer
 from app.storage.ledger.blocks import blank_entries
