@@ -17,6 +17,7 @@ from app.services.models import fit_spec
 from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.promotion import traffic_refused
+from app.services.models.recorded_ids import RecordedIds
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.models.straddling import straddles_alarm
 from app.services.runtime.context import Context
@@ -196,8 +197,13 @@ def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None])
     else:
         with dataset_chunks.staging(context.database) as staged:
             fields = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
-            rows = StoredRows(context, [*tables, StoredTable(staged.chunks, fields)])
-            yield _Fitted(fit_to(rows), staged, fields)
+            copy = StoredTable(staged.chunks, fields)
+            ids = RecordedIds(context, plan.recorded.model_id, copy, sum(table.rows for table in tables))
+            with ids.in_errors():
+                model = fit_to(StoredRows(context, [*tables, copy]))
+            if model.report:
+                model.report["warnings"] = list(map(ids.in_warning, model.report["warnings"]))
+            yield _Fitted(model, staged, fields)
 
 
 def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:

@@ -32,4 +32,4 @@ def test_training_rows_are_found_whichever_keys_they_were_sent_with(server, api,
         api.settle(name, [{"at": "2026-01-01", **row}], [row["y"]], time_column="at")
     assert sets_stored(server) - before <= 4
     assert api.performance(name)["metrics"]["n"] == len(near)
-    assert ok(api.post(f"/v1/models/{name}/refit"), 201)["fit"]["n"] == len(old) + len(near)
+    assert ok(api.post(f"/v1/models/{name}/refit"), 201)["fit"]["rows_used"] == len(old) + len(near)

@@ -43,14 +43,14 @@ def fresh():
 
 
 def test_a_small_body_of_much_work_goes_to_a_worker_or_is_refused(fresh):
-    api, levels = fresh.api, [f"l{row}" for row in range(250)]
-    name = api.fit(table(y=[row % 7 for row in range(500)], level=levels * 2), "y ~ level")["name"]
-    assert len(api.predict(name, [{"level": "l1"}] * 10, include="contributions")[0]["contributions"]) == 250
+    api, levels = fresh.api, [f"l{row}" for row in range(100)]
+    name = api.fit(table(y=[row % 7 for row in range(200)], level=levels * 2), "y ~ level")["name"]
+    assert len(api.predict(name, [{"level": "l1"}] * 10, include="contributions")[0]["contributions"]) == 100
     assert not spawned(fresh)
-    assert len(api.predict(name, [{"level": "l1"}] * 2000, include="contributions")) == 2000
+    assert len(api.predict(name, [{"level": "l1"}] * 5000, include="contributions")) == 5000
     assert spawned(fresh)
-    problem(api.ask(name, [{"level": "l1"}] * 2001, include="contributions"), 413, "too_many_rows", "2,000 rows")
-    assert api.performance(name)["predictions"] == 2010
+    problem(api.ask(name, [{"level": "l1"}] * 5001, include="contributions"), 413, "too_many_rows", "5,000 rows")
+    assert api.performance(name)["predictions"] == 5010
 
 
 def test_a_small_compressed_dataset_of_many_rows_is_stored_once(fresh):
