@@ -36,6 +36,8 @@ def _statistics(api: Client, rows: int) -> Iterator[Step]:
     yield Step("Fit with transforms", partial(fit, "log(weight) ~ poly(x1, 3) + ns(x2, 4) + scale(x3) + weekday(at)"))
     yield Step("Fit with weights", partial(fit, plain, weights="weight"))
     yield Step("Fit with robust errors", partial(fit, plain, robust=True))
+    yield Step("Fit with clustered errors", partial(fit, plain, cluster="region"))
+    yield Step("Fit in local time", partial(fit, "y ~ x1 + hour(at)", tz="America/New_York"))
     yield Step("Fit with held-out rows", partial(fit, plain, test_fraction=0.2))
     yield Step("Fit with an aliased column", partial(fit, f"{plain} + I(x1 + x2)"))
     yield Step("Logistic fit", partial(fit, data.formula("won", 8)))

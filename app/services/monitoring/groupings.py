@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 
 from app.columns import Column, Ints, match_levels, match_name, time_texts
-from app.errors import Invalid, quoted
 from app.schemas.common import EPOCH
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.types.cells import text_of
@@ -121,18 +120,6 @@ class ByPeriodAndSegment:
 
 
 Grouping = Ungrouped | ByPeriod | ByColumn | ByPeriodAndSegment
-
-
-def time_zone(name: str) -> ZoneInfo:
-    known = name if name == "UTC" else _zones().get(name.strip().casefold())
-    if known is None:
-        raise Invalid("bad_options", f"{quoted(name)} is no time zone. Give `tz` an IANA name such as Europe/Berlin.")
-    return ZoneInfo(known)
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.casefold(): name for name in available_timezones()}
 
 
 @lru_cache(maxsize=4096)

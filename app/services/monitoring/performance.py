@@ -17,7 +17,6 @@ from app.services.monitoring.groupings import (
     ByVersion,
     Grouping,
     Ungrouped,
-    time_zone,
 )
 from app.services.monitoring.summaries import exact_aucs, histogram_auc, roll_up
 from app.services.monitoring.weights import weighted_roll_up
@@ -27,6 +26,7 @@ from app.stats.models.model import Model
 from app.stats.monitoring import metrics, weighted
 from app.stats.monitoring.metrics import EXACT_AUC_ROWS
 from app.storage.ledger import refusals
+from app.time_zones import time_zone
 
 
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:

@@ -7,10 +7,11 @@ import numpy as np
 from app.columns import Ints, time_text
 from app.schemas.monitoring import Group
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser, time_span
-from app.services.monitoring.groupings import ByPeriod, time_zone
+from app.services.monitoring.groupings import ByPeriod
 from app.services.monitoring.performance import measure
 from app.storage import models
 from app.storage.ledger.reader import LedgerSlice
+from app.time_zones import time_zone
 
 HOUR = 3_600_000_000
 PERIODS = {"hour": HOUR, "day": 24 * HOUR, "week": 7 * 24 * HOUR, "month": 30 * 24 * HOUR}

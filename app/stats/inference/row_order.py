@@ -9,9 +9,10 @@ from app.stats.inference.dependence import MIN_ROWS, variance_inflation
 ORDER_SAMPLE_ROWS = 50_000
 _STRETCH_ROWS = 4_096
 _SORTED_SHARE = 0.9
-# Neighbours' ranks must correlate by this much, or slow swings inflate the variance of their mean by this factor.
-# Independent rows do either in about one table of 1,000.
-_MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.3, 3
+# Neighbours' errors must correlate by this much, or slow swings inflate the variance of their mean by this factor.
+_MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.1, 4
+# Errors count up to this many standard deviations, so that a few wild ones do not hide the rest.
+_CLIP = 5
 
 
 def in_sampled_stretches(rows: Ints, count: int) -> Mask:
@@ -33,8 +34,12 @@ def errors_depend_on_neighbours(actual: Floats, errors: Floats) -> bool:
     actual, errors = actual[known], errors[known]
     if len(errors) < MIN_ROWS or is_sorted(actual):
         return False
-    ranks = np.sort(errors).searchsorted(errors).astype(np.float64)
-    ranks -= ranks.mean()
-    by_chance = _CRITICAL_Z / np.sqrt(len(ranks))
-    alike = ranks[1:] @ ranks[:-1] > max(_MIN_CORRELATION, by_chance) * (ranks @ ranks)
-    return bool(alike or variance_inflation(ranks) > _MIN_INFLATION)
+    # Not ranks: where errors are skewed, as those of labels are, ranks follow the inputs, and so their order.
+    scaled = errors / max(np.abs(errors).max(), np.finfo(np.float64).tiny)
+    limit = _CLIP * scaled.std()
+    values = np.clip(scaled - scaled.mean(), -limit, limit)
+    values -= values.mean()
+    products = values[1:] * values[:-1]
+    # The products' own spread allows for errors of uneven size.
+    needed = max(_MIN_CORRELATION * (values @ values), _CRITICAL_Z * np.sqrt(products @ products))
+    return bool(products.sum() > needed or variance_inflation(values) > _MIN_INFLATION)
