@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from app.columns import Column, Floats
+from app.stats.monitoring.autocorrelation import autocorrelation_times
 
 MIN_ROWS = 20
-# Shorter runs are found in each fifth of the rows, so that one step from old values to new ones is not taken for a run.
-_PARTS = 5
+# An estimate from so few runs is often too low.
+_ALLOWANCE = 2
 
 
 def comes_in_runs(column: Column) -> bool:
     """Whether neighbouring rows are more alike than not."""
     scores = _scores(column)
-    return len(scores) >= MIN_ROWS and float(_autocorrelations(scores, 1)[0]) > 0.5
+    return len(scores) >= MIN_ROWS and _autocorrelation(scores) > 0.5
 
 
 def is_sorted(column: Column) -> bool:
@@ -27,20 +28,16 @@ def is_sorted(column: Column) -> bool:
 
 
 def run_length(column: Column) -> float:
-    """How many rows say as much as one independent row: the larger of (1 + ρ₁) / (1 − ρ₁) and 1 + 2 Σ ρₖ."""
+    """How many rows say as much as one independent row: the autocorrelation time, and at least (1 + ρ) / (1 − ρ)."""
     scores = _scores(column)
-    if len(scores) < 3:
+    if len(scores) < 3 or (rho := _autocorrelation(scores)) < 2 / math.sqrt(len(scores)):
         return 1.0
-    first = _autocorrelations(scores, 1)[0]
-    if first < 2 / math.sqrt(len(scores)):
-        return 1.0
-    # The estimate of ρ₁ falls short by about (1 + 4ρ) / n, which matters where ρ is near 1.
-    first += (1 + 4 * first) / len(scores)
-    if first >= 1:
+    # The estimate of ρ falls short by about (1 + 4ρ) / n, which matters where ρ is near 1.
+    rho += (1 + 4 * rho) / len(scores)
+    if rho >= 1:
         return math.inf
-    parts = np.array_split(scores, _PARTS) if len(scores) >= _PARTS * MIN_ROWS else [scores]
-    sums = [1 + 2 * np.cumsum(_autocorrelations(part, len(part) // 4 + 1)).max() for part in parts]
-    return max((1 + first) / (1 - first), float(np.median(sums)))
+    measured = float(np.median(autocorrelation_times(scores.T))) if len(scores) >= MIN_ROWS else 1.0
+    return max((1 + rho) / (1 - rho), _ALLOWANCE * measured - 1)
 
 
 def _scores(column: Column) -> Floats:
@@ -48,19 +45,11 @@ def _scores(column: Column) -> Floats:
     _, codes, counts = np.unique(column.values[~column.missing()], return_inverse=True, return_counts=True)
     if column.type == "text":
         return np.equal.outer(codes, np.argsort(-counts)[:8]).astype(np.float64)
-    ranks: Floats = (np.cumsum(counts) - counts / 2)[codes, None]
+    ranks: Floats = (np.cumsum(counts) - counts / 2)[codes, None] / len(codes)
     return ranks
 
 
-def _autocorrelations(scores: Floats, lags: int) -> Floats:
-    """At lags 1 to `lags`. The first alone is von Neumann's, from successive differences, which a trend takes to 1."""
+def _autocorrelation(scores: Floats) -> float:
+    """Between neighbours, from their differences (von Neumann), so that a trend takes it to 1."""
     variance = float(scores.var(axis=0).sum())
-    if not variance:
-        return np.zeros(lags)
-    flat, width = (scores - scores.mean(axis=0)).ravel(), scores.shape[1]
-    if lags == 1:
-        steps = flat[width:] - flat[:-width]
-        return np.array([1 - steps @ steps / (2 * (len(scores) - 1) * variance)])
-    power = np.abs(np.fft.rfft(flat, 2 * len(flat))) ** 2
-    covariances: Floats = np.fft.irfft(power)[width : width * (lags + 1) : width]
-    return covariances / (len(scores) * variance)
+    return 1 - float((np.diff(scores, axis=0) ** 2).mean(axis=0).sum()) / (2 * variance) if variance else 0.0
