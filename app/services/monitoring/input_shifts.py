@@ -18,7 +18,7 @@ from app.services.monitoring.summaries import roll_up, served_partitions
 from app.stats.models.model import Model
 from app.stats.monitoring import input_drift
 from app.stats.monitoring.input_runs import is_sorted
-from app.stats.monitoring.traffic_shift import run_lengths
+from app.stats.monitoring.traffic_shift import run_length_of
 from app.storage.ledger import refusals
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.ledger.refusals import Refusal
@@ -101,7 +101,6 @@ def shifts(ledger: LedgerSnapshot, version: Version, traffic: Traffic, selection
         refused = refusals.latest(tx, model_id, version.number, MAX_REFUSALS_READ, selection.since)
         if len(refused) == MAX_REFUSALS_READ:
             weight = refusals.count(tx, model_id, version.number, selection.since, None) / len(refused)
-    runs = run_lengths(model, frame) if traffic.served else {}
     numbers = np.frombuffer(b"".join(row.bins for row in refused), np.uint8).reshape(len(refused), len(model.bins))
     found: list[InputShift] = []
     for place, (name, bins) in enumerate(model.bins.items()):
@@ -109,7 +108,9 @@ def shifts(ledger: LedgerSnapshot, version: Version, traffic: Traffic, selection
             float
         )
         counts = sum((part.bins[name] for part in parts), of_refused)
-        index, shifted = input_drift.shift_of(bins, counts, runs.get(name, 1.0))
+        index, shifted = input_drift.shift_of(bins, counts)
+        if shifted and traffic.served:
+            _, shifted = input_drift.shift_of(bins, counts, run_length_of(model, name, frame[name]))
         if shifted and selection.since is None and traffic.cut and is_sorted(frame[name]):
             # The end of a file that is sorted by this input says nothing of the whole file.
             whole = _counts_since(ledger, version, selection._replace(since=int(traffic.times.min())))

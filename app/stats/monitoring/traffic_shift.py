@@ -10,13 +10,16 @@ from app.columns import Column, Frame
 from app.stats.design.variables import Input
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
-from app.stats.monitoring.input_runs import is_sorted, run_length
+from app.stats.monitoring.input_runs import comes_in_runs, is_sorted, run_length
+
+# An input that has always come in runs is likely to have slower swings too, which 1,000 rows are too few to show.
+SEASONS = 4
 
 
-def run_lengths(model: Model, frame: Frame) -> dict[str, float]:
-    """For each input, how many of these rows count as one in the test of its shift."""
-    known = {each.name: each for each in model.predictor.design.inputs}
-    return {name: _run_length(known[name], bins.in_runs, frame[name]) for name, bins in model.bins.items()}
+def run_length_of(model: Model, name: str, column: Column) -> float:
+    """How many of these values of an input count as one in the test of its shift."""
+    known = next(each for each in model.predictor.design.inputs if each.name == name)
+    return _run_length(known, model.bins[name].in_runs, column)
 
 
 def _run_length(known: Input, in_runs: bool, column: Column) -> float:
@@ -27,7 +30,7 @@ def _run_length(known: Input, in_runs: bool, column: Column) -> float:
     if is_sorted(column):
         # One run, or a sorted file, or a feed that is stuck. Only the training rows tell which.
         return math.inf if in_runs else 1.0
-    return run_length(column)
+    return run_length(column) * (SEASONS if in_runs and comes_in_runs(column) else 1)
 
 
 def _is_clock(known: Input, in_runs: bool, column: Column) -> bool:
