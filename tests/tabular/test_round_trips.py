@@ -151,6 +151,7 @@ TEXT = b'Title\nid,x,d\n"a\nb",1.5,2026-01-31\nNA,"1,200",31/01/2026 10:00\nTota
 SEEDS = {
     "csv": (TEXT, CSV, ""),
     "semicolons": (b"sep=;\nid;x\n007;1.234,5\nb;12%\n", CSV, ""),
+    "blanks": (b'# made up\n"id" "x" "d"\n"1" "a \\"b\\"" 1.5 2026-01-31 10:00\n"2"  NA\t2 NA\n', CSV, ""),
     "utf-16": (TEXT.decode().encode("utf-16"), CSV, ""),
     "gzip": (gzip.compress(TEXT, mtime=0), CSV, "gzip"),
     "multipart": (*form("t.csv", TEXT), ""),

@@ -38,7 +38,7 @@ class Archive:
         fastexcel builds all three in memory, and a failed allocation would end the process.
         """
         with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
-            parts = sorted(archive.infolist(), key=lambda part: "worksheets/" in part.filename.lower())
+            parts = sorted(archive.infolist(), key=lambda part: not part.filename.endswith("workbook.xml"))
             parts.sort(key=lambda part: "sharedstrings" not in part.filename.lower())
             check_size(sum(part.file_size for part in parts), "max_body_bytes", settings)
             lengths: list[int] = []
@@ -79,7 +79,7 @@ class Archive:
             self._recalculates |= bool(re.search(rb"""fullCalcOnLoad=["'](1|true)""", xml))
         elif name.endswith("styles.xml"):
             self.has_durations |= bool(_DURATION_CODE.search(xml) or _DURATION_ID.search(xml))
-        elif "worksheets/" in name:
+        else:
             for found in _NO_RESULT.finditer(xml):  # An empty text is a result.
                 self.uncalculated |= b't="str"' not in xml[xml.rfind(b"<c ", 0, found.start()) : found.start()]
             if _ERROR_TYPE.search(xml) or (self._recalculates and b"</f><v>0</v>" in xml):
