@@ -17,7 +17,7 @@ from app.services.pagination import Record, number_cursor, zipped
 from app.services.runtime.context import Context
 from app.storage import models
 from app.storage.ledger import actuals, refusals, writer
-from app.storage.ledger.ids import NOT_FOUND, locate, stored_id
+from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.reader import LedgerSlice
 
 MAX_PAGE_BYTES = 8 * 2**20
@@ -55,7 +55,7 @@ def selected_entries(
 
 def entry(context: Context, ref: str, prediction_id: str) -> Entry:
     with open_snapshot(context, ref) as (ledger, number):
-        positions = locate(ledger.tx, ledger.model_row.id, [stored_id(prediction_id)])
+        positions = locate_reported(ledger.tx, ledger.model_row.id, [stored_id(prediction_id)])
         for loaded, rows, _ in LedgerSlice.at(ledger.tx, ledger.model_row.id, positions[positions != NOT_FOUND]):
             if number in (None, loaded.entries["version"][rows[0]]):
                 return entries_of(ledger, loaded, rows)[0]

@@ -48,7 +48,7 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
         try:
             reader = open_file(metadata=metadata, read_dictionary=[name], buffer_size=2**16)
             first: Raw = next(reader.iter_batches(1, [place], [name], use_threads=False))[0]
-        except _NO_DICTIONARY:  # A delta encoding can repeat any text of the group.
+        except (*_NO_DICTIONARY, StopIteration):  # A delta encoding can repeat any text of the group.
             return min(groups[place].total_byte_size, _MAX_DECODED_BYTES // _MIN_DELTA_ROWS)
         return pc.max(pc.binary_length(first.dictionary)).as_py() or 0 if pa.types.is_dictionary(first.type) else 0
 
@@ -82,6 +82,8 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
                 _ = converted.chunks  # Its errors are the file's.
                 yield converted
                 row += batch.num_rows
+            if row != rows:
+                raise ValueError(f"it declares {rows:,} rows, and has {row:,}")
 
     types = {name: type for name, given in zip(names, kept, strict=False) if (type := declared[given][0])}
     return RawTable(batches, reading_of("parquet"), rows=rows, types=types)
