@@ -1,17 +1,19 @@
 """The design that a formula has on some training rows: its inputs, levels and terms."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
-from app.columns import Column, Frame
+from app.columns import Column, Frame, match_name
 from app.errors import Invalid, listed, quoted
 from app.settings import Settings
 from app.stats.design.contrasts import coded_terms
 from app.stats.design.design import Design
 from app.stats.design.scan import DataScan, too_many_levels
 from app.stats.design.variables import GAP_LEVEL, FittedVariable, Input, Part
-from app.stats.formula.evaluation import categories
+from app.stats.formula.constants import argument, bins_of, constants, level_text
+from app.stats.formula.evaluation import categories, unwrapped
 from app.stats.formula.functions import returns
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
@@ -58,12 +60,32 @@ def _variable(
         detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
         raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
     gap_level = None in scan.levels[index] and not (levels and returns(variable.node, "smooth"))
-    if value_type == "text":
-        return FittedVariable(variable.node, 1, (*levels, *[GAP_LEVEL] * gap_level), None, gap_level)
-    boolean = variable.type == "boolean"
-    column = Column("boolean", np.array([0.0, 1.0])) if boolean else Column(value_type, np.array(levels))
-    names = [str(cell).lower() if isinstance(cell, bool) else str(cell) for cell in column.cells()]
-    return FittedVariable(variable.node, 1, (*names, *[GAP_LEVEL] * gap_level), column.values, gap_level)
+    values, names = None, levels
+    if value_type != "text":
+        column = Column(value_type, np.array([0.0, 1.0] if variable.type == "boolean" else levels))
+        values, names = column.values, [*map(_level_name, column.cells())]
+        if returns(inner := unwrapped(variable.node), "bins"):
+            names = [bins_of(inner).label(int(place)) for place in levels]
+    order = _level_order(variable.node, names)
+    names = [*(names[place] for place in order), *[GAP_LEVEL] * gap_level]
+    return FittedVariable(variable.node, 1, tuple(names), None if values is None else values[order], gap_level)
+
+
+def _level_name(cell: object) -> str:
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _level_order(node: Node, names: list[str]) -> list[int]:
+    """As they are, but that `relevel` puts its level first."""
+    order = list(range(len(names)))
+    for call in (call for call in node.walk() if (call.kind, call.text) == ("call", "relevel")):
+        (given,) = argument(call, "ref")
+        wanted = level_text(given) if names != ["false", "true"] or isinstance(given, str) else str(bool(given))
+        if (name := match_name(wanted, names)) is None:
+            detail = f"No training row has {quoted(wanted)} in {call.operands[0]!s:.80}, which holds {listed(names)}."
+            raise Invalid("bad_formula", detail)
+        order.sort(key=names.index(name).__ne__)
+    return order
 
 
 def _with_gap_indicators(design: Design) -> Design:
@@ -106,9 +128,10 @@ def _check_design(design: Design, settings: Settings) -> None:
             raise too_many_levels(widest.node, len(widest.levels), settings)
         raise too_wide(f"The formula gives {design.width:,} columns", settings)
     levels = {known.name: known.levels for known in design.inputs}
-    for node in (node for variable in design.variables for node in variable.node.walk()):
-        for text in (operand.text for operand in node.operands if operand.kind == "string"):
-            (column,) = node.columns()
+    for node in (node for variable in design.variables for node in variable.node.walk() if node.kind == "chain"):
+        names = [operand.text for operand in node.operands if operand.kind == "name"]
+        texts = [value for operand in node.operands for value in constants(operand) or () if isinstance(value, str)]
+        for column, text in product(names, texts):
             if text not in levels[column]:
                 detail = (
                     f"No training row has {quoted(text)} in {quoted(column)}, which holds {listed(levels[column])}."

@@ -46,7 +46,7 @@ def explain_row(design: Design, weights: str | None, frame: Frame, row: int) -> 
 def undefined(node: Node, frame: Frame, transforms: TransformState, row: int) -> RowError:
     """Names the innermost part of a variable that has no finite value in this row."""
     alone = take(frame, slice(row, row + 1))
-    parts = (part for part in node.walk() if part.kind in ("call", "chain"))
+    parts = (part for part in node.walk() if part.kind in ("call", "chain") and part.columns())
     innermost = next((part for part in parts if not np.isfinite(evaluate(part, alone, transforms)).all()), node)
     columns = innermost.columns() or node.columns()
     values = ", ".join(f"{name} = {quoted(alone[name].cells()[0])}" for name in columns[:5])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Floats, Frame, Mask, folded, normal_text
+from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, Mask, folded, normal_text
 from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
@@ -70,14 +70,28 @@ class FittedVariable:
         """Numbers, or a category's codes, which are negative where it has no known level."""
         if not self.levels:
             return evaluate(self.node, frame, transforms)
-        seen = categories(self.node, frame, transforms).values
+        column = categories(self.node, frame, transforms)
+        seen = column.values
         if self.values is None:
-            return seen
-        codes = self.values.searchsorted(seen)
+            if column.levels == self.levels[: len(self.levels) - self.gap_level]:
+                return seen
+            return np.array([*(self._codes.get(level, UNSEEN) for level in column.levels), UNSEEN, MISSING])[seen]
+        codes = self.values.searchsorted(seen, sorter=self._order)
+        if self._order is not None:
+            codes = self._order.take(codes, mode="clip")
         unknown = self.values.take(codes, mode="clip") != seen if len(self.values) else np.ones(len(seen), bool)
         if np.count_nonzero(unknown):
             codes[unknown] = np.where(np.isfinite(seen[unknown]), UNSEEN, MISSING)
         return codes
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels[: len(self.levels) - self.gap_level])}
+
+    @cached_property
+    def _order(self) -> Ints | None:
+        """That of the `values`, where `relevel` has moved one."""
+        return None if self.values is None or (np.diff(self.values) > 0).all() else np.argsort(self.values)
 
     def lacking(self, values: Any) -> Mask:
         """The rows in which the result of `evaluate` is no value."""

@@ -1,7 +1,7 @@
 """Fits `scale`, `poly` and `ns`. As in R, each uses all training rows where its own argument has a value."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from app.errors import Invalid
 from app.moments import Moments
 from app.stats.design.chunks import Rows, total
 from app.stats.design.split import Split
+from app.stats.formula.constants import argument
 from app.stats.formula.evaluation import evaluate
 from app.stats.formula.functions import FUNCTIONS, fitted_calls, returns
 from app.stats.formula.transforms import (
@@ -121,8 +122,18 @@ def _chebyshev_triangle(to_unit_range: Scale, degree: int, x: Floats) -> RFactor
 
 
 def _spline(call: Node, df: int, moments: Moments, arguments: _Arguments) -> Spline:
-    """Knots at equally spaced quantiles. One that falls on an end moves an eighth of the way to the next, as in R."""
+    """Unless given, the knots are at even quantiles. One on an end moves an eighth of the way to the next, as in R."""
+    given = np.sort(np.array(argument(call, "knots"), np.float64))
+    if ends := sorted(map(float, argument(call, "Boundary.knots"))):
+        if not len(given):
+            raise Invalid("bad_formula", f"{call!s:.80} has `Boundary.knots`, so it needs `knots` in the place of df.")
+        moments = replace(moments, low=ends[0], high=ends[1])
     to_unit_range = _unit_range(moments)
+    if len(given):
+        if not moments.low < given[0] <= given[-1] < moments.high:
+            detail = f"The knots of {call!s:.80} must lie strictly between {moments.low:.6g} and {moments.high:.6g}"
+            raise Invalid("bad_formula", f"{detail}, which are its {'boundary' if ends else 'training range'}'s ends.")
+        return natural_spline(to_unit_range, to_unit_range(given))
     quantiles = _quantiles(call, np.arange(1, df) / df, moments.count, arguments)
     knots = to_unit_range(quantiles)
     inside = np.concatenate([[-1.0], knots[(moments.low < quantiles) & (quantiles < moments.high)], [1.0]])

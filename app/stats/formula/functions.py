@@ -25,13 +25,17 @@ CONDITIONS: dict[str, np.ufunc] = {
     "|": np.logical_or,
 }
 
-# An argument is a number, a datetime column (in microseconds), anything, or a whole number that counts the columns.
-Parameter = Literal["number", "datetime", "any", "width"]
+# An argument is a number, a datetime column (in microseconds), anything, a whole number that counts the columns,
+# or a constant: numbers in ascending order, TRUE or FALSE, texts, or a level.
+Parameter = Literal["number", "datetime", "any", "width", "ascending", "flag", "texts", "level"]
 # `same` is the argument's type, `factor` its values as categories, and `basis` several columns.
-# `calendar` is a category as a term, and a number inside another function.
+# `calendar` is a category as a term, and a number inside another function. `bins` are categories, known by number.
 # `smooth` marks its argument as one of a smooth term's, which gives the design no column.
 # An `offset` is added to the linear predictor with no coefficient. A `condition` is true or false.
-Result = Literal["number", "same", "factor", "calendar", "basis", "smooth", "offset", "condition"]
+# A `choice` has the type of its alternatives, and a `list` of constants is only ever an argument.
+Result = Literal[
+    "number", "same", "factor", "calendar", "bins", "basis", "smooth", "offset", "condition", "choice", "list"
+]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Function:
     """A row of `FUNCTIONS`. A fitted `transform` takes the place of `compute`. The first parameter is `x`.
 
     `domain` tells the user what the argument must be. A function with an `inverse` may stand around the response.
+    A `variadic` one takes any number of arguments in the place of `x`.
     """
 
     compute: Callable[..., Any] = lambda x: x
@@ -47,16 +52,21 @@ class Function:
     transform: type[Transform] | None = None
     domain: str = ""
     inverse: Callable[[Floats], Floats] | None = None
+    optional: tuple[str, ...] = ()
+    variadic: bool = False
 
-    def arguments(self, call: Node) -> list[tuple[Node, Parameter]]:
-        """A call's arguments in the order of the parameters. Any but the first may be given by keyword."""
-        positional, named = [call.operands[0]], {}
-        for operand in call.operands[1:]:
-            if operand.kind == "keyword" and operand.text in [*self.parameters][1:] and operand.text not in named:
-                named[operand.text] = operand.operands[0]
-            else:
-                positional.append(operand)
-        return [(named.get(name) or positional.pop(0), kind) for name, kind in self.parameters.items()]
+    def bind(self, call: Node) -> dict[str, Node] | None:
+        """A call's arguments by parameter, or None if they don't match. Any but the first may be given by keyword."""
+        keywords = [operand for operand in call.operands if operand.kind == "keyword"]
+        bound = {keyword.text: keyword.operands[0] for keyword in keywords}
+        if call.operands[0].kind == "keyword" or len(bound) < len(keywords) or set(bound) - {*[*self.parameters][1:]}:
+            return None
+        positional = [operand for operand in call.operands if operand.kind != "keyword"]
+        positional = positional[:1] if self.variadic else positional
+        free = [name for name in self.parameters if name not in bound]
+        bound |= zip(free, positional, strict=False)
+        lacking = set(self.parameters) - set(bound) - set(self.optional)
+        return None if lacking or len(positional) > len(free) else bound
 
 
 def _months_since_1970(microseconds: Floats) -> Any:
@@ -77,7 +87,23 @@ FUNCTIONS: dict[str, Function] = {
     "factor": Function(parameters={"x": "any"}, result="factor"),
     "scale": Function(transform=Scale),
     "poly": Function(parameters={"x": "number", "degree": "width"}, result="basis", transform=Polynomial),
-    "ns": Function(parameters={"x": "number", "df": "width"}, result="basis", transform=Spline),
+    "ns": Function(
+        parameters={"x": "number", "df": "width", "knots": "ascending", "Boundary.knots": "ascending"},
+        optional=("df", "knots", "Boundary.knots"),
+        result="basis",
+        transform=Spline,
+    ),
+    "cut": Function(
+        parameters={"x": "number", "breaks": "ascending", "labels": "texts", "include.lowest": "flag", "right": "flag"},
+        optional=("labels", "include.lowest", "right"),
+        result="bins",
+        domain="a number within its breaks",
+    ),
+    "relevel": Function(parameters={"x": "any", "ref": "level"}, result="factor"),
+    "ifelse": Function(parameters={"x": "number", "yes": "any", "no": "any"}, result="choice"),
+    "pmin": Function(np.minimum, {"x": "number", "na.rm": "flag"}, optional=("na.rm",), variadic=True),
+    "pmax": Function(np.maximum, {"x": "number", "na.rm": "flag"}, optional=("na.rm",), variadic=True),
+    "c": Function(result="list"),
     "s": Function(parameters={"x": "any"}, result="smooth"),
     "offset": Function(result="offset"),
     "is.na": Function(parameters={"x": "any"}, result="condition"),
@@ -102,7 +128,7 @@ def fitted_calls(node: Node) -> list[Node]:
 def tolerates_gaps(node: Node) -> bool:
     """Whether it may have a value in a row that lacks one of its columns."""
     return any(
-        (inner.kind == "call" and inner.text in ("is.na", "ifelse"))
+        (inner.kind in ("call", "keyword") and inner.text in ("is.na", "ifelse", "na.rm"))
         or not {"&", "|", "%in%"}.isdisjoint(inner.operators)
         for inner in node.walk()
     )

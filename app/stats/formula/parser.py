@@ -13,8 +13,8 @@ from app.stats.formula.tree import NAME, NUMBER, Node, formula_error
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 # R's table: a higher number binds tighter.
-INFIX = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6, "/": 6, ":": 7, "^": 9}
-PREFIX = {"!": 3, "+": 8, "-": 8}
+INFIX = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6, "/": 6, "%in%": 7, ":": 8, "^": 10}
+PREFIX = {"!": 3, "+": 9, "-": 9}
 
 # Operators of different precedence nest without parentheses, and the tree is walked by recursion.
 _MAX_TREE_HEIGHT = 120
@@ -25,7 +25,7 @@ _TOKEN = re.compile(
     |(?P<word>{NAME})
     |(?P<backticks>`(?:[^`\\]|\\.)+`)
     |(?P<string>"[^"]*"|'[^']*')
-    |(?P<sign>\*\*|[<>=!]=|[-+*/:^~(),<>=!&|])
+    |(?P<sign>\*\*|%in%|[<>=!]=|[-+*/:^~(),<>=!&|])
     |(?P<other>.)""",
     re.VERBOSE,
 )
@@ -49,6 +49,7 @@ class _Parser:
     def __init__(self, formula: str, settings: Settings) -> None:
         self.formula = formula
         self.settings = settings
+        self.open_calls: list[str] = []
         found = [Token(match.lastgroup or "", match.group(), match.start()) for match in _TOKEN.finditer(formula)]
         tokens = [token._replace(text="^") if token.text == "**" else token for token in found if token.kind != "space"]
         self.pending = [Token("end", "", len(formula)), *reversed(tokens)]
@@ -105,7 +106,11 @@ class _Parser:
         if kind == "backticks":
             return Node("name", normal_text(re.sub(r"\\([`\\])", r"\1", text[1:-1])), at=at)
         if self.next.text == "(":
-            return Node("call", text, self.arguments(depth + 1), at=at)
+            self.open_calls.append(text)
+            arguments = self.arguments(depth + 1)
+            return Node("call", self.open_calls.pop(), arguments, at=at)
+        if text == "Inf" and self.open_calls[-1:] == ["c"]:
+            return Node("number", "inf", at=at)
         return Node("truth" if text in ("TRUE", "FALSE") else "name", text, at=at)
 
     def arguments(self, depth: int) -> tuple[Node, ...]:

@@ -1,4 +1,4 @@
-"""The algebra of terms: `a * b` is `a + b + a:b`, and so on."""
+"""The algebra of terms: `a * b` is `a + b + a:b`, `a / b` is `a + a:b`, and so on."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
@@ -30,6 +30,7 @@ class Expansion:
         self.settings = settings
         self.intercept = True
         self.variables: dict[Node, int] = {}
+        self.nestings: list[tuple[Node, Term]] = []  # each use of `/`, with the variables on both sides
         self.work = 0
 
     def terms(self, node: Node) -> list[Term]:
@@ -54,19 +55,23 @@ class Expansion:
             return {}
         if node.operators == ("^",):
             return self.power(node, adding)
-        if node.kind == "chain" and set(node.operators) <= set("+-*:"):
+        if node.kind == "chain" and set(node.operators) <= {"+", "-", "*", ":", "/", "%in%"}:
             return self.chain(node, adding)
         if node.kind == "string":
             raise formula_error(
                 self.formula, node.at, f"Write a column between backticks, not quotes: `{node.text[:80]}`."
             )
-        raise formula_error(
-            self.formula, node.at, f"This is not a term. Arithmetic goes inside I(), as in I({node!s:.80})."
-        )
+        raise self.not_a_term(node)
+
+    def not_a_term(self, node: Node) -> Invalid:
+        detail = f"This is not a term. Arithmetic and conditions go inside I(), as in I({node!s:.80})."
+        return formula_error(self.formula, node.at, detail)
 
     def chain(self, node: Node, adding: bool) -> Terms:
         terms = self.expand(node.operands[0], adding)
         for operator, operand in zip(node.operators, node.operands[1:], strict=True):
+            if operator in ("/", "%in%") and not operand.columns():
+                raise self.not_a_term(node)
             others = self.expand(operand, adding != (operator == "-"))
             if operator == "+":
                 terms |= others
@@ -75,6 +80,13 @@ class Expansion:
                     terms.pop(term, None)
             elif operator == ":":
                 terms = self.interactions(terms, others)
+            elif operator == "%in%":
+                terms = self.interactions(terms, {Term().union(*others): None})
+            elif operator == "/":
+                if not terms:
+                    raise self.not_a_term(node)
+                self.nestings.append((node, Term().union(*terms, *others)))
+                terms = terms | self.interactions({Term().union(*terms): None}, others)
             else:
                 terms = terms | others | self.interactions(terms, others)
         return terms

@@ -48,7 +48,7 @@ class Node:
             case "name":
                 return quote_name(self.text)
             case "number":
-                return number_text(float(self.text))
+                return "Inf" if self.text == "inf" else number_text(float(self.text))
             case "string":
                 return f'"{self.text}"'
             case "truth":
@@ -59,7 +59,7 @@ class Node:
                 return f"{self.text} = {parts[0]}"
             case "prefix":
                 return self.text + parts[0]
-        signs = [sign if sign in "/^:" else f" {sign} " for sign in self.operators]
+        signs = [sign if sign in ("/", "^", ":") else f" {sign} " for sign in self.operators]
         return parts[0] + "".join(sign + part for sign, part in zip(signs, parts[1:], strict=True))
 
 

@@ -8,7 +8,9 @@ from typing import Literal
 from app.columns import Field, match_name
 from app.errors import Invalid, listed, quoted
 from app.settings import Settings
-from app.stats.formula.functions import ARITHMETIC, FUNCTIONS, Parameter, returns
+from app.stats.formula.argument_checks import agree, suits, usage, width_of
+from app.stats.formula.constants import constants
+from app.stats.formula.functions import ARITHMETIC, FUNCTIONS, returns
 from app.stats.formula.parser import parse
 from app.stats.formula.terms import Expansion, too_wide
 from app.stats.formula.tree import Node, formula_error, quote_name
@@ -68,6 +70,10 @@ def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) 
         raise formula_error(text, right.at, "The formula leaves nothing to fit. Add a term, or 1 for the intercept.")
 
     nodes = list(expansion.variables)
+    for nesting, sides in expansion.nestings:
+        if not any(checker.variable(nodes[index], response).categorical for index in sides):
+            detail = f"In a formula, / nests a term within a category. For a ratio, write I({nesting!s:.80})."
+            raise formula_error(text, nesting.at, detail)
     smooth = [term for term in terms if any(returns(nodes[index], "smooth") for index in term)]
     smooths, arguments = checker.smooths([[nodes[index] for index in sorted(term)] for term in smooth], response)
     terms = [term for term in terms if term not in smooth]
@@ -100,14 +106,6 @@ def check_no_stray_text(field: Field, alternative: str = "") -> None:
         detail = f"Column {quoted(field.name)} is mostly numbers or dates, but row {row} holds {quoted(cell)}."
         advice = f"Fix the cell, or upload it again with that text in `missing_values`{alternative}."
         raise Invalid("stray_text", f"{detail} {advice}", [{"row": row, "column": field.name, "detail": detail}])
-
-
-def _usage(name: str) -> str:
-    parameters = FUNCTIONS[name].parameters
-    if len(parameters) == 1:
-        return f"{name}() takes one argument."
-    widths = [f", where {each} is a whole number of 1 or more" for each, kind in parameters.items() if kind == "width"]
-    return f"Write {name}({', '.join(parameters)}){''.join(widths)}."
 
 
 @dataclass
@@ -155,16 +153,17 @@ class _TypeChecker:
             raise self.formula_error(node, f"The response {quoted(response.name)} can't also be an input. Take it out.")
         if not node.columns():
             raise self.formula_error(node, "A term must use a column.")
-        if returns(node, "basis"):
-            return Variable(node, "basis", self.check_arguments(node))
+        if returns(node, "basis", "bins", "offset"):
+            self.check_arguments(node)
+            own: ValueType = "basis" if returns(node, "basis") else "category" if returns(node, "bins") else "number"
+            return Variable(node, own, width_of(node))
         if returns(node, "factor"):
-            ((inner, _),) = self.arguments(node)
-            if inner.kind != "name":
+            inner = self.check_arguments(node)["x"]
+            if node.text == "relevel" and not self.variable(inner, response).categorical:
+                raise self.formula_error(node, usage(node.text))
+            if node.text != "relevel" and inner.kind != "name" and not returns(inner, "bins"):
                 self.type_of(inner)
             return Variable(node, "category")
-        if returns(node, "offset"):
-            self.check_arguments(node)
-            return Variable(node, "number")
         value_type = self.type_of(node)
         return Variable(node, "category" if returns(node, "calendar") else value_type)
 
@@ -186,7 +185,7 @@ class _TypeChecker:
                 if own is None or returns(node, "basis", "offset") or nodes.count(node) > 1:
                     detail = "Write s(x), s(x, k = 10) or s(a, b, ...), of different numbers or categories."
                     raise self.formula_error(node, detail)
-                categorical = own.type == "text" or returns(node, "factor")
+                categorical = own.type == "text" or returns(node, "factor", "bins")
                 variables.setdefault(node, Variable(Node("call", "s", (node,)), own.type if categorical else "number"))
             arguments = tuple(map([*variables].index, nodes))
             if frozenset(arguments) in smooths:
@@ -216,46 +215,57 @@ class _TypeChecker:
                 raise self.formula_error(node, f"There is no argument {quoted(node.text)} here.")
         if ":" in node.operators:
             raise self.formula_error(node, "Inside a function, multiply with * instead of a colon.")
-        if not self.compares_text(node):
+        if "%in%" in node.operators:
+            self.check_membership(node)
+        elif not self.compares_text(node):
             for operand in node.operands:
                 self.require_number(operand)
         return "number" if (node.text or node.operators[0]) in ARITHMETIC else "boolean"
 
     def type_of_call(self, node: Node) -> ValueType:
-        if returns(node, "basis", "factor", "smooth"):
-            raise self.formula_error(node, f"{node.text}() gives several columns, so it can't stand inside a function.")
+        if returns(node, "basis", "factor", "bins", "smooth", "offset"):
+            why = "is a term of its own" if returns(node, "offset") else "gives several columns"
+            raise self.formula_error(node, f"{node.text}() {why}, so it can't stand inside a function.")
+        arguments = self.check_arguments(node)
         if returns(node, "same"):
-            return self.type_of(self.arguments(node)[0][0])
-        if returns(node, "offset"):
-            raise self.formula_error(node, "offset() is a term of its own, and can't stand inside a function.")
-        self.check_arguments(node)
+            return self.type_of(arguments["x"])
+        if returns(node, "choice"):
+            types = {
+                "text" if own.kind == "string" else self.type_of(own) for own in (arguments["yes"], arguments["no"])
+            }
+            if "text" in types and len(types) > 1:
+                raise self.formula_error(node, usage(node.text))
+            return "number" if len(types) > 1 or "datetime" in types else types.pop()
         return "boolean" if returns(node, "condition") else "number"
 
-    def arguments(self, call: Node) -> list[tuple[Node, Parameter]]:
+    def check_arguments(self, call: Node) -> dict[str, Node]:
+        """Gives them by parameter. One that may be of any type is left to the caller."""
         function = FUNCTIONS[call.text]
-        if len(call.operands) != len(function.parameters):
-            raise self.formula_error(call, _usage(call.text))
-        return function.arguments(call)
-
-    def check_arguments(self, call: Node) -> int:
-        """Checks each against its parameter, and returns how many columns the call gives."""
-        width = 1
-        for node, kind in reversed(self.arguments(call)):
-            if kind == "width":
-                if node.kind != "number" or float(node.text) < 1 or not float(node.text).is_integer():
-                    raise self.formula_error(node, _usage(call.text))
-                width = int(float(node.text))
-                if width > self.settings.max_design_columns:
-                    raise too_wide(f"{call!s:.80} has that many columns", self.settings)
-            elif kind == "datetime" and (node.kind != "name" or self.type_of(node) != "datetime"):
+        if returns(call, "list") or (arguments := function.bind(call)) is None:
+            raise self.formula_error(call, usage(call.text))
+        for name, node in reversed(arguments.items()):
+            kind = function.parameters[name]
+            if not suits(node, kind):
+                raise self.formula_error(node, usage(call.text))
+            if kind == "datetime" and (node.kind != "name" or self.type_of(node) != "datetime"):
                 raise self.formula_error(node, f"{call.text}() needs a datetime column, and {node!s:.80} is not one.")
-            elif FUNCTIONS[call.text].transform and not node.columns():
+            if name == "x" and (function.transform or returns(call, "bins")) and not node.columns():
                 raise self.formula_error(call, f"{call.text}() must use a column.")
-            elif kind == "number":
-                self.require_number(node)
-            elif kind == "any":
+            if kind == "number":
+                for each in [own for own in call.operands if own.kind != "keyword"] if function.variadic else [node]:
+                    self.require_number(each)
+            elif returns(call, "condition"):
                 self.type_of(node)
-        return width
+        if not agree(call):
+            raise self.formula_error(call, usage(call.text))
+        if width_of(call) > self.settings.max_design_columns:
+            raise too_wide(f"{call!s:.80} has that many columns", self.settings)
+        return arguments
+
+    def check_membership(self, node: Node) -> None:
+        values, is_text = constants(node.operands[1]), self.type_of(node.operands[0]) == "text"
+        if len(node.operands) > 2 or not values or any(isinstance(value, str) != is_text for value in values):
+            raise self.formula_error(node, 'Write region %in% c("EU", "US") for text, or k %in% c(1, 2) for numbers.')
 
     def compares_text(self, node: Node) -> bool:
         if node.operators not in (("==",), ("!=",)):
