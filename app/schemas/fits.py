@@ -19,7 +19,11 @@ class Fitting(Options, FitOptionFields):
 
 
 class FitOptions(Fitting):
+    """With a `target`, the formula is searched for, and `formula` only shows what has been chosen."""
+
     formula: str
+    target: str | None = None
+    exclude: list[str] = Field([])
 
 
 def _check_split(request: "FitRequest | RefitRequest") -> None:
@@ -30,12 +34,14 @@ def _check_split(request: "FitRequest | RefitRequest") -> None:
 
 
 class FitRequest(Fitting):
-    """A model to fit on `dataset`, or a known equation by its `coefficients`."""
+    """A model to fit on `dataset`, of a `target` or by a `formula`. Or a known equation, by its `coefficients`."""
 
     model_config = with_example(name="houses", dataset="sales", formula="price ~ sqft + region")
 
     name: Name
-    formula: str
+    target: str | None = Field(None, description="The column to predict. The best formula for it is searched for.")
+    exclude: list[str] = Field([], description="Columns that the search must not use.")
+    formula: str | None = None
     dataset: str | None = None
     coefficients: dict[str, Annotated[float, Field(strict=True)]] | None = None
     live: Live = False
@@ -55,6 +61,23 @@ class FitRequest(Fitting):
             raise ValueError("`penalty`, `strength`, `missing` and `unseen` need a `dataset` to fit on")
         _check_split(self)
         return self
+
+    @model_validator(mode="after")
+    def _target_or_formula(self) -> Self:
+        if (self.target is None) == (self.formula is None):
+            raise ValueError("give either `target`, to search for the best formula, or a `formula` of your own")
+        if self.target is None and self.exclude:
+            raise ValueError("`exclude` is for a search with `target`; in a formula, write `. - column`")
+        if self.target is not None and (self.dataset is None or self.penalty or self.strength or self.robust):
+            raise ValueError("`target` needs a `dataset`, and chooses its own penalties: no `penalty` or `robust`")
+        return self
+
+    def options(self) -> FitOptions:
+        """A search always learns gaps and pools new levels."""
+        if self.formula is not None:
+            return self.for_formula(self.formula)
+        search = {"target": self.target, "exclude": self.exclude, "missing": "learn", "unseen": "pool"}
+        return self.for_formula(f"{self.target} ~ ?").model_copy(update=search)
 
 
 class RefitRequest(Options):

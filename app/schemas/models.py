@@ -83,6 +83,25 @@ class FitReport(TypedDict):
     p_value: float | None
 
 
+@example(term="s(sqft)", share=0.94)
+class Importance(TypedDict):
+    """The variance of a term's contribution over the training rows, as a share of the sum for all terms."""
+
+    term: str
+    share: float
+
+
+LeftOutReason = Literal["identifier", "free_text", "constant", "too_many_levels", "stray_text", "fails_on_later_rows"]
+
+
+@example(column="listing_id", reason="identifier")
+class LeftOut(TypedDict):
+    """A column that a search could not use."""
+
+    column: str
+    reason: LeftOutReason
+
+
 class ModelReport(TypedDict):
     """A fitted model or a known equation. Whatever needs training rows is null for the latter."""
 
@@ -106,6 +125,9 @@ class ModelReport(TypedDict):
     missing: NotRequired[Literal["drop", "learn"]]
     unseen: NotRequired[Literal["refuse", "pool"]]
     interval: NotRequired[Interval]
+    importance: NotRequired[list[Importance] | None]
+    left_out: NotRequired[list[LeftOut]]
+    validation: NotRequired[Literal["random", "forward"] | None]
 
 
 Status = Literal["fitting", "ready", "failed"]
@@ -138,6 +160,7 @@ class VersionState(TypedDict):
     dataset_rows: int
     recorded_rows: int
     refit_of: int | None
+    target: NotRequired[Annotated[str | None, Field(description="Set where the formula was searched for.")]]
     tz: NotRequired[str]
     error: NotRequired[Failure]
 

@@ -53,6 +53,8 @@ class StoredFitOptions(Struct):
     unseen: str = "refuse"
     cluster: str | None = None
     tz: str | None = None
+    target: str | None = None
+    exclude: list[str] = []
 
 
 class StoredFitSpec(Struct):
@@ -87,3 +89,6 @@ class StoredReport(Struct):
     missing: str = "drop"
     unseen: str = "refuse"
     interval: str = "model"
+    importance: list[Any] | None = None
+    left_out: list[Any] = []
+    validation: str | None = None

@@ -12,6 +12,7 @@ from app.api.disconnect import while_connected
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
 from app.api.routing import Name, Ref, as_table, new_router, prefers_async, table_format
 from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
+from app.schemas.effects import Effects
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
 from app.services.models import models, promotion
@@ -62,7 +63,7 @@ async def refit_model(
     body: Annotated[RefitRequest | None, Body()] = None,
     prefer: Prefer = "",
 ) -> VersionReport:
-    """Fits the next version with this one's formula, on its dataset plus the recorded rows that have an actual."""
+    """Fits this version's formula, or searches again, on its dataset plus the recorded rows that have an actual."""
     return await _fit(request, response, context, partial(context.service.refit, ref, body or RefitRequest()))
 
 
@@ -100,6 +101,12 @@ async def read_residuals(
     if file_format := table_format(context):
         return as_table(file_format, await context.service.run(models.export_residuals, ref))
     return await context.service.run(models.residuals, ref, options)
+
+
+@router.get("/v1/models/{ref}/effects", dependencies=[READ])
+async def read_effects(ref: Ref, service: ServiceDep) -> Effects:
+    """What each term does: its curve, levels or surface, the most important first."""
+    return await service.run(models.effects, ref)
 
 
 @router.post("/v1/models/{ref}/inverse", dependencies=[PREDICT])

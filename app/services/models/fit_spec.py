@@ -66,6 +66,7 @@ def describe(tx: Transaction, model_row: ModelRow, row: VersionRow) -> VersionRe
         "dataset_rows": spec.dataset_rows,
         "recorded_rows": spec.recorded_rows,
         "refit_of": spec.refit_of,
+        "target": spec.options.target,
     }
     if spec.options.tz is not None:
         state["tz"] = spec.options.tz

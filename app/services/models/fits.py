@@ -1,7 +1,8 @@
 """Fitting the next version of a model: while the caller waits, or in the background."""
 
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -54,6 +55,8 @@ class FitPlan:
     def heavy(self) -> bool:
         rows = (self.dataset.table.rows if self.dataset else 0) + (self.recorded.max_rows if self.recorded else 0)
         formula = self.options.formula.casefold()
+        if self.options.target is not None or re.search(r"\bs\s*\(", formula):
+            return True
         used = [field for field in self.fields if "." in formula or field.name.casefold() in formula]
         width = sum(max(len(field.levels), 1) for field in used)
         power = 4 if any(sign in formula for sign in "*:^") else 2
@@ -90,7 +93,7 @@ class PendingVersion(NamedTuple):
 def plan_fit(context: Context, request: FitRequest) -> FitPlan:
     from app.stats.models.fitting import check_fit
 
-    options = request.for_formula(request.formula)
+    options = request.options()
     if request.dataset is None:
         return FitPlan(request.name, options, request.live, [], coefficients=request.coefficients, force=request.force)
     with context.database.read() as tx:
@@ -180,12 +183,14 @@ def _fitted(context: Context, plan: FitPlan, progress: Callable[[float], None]) 
 def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None]) -> Iterator[_Fitted]:
     from app.stats.models.fitting import fit
     from app.stats.models.from_coefficients import known_equation
+    from app.stats.search.search import search
 
     tables, lines = ([plan.dataset.table], plan.dataset.lines) if plan.dataset else ([], Lines())
 
-    def fit_to(rows: StoredRows) -> Model:
+    def fit_to(rows: StoredRows, unsent: Collection[str] = ()) -> Model:
+        options = plan.options.model_copy(update={"exclude": [*plan.options.exclude, *unsent]})
         with lines.in_errors():
-            model = fit(plan.options, plan.fields, rows, context.settings, progress)
+            model = (fit if options.target is None else search)(options, plan.fields, rows, context.settings, progress)
         if model.report:
             model.report["warnings"] = list(map(lines.in_warning, model.report["warnings"]))
         return model
@@ -196,11 +201,11 @@ def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None])
         yield _Fitted(fit_to(StoredRows(context, tables)))
     else:
         with dataset_chunks.staging(context.database) as staged:
-            fields = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
+            fields, unsent = copy_recorded(context, plan.recorded, plan.fields, plan.dataset, staged)
             copy = StoredTable(staged.chunks, fields)
             ids = RecordedIds(context, plan.recorded.model_id, copy, sum(table.rows for table in tables))
             with ids.in_errors():
-                model = fit_to(StoredRows(context, [*tables, copy]))
+                model = fit_to(StoredRows(context, [*tables, copy]), unsent)
             if model.report:
                 model.report["warnings"] = list(map(ids.in_warning, model.report["warnings"]))
             yield _Fitted(model, staged, fields)
@@ -225,15 +230,17 @@ def _finish(
     if staged and staged.rows:
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows
         staged.publish(tx, recorded_id, 0)
+    report, family = model.describe(), model.outcome.family
     settled = plan.options.model_copy(
         update={
-            "family": model.outcome.family.name,
+            "formula": report["formula"],
+            # The next search chooses its own family among those of numbers.
+            "family": family.name if plan.options.target is None or family.has_labels else plan.options.family,
             "positive": model.outcome.positive,
             "tz": model.zone or plan.options.tz,
         }
     )
     spec = replace(plan, options=settled).spec(recorded_rows).to_json()
-    report = model.describe()
     report["warnings"] = [*filter(None, (objection, straddling)), *report["warnings"]]
     if not versions.finish(tx, model_row.id, number, recorded_id, spec, report_json(report), model.to_bytes()):
         raise _cancelled()

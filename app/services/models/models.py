@@ -1,4 +1,4 @@
-"""Listing, promoting and deleting versions, and asking one about its training rows or its inverse."""
+"""Listing, promoting and deleting versions, and asking one about its training rows, effects or inverse."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from app.columns import Cells, Column, Field, Floats, Frame, match_name, normal_text, take
 from app.errors import Conflict, Invalid, bad_rows, listed, quoted
 from app.schemas.common import Page, PageOptions
+from app.schemas.effects import Effects
 from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
 from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
@@ -16,8 +17,10 @@ from app.services.models.registry import find_model, lock_model
 from app.services.names import unknown_model, unknown_version
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
+from app.stats.inference.effects import effects as effects_of
 from app.stats.inference.influence import residuals as residuals_of
 from app.stats.models.inverse import solve
+from app.stats.models.report import left_side
 from app.storage import models, versions
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import reader, refusals, writer
@@ -121,6 +124,12 @@ def _residual_frames(context: Context, ref: str, start: int, step: int) -> Itera
 
 def _finite(values: Floats) -> Column:
     return Column("number", np.where(np.isfinite(values), values, np.nan))
+
+
+def effects(context: Context, ref: str) -> Effects:
+    version = context.registry.resolve(ref)
+    scale = left_side(version.model.outcome)
+    return {"model": version.name, "version": version.number, "scale": scale, "effects": effects_of(version.model)}
 
 
 def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:

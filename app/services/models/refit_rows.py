@@ -20,7 +20,10 @@ from app.tabular.request_table import read_cells
 
 @dataclass(frozen=True)
 class RecordedRows:
-    """The rows of a model's ledger that have an actual, as the version to refit reads them."""
+    """The rows of a model's ledger that have an actual, as the version to refit reads them.
+
+    `others` are columns that the version does not use, and that a new search may.
+    """
 
     name: str
     model_id: int
@@ -28,12 +31,16 @@ class RecordedRows:
     since: int | None
     max_rows: int
     cluster: str | None = None
+    others: Sequence[str] = ()
 
 
 def copy_recorded(
     context: Context, recorded: RecordedRows, known: Sequence[Field], dataset: Dataset | None, staged: StagedRows
-) -> list[Field]:
-    """Stages the rows, less those that repeat a row of the dataset. Gives the copy's columns, typed as `known`."""
+) -> tuple[list[Field], set[str]]:
+    """Stages the rows, less those that repeat a row of the dataset. Gives the copy's columns, typed as `known`.
+
+    It also gives the `others` that no recorded row has: callers do not send those, so no new version may need them.
+    """
     with open_snapshot(context, f"{recorded.name}:{recorded.version}") as (ledger, _):
         model = ledger.version(recorded.version).model
         by_name = {field.name: field for field in known}
@@ -46,6 +53,8 @@ def copy_recorded(
         cluster = match_name(recorded.cluster or "", by_name)
         if cluster and all(field.name != cluster for field in (*fields, response)):
             fields.append(by_name[cluster])
+        unsent = set(recorded.others) - {field.name for field in fields}
+        fields += [field for field in known if field.name in unsent]
         source = TrainingSource(context, dataset.table, response.name, model.outcome.labels) if dataset else None
         selection = Selection(since=recorded.since)
         for partition in ledger.partitions(selection):
@@ -53,12 +62,13 @@ def copy_recorded(
             frame = _rows(model, loaded, rows[~np.isnan(loaded.actuals[rows])], fields, response, source)
             if frame and len(frame[POSITION]):
                 staged.add(list(frame.values()))
+                unsent = {name for name in unsent if frame[name].missing().all()}
     if not staged.rows and dataset is None:
         since = "" if recorded.since is None else " from `since` on"
         raise Invalid(
             "no_rows", f"{recorded.name} has no recorded rows with an actual{since}, so there is nothing to fit."
         )
-    return [*fields, response, Field(POSITION, "number")]
+    return [*fields, response, Field(POSITION, "number")], unsent if staged.rows else set()
 
 
 def _rows(

@@ -1,4 +1,4 @@
-"""Planning a refit: a version's formula, on its dataset plus the recorded rows that have an actual."""
+"""Planning a refit: a version's formula or search, on its dataset plus the recorded rows that have an actual."""
 
 from app.columns import match_name
 from app.errors import Conflict, Invalid, listed
@@ -17,6 +17,7 @@ from app.storage import datasets
 
 def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
     from app.stats.models.fitting import check_fit
+    from app.stats.search.options import input_fields
 
     with context.database.read() as tx:
         model_row, number = find_model(tx, ref)
@@ -52,7 +53,12 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
                 f"The dataset {dataset.name} lacks {listed(sorted(lacking))}, which {version.ref} uses.",
             )
         fields = [theirs.get(match_name(field.name, theirs) or "", field) for field in fields]
+        if options.target is not None:
+            fields = [field for field in fields if field.name in theirs]
+    names = [field.name for field in fields]
+    options = options.model_copy(update={"exclude": [name for name in options.exclude if match_name(name, names)]})
     check_fit(options, fields, context.settings)
+    others = [] if options.target is None else [field.name for field in input_fields(options, fields)]
     recorded = RecordedRows(
         model_row.name,
         model_row.id,
@@ -60,6 +66,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
         microseconds(request.since),
         model_row.next_position,
         options.cluster,
+        others,
     )
     return FitPlan(
         model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded, force=request.force

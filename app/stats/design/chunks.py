@@ -66,8 +66,11 @@ class ProgressRows:
     def map(self, function: Callable[[int, Frame], T], columns: Sequence[str]) -> Iterator[T]:
         for count, result in self.rows.map(partial(_counted, function), columns):
             self.rows_read += count
-            self.progress(0.99 * (1 - math.pow(2 / 3, self.rows_read / max(self.count, 1))))
+            self.report()
             yield result
+
+    def report(self) -> None:
+        self.progress(0.99 * (1 - math.pow(2 / 3, self.rows_read / max(self.count, 1))))
 
 
 def length(frame: Frame) -> int:

@@ -56,6 +56,10 @@ class Design:
             names += [":".join(labels[::-1]) for labels in product(*map(self._labels, term[::-1]))]
         return names
 
+    @property
+    def term_labels(self) -> list[str]:
+        return [":".join(self.variables[part.variable].node.label() for part in term) for term in self.terms]
+
     @cached_property
     def numeric(self) -> Ints:
         """The intercept and the columns of the terms without a category."""
@@ -124,7 +128,7 @@ class Design:
     def arguments(self, values: Sequence[Any]) -> Floats | None:
         """A row for each argument of the smooths, with a category as its codes."""
         own = [values[index] for index in self.smoothed]
-        return np.array(own, dtype=np.float64) if own else None
+        return np.concatenate(own, dtype=np.float64).reshape(len(own), -1) if own else None
 
     def matrix(self, values: Sequence[Any], count: int, filled: Filled | None = None) -> Matrix:
         """The solver's design matrix, from the variables' values."""

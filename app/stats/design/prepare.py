@@ -1,9 +1,9 @@
 """From a request and a table to the blocks that a solver fits."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from app.stats.families import FAMILIES
 from app.stats.families.labels import choose_labels, outcomes_of
 from app.stats.families.outcome import Outcome
 from app.stats.formula.fit_transforms import fit_transforms
+from app.stats.formula.typecheck import SmoothTerm
 from app.stats.models.options import ResolvedFit, check_options
 
 T = TypeVar("T")
@@ -74,6 +75,13 @@ class Blueprint:
             yield Block(x, y, weights, actual, first_row + picked[part], arguments, self.design.offset(values))
 
 
+class Smoothing(NamedTuple):
+    """A formula's smooths, and the settings that limit their columns."""
+
+    terms: Sequence[SmoothTerm]
+    settings: Settings
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """The `count` rows that a fit learns from, as blocks. `sample` is an even sample of them."""
@@ -83,6 +91,7 @@ class TrainingData:
     count: int
     sample: Frame
     constant_response: bool
+    smoothing: Smoothing | None = None
 
     @property
     def offsets(self) -> Floats:
@@ -132,7 +141,8 @@ def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingDat
     design = learn_design(request, transforms, scan, sample, settings)
     optional = {known.name for known in design.inputs if known.gap_share or design.learns_gaps}
     blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps - optional, request.cluster)
-    training = TrainingData(blueprint, rows, scan.used, sample, low == high and not design.offset_variables)
+    smoothing = Smoothing(formula.smooths, settings) if formula.smooths else None
+    training = TrainingData(blueprint, rows, scan.used, sample, low == high and not design.offset_variables, smoothing)
     return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))
 
 

@@ -31,16 +31,18 @@ def conformal_of(model: Model, training: TrainingData, held_out: bool) -> Confor
     if held_out:
         sampling = partial(_held_out_blocks, model, blueprint, wanted / model.split.held)
         blocks = total(training.rows.map(sampling, blueprint.columns))
-        etas = [block.eta(model.predictor.coefficients) for block in blocks]
+        etas = [model.predictor.of_block(block)[0] for block in blocks]
     else:
         count = length(training.sample)
         rows = np.flatnonzero(evenly_sampled(np.arange(count), wanted / count))
         blocks = list(blueprint.blocks(0, training.sample, rows))
         etas = [Influence(model, block).left_out_predictor() for block in blocks]
-    if not blocks:
-        return Conformal()
-    sample = Block.joined(blocks)
-    return calibrate(family, np.concatenate(etas), sample.y, sample.weights, sample.x.dense())
+    return conformal_on(model, Block.joined(blocks), np.concatenate(etas)) if blocks else Conformal()
+
+
+def conformal_on(model: Model, sample: Block, eta: Floats) -> Conformal:
+    """From these rows' out-of-sample linear predictors."""
+    return calibrate(model.outcome.family, eta, sample.y, sample.weights, model.predictor.of_block(sample)[1].dense())
 
 
 @np.errstate(all="ignore")

@@ -22,14 +22,14 @@ def data_warnings(
 ) -> list[Notice]:
     """`widening` is the most by which dependence between neighbours raised a standard error, where there is any."""
     details = {
-        "rows_dropped": _rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
+        "rows_dropped": rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
         "dependent_errors": None if widening is None else _dependent_errors(model, widening),
-        "biased_total": _biased_total(model, sums),
+        "biased_total": biased_total(model, sums.predicted, sums.actual),
     }
     return [{"code": code, "detail": detail} for code, detail in details.items() if detail]
 
 
-def _rows_dropped(training: TrainingData, dropped: int) -> str | None:
+def rows_dropped(training: TrainingData, dropped: int) -> str | None:
     blueprint, rows = training.blueprint, training.rows
     if dropped <= MAX_SHARE_DROPPED * rows.count:
         return None
@@ -60,12 +60,12 @@ def _dependent_errors(model: Model, widening: float) -> str:
     )
 
 
-def _biased_total(model: Model, sums: TrainingSums) -> str | None:
+def biased_total(model: Model, predicted: float, actual: float) -> str | None:
     function, name = model.outcome.function, quoted(model.outcome.column.name)
-    if function is None or sums.actual <= 0 or abs(sums.predicted / sums.actual - 1) <= MAX_TOTAL_ERROR:
+    if function is None or actual <= 0 or abs(predicted / actual - 1) <= MAX_TOTAL_ERROR:
         return None
     return (
-        f"The predictions add up to {sums.predicted / sums.actual:,.0%} of the total of {name}, because a fit of "
+        f"The predictions add up to {predicted / actual:,.0%} of the total of {name}, because a fit of "
         f"{function}() predicts a typical outcome and not the mean. Where totals matter, fit {name} itself, with the "
         "family gamma or tweedie for a log link."
     )

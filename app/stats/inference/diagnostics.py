@@ -25,6 +25,7 @@ from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
 from app.stats.numerics.factor import RFactor
 
 _ERRORS_KEPT = 100_000
+_ENOUGH_ERRORS = 1_000
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,13 @@ class HeldOutTest(NamedTuple):
     accumulator: MetricsAccumulator
     unscored: int
     errors: Floats
+
+    def replaces(self, model: Model, errors: Floats) -> bool:
+        """Whether its errors, and not these, set conformal intervals and the alarm.
+
+        The last rows may differ from the others, so their errors count however few they are.
+        """
+        return self.accumulator.n >= (1 if model.split.kind == "last" else min(_ENOUGH_ERRORS, max(len(errors), 1)))
 
 
 def training_sums(model: Model, training: TrainingData) -> TrainingSums:

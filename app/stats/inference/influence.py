@@ -69,12 +69,16 @@ def residuals(model: Model, first_row: int, frame: Frame) -> dict[str, Floats]:
     """The rows of one training chunk that the fit used, on the formula's scale (with a link: as means)."""
     needed = [*model.required, model.outcome.column.name]
     blueprint = Blueprint(model.predictor.design, model.outcome, model.weights, model.split, needed)
-    parts = [_diagnostics(Influence(model, block)) for block in blueprint.blocks(first_row, frame)]
+    parts = [_diagnostics(model, block) for block in blueprint.blocks(first_row, frame)]
     names = ("row", "actual", "fitted", "residual", "leverage", "cooks_distance")
     return dict(zip(names, np.hstack(parts or [np.empty((len(names), 0))]), strict=True))
 
 
-def _diagnostics(rows: Influence) -> Floats:
+def _diagnostics(model: Model, block: Block) -> Floats:
+    if model.predictor.factor is None:  # Leverage needs the covariance, which a model with smooths does not keep.
+        fitted = model.outcome.family.link.inverse(model.predictor.of_block(block)[0])
+        return np.array([block.rows, block.y, fitted, block.y - fitted, *np.full((2, len(fitted)), np.nan)])
+    rows = Influence(model, block)
     fitted = rows.model.outcome.family.link.inverse(rows.eta)
     cooks = rows.displacements() / (rows.factor.inverse.shape[1] * rows.model.predictor.sigma**2)
     cooks[np.isinf(cooks)] = np.nan

@@ -21,6 +21,8 @@ from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
 from app.stats.inference.goodness import glm_fit, linear_fit, penalised_fit, residual_sum_of_squares
+from app.stats.inference.importance import importance
+from app.stats.models.additive import additive_model
 from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
@@ -28,7 +30,9 @@ from app.stats.models.report import finite, model_report
 from app.stats.monitoring.input_drift import bins_of
 from app.stats.monitoring.reference import reference_of
 from app.stats.numerics.compensated import exactly
+from app.stats.search.options import input_fields, with_formula
 from app.stats.selection.strength import fit_penalised
+from app.stats.smooths.fitting import fit_additive
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.irls import GlmSolution
 from app.stats.solvers.least_squares import LeastSquares, least_squares
@@ -36,14 +40,12 @@ from app.stats.solvers.penalised import PenalisedSolution
 
 Solution = LeastSquares | GlmSolution | PenalisedSolution
 
-# With fewer errors held out at random than this, the more numerous leave-one-out errors set conformal intervals and
-# the alarm. The last rows may differ from the others, so their errors count however few they are.
-_MIN_HELD_OUT_ERRORS = 1_000
-
 
 def check_fit(options: FitOptions, fields: Sequence[Field], settings: Settings) -> None:
     """Raises every error that needs no pass over the rows."""
-    resolve_fit(options, fields, settings)
+    if options.target is not None:
+        input_fields(options, fields)
+    resolve_fit(options if options.target is None else with_formula(options, fields), fields, settings)
 
 
 @np.errstate(all="ignore")
@@ -56,7 +58,10 @@ def fit(
 ) -> Model:
     """`progress` hears a share from 0 to 1 after each chunk, and may raise to cancel."""
     request = resolve_fit(options, fields, settings)
-    training = prepare(request, ProgressRows(cached_if_small(rows, request.columns), progress), settings)
+    rows = ProgressRows(cached_if_small(rows, request.columns), progress)
+    training = prepare(request, rows, settings)
+    if training.smoothing:
+        return additive_model(request.formula, training, fit_additive(training, training, rows.report))
     family = training.blueprint.outcome.family
     solution = _solve(training, options)
     subsample = training.subsample()
@@ -72,8 +77,7 @@ def fit(
     report = _report(request, training, solution, model, sums, test, subsample)
 
     errors = np.hstack(sums.errors)
-    enough = 1 if model.split.kind == "last" else min(_MIN_HELD_OUT_ERRORS, max(len(errors), 1))
-    if test.accumulator.n >= enough:
+    if test.replaces(model, errors):
         errors, model = test.errors, replace(model, conformal=conformal_of(model, training, held_out=True))
     scale = float(np.abs(subsample.actual).max())
     return replace(
@@ -113,6 +117,7 @@ def _report(
     else:
         goodness = linear_fit(solution, sums, training, dropped)
     report["fit"], report["interval"] = goodness, model.interval
+    report["importance"] = importance(model.predictor, subsample)
     widening = None if request.options.penalty else allow_for_dependence(model, training, sums, table, goodness)
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()

@@ -53,7 +53,8 @@ class _Curve:
     def rounding(self, x: Floats) -> Floats:
         """How far off the gap may be, from the size of the numbers that add up to it."""
         contributions = score(self.model, self.frame(x), len(x), include=["contributions"]).contributions or {}
-        return np.asarray(4e-15 * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.target)))
+        precision = 1e-11 if self.model.predictor.smooths else 4e-15  # A kernel's own terms largely cancel.
+        return np.asarray(precision * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.target)))
 
 
 @np.errstate(all="ignore")
@@ -87,7 +88,7 @@ def unknown_input(model: Model, solve_for: str) -> Input:
     categorical = {
         name
         for variable in design.variables
-        if variable.levels and returns(variable.node, "factor")
+        if variable.levels and any(returns(node, "factor") for node in variable.node.walk())
         for name in variable.node.columns()
     }
     numbers = {known.name: known for known in design.inputs if known.type == "number" and known.name not in categorical}

@@ -17,11 +17,12 @@ from app.stats.formula.transforms import ZONE, LocalTime, Polynomial, Scale, Spl
 from app.stats.formula.tree import Node
 from app.stats.inference.conformal import Conformal
 from app.stats.inference.extrapolation import TrainingDomain
-from app.stats.models import stored_format
+from app.stats.models import stored_format, stored_smooths
 from app.stats.models.predictor import LinearPredictor
 from app.stats.monitoring.input_drift import Bins
 from app.stats.monitoring.reference import Bet, Reference, ScoreFunction
 from app.stats.numerics.factor import Factor
+from app.stats.smooths.tables import Grid, Kernel, Smooths, Table, Term
 
 _STORED_AS: dict[type, type] = {
     Field: stored_format.Field,
@@ -42,6 +43,11 @@ _STORED_AS: dict[type, type] = {
     ScoreFunction: stored_format.ScoreFunction,
     Reference: stored_format.Reference,
     Bins: stored_format.Bins,
+    Grid: stored_smooths.Grid,
+    Table: stored_smooths.Table,
+    Kernel: stored_smooths.Kernel,
+    Term: stored_smooths.Term,
+    Smooths: stored_smooths.Smooths,
 }
 _stored = partial(stored_format.convert, classes=_STORED_AS)
 _loaded = partial(stored_format.convert, classes={stored: working for working, stored in _STORED_AS.items()})
@@ -114,6 +120,7 @@ class Model:
             errors=self.conformal.errors,
             reference=_stored(self.reference),
             bins=_stored(self.bins),
+            smooths=_stored(own.smooths),
             family=outcome.family.name,
             power=power_of(outcome.family),
             conformal=_stored(replace(self.conformal, errors=self.conformal.errors[:0])),
@@ -130,7 +137,13 @@ class Model:
         uncertainty = _loaded(estimate.factor), estimate.sigma, estimate.df, estimate.usual_quantile
         return cls(
             Outcome(_loaded(stored.response), family, stored.function, stored.labels, stored.threshold),
-            LinearPredictor(_loaded(stored.design), estimate.coefficients, *uncertainty, _loaded(stored.region)),
+            LinearPredictor(
+                _loaded(stored.design),
+                estimate.coefficients,
+                *uncertainty,
+                _loaded(stored.region),
+                _loaded(stored.smooths),
+            ),
             report=stored.report,
             weights=stored.weights,
             default_weight=stored.default_weight,

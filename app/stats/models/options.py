@@ -48,6 +48,9 @@ def resolve_fit(options: FitOptions, fields: Sequence[Field], settings: Settings
         raise Invalid("bad_option", "`strength` is that of a penalty. Set `penalty` to ridge or lasso.")
     if options.penalty is not None and options.robust:
         raise Invalid("bad_option", "A penalised fit has no standard errors, robust or other. Leave `robust` out.")
+    if formula.smooths and (options.penalty or options.robust):
+        detail = "s() has penalties of its own, and leaves no standard errors. Leave `penalty` and `robust` out."
+        raise Invalid("bad_option", detail)
     name = options.family or ("linear" if formula.function else None if response.type == "number" else "logistic")
     family = family_of(name, options.power) if name else None
     if family:

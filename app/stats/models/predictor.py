@@ -1,4 +1,4 @@
-"""The linear predictor η = xᵀβ, with its uncertainty."""
+"""The linear predictor η = xᵀβ plus any offset and smooths, with its uncertainty."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,11 +6,16 @@ from functools import lru_cache
 from statistics import NormalDist
 from typing import Self
 
+import numpy as np
+
 from app.columns import Floats
+from app.stats.design.blocks import Block
 from app.stats.design.design import Design
+from app.stats.design.matrices import Dense, Matrix
 from app.stats.families.base import Family
 from app.stats.inference.extrapolation import TrainingDomain
 from app.stats.numerics.factor import Factor
+from app.stats.smooths.tables import Smooths
 
 USUAL_LEVEL = 0.95
 
@@ -30,6 +35,26 @@ class LinearPredictor:
     df: float = 0.0
     usual_quantile: float = math.nan
     domain: TrainingDomain = field(default_factory=TrainingDomain)
+    smooths: Smooths | None = None
+
+    def eta(self, x: Matrix, offset: Floats | None, arguments: Floats | None) -> tuple[Floats, Matrix]:
+        """With the columns that conformal intervals may vary by: the design's, or else the smooths' contributions."""
+        eta = x.times(self.coefficients) if offset is None else x.times(self.coefficients) + offset
+        if self.smooths is None or arguments is None:
+            return eta, x
+        terms = self.smooths.by_term(arguments)
+        return eta + np.add.reduce(terms), Dense(terms)
+
+    def of_block(self, block: Block) -> tuple[Floats, Matrix]:
+        return self.eta(block.x, block.offset, block.arguments)
+
+    def variances(self, x: Matrix, eta: Floats) -> Floats:
+        """xᵀ(XᵀWX)⁻¹x. With smooths it is only what is typical of rows with such an η."""
+        if self.factor is not None:
+            return self.factor.variances(x)
+        if self.smooths is None:
+            return np.full(len(eta), np.nan)
+        return np.interp(eta, self.smooths.etas, self.smooths.variances)
 
     def with_dispersion(self, family: Family, rss: float, df: float) -> Self:
         """σ² is Pearson's χ² over its degrees of freedom, which for least squares is Σwe² / (n − p), or else 1."""
@@ -42,6 +67,11 @@ class LinearPredictor:
     def kept(self) -> list[int]:
         """The columns that are not aliased."""
         return list(range(self.design.width) if self.factor is None else self.factor.kept.tolist())
+
+    @property
+    def contributions(self) -> int:
+        """How many a row has, offsets aside."""
+        return self.design.width + (len(self.smooths.terms) if self.smooths else 0)
 
     def quantile(self, level: float) -> float:
         return self.usual_quantile if level == USUAL_LEVEL else quantile(level, self.df)

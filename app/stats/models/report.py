@@ -41,14 +41,19 @@ def input_reports(design: Design) -> list[InputReport]:
     return reports
 
 
-def equation(outcome: Outcome, coefficients: Sequence[Coefficient], offsets: Sequence[str] = ()) -> str:
-    """Such as `price = -44850 + 280.76 × sqft`, to six digits."""
+def left_side(outcome: Outcome) -> str:
+    """What the linear predictor stands for, such as `log(price)`."""
     left, positive = outcome.column.name, outcome.positive
     if positive is not None:
         left = f"P({left} = {str(positive).lower() if isinstance(positive, bool) else positive})"
     for function in filter(None, (outcome.function, outcome.family.link.name)):
         left = f"{function}({left})"
-    right = ""
+    return left
+
+
+def equation(outcome: Outcome, coefficients: Sequence[Coefficient], offsets: Sequence[str] = ()) -> str:
+    """Such as `price = -44850 + 280.76 × sqft`, to six digits."""
+    left, right = left_side(outcome), ""
     for coefficient in coefficients:
         value, term = coefficient["estimate"] or 0.0, coefficient["term"]
         sign = (" - " if value < 0 else " + ") if right else "-" * (value < 0)

@@ -16,7 +16,6 @@ from app.schemas.plain import Interval
 from app.stats.design.blocks import dense_block_rows, slices
 from app.stats.design.design import Design
 from app.stats.design.filling import Filled
-from app.stats.design.matrices import Matrix
 from app.stats.design.row_errors import explain_row
 from app.stats.families.power import PowerFamily
 from app.stats.inference.coefficients import in_data_units
@@ -68,8 +67,7 @@ def score(
     design, interval = model.predictor.design, interval or model.interval
     if interval not in model.outcome.family.intervals:
         raise Invalid("bad_option", "A logistic model has no conformal intervals. Leave `interval` out.")
-    if "contributions" in include and count * design.width > _MAX_CONTRIBUTIONS:
-        most = _MAX_CONTRIBUTIONS // design.width
+    if "contributions" in include and count > (most := _MAX_CONTRIBUTIONS // model.predictor.contributions):
         raise TooLarge("too_many_rows", f"This model gives `contributions` for at most {most:,} rows a request.")
     recoded = design.recoded(frame)
     parts = _parts(design, recoded, count) if count > _MAX_MIXED_ROWS or not count else ()
@@ -96,8 +94,9 @@ def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Flo
         block = take(frame, part)
         (values, filled), weight = design.filled(block), _weights(model, block)
         matrix = design.matrix(values, linear[0, part].size, filled)
-        eta = _eta(model, values, matrix)
-        bounds = with_bounds(model, eta, matrix, _variances(model, matrix, eta), weight, filled, level, model.interval)
+        eta, columns = model.predictor.eta(matrix, design.offset(values), design.arguments(values))
+        variance = model.predictor.variances(matrix, eta)
+        bounds = with_bounds(model, eta, columns, variance, weight, filled, level, model.interval)
         if isinstance(model.outcome.family, PowerFamily):
             bounds = np.vstack([eta, np.log(np.maximum(bounds[1:], np.finfo(np.float64).tiny))])
         linear[:, part] = np.where(design.unscorable(values, eta + 0 * weight, filled), np.nan, bounds)
@@ -106,8 +105,9 @@ def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Flo
 
 def linear_predictor(model: Model, recoded: Frame, count: int) -> Floats:
     """η alone, of a few rows."""
-    values, filled = model.predictor.design.filled(recoded)
-    return _eta(model, values, model.predictor.design.matrix(values, count, filled))
+    design = model.predictor.design
+    values, filled = design.filled(recoded)
+    return model.predictor.eta(design.matrix(values, count, filled), design.offset(values), design.arguments(values))[0]
 
 
 def _parts(design: Design, recoded: Frame, count: int) -> list[slice | Ints]:
@@ -124,25 +124,15 @@ def _parts(design: Design, recoded: Frame, count: int) -> list[slice | Ints]:
     return parts
 
 
-def _eta(model: Model, values: list[Any], matrix: Matrix) -> Floats:
-    eta, offset = matrix.times(model.predictor.coefficients), model.predictor.design.offset(values)
-    return eta if offset is None else eta + offset
-
-
-def _variances(model: Model, matrix: Matrix, eta: Floats) -> Floats:
-    factor = model.predictor.factor
-    return np.full(len(eta), np.nan) if factor is None else factor.variances(matrix)
-
-
 def _score_block(
     model: Model, frame: Frame, count: int, level: float, interval: Interval, include: Collection[str]
 ) -> Scores:
     design, predictor, outcome = model.predictor.design, model.predictor, model.outcome
     (values, filled), weight = design.filled(frame), _weights(model, frame)
-    matrix = design.matrix(values, count, filled)
-    eta = _eta(model, values, matrix)
-    variance = _variances(model, matrix, eta)
-    results = with_bounds(model, eta, matrix, variance, weight, filled, level, interval)
+    matrix, arguments = design.matrix(values, count, filled), design.arguments(values)
+    eta, columns = predictor.eta(matrix, design.offset(values), arguments)
+    variance = predictor.variances(matrix, eta)
+    results = with_bounds(model, eta, columns, variance, weight, filled, level, interval)
     plain = outcome.family.is_least_squares and outcome.function is None
     if outcome.function or outcome.family.has_labels:
         results = outcome.in_response_units(results)
@@ -152,15 +142,19 @@ def _score_block(
         around = sides(predictor.sigma * predictor.quantile(level))[1:] * np.sqrt(variance)
         scores.confidence = _finite(outcome.in_response_units(eta + around)).T
     if "leverage" in include:
-        family = outcome.family
-        scores.leverage = _finite(variance * (weight * family.working_weights(family.link.inverse(eta))))
+        family, own = outcome.family, np.full(count, np.nan) if predictor.factor is None else variance
+        scores.leverage = _finite(own * (weight * family.working_weights(family.link.inverse(eta))))
     if "linear_predictor" in include:
         scores.linear_predictor = eta.copy()
     if "contributions" in include:
         scores.contributions = _contributions(model, values, count, filled)
+        if predictor.smooths:
+            scores.contributions |= zip([term.label for term in predictor.smooths.terms], columns.dense(), strict=True)
 
     within = design.within_ranges(frame, values, count)
     usual = np.count_nonzero(within) == within.size and filled is None
+    if usual and arguments is not None:  # A smooth would take a value that is not finite for a gap.
+        usual = np.count_nonzero(np.isfinite(arguments)) == arguments.size
     if not usual or np.count_nonzero(np.isfinite(results if plain else results + eta)) < results.size:
         results[1:] = _finite(results[1:])
         _mark_bad(scores, design.unscorable(values, eta + results[0], filled) | np.isnan(weight))

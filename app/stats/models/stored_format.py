@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from app.columns import Floats, Ints
 from app.errors import Conflict
+from app.stats.models.stored_smooths import Smooths
 
 VERSION = 2
 
@@ -182,6 +183,7 @@ class Model(Struct):
     conformal: Conformal | None = None
     interval: Literal["model", "conformal"] = "model"
     effect_variances: Floats | None = None
+    smooths: Smooths | None = None
 
 
 def encode(model: Model) -> bytes:
@@ -208,7 +210,7 @@ def convert(value: Any, classes: dict[type, type]) -> Any:
 def _pack(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    kind = "<i8" if value.dtype.kind == "i" else "<f8"
+    kind = "<i8" if value.dtype.kind == "i" else "<f4" if value.dtype == np.float32 else "<f8"
     return kind, value.shape, value.astype(kind).tobytes()
 
 

@@ -27,6 +27,7 @@ from app.stats.solvers.penalised import PenalisedSolution
 
 # Each fold keeps a factor in memory, and with IRLS takes passes of its own.
 MAX_LEAST_SQUARES_FOLDS, MAX_IRLS_FOLDS = 10_000, 1_000
+MAX_ADDITIVE_FOLDS = 20
 _FACTOR_CELLS = 40_000_000
 # Blocks are not chosen where they cost the best formula more than this share of its rows, by hiding whole levels.
 _MAX_SHARE_LOST = 0.2
@@ -117,7 +118,8 @@ def validate_folds(
 def _check_folds(folds: int, training: TrainingData) -> None:
     rows, blueprint = training.rows.count, training.blueprint
     limit = MAX_LEAST_SQUARES_FOLDS if blueprint.outcome.family.is_least_squares else MAX_IRLS_FOLDS
-    most = min(rows, limit, max(_FACTOR_CELLS // blueprint.design.width**2, 10))
+    limit = MAX_ADDITIVE_FOLDS if training.smoothing else limit
+    most = min(rows, limit, max(_FACTOR_CELLS // max(blueprint.design.width, 1) ** 2, 10))
     if not 2 <= folds <= most:
         why = "the number of rows" if most == rows else "for a model of this kind and width"
         raise Invalid("bad_option", f"`folds` must be from 2 to {most:,} ({why}), not {folds:,}.")

@@ -1,7 +1,7 @@
 """One formula fitted k times, each time without one fold of the rows, or on the folds before it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -16,9 +16,11 @@ from app.stats.design.clusters import cluster_numbers
 from app.stats.design.prepare import Blueprint, TrainingData
 from app.stats.design.scan import Ranges
 from app.stats.design.split import shuffled
+from app.stats.models.additive import fitted_model
 from app.stats.models.model import Model
 from app.stats.models.predictor import LinearPredictor
 from app.stats.numerics.factor import semidefinite_cholesky
+from app.stats.smooths.fitting import fit_additive
 from app.stats.solvers.glm import fit_glm
 from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
 from app.stats.solvers.penalised import PenalisedProblem, PenalisedSolution, expansion_at
@@ -84,6 +86,8 @@ def fold_models(training: TrainingData, folds: Folds, penalised: PenalisedSoluti
     the dispersion.
     """
     blueprint, family, fits = training.blueprint, training.blueprint.outcome.family, {}
+    if training.smoothing:
+        return _additive_models(training, folds)
     if penalised is not None:
         for fold, others in _without_each(training, folds, partial(expansion_at, family, penalised.coefficients)):
             problem = PenalisedProblem.of(family, penalised.penalty, blueprint.design.intercept, others.squares)
@@ -114,6 +118,16 @@ def fold_models(training: TrainingData, folds: Folds, penalised: PenalisedSoluti
         for fold, (others, predictor) in fits.items()
     }
     return [models.get(fold) for fold in range(folds.count)]
+
+
+def _additive_models(training: TrainingData, folds: Folds) -> list[Model | None]:
+    """Each fold finds its own knots and smoothing parameters."""
+    models: list[Model | None] = [None] * folds.count
+    for fold, others in _without_each(training, folds, _nothing):
+        model = fitted_model(training, fit_additive(training, _Without(training, folds, fold, others.rows)))
+        mean, weight = others.actual / others.rows, others.rows / others.inverse_weights
+        models[fold] = replace(model, training_mean=mean, default_weight=weight)
+    return models
 
 
 def unseen_levels(training: TrainingData, folds: Folds) -> dict[int, Ints]:

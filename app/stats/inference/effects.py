@@ -1,0 +1,158 @@
+"""What each term adds to the linear predictor, over the range or the levels of its inputs."""
+
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.columns import Column, Floats, Frame, Ints
+from app.schemas.effects import Effect
+from app.stats.design.design import Design
+from app.stats.design.variables import Input
+from app.stats.formula.functions import MICROSECONDS_A_DAY, returns
+from app.stats.models.model import Model
+from app.stats.models.predictor import USUAL_LEVEL, LinearPredictor, quantile
+from app.stats.models.report import finite
+from app.stats.smooths.tables import GAP, Smooths
+
+_CURVE_POINTS = 50
+_SURFACE_POINTS = 25
+
+
+class _Axis(NamedTuple):
+    """The places at which a term is shown: their `values`, and how a reply spells them."""
+
+    name: str
+    categorical: bool
+    values: Floats
+    cells: list[Any]
+
+
+@np.errstate(all="ignore")
+def effects(model: Model) -> list[Effect]:
+    """The most important first, where that is known."""
+    predictor = model.predictor
+    found = [_linear_effect(predictor, index) for index in range(len(predictor.design.terms))]
+    if predictor.smooths:
+        found += [_smooth_effect(predictor.design, predictor.smooths, at) for at in range(len(predictor.smooths.terms))]
+    shares = {each["term"]: each["share"] for each in model.describe().get("importance") or ()}
+    for effect in found:
+        effect["share"] = shares.get(effect["term"])
+    return sorted(found, key=lambda effect: -(effect["share"] or 0))
+
+
+def _smooth_effect(design: Design, smooths: Smooths, index: int) -> Effect:
+    term = smooths.terms[index]
+    names = [design.variables[design.smoothed[at]].node.operands[0].label() for at in term.arguments]
+    if len(names) > 2:
+        return _joint(term.label, names) | {"edf": term.edf}
+    slots = [_shown_slots(design, smooths, at, len(names) == 2) for at in term.arguments]
+    axes = [_slot_axis(design, smooths, at, own) for at, own in zip(term.arguments, slots, strict=True)]
+    points = _crossed(axes)
+    arguments = np.zeros((len(design.smoothed), points.shape[1]))
+    arguments[list(term.arguments)] = points
+    errors = None if term.errors is None else term.errors[slots[0]] * np.float64(smooths.unit)
+    half_widths = None if errors is None else quantile(USUAL_LEVEL, np.inf) * errors
+    return _effect(term.label, axes, smooths.by_term(arguments)[index], half_widths) | {"edf": term.edf}
+
+
+def _shown_slots(design: Design, smooths: Smooths, argument: int, in_surface: bool) -> Ints:
+    """Those that training rows lay in. A surface shows evenly spaced knots, or the commonest levels."""
+    shares = smooths.shares[argument]
+    slots = np.flatnonzero(shares > 0)
+    if not in_surface or len(slots) <= _SURFACE_POINTS:
+        return slots
+    if design.variables[design.smoothed[argument]].levels:
+        return np.sort(np.argsort(-shares, kind="stable")[:_SURFACE_POINTS])
+    return slots[np.linspace(0, len(slots) - 1, _SURFACE_POINTS).round().astype(np.int64)]
+
+
+def _slot_axis(design: Design, smooths: Smooths, argument: int, slots: Ints) -> _Axis:
+    variable, knots = design.variables[design.smoothed[argument]], smooths.grid.knots[argument][slots]
+    node, values = variable.node.operands[0], np.where(knots == GAP, np.nan, knots)
+    if variable.levels:
+        return _Axis(node.label(), True, values, [variable.levels[int(at)] if at >= 0 else None for at in values])
+    types = {known.name: known.type for known in design.inputs}
+    kind = types[node.text] if node.kind == "name" else "number"
+    shown = np.round(values * MICROSECONDS_A_DAY, -3) if kind == "datetime" else values
+    return _Axis(node.label(), kind == "boolean", values, Column(kind, shown).cells())
+
+
+def _linear_effect(predictor: LinearPredictor, index: int) -> Effect:
+    """A curve is centred on its own mean. Levels and surfaces are measured from the reference level, and from 0."""
+    design, span = predictor.design, predictor.design.spans[index]
+    label, variables = design.term_labels[index], [design.variables[part.variable] for part in design.terms[index]]
+    inputs = {known.name: known for known in design.inputs}
+    used = [inputs[name] for name in dict.fromkeys(name for own in variables for name in own.node.columns())]
+    if len(used) > 2 or not all(np.isfinite(known.high - known.low) for known in used if known.type != "text"):
+        return _joint(label, [known.name for known in used])
+
+    count = _CURVE_POINTS if len(used) == 1 else _SURFACE_POINTS
+    if len(variables) <= 2 and all(own.levels for own in variables):
+        levels = [own.levels[: None if len(variables) == 1 else count] for own in variables]
+        axes = [
+            _Axis(own.node.label(), True, np.arange(len(names), dtype=np.float64), list(names))
+            for own, names in zip(variables, levels, strict=True)
+        ]
+        points = _crossed(axes)
+        values = design.evaluate(_frame(design, {}, points.shape[1]))
+        for part, codes in zip(design.terms[index], points, strict=True):
+            values[part.variable] = codes.astype(np.int64)
+    else:
+        axes = [_input_axis(design, known, count) for known in used]
+        points = _crossed(axes)
+        given = {known.name: own for known, own in zip(used, points, strict=True)}
+        values = design.evaluate(_frame(design, given, points.shape[1]))
+
+    columns = design.raw_matrix(values, points.shape[1]).dense()[span]
+    if design.scale is not None:
+        columns *= design.scale[span, None]
+    if len(axes) == 1 and not axes[0].categorical and (defined := np.isfinite(columns).all(axis=0)).any():
+        columns -= columns[:, defined].mean(axis=1, keepdims=True)
+    half_widths = None
+    if predictor.factor is not None and len(axes) == 1:
+        errors = np.linalg.norm(predictor.factor.inverse[span].T @ columns, axis=0)
+        half_widths = predictor.usual_quantile * predictor.sigma * errors
+    return _effect(label, axes, predictor.coefficients[span] @ columns, half_widths)
+
+
+def _input_axis(design: Design, known: Input, count: int) -> _Axis:
+    if known.type == "text":
+        return _Axis(known.name, True, np.arange(len(known.levels[:count]), dtype=np.float64), [*known.levels[:count]])
+    factors = (
+        own for own in design.variables if returns(own.node, "factor") and own.node.operands[0].text == known.name
+    )
+    levels = np.array([0.0, 1.0]) if known.type == "boolean" else next((own.values for own in factors), None)
+    values = np.unique(np.linspace(known.low, known.high, count)) if levels is None else levels[:count]
+    return _Axis(known.name, levels is not None, values, Column(known.type, values).cells())
+
+
+def _frame(design: Design, given: dict[str, Floats], count: int) -> Frame:
+    """The inputs that a term does not use may be anything."""
+    return {
+        known.name: Column(known.type, own.astype(np.int32) if known.type == "text" else own, known.levels)
+        for known in design.inputs
+        for own in [given.get(known.name, np.zeros(count))]
+    }
+
+
+def _crossed(axes: list[_Axis]) -> Floats:
+    """A row for each axis, with the last changing fastest."""
+    return np.array([*product(*(axis.values for axis in axes))]).reshape(-1, len(axes)).T
+
+
+def _joint(label: str, names: list[str]) -> Effect:
+    return {"term": label, "kind": "joint", "inputs": names, "share": None, "edf": None}
+
+
+def _effect(label: str, axes: list[_Axis], values: Floats, half_widths: Floats | None) -> Effect:
+    effect = _joint(label, [axis.name for axis in axes])
+    effect["x"] = axes[0].cells
+    if len(axes) == 2:
+        effect["kind"], effect["y"] = "surface", axes[1].cells
+        effect["surface"] = [[*map(finite, row)] for row in values.reshape(len(axes[0].cells), -1)]
+        return effect
+    half_widths = np.full(len(values), np.nan) if half_widths is None else half_widths
+    effect["kind"], effect["effect"] = "levels" if axes[0].categorical else "curve", [*map(finite, values)]
+    effect["lower"], effect["upper"] = [*map(finite, values - half_widths)], [*map(finite, values + half_widths)]
+    return effect

@@ -1,0 +1,1 @@
+"""Penalised curves, level effects and surfaces: the terms `s(...)` of a generalised additive model."""
