@@ -63,7 +63,8 @@ def _allowed_methods(context: RequestContext) -> str:
     """Starlette names only those of the first route that has this path. Static files have no route."""
     routes = iter_route_contexts(context.scope["app"].routes)
     matching = [route for route in routes if route.path and compile_path(route.path)[0].match(context.path)]
-    return ", ".join(sorted({method for route in matching for method in route.methods or ()})) or "GET, HEAD"
+    methods = {method for route in matching for method in route.methods or ()} or {"GET"}
+    return ", ".join(sorted(methods | {"HEAD"} if "GET" in methods else methods))
 
 
 def problem_reply(context: RequestContext, error: Exception) -> Reply:

@@ -8,8 +8,8 @@ from tests.support.server import new_name, problem
 @pytest.mark.parametrize(
     ("path", "methods"),
     [
-        ("/v1/models/a/predictions", {"DELETE", "GET", "POST"}),
-        ("/v1/datasets/a", {"DELETE", "GET", "PUT"}),
+        ("/v1/models/a/predictions", {"DELETE", "GET", "HEAD", "POST"}),
+        ("/v1/datasets/a", {"DELETE", "GET", "HEAD", "PUT"}),
         ("/v2/models/a/infer", {"POST"}),
     ],
 )
