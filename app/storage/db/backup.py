@@ -9,6 +9,7 @@ import apsw
 
 from app.errors import Conflict, Invalid, NotFound, Unavailable
 from app.storage.db.database import Database
+from app.storage.db.engines import is_full
 from app.storage.db.sqlite_driver import open_file
 
 
@@ -33,4 +34,11 @@ def back_up(database: Database, target: Path) -> None:
                 copying.step()
             os.replace(draft, target)
     except (OSError, apsw.Error) as error:
-        raise Unavailable("backup_failed", f"The backup to {target} failed: {error}.") from error
+        raise Unavailable("backup_failed", f"The backup to {target} failed: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    """A step of a backup fails with a code alone, and the message "not an error"."""
+    if is_full(error):
+        return "the disk is full"
+    return str(error).replace("not an error", type(error).__name__)

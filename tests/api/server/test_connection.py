@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.support.server import serving
 from tests.support.sockets import head, reply_on, sent
 
 OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
@@ -60,11 +61,12 @@ def test_requests_sent_without_waiting_are_answered_in_order(service):
 
 
 @pytest.mark.parametrize("old", [False, True])
-def test_a_client_that_wants_no_more_is_answered_and_let_go(service, old):
-    name = service.api.line()
-    data = request(name, 1).replace(b"HTTP/1.1", b"HTTP/1.0") if old else request(name, 1, "Connection: close\r\n")
-    with sent(service.port, data) as client:
-        assert b'"prediction":2.0' in client.makefile("rb").read()
+def test_a_client_that_wants_no_more_is_answered_and_let_go(old):
+    """HTTP/1.0 is served only with a key."""
+    with serving(api_key="k") as server:
+        data = request(server.api.line(), 1, "Authorization: Bearer k\r\n" + ("" if old else "Connection: close\r\n"))
+        with sent(server.port, data.replace(b"HTTP/1.1", b"HTTP/1.0") if old else data) as client:
+            assert b'"prediction":2.0' in client.makefile("rb").read()
 
 
 @pytest.mark.parametrize(
