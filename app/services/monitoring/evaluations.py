@@ -183,9 +183,12 @@ class ModelComparison:
 
     def _score(self, read: Reader, count: int, rows: Ints) -> Floats:
         """By candidate: the prediction, lower bound and upper bound of each of these rows."""
-        results = np.empty((len(self._versions), 3, len(rows)))
+        results = np.full((len(self._versions), 3, len(rows)), np.nan)
         for result, version in zip(results, self._versions if len(rows) else (), strict=False):
-            frame = with_missing_columns(read(used_fields(version.model)), version.model.inputs, count)
+            frame = read(used_fields(version.model))
+            if not frame.keys() >= set(version.model.required):  # Serving refuses these, even where it fills gaps.
+                continue
+            frame = with_missing_columns(frame, version.model.inputs, count)
             scores = score(version.model, frame if len(rows) == count else take(frame, rows), len(rows))
             result[:] = scores.prediction, scores.lower, scores.upper
         return results

@@ -63,9 +63,22 @@ def by_column(model: Model, training: TrainingData, name: str) -> ClusteredCovar
 
 
 def by_stretch(model: Model, training: TrainingData, rows: Ints) -> ClusteredCovariance:
+    return _covariance(model, training, stretches(rows, STRETCHES), np.arange(STRETCHES))
+
+
+def stretches(rows: Ints, count: int) -> KeysOf:
     """Stretches that hold about equally many of `rows`, an even sample of the training rows' numbers in order."""
-    edges = rows[np.arange(1, STRETCHES) * len(rows) // STRETCHES]
-    return _covariance(model, training, partial(_stretch_keys, edges), np.arange(STRETCHES))
+    return partial(_stretch_keys, rows[np.arange(1, count) * len(rows) // count])
+
+
+def cluster_groups(training: TrainingData, name: str, count: int) -> KeysOf:
+    """Whole clusters in `count` groups: in turn for those in the training sample, and others join the next of those."""
+    sample = training.sample[name]
+    return partial(_group_keys, name, np.unique(cluster_keys(sample, np.arange(len(sample)))), count)
+
+
+def _group_keys(name: str, known: Ints, count: int, frame: Frame, rows: Ints) -> Ints:
+    return known.searchsorted(cluster_keys(frame[name], rows)) % count
 
 
 def _column_keys(name: str, frame: Frame, rows: Ints) -> Ints:

@@ -18,12 +18,12 @@ _COLUMNS_NAMED = 5
 
 
 def data_warnings(
-    model: Model, training: TrainingData, sums: TrainingSums, report: ModelReport, widening: float | None
+    model: Model, training: TrainingData, sums: TrainingSums, report: ModelReport, widening: float | None, in_runs: bool
 ) -> list[Notice]:
-    """`widening` is the most by which dependence between neighbours raised a standard error, where there is any."""
+    """`in_runs` says that neighbours' errors are alike, and `widening` the most that this raised a standard error."""
     details = {
         "rows_dropped": rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
-        "dependent_errors": None if widening is None else _dependent_errors(model, widening),
+        "dependent_errors": _dependent_errors(model, widening) if in_runs else None,
         "biased_total": biased_total(model, sums.predicted, sums.actual),
     }
     return [{"code": code, "detail": detail} for code, detail in details.items() if detail]
@@ -50,14 +50,19 @@ def _unusable(blueprint: Blueprint, first_row: int, frame: Frame) -> dict[str, i
     return counts
 
 
-def _dependent_errors(model: Model, widening: float) -> str:
-    at_random = model.split.held and model.split.kind == "random"
-    return (
-        "Neighbouring rows have alike errors, as in a time series or a table sorted by something that the formula "
-        f"misses. Go by each coefficient's `adjusted` figures, whose standard errors are up to {widening:.2g} times "
-        "the usual ones. If a column tells which rows belong together, name it as `cluster`."
-        + (" Rows held out at random flatter the model: in a time series, use `split: last`." if at_random else "")
-    )
+def _dependent_errors(model: Model, widening: float | None) -> str:
+    sentences = [
+        "Neighbouring rows have alike errors, as in a time series or a table sorted by what the formula misses."
+    ]
+    if widening is not None:
+        sentences.append(
+            f"Go by each coefficient's `adjusted` figures, whose standard errors are up to {widening:,.1f} times the "
+            "usual ones."
+        )
+    sentences.append("If a column tells which rows belong together, name it as `cluster`.")
+    if model.split.held and model.split.kind == "random":
+        sentences.append("Rows held out at random flatter the model: in a time series, use `split: last`.")
+    return " ".join(sentences)
 
 
 def biased_total(model: Model, predicted: float, actual: float) -> str | None:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.columns import Floats
+from app.columns import Floats, Ints
 from app.schemas.models import Coefficient, FitReport
 from app.stats.design.prepare import TrainingData
 from app.stats.inference import clustered
 from app.stats.inference.coefficients import coefficient_table
 from app.stats.inference.diagnostics import TrainingSums
+from app.stats.inference.left_out_groups import group_count, left_out_mspe
 from app.stats.inference.row_order import errors_depend_on_neighbours
 from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL, quantile
@@ -34,14 +35,11 @@ def allow_for_dependence(
                 fit["f_statistic"] = f_statistic
         return None
 
-    actual, errors, rows = np.hstack(sums.stretches)
-    # The errors of an exact fit are its rounding, which runs in patterns.
-    rounding = 1e-12 * np.abs(model.outcome.on_formula_scale(actual)).max(initial=0)
-    if not (noisy and (np.abs(errors) > rounding).any() and errors_depend_on_neighbours(actual, errors)):
+    if not errors_come_in_runs(model, sums):
         return None
     usual = _by_column(model, table, "std_error")
     # A stretch can't judge a term that lies within it, so no standard error may shrink.
-    wider = np.maximum(usual, clustered.by_stretch(model, training, rows.astype(np.int64)).standard_errors())
+    wider = np.maximum(usual, clustered.by_stretch(model, training, _sampled_rows(sums)).standard_errors())
     for row, other in zip(table, _with_errors(model, table, wider, clustered.STRETCHES - 1), strict=True):
         row["adjusted"] = {
             "std_error": other["std_error"],
@@ -50,6 +48,30 @@ def allow_for_dependence(
             "upper": other["upper"],
         }
     return float(np.fmax.reduce(wider / usual, initial=1))
+
+
+def errors_come_in_runs(model: Model, sums: TrainingSums) -> bool:
+    actual, errors, _ = np.hstack(sums.stretches)
+    # The errors of an exact fit are its rounding, which runs in patterns.
+    rounding = 1e-12 * np.abs(model.outcome.on_formula_scale(actual)).max(initial=0)
+    noisy = model.predictor.sigma > 0 and bool((np.abs(errors) > rounding).any())
+    return noisy and errors_depend_on_neighbours(actual, errors)
+
+
+def left_out_error(model: Model, training: TrainingData, sums: TrainingSums, in_runs: bool) -> float | None:
+    """The MSPE of rows left out: one by one, or where that is higher, with their clusters or their neighbours."""
+    one_by_one, cluster = sums.left_out_unit_squares / sums.left_out_rows, training.blueprint.cluster
+    if cluster is not None:
+        groups = clustered.cluster_groups(training, cluster, group_count(model))
+    elif in_runs:
+        groups = clustered.stretches(_sampled_rows(sums), group_count(model))
+    else:
+        return finite(one_by_one)
+    return finite(max(one_by_one, left_out_mspe(model, training, groups)))
+
+
+def _sampled_rows(sums: TrainingSums) -> Ints:
+    return np.concatenate([part[2] for part in sums.stretches]).astype(np.int64)
 
 
 def _by_column(model: Model, table: list[Coefficient], figure: str) -> Floats:

@@ -16,7 +16,7 @@ from app.stats.design.prepare import TrainingData, prepare
 from app.stats.inference.calibration import conformal_of, effect_variances
 from app.stats.inference.coefficients import coefficient_table, exact_estimates, standard_errors
 from app.stats.inference.data_warnings import data_warnings
-from app.stats.inference.dependent_rows import allow_for_dependence
+from app.stats.inference.dependent_rows import allow_for_dependence, errors_come_in_runs, left_out_error
 from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_test, robust_errors, training_sums
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
@@ -119,14 +119,17 @@ def _report(
     report["fit"], report["interval"] = goodness, model.interval
     report["importance"] = importance(model.predictor, subsample)
     widening = None if request.options.penalty else allow_for_dependence(model, training, sums, table, goodness)
+    in_runs = widening is not None or (
+        request.options.penalty is not None and not request.cluster and errors_come_in_runs(model, sums)
+    )
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]
     elif sums.left_out_rows:
-        report["expected_mspe"] = finite(sums.left_out_unit_squares / sums.left_out_rows)
+        report["expected_mspe"] = left_out_error(model, training, sums, in_runs)
     robust = request.options.robust or request.cluster is not None
     checks = FitWarnings(model, goodness, sums, subsample, separating, test.unscored, robust)
-    report["warnings"] = checks.warnings() + data_warnings(model, training, sums, report, widening)
+    report["warnings"] = checks.warnings() + data_warnings(model, training, sums, report, widening, in_runs)
     return report
 
 

@@ -90,3 +90,12 @@ def test_a_refit_and_an_evaluation_count_recorded_clusters(api):
         problem(api.post("/v1/evaluations", json=request | {"cluster": "week"}), 422, "unknown_column", "week")
     assert refit(api, name)["fit"]["clusters"] == 20
     assert refit(api, name, include_dataset=False)["fit"]["clusters"] == 10
+
+
+def test_a_replay_refuses_what_serving_would_though_the_version_fills_gaps(api):
+    name = api.fit(world(0, 200), "y ~ x")["name"]
+    api.fit([row | {"z": n % 7} for n, row in enumerate(world(0, 200))], "y ~ x + z", name, missing="learn")
+    settle(api, name, world(1, 20))
+    settle(api, name, world(2, 30, z=None))
+    result = ok(api.post("/v1/evaluations", json={"models": [f"{name}:1", f"{name}:2"], "actuals": name}))
+    assert [each["rows_refused"] for each in result["ranking"]] == [0, 20]

@@ -102,3 +102,41 @@ def test_adjusted_intervals_cover_when_errors_come_in_runs():
         usual += slope["lower"] < 2 < slope["upper"]
         adjusted += slope["adjusted"]["lower"] < 2 < slope["adjusted"]["upper"]
     assert usual < 60 and adjusted >= 88
+
+
+@pytest.mark.parametrize(("family", "power"), [("poisson", 1), ("gamma", 2)])
+def test_clustered_errors_of_a_log_link_are_the_sandwich_of_the_expected_information(family, power):
+    data = shops()
+    data["y"] = np.ceil(np.exp(data["y"] / 3))
+    theirs = smf.glm("y ~ x", pd.DataFrame(data), family=sm.families.Tweedie(var_power=power))
+    theirs = theirs.fit()
+    x = np.column_stack([np.ones(600), data["x"]])
+    # statsmodels' sandwich takes the observed information, and R's the expected one, which is built here.
+    bread = np.linalg.inv(x.T @ (x * theirs.mu[:, None] ** (2 - power)))
+    scores = pd.DataFrame(x * ((data["y"] - theirs.mu) * theirs.mu ** (1 - power))[:, None]).groupby(data["shop"]).sum()
+    expected = np.sqrt(np.diag(bread @ (scores.T @ scores).to_numpy() @ bread) * 23 / 22 * 599 / 598)
+    assert values(fitted("y ~ x", table(**data), family=family, cluster="shop"), "std_error") == approx(expected, 1e-5)
+
+
+def test_the_expected_error_leaves_out_whole_clusters_or_stretches():
+    def without_each(formula, frame, groups):
+        errors = [
+            frame["y"].values[own] - scored(fitted(formula, take(frame, ~own)), take(frame, own)).prediction
+            for own in (groups == group for group in np.unique(groups))
+        ]
+        return np.mean(np.concatenate(errors) ** 2)
+
+    data = shops(count=6)
+    frame = table(**data)
+    assert fitted("y ~ x", frame, 97, cluster="shop").expected_mspe == approx(
+        without_each("y ~ x", frame, data["shop"])
+    )
+
+    rng, t = np.random.default_rng(2), np.arange(1000)
+    x = runs(rng, 1000)
+    frame = table(x=x, t=t, y=x + runs(rng, 1000))
+    model = fitted("y ~ x + t", frame, 97)
+    assert model.expected_mspe == approx(without_each("y ~ x + t", frame, t // 50))
+    assert model.expected_mspe > model.describe()["fit"]["loo_mspe"]
+    penalised = fitted("y ~ x + t", frame, penalty="ridge", strength=1e-9)
+    assert penalised.expected_mspe == approx(model.expected_mspe, 1e-4) and "dependent_errors" in warnings(penalised)
