@@ -241,6 +241,12 @@ class _TypeChecker:
     def check_arguments(self, call: Node) -> dict[str, Node]:
         """Gives them by parameter. One that may be of any type is left to the caller."""
         function = FUNCTIONS[call.text]
+        keywords = [operand for operand in call.operands[1:] if operand.kind == "keyword"]
+        for place, keyword in enumerate(keywords):
+            if keyword.text not in [*function.parameters][1:] or keyword.text in (own.text for own in keywords[:place]):
+                raise self.formula_error(
+                    keyword, f"There is no argument {quoted(keyword.text)} here. {usage(call.text)}"
+                )
         if returns(call, "list") or (arguments := function.bind(call)) is None:
             raise self.formula_error(call, usage(call.text))
         for name, node in reversed(arguments.items()):

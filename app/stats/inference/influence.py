@@ -11,6 +11,9 @@ from app.stats.design.prepare import Blueprint
 from app.stats.families.links import LOG
 from app.stats.models.model import Model
 
+# Under a log link, one step of IRLS is no guide to a fit that is further off than this, and its exp may be vast.
+_MAX_LOG_STEP = 3.0
+
 
 @dataclass
 class Influence:
@@ -57,7 +60,10 @@ class Influence:
 
     def left_out_predictor(self) -> Floats:
         """A row's linear predictor from the fit without it: exact for least squares, and else one IRLS step."""
-        return self.eta - self.variances * self.left_out_scores
+        shift = self.variances * self.left_out_scores
+        return self.eta - (
+            shift.clip(-_MAX_LOG_STEP, _MAX_LOG_STEP) if self.model.outcome.family.link is LOG else shift
+        )
 
     def displacements(self) -> Floats:
         """(β − β₋ᵢ)ᵀXᵀWX(β − β₋ᵢ), which over pσ² is Cook's distance."""
