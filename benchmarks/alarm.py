@@ -7,8 +7,8 @@ does not time, so it gives the same table on any machine.
 import argparse
 import math
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -24,18 +24,21 @@ from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.error_drift import Detector
 from app.stats.monitoring.reference import reference_of
 from benchmarks.environments import ask_libraries
+from benchmarks.error_streams import DEPENDENT, Draw, normal
 from benchmarks.results import markdown
 
-REFERENCE, STEADY, WORSE, BACK = 1_000, 10_000, 5_000, 3_000
-
-Draw = Callable[[Generator, int], Floats]
+STEADY, WORSE, BACK = 10_000, 6_000, 4_000
 
 
 @dataclass(frozen=True)
 class World:
+    """The reference has `rows` errors. If `shuffled`, they have lost their order."""
+
     family: Family
     steady: Draw
     worse: Draw
+    rows: int = 1_000
+    shuffled: bool = False
 
 
 def grown_by_half(noise: Draw) -> World:
@@ -52,6 +55,15 @@ def doubled_brier(intercept: float, slope: float) -> World:
         predicted, true = expit(intercept + slope * x), expit(intercept + slope * x + move)
         return float(weights @ (true * (1 - predicted) ** 2 + (1 - true) * predicted**2))
 
+    move = brentq(lambda move: brier(move) - 2 * brier(0), 0, 20)
+    return replace(higher_odds(intercept, slope, math.exp(move)), rows=1_000)
+
+
+def doubled(noise: Draw) -> World:
+    return World(Gaussian(), noise, lambda rng, n: 2 * noise(rng, n), rows=2_000)
+
+
+def higher_odds(intercept: float, slope: float, factor: float) -> World:
     def errors(move: float) -> Draw:
         def draw(rng: Generator, n: int) -> Floats:
             log_odds = intercept + slope * rng.normal(size=n)
@@ -59,11 +71,20 @@ def doubled_brier(intercept: float, slope: float) -> World:
 
         return draw
 
-    return World(Binomial(), errors(0), errors(brentq(lambda move: brier(move) - 2 * brier(0), 0, 20)))
+    return World(Binomial(), errors(0), errors(math.log(factor)), rows=2_000)
 
 
-def normal(rng: Generator, n: int) -> Floats:
-    return rng.normal(size=n)
+def costs_times(factor: float) -> World:
+    """Four rows in ten cost nothing, and the others a lognormal amount. The model knows each row's mean cost."""
+
+    def errors(times: float) -> Draw:
+        def draw(rng: Generator, n: int) -> Floats:
+            cost = (rng.random(n) < 0.6) * rng.lognormal(-0.72, 1.2, n)
+            return rng.lognormal(0, 0.7, n) * (times * cost - 0.6)
+
+        return draw
+
+    return World(Gaussian(), errors(1), errors(factor), rows=2_000)
 
 
 def worst_tripled(rng: Generator, n: int) -> Floats:
@@ -90,17 +111,32 @@ HARD_WORLDS = {
     "Logistic, 10% positive, very sharp model": doubled_brier(-5.5, 4),
     "Logistic, 2% positive": doubled_brier(-4.3, 1),
 }
+BIASED_WORLDS = {
+    "Normal; a bias of a quarter of a standard deviation": World(
+        Gaussian(), normal, lambda rng, n: normal(rng, n) + 0.25, rows=2_000
+    ),
+    "Heavy-tailed costs, 40% higher": costs_times(1.4),
+    "Heavy-tailed costs, halved": costs_times(0.5),
+    "Logistic, 25% positive; odds up by half": higher_odds(-1.3, 1, 1.5),
+    "Logistic, 10% positive; odds up by half": higher_odds(-2.55, 1, 1.5),
+    "Logistic; from 25% positive to 31%": higher_odds(-1.1, 0.1, 1.35),
+}
+DEPENDENT_WORLDS = {name: doubled(noise) for name, noise in DEPENDENT.items()}
+SHUFFLED_WORLDS = {
+    f"{name}; reference shuffled": replace(each, shuffled=True) for name, each in DEPENDENT_WORLDS.items()
+}
 
 
-def stream(world: World, seed: int, reference_rows: int = REFERENCE) -> tuple[Floats, Floats]:
+def stream(world: World, seed: int) -> tuple[Floats, Floats]:
     """The reference errors, and the errors that follow."""
     rng = np.random.default_rng(seed)
-    reference = world.steady(rng, reference_rows)
-    return reference, np.concatenate([world.steady(rng, STEADY), world.worse(rng, WORSE), world.steady(rng, BACK)])
+    reference = world.steady(rng, world.rows)
+    errors = np.concatenate([world.steady(rng, STEADY), world.worse(rng, WORSE), world.steady(rng, BACK)])
+    return rng.permutation(reference) if world.shuffled else reference, errors
 
 
-def flips_in(world: World, seed: int, reference_rows: int = REFERENCE) -> list[int]:
-    reference_errors, errors = stream(world, seed, reference_rows)
+def flips_in(world: World, seed: int) -> list[int]:
+    reference_errors, errors = stream(world, seed)
     reference = reference_of(world.family, reference_errors)
     assert reference is not None
     return [each.place for each in Detector.start(reference).advance(errors)[1]]
@@ -137,18 +173,18 @@ def adwin_changes(world: World, streams: int) -> list[list[int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streams", type=int, default=2000, help="for each kind of error; ADWIN gets a tenth")
+    parser.add_argument("--streams", type=int, default=200, help="for each kind of error; ADWIN gets a quarter")
     streams = parser.parse_args().streams
 
-    def count(outcomes: float) -> str:
-        return f"{outcomes:,.0f}" if math.isfinite(outcomes) else f"over {WORSE:,}"
+    def count(outcomes: float, most: int = WORSE) -> str:
+        return f"{outcomes:,.0f}" if math.isfinite(outcomes) else f"over {most:,}"
 
     lines = []
-    for name, world in (WORLDS | HARD_WORLDS).items():
+    for name, world in (WORLDS | HARD_WORLDS | BIASED_WORLDS | DEPENDENT_WORLDS | SHUFFLED_WORLDS).items():
         flips = [flips_in(world, seed) for seed in range(streams)]
-        raised, theirs = [indices[::2] for indices in flips], adwin_changes(world, max(streams // 10, 1))
-        ours = [f"{false_alarm_share(raised):.2%}", count(median_delay(raised)), count(median_clearing(flips))]
-        lines.append([name, *ours, f"{false_alarm_share(theirs):.1%}", count(median_delay(theirs))])
+        raised, theirs = [indices[::2] for indices in flips], adwin_changes(world, max(streams // 4, 1))
+        ours = [f"{false_alarm_share(raised):.1%}", count(median_delay(raised)), count(median_clearing(flips), BACK)]
+        lines.append([name, *ours, f"{false_alarm_share(theirs):.0%}", count(median_delay(theirs))])
     print(markdown(["Errors", "False alarms", "Delay", "Clears after", "ADWIN: false alarms", "ADWIN: delay"], lines))
 
 

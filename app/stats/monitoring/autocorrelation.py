@@ -20,6 +20,8 @@ _MIN_BLOCKS = 4
 _FIRST_GROWTH, _FURTHER_GROWTH = 2.6, 1.7
 # Blocks must be this many times τ long before their Allan variance has levelled off.
 _LEVEL_OFF = 8
+# A lull is found in blocks of this many rows, is this many median deviations low, and spans at most 1 in so many.
+_LULL_ROWS, _LULL_DEPTH, _LULL_SHARE = 64, 6.0, 8
 _TINY = 1e-12
 
 
@@ -41,6 +43,19 @@ def autocorrelation_times(series: NDArray[Any]) -> Floats:
         dependent |= grown
         length *= 2
     return np.where(dependent, np.maximum(long_run / variance, 1), 1.0)
+
+
+def without_lull(series: NDArray[Any]) -> NDArray[Any]:
+    """The columns outside a lull: the one short spell, if there is just one, in which the first row is far too low."""
+    count = series.shape[1] // _LULL_ROWS
+    if count < _LULL_SHARE:
+        return series
+    means = series[0, : count * _LULL_ROWS].reshape(count, -1).mean(axis=1)
+    deviations = means - np.median(means)
+    low = np.flatnonzero(deviations < -_LULL_DEPTH * np.median(np.abs(deviations)))
+    if not len(low) or low[-1] - low[0] >= count // _LULL_SHARE:
+        return series
+    return np.delete(series, np.s_[max(low[0] - 1, 0) * _LULL_ROWS : (low[-1] + 2) * _LULL_ROWS], axis=1)
 
 
 def _without_level_shift(values: Floats) -> Floats:

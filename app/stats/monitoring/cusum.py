@@ -14,8 +14,13 @@ def cusum(start: Ints, steps: Ints) -> Ints:
 
 
 def capped_cusum(start: Ints, steps: Ints, cap: int) -> Ints:
-    """Every value of w ← clip(w + step, 0, cap)."""
-    return _scan(start, steps, np.zeros_like(steps), np.full_like(steps, cap))
+    """Every value of w ← clip(w + step, 0, cap). Only a row that meets both bounds needs the slower scan."""
+    paths = cusum(start, steps)
+    rows = np.flatnonzero(paths.max(axis=1) > cap)
+    paths[rows] = cap - cusum(cap - start[rows], -steps[rows])
+    if len(rows := rows[paths[rows].min(axis=1) < 0]):
+        paths[rows] = _scan(start[rows], steps[rows], np.zeros_like(steps[rows]), np.full_like(steps[rows], cap))
+    return paths
 
 
 def _scan(start: Ints, step: Ints, low: Ints, high: Ints) -> Ints:

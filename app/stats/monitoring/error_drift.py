@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from app.columns import Floats, Ints
 from app.schemas.monitoring import Cause
-from app.stats.monitoring.autocorrelation import autocorrelation_times
+from app.stats.monitoring.autocorrelation import autocorrelation_times, without_lull
 from app.stats.monitoring.cusum import capped_cusum, cusum
 from app.stats.monitoring.reference import MIN_ERRORS, Reference
 
@@ -94,7 +94,8 @@ class Detector:
                 cause = detector._cause() if detector.alarmed else None
                 transitions.append(Transition(detector.seen - self.seen - 1, cause))
             if detector.quiet == detector._next_estimate():
-                times = tuple(autocorrelation_times(detector._recent_scores()).tolist())
+                # One spell of small errors, such as a holiday's, says nothing of how long large ones last.
+                times = tuple(autocorrelation_times(without_lull(detector._recent_scores())).tolist())
                 detector = replace(detector, times=times, learnt_at=detector.quiet)
         return detector, transitions
 
@@ -145,13 +146,14 @@ class Detector:
     def _steps(self, scores: NDArray[np.float32]) -> Ints:
         """What each bet (a row) gains on each error: log(1 + λ (x / limit − 1)) / τ, in units of evidence."""
         rows, terms = self.reference.rows, []
-        warming = 0.0 if self.alarmed else max(1 - self.learnt_at / _WARM_UP, 0)
-        warming *= float(np.interp(rows, _WARM_UP_REFERENCE_ROWS, (0, 1)))
+        warming = max(1 - self.learnt_at / _WARM_UP, 0) * float(np.interp(rows, _WARM_UP_REFERENCE_ROWS, (0, 1)))
         functions = zip(self.reference.score_functions, self._autocorrelation_times(), strict=True)
         for index, (function, found) in enumerate(functions):
             time = 1 + _SAFETY[function.kind] * (1 + _DOUBT * self._reference_weight() ** 2) * (found - 1)
             widening = math.sqrt(min(1 + _MARGIN_SHARE * (time - 1), rows / MIN_ERRORS)) - 1
             discount = max(time, 1 + warming * (_STARTING_TIME[function.kind] - 1))
+            # The safety factor guards against a false alarm, and would only keep a past one standing.
+            discount = found if self.alarmed else discount
             for bet in function.bets:
                 slope = bet.stake / (bet.limit + widening * bet.margin)
                 unit = THRESHOLD / (bet.threshold - _FEWER_STARTS * math.log(min(time, 100))) / discount
@@ -169,8 +171,9 @@ class Detector:
             return "bias"
         times = self._autocorrelation_times()
         for index, scores in zip(_windowed(self.reference), self._recent_scores() / 255, strict=True):
-            for bet in functions[index].bets if functions[index].kind == "signed" else ():
-                if _exceeds(1 - scores if bet.falling else scores, bet.limit, times[index]):
+            limits = {bet.falling: bet.limit for bet in functions[index].bets if functions[index].kind == "signed"}
+            for falling, limit in limits.items():
+                if _exceeds(1 - scores if falling else scores, limit, times[index]):
                     return "bias"
         return "size"
 
@@ -180,10 +183,18 @@ def _windowed(reference: Reference) -> list[int]:
 
 
 def _exceeds(scores: Floats, limit: float, time: float) -> bool:
-    """Whether the mean of the last 8, 16, 32 and so on of the scores is clearly over the limit."""
+    """Whether the mean of the last 8, 16, 32 and so on of the scores is clearly over the limit.
+
+    Errors far past the clip raise the alarm within fewer than 8, so it is also enough that those all lie on this side.
+    """
+    clipped = scores[np.flatnonzero(np.append(True, (scores > 0) & (scores < 1)))[-1] :]
+    if len(clipped) >= 4 and clipped.all():
+        return True
+    usual = float(scores.std())
     for count in (1 << power for power in range(3, 13)):
         latest = scores[-count:]
-        deviation = max(float(latest.std()), float(scores.std()))
-        if latest.mean() - limit > _BIAS_EVIDENCE * deviation * math.sqrt(time / len(latest)):
+        deviation = max(float(latest.std()), usual)
+        # A few scores say little of their own spread, so they must stand further out.
+        if latest.mean() - limit > (_BIAS_EVIDENCE + 12 / count) * deviation * math.sqrt(time / len(latest)):
             return True
     return False

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -9,7 +10,18 @@ from app.stats.families.gaussian import Gaussian
 from app.stats.monitoring.cusum import capped_cusum, cusum
 from app.stats.monitoring.error_drift import Detector
 from app.stats.monitoring.reference import Reference, reference_of
-from benchmarks.alarm import HARD_WORLDS, WORLDS, false_alarm_share, flips_in, median_clearing, median_delay
+from benchmarks.alarm import (
+    BIASED_WORLDS,
+    DEPENDENT_WORLDS,
+    HARD_WORLDS,
+    SHUFFLED_WORLDS,
+    WORLDS,
+    false_alarm_share,
+    flips_in,
+    median_clearing,
+    median_delay,
+)
+from benchmarks.error_streams import autoregressive, lognormal
 
 
 def detector_for(errors, family=FAMILIES["linear"], **options):
@@ -31,14 +43,86 @@ def test_the_alarm_is_rare_when_steady_prompt_when_not_and_clears_again(name):
     assert median_clearing(flips) <= 1000
 
 
+@pytest.mark.parametrize("name", ["AR(1), 0.9", "Runs of 50 share half the variance", "Spells of threefold errors"])
+def test_dependent_errors_raise_no_alarm_until_they_double(name):
+    raised = [flips_in(DEPENDENT_WORLDS[name], seed)[::2] for seed in range(60)]
+    assert false_alarm_share(raised) <= 0.02 and median_delay(raised) <= 1200
+
+
+@pytest.mark.parametrize("name", list(SHUFFLED_WORLDS)[:2])
+def test_live_traffic_shows_the_dependence_that_a_shuffled_reference_hides(name):
+    assert false_alarm_share([flips_in(SHUFFLED_WORLDS[name], seed) for seed in range(60)]) <= 0.1
+
+
+@pytest.mark.parametrize("groups", [1, 40], ids=["by the outcome", "by a category that the model lacks"])
+def test_a_sorted_reference_does_not_deafen_the_alarm(groups):
+    rng = np.random.default_rng(7)
+    effects = rng.normal(size=groups)
+    errors = np.repeat(effects - effects.mean(), 4000 // groups) + rng.normal(size=4000)
+    reference = errors if groups > 1 else np.sort(errors)
+    ((place, _),) = detector_for(reference).advance(np.r_[rng.choice(errors, 2000), 2 * rng.choice(errors, 1000)])[1]
+    assert place > 2000
+
+
+@pytest.mark.parametrize("name", BIASED_WORLDS)
+def test_a_bias_is_seen(name):
+    raised = [flips_in(BIASED_WORLDS[name], seed)[::2] for seed in range(21)]
+    assert false_alarm_share(raised) == 0
+    assert median_delay(raised) <= (750 if name.startswith("Normal") else 4000)
+
+
+@pytest.mark.parametrize(
+    ("shift", "spread", "cause"), [(0, 2, "size"), (0.3, 1, "bias"), (-1, 1, "bias"), (9, 1, "bias")]
+)
+def test_the_cause_is_bias_where_errors_have_moved_to_one_side_however_far(shift, spread, cause):
+    for seed in range(10):
+        reference, steady, worse = np.random.default_rng(seed).normal(size=(3, 2000))
+        assert detector_for(reference).advance(np.r_[steady, shift + spread * worse])[1][0].cause == cause
+
+
+def test_losing_the_references_bias_is_a_change_only_for_a_model_of_the_median():
+    rng = np.random.default_rng(8)
+    reference, errors = 0.5 + rng.normal(size=2000), rng.normal(size=5000)
+    assert detector_for(reference).advance(errors)[1] == []
+    assert detector_for(reference, predicts_mean=False).advance(errors)[1][0].cause == "bias"
+
+
+def test_skewed_errors_that_shrink_raise_nothing():
+    rng = np.random.default_rng(9)
+    assert detector_for(lognormal(rng, 2000)).advance(lognormal(rng, 10_000) / 3)[1] == []
+
+
+@pytest.mark.parametrize("steady", [30, 200, 600])
+def test_an_early_change_does_not_pass_for_dependence(steady):
+    for seed in range(10):
+        reference, errors = np.split(np.random.default_rng(seed).normal(size=100 + steady + 500), [100])
+        errors[steady:] += 1.2
+        assert detector_for(reference).advance(errors)[0].alarmed
+
+
+def test_a_lull_does_not_deafen_the_alarm():
+    rng = np.random.default_rng(10)
+    spread = np.repeat([1, 0.01, 1, 2], [5000, 800, 5000, 150])
+    assert detector_for(rng.normal(size=2000)).advance(spread * rng.normal(size=len(spread)))[0].alarmed
+
+
+def test_cutting_a_dependent_stream_changes_nothing():
+    rng, noise = np.random.default_rng(11), autoregressive(0.9)
+    start, errors = detector_for(noise(rng, 2000)), np.repeat([1, 3, 1], [3000, 3000, 20_000]) * noise(rng, 26_000)
+    whole, transitions = start.advance(errors)
+    for part in np.array_split(errors, 333):
+        start = start.advance(part)[0]
+    assert start == whole and len(transitions) == 2
+
+
 @pytest.mark.parametrize("rows", [10, 100, 10_000])
 @pytest.mark.parametrize("name", ["Skewed: lognormal", "Logistic, 10% positive"])
 def test_references_small_and_large_do_not_cry_wolf(name, rows):
-    assert false_alarm_share([flips_in(WORLDS[name], seed, rows) for seed in range(200)]) <= 0.02
+    assert false_alarm_share([flips_in(replace(WORLDS[name], rows=rows), seed) for seed in range(200)]) <= 0.02
 
 
 def test_a_large_reference_sees_a_rare_labels_errors_double():
-    flips = [flips_in(HARD_WORLDS["Logistic, 2% positive"], seed, 30_000) for seed in range(30)]
+    flips = [flips_in(replace(HARD_WORLDS["Logistic, 2% positive"], rows=30_000), seed) for seed in range(30)]
     assert median_delay([indices[::2] for indices in flips]) <= 2000
 
 
