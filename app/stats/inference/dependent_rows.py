@@ -52,10 +52,11 @@ def allow_for_dependence(
 
 def errors_come_in_runs(model: Model, sums: TrainingSums) -> bool:
     actual, errors, _ = np.hstack(sums.stretches)
+    response = model.outcome.on_formula_scale(actual)
     # The errors of an exact fit are its rounding, which runs in patterns.
-    rounding = 1e-12 * np.abs(model.outcome.on_formula_scale(actual)).max(initial=0)
+    rounding = 1e-12 * np.abs(response).max(initial=0)
     noisy = model.predictor.sigma > 0 and bool((np.abs(errors) > rounding).any())
-    return noisy and errors_depend_on_neighbours(actual, errors)
+    return noisy and errors_depend_on_neighbours(response, errors)
 
 
 def left_out_error(model: Model, training: TrainingData, sums: TrainingSums, in_runs: bool) -> float | None:

@@ -9,6 +9,7 @@ from app.stats.inference.dependence import MIN_ROWS, variance_inflation
 ORDER_SAMPLE_ROWS = 50_000
 _STRETCH_ROWS = 4_096
 _SORTED_SHARE = 0.9
+_SMOOTH_STEPS = 0.2
 # Neighbours' errors must correlate by this much, or slow swings inflate the variance of their mean by this factor.
 _MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.1, 4
 # Errors count up to this many standard deviations, so that a few wild ones do not hide the rest.
@@ -28,11 +29,22 @@ def is_sorted(values: Floats) -> bool:
     return bool(max(up, down) >= _SORTED_SHARE * (up + down))
 
 
+def _merely_sorted(actual: Floats, errors: Floats) -> bool:
+    """Sorting by the response leaves the predictions jumbled. In a series that only grows, they move smoothly too.
+
+    After sorting, their steps have 2R² times the variance of the errors.
+    """
+    if not is_sorted(actual):
+        return False
+    predictions = actual - errors
+    return not (2 * errors.var() < actual.var() and np.diff(predictions).var() < _SMOOTH_STEPS * errors.var())
+
+
 def errors_depend_on_neighbours(actual: Floats, errors: Floats) -> bool:
     """Rows in the table's order. Sorting by the response lines up the errors of any model, and does not count."""
     known = np.isfinite(errors)
     actual, errors = actual[known], errors[known]
-    if len(errors) < MIN_ROWS or is_sorted(actual):
+    if len(errors) < MIN_ROWS or _merely_sorted(actual, errors):
         return False
     # Not ranks: where errors are skewed, as those of labels are, ranks follow the inputs, and so their order.
     scaled = errors / max(np.abs(errors).max(), np.finfo(np.float64).tiny)

@@ -45,3 +45,15 @@ def test_dependent_errors_are_found(kind):
 def test_the_sample_is_bounded_and_keeps_neighbours(count):
     chosen = in_sampled_stretches(np.arange(count), count)
     assert min(count, 25_000) <= chosen.sum() <= 55_000 and np.count_nonzero(np.diff(chosen)) < 30
+
+
+@pytest.mark.parametrize("slope", [0, 0.2, 1, 3, 30])
+def test_sorting_by_the_response_is_not_dependence(slope):
+    x, errors = np.random.default_rng(1).normal(size=(2, 2000))
+    order = np.argsort(slope * x + errors)
+    assert not errors_depend_on_neighbours((slope * x + errors)[order], errors[order])
+
+
+def test_a_series_that_only_grows_is_not_merely_sorted():
+    t, total = np.arange(500), np.cumsum(np.exp(runs(np.random.default_rng(2), 500)))
+    assert errors_depend_on_neighbours(total, total - np.polyval(np.polyfit(t, total, 1), t))
