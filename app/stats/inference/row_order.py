@@ -9,7 +9,7 @@ from app.stats.inference.dependence import MIN_ROWS, variance_inflation
 ORDER_SAMPLE_ROWS = 50_000
 _STRETCH_ROWS = 4_096
 _SORTED_SHARE = 0.9
-_SMOOTH_STEPS = 0.2
+_SMOOTH_STEPS, _NEARLY_PERFECT = 0.2, 0.01
 # Neighbours' errors must correlate by this much, or slow swings inflate the variance of their mean by this factor.
 _MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.1, 4
 # Errors count up to this many standard deviations, so that a few wild ones do not hide the rest.
@@ -32,9 +32,10 @@ def is_sorted(values: Floats) -> bool:
 def _merely_sorted(actual: Floats, errors: Floats) -> bool:
     """Sorting by the response leaves the predictions jumbled. In a series that only grows, they move smoothly too.
 
-    After sorting, their steps have 2R² times the variance of the errors.
+    After sorting, their steps have 2R² times the variance of the errors. And it makes neighbouring errors correlate by
+    only 1 − R², which explains nothing in a nearly perfect fit.
     """
-    if not is_sorted(actual):
+    if not is_sorted(actual) or errors.var() < _NEARLY_PERFECT * actual.var():
         return False
     predictions = actual - errors
     return not (2 * errors.var() < actual.var() and np.diff(predictions).var() < _SMOOTH_STEPS * errors.var())

@@ -57,3 +57,4 @@ def test_sorting_by_the_response_is_not_dependence(slope):
 def test_a_series_that_only_grows_is_not_merely_sorted():
     t, total = np.arange(500), np.cumsum(np.exp(runs(np.random.default_rng(2), 500)))
     assert errors_depend_on_neighbours(total, total - np.polyval(np.polyfit(t, total, 1), t))
+    assert errors_depend_on_neighbours(total, runs(np.random.default_rng(3), 500))
