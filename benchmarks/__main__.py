@@ -34,7 +34,7 @@ GROUPS: dict[str, list[Row]] = {
     ],
     "uploads": [large.upload, large.upload_memory],
     "monitoring": [ledger.daily, ledger.ledger, ledger.ledger_logistic],
-    "bounds": [bounds.wide_cache, bounds.bounds],
+    "bounds": [bounds.costly_requests, bounds.wide_cache],
     "scale": [serving.workers, large.past_memory],
     "wide": [
         wide.wide_statistics,

@@ -168,12 +168,13 @@ def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
     """Latency counts from when a request was due, so that a stall counts for every request that it held back."""
     connection, latencies, due = http.client.HTTPConnection("127.0.0.1", port), [], time.perf_counter()
     pipe.send(None)
-    while not pipe.poll(max(0, due - time.perf_counter())) or not latencies or due < time.perf_counter() - 0.1:
+    while not pipe.poll(max(0, due - time.perf_counter())) or not latencies:
         connection.request("POST", path, b'[{"x": 1}]', {"Content-Type": JSON})
         reply = connection.getresponse()
         reply.read()
         latencies.append(time.perf_counter() - due if reply.status == 200 else np.inf)
         due += PERIOD_SECONDS
+    latencies += np.arange(0, time.perf_counter() - due, PERIOD_SECONDS).tolist()  # Those that were still due.
     pipe.send(float(np.quantile(latencies, 0.99, method="higher")))
 
 
@@ -193,7 +194,7 @@ def _beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figur
     yield Figure(f"{work}: peak memory", "bytes", Target("≤", 300e6 + 5 * case.size), peak)
 
 
-def bounds(bench: Bench) -> Iterator[Figure]:
+def costly_requests(bench: Bench) -> Iterator[Figure]:
     """Small requests that ask for much: their time, memory and disk, and another model's p99. One run."""
     for work, prepare in CASES.items():
         if bench.only.casefold() in work.casefold():
