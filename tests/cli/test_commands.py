@@ -105,7 +105,7 @@ def test_a_row_may_be_typed_and_a_what_if_is_not_recorded(run, service):
 
 def test_a_refusal_is_one_message_and_an_exit_code(run, service):
     name = service.api.line()
-    assert "row 2, column x" in run("predict", name, "-", input="x\n1\nten\nsix\n", code=1).stderr
+    assert "line 4, column x" in run("predict", name, "-", input="x\n1\nten\nsix\n", code=1).stderr
     assert run("model", "absent", "--json", code=1)["code"] == "unknown_model"
     assert "absent.csv: No such file" in run("upload", "absent.csv", code=1).stderr
     assert "nowhere/out.csv" in run("predict", name, "x=1", "-o", "nowhere/out.csv", code=1).stderr
