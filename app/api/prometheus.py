@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from app.schemas.monitoring import ConcernCode
+from app.schemas.monitoring import Cause, ConcernCode
 from app.services.monitoring.model_status import ModelStatus
 from app.services.runtime.dispatcher import Dispatcher
 
@@ -70,6 +70,8 @@ class _Models(Collector):
             "waiting": "Predictions that have no actual yet.",
             "pending_actuals": "Actuals that have no prediction yet.",
             "mspe": "The live version's mean squared prediction error, after the fact.",
+            "scored": "The live version's predictions that have been scored against an actual.",
+            "effective_n": "The number of independent rows that would pin the live version's MSPE down as well.",
             "expected_mspe": "The out-of-sample error that the live version was expected to have.",
             "alarm": "1 while the live version's drift alarm is raised.",
         }.items():
@@ -79,7 +81,16 @@ class _Models(Collector):
                 if value is not None:
                     family.add_metric([model.name], value)
             yield family
+        yield self._alarm_causes()
         yield from self._concerns()
+
+    def _alarm_causes(self) -> Metric:
+        meaning = "1 while the live version's drift alarm is raised for `cause`."
+        causes = GaugeMetricFamily("aftercast_model_alarm_cause", meaning, labels=["model", "cause"])
+        for model in self._models or ():
+            for cause in get_args(Cause):
+                causes.add_metric([model.name, cause], model.cause == cause)
+        return causes
 
     def _concerns(self) -> Iterator[Metric]:
         meaning = "1 while the live version has the concern `code`."

@@ -11,12 +11,13 @@ from app.cli.parameters import CrossValidation, Ref, Since, Until
 
 ALARM, CONCERN = 4, 5
 
-_HEADLINES = ("mspe", "rmse", "bias", "coverage", "misclassification_rate", "log_loss", "auc")
+_HEADLINES = ("effective_n", "mspe", "rmse", "bias", "coverage", "misclassification_rate", "log_loss", "auc")
 _STATUS = {
     "ok": "Its errors are no worse than expected.",
     "alarm": "ALARM. Its errors have become worse than expected.",
     "no_baseline": "It has no out-of-sample errors to compare with.",
 }
+_CAUSES = {"size": "They have grown.", "bias": "They are biased: its predictions run too high or too low."}
 
 
 def performance(
@@ -55,7 +56,14 @@ def drift(
 
     def render(report: Record) -> None:
         status = "No alarm, but:" if report["concerns"] and report["status"] == "ok" else _STATUS[report["status"]]
-        say(f"{report['model']}:{report['version']}: {status}")
+        standing = [
+            each for each in report["alarms"] if each["version"] == report["version"] and not each["cleared_at"]
+        ]
+        say(
+            " ".join(
+                [f"{report['model']}:{report['version']}: {status}", *(_CAUSES[each["cause"]] for each in standing)]
+            )
+        )
         for concern in report["concerns"]:
             say(f"CONCERN {concern['code']}: {concern['detail']}")
         say()

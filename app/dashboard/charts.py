@@ -58,7 +58,7 @@ def error_over_time(record: ModelPage, family: str, alarms: Sequence[Alarm]) -> 
         shapes.append(_vertical("rect", raised, cleared) | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}})
         shapes.append(_vertical("line", raised, raised) | {"line": {"color": RED, "width": 1}})
     notes = [_note(tenure.since, f"v{tenure.version}", GREY, "bottom") for tenure in tenures[1:]]
-    notes += [_note(alarm["raised_at"], "Alarm", RED, "top") for alarm in alarms]
+    notes += [_note(alarm["raised_at"], f"Alarm: {alarm['cause']}", RED, "top") for alarm in alarms]
     # A period with two or three actuals has a band so wide that it would flatten all the others.
     top = max((value for value in (*errors, *expected) if value is not None), default=0)
     axis = {"range": [0, 1.3 * top or 1]} | _title(error_name(family))

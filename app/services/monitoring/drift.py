@@ -60,9 +60,11 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
     }
 
 
-def status(ledger: LedgerSnapshot, version: Version) -> Status:
+def status(ledger: LedgerSnapshot, version: Version) -> tuple[Status, Cause | None]:
+    """The status, and the cause of the alarm if one stands."""
     scored = scored_partitions(ledger, version.model.outcome.family, Selection())
-    return _status(version, _alarms(ledger, version.number, scored))
+    alarms = _alarms(ledger, version.number, scored)
+    return _status(version, alarms), next((each["cause"] for each in alarms if each["cleared_at"] is None), None)
 
 
 def unresolved_alarms(ledger: LedgerSnapshot) -> list[Alarm]:

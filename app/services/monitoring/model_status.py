@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from app.schemas.monitoring import Concern, Status
+from app.schemas.monitoring import Cause, Concern, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring import drift
 from app.services.monitoring.concerns import findings
@@ -23,9 +23,11 @@ class ModelStatus(NamedTuple):
     waiting: int
     pending_actuals: int
     scored: int
+    effective_n: int
     mspe: float | None
     expected_mspe: float | None
     status: Status
+    cause: Cause | None
     refused: dict[str, int]
     concerns: Sequence[Concern] = ()
     unanswered: bool = False
@@ -54,6 +56,7 @@ def _measure(ledger: LedgerSnapshot) -> ModelStatus:
     version = ledger.version(None)
     report = measure(ledger, Selection(), ByVersion(), with_auc=False)
     live = next((group["metrics"] for group in report["groups"] if group["key"] == version.number), None)
+    status, cause = drift.status(ledger, version)
     return ModelStatus(
         name=version.name,
         version=version.number,
@@ -61,8 +64,10 @@ def _measure(ledger: LedgerSnapshot) -> ModelStatus:
         waiting=report["waiting"],
         pending_actuals=report["pending_actuals"],
         scored=live["n"] if live else 0,
+        effective_n=live["effective_n"] if live else 0,
         mspe=live["mspe"] if live else None,
         expected_mspe=report["expected_mspe"],
-        status=drift.status(ledger, version),
+        status=status,
+        cause=cause,
         refused=refusals.by_cause(ledger.tx, ledger.model_row.id),
     )

@@ -1,12 +1,13 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.faults.rig import eventually
 from tests.support.postgres import programs, running_postgres
-from tests.support.server import ok, problem, require, serving, table
+from tests.support.server import aftercast, ok, problem, require, serving, table
 
 KEY = "key-that-no-log-may-hold"
 PREDICTIONS = "/v1/models/{ref}/predictions"
@@ -40,6 +41,18 @@ def test_prometheus_reads_each_models_health(service):
     assert value("aftercast_model_waiting", model=name) == 1
     assert value("aftercast_model_alarm", model=name) == 0
     assert value("aftercast_queue_depth") >= 0
+
+
+def test_prometheus_reads_an_alarms_cause_and_the_effective_rows(service):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1200))
+    name = service.api.fit(table(x=x[:400].tolist(), y=(x + noise)[:400].tolist()), "y ~ x")["name"]
+    service.api.settle(name, table(x=x[400:].tolist()), (x + noise + 2 * (np.arange(1200) >= 800))[400:].tolist())
+    value = scrape(service.api)
+    assert [value("aftercast_model_alarm_cause", model=name, cause=cause) for cause in ("size", "bias")] == [0, 1]
+    assert value("aftercast_model_effective_n", model=name) < 100 and value("aftercast_model_scored", model=name) == 800
+    page = service.api.get(f"/ui/models/{name}").text
+    assert "The errors are biased" in page and "independent ones" in page
+    assert "They are biased" in aftercast("drift", name, "--url", str(service.api.base_url)).stdout
 
 
 def test_prometheus_reads_concerns_and_refused_rows_by_cause(service):
