@@ -1,6 +1,7 @@
 """A dataset's rows: immutable chunks of columns, written in short transactions and made visible at the end.
 
 A stored column is little-endian float64, or for text the MessagePack pair of its levels and its int32 codes.
+One that is mostly missing has just the values or codes that are present, then their rows as uint32, and so is shorter.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -133,7 +134,7 @@ def read(tx: Transaction, chunk: Chunk, layout: Layout) -> Frame:
     stored = dict(tx.rows(_GET, segment=chunk.segment, number=chunk.number, columns=as_json(places)))
     if len(stored) < len(places):
         raise Conflict("dataset_deleted", "The dataset was deleted while it was being read.")
-    return {name: _decoded(stored[place], kind) for name, (place, kind) in layout.items()}
+    return {name: _decoded(stored[place], kind, chunk.rows) for name, (place, kind) in layout.items()}
 
 
 def _erase(database: Database, segment: int, before: int) -> None:
@@ -153,13 +154,21 @@ def _check_held(changed: int) -> None:
 
 
 def _encoded(column: Column) -> bytes:
-    if column.type == "text":
-        return msgspec.msgpack.encode((column.levels, column.values.astype("<i4", copy=False).tobytes()))
-    return column.values.astype("<f8", copy=False).tobytes()
+    values, missing = column.values.astype("<i4" if column.type == "text" else "<f8", copy=False), column.missing()
+    if 4 * (len(values) - np.count_nonzero(missing)) < len(values):
+        rows = np.flatnonzero(~missing)
+        data = values[rows].tobytes() + rows.astype("<u4").tobytes()
+    else:
+        data = values.tobytes()
+    return msgspec.msgpack.encode((column.levels, data)) if column.type == "text" else data
 
 
-def _decoded(data: bytes, kind: ColumnType) -> Column:
-    if kind == "text":
-        levels, codes = msgspec.msgpack.decode(data)
-        return Column(kind, np.frombuffer(codes, "<i4"), levels)
-    return Column(kind, np.frombuffer(data, "<f8"))
+def _decoded(data: bytes, kind: ColumnType, count: int) -> Column:
+    levels, data = msgspec.msgpack.decode(data) if kind == "text" else ((), data)
+    dtype = np.dtype("<i4" if kind == "text" else "<f8")
+    if len(data) == count * dtype.itemsize:
+        return Column(kind, np.frombuffer(data, dtype), levels)
+    present = len(data) // (dtype.itemsize + 4)
+    values = np.full(count, -1 if kind == "text" else np.nan, dtype)
+    values[np.frombuffer(data[present * dtype.itemsize :], "<u4")] = np.frombuffer(data, dtype, present)
+    return Column(kind, values, levels)

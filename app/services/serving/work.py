@@ -10,6 +10,8 @@ from app.stats.models.model import Model
 _ROW_SECONDS = 2e-6
 _CELL_SECONDS = {"number": 5e-8, "boolean": 1e-7, "text": 2e-7, "datetime": 2e-6}
 _EXTRA_SECONDS = 4e-7
+# So few are brief even for the widest model, and are spared the estimate.
+_FEW_ROWS = 64
 
 # A reply may always have this many contributions, and beyond that a few for each cell that was sent.
 MAX_CONTRIBUTIONS = 500_000
@@ -18,6 +20,8 @@ CONTRIBUTIONS_PER_INPUT = 4
 
 def admit(context: Context, model: Model, options: RowOptions, rows: int) -> None:
     """Raises `TooLarge` where the rows are too much work for this place, or for any."""
+    if rows <= _FEW_ROWS and not getattr(options, "include", None):
+        return
     seconds = _ROW_SECONDS
     if isinstance(options, PredictionOptions):
         seconds += scoring_seconds(model) + sum(_CELL_SECONDS[field.type] for field in model.inputs)
