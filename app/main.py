@@ -17,7 +17,7 @@ from app.api.auth import deny_undeclared
 from app.api.dependencies import get_settings
 from app.api.middleware import RequestMiddleware
 from app.api.prometheus import PrometheusMetrics
-from app.api.routers import datasets, models, operations, predictions, reports
+from app.api.routers import automation, datasets, models, operations, predictions, reports
 from app.api.v2 import inference
 from app.dashboard import assets, pages
 from app.dashboard.rendering import error_response
@@ -62,7 +62,7 @@ def create_app() -> FastAPI:
     app.mount("/ui/static", assets.FILES)
     # It holds for each route from here on. Those so far are the documentation and static files.
     app.router.dependencies.append(Depends(deny_undeclared))
-    for module in (operations, datasets, models, predictions, reports, inference, pages):
+    for module in (operations, datasets, models, predictions, reports, automation, inference, pages):
         app.include_router(module.router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     return app

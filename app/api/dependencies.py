@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope
 
 from app.api.request_hash import request_hashes
 from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
+from app.services.automation.events import Author
 from app.services.idempotency import IdempotencyKey
 from app.services.keys import Caller
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES, Dispatcher
@@ -171,6 +172,10 @@ class RequestContext:
             raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
         owner = self.caller.owner if self.caller else ""
         return IdempotencyKey(owner, key.decode(), *(self._request_hashes or self._hash(body, "max_body_bytes")))
+
+    def author(self, reason: str | None = None) -> Author:
+        """The caller, for the event that a write makes."""
+        return Author(self.caller.name or self.caller.owner if self.caller else None, reason)
 
     def _hash(self, body: bytes | Path, limit: str) -> tuple[str, str]:
         target = repr((self.path, sorted(self.query().items())))

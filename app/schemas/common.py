@@ -51,6 +51,10 @@ Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
 Since = Annotated[Moment | None, Field(description="From this prediction time on. With no offset it is UTC.")]
 Until = Annotated[Moment | None, Field(description="Before this prediction time. With no offset it is UTC.")]
 Level = Annotated[float, Field(gt=0, lt=1, description="The share of outcomes that the interval should hold.")]
+Reason = Annotated[
+    Annotated[str, StringConstraints(max_length=1000, pattern=r"^[^\x00]*$")] | None,
+    Field(description="Why. It is kept in the event that this write makes."),
+]
 # In a reply, a whole number stays whole, where `float` would give it a decimal point.
 Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 Time = Annotated[str, Field(examples=["2027-01-04T09:30:00Z"])]
@@ -92,6 +96,10 @@ class PageOptions(Options):
 
 class DeleteOptions(Options):
     force: bool = Field(False, description="Delete it although it is in use.")
+
+
+class DeleteModelOptions(DeleteOptions):
+    reason: Reason = None
 
 
 class Window(Options):

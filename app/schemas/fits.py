@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from app.schemas.common import Name, Options, Since, with_example
+from app.schemas.common import Name, Options, Reason, Since, with_example
 from app.schemas.fit_options import FitOptionFields
 
 Live = Annotated[bool, Field(description="Serve the new version at once. A name's first version always goes live.")]
@@ -46,6 +46,7 @@ class FitRequest(Fitting):
     coefficients: dict[str, Annotated[float, Field(strict=True)]] | None = None
     live: Live = False
     force: Force = False
+    reason: Reason = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -93,6 +94,7 @@ class RefitRequest(Options):
     tz: str | None = Field(None, description="The IANA zone in which times are taken apart. Default: the version's.")
     live: Live = False
     force: Force = False
+    reason: Reason = None
 
     @model_validator(mode="after")
     def _dataset_is_used(self) -> Self:

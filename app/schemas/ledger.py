@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from app.schemas.common import Label, Moment, Options, PageOptions, Time, Window, example
+from app.schemas.common import Label, Moment, Options, PageOptions, Reason, Time, Window, example
 
 
 class LedgerOptions(Window, PageOptions):
@@ -15,6 +15,7 @@ class LedgerOptions(Window, PageOptions):
 class PruneOptions(Options):
     until: Moment = Field(description="Entries predicted before this time are erased.")
     force: bool = Field(False, description="Erase also entries that still wait, and actuals that wait for one.")
+    reason: Reason = None
 
 
 @example(actual=702000, recorded_at="2027-01-04T09:30:00Z")

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from app.columns import ColumnType
 from app.errors import Notice, RowError
-from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Time, example, with_example
+from app.schemas.common import FamilyName, Label, Level, ModelName, Number, Options, Reason, Time, example, with_example
 from app.schemas.fits import Force
 from app.schemas.metrics import Metrics
 from app.schemas.plain import Interval, Penalty
@@ -180,6 +180,7 @@ class Promotion(Options):
 
     version: int = Field(ge=1, lt=10**9, strict=True)
     force: Force = False
+    reason: Reason = None
 
 
 class InverseRequest(Options):

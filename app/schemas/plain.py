@@ -7,3 +7,19 @@ Label = str | bool | int | float
 FamilyName = Literal["linear", "logistic", "poisson", "gamma", "tweedie"]
 Interval = Literal["model", "conformal"]
 Penalty = Literal["ridge", "lasso"]
+EventType = Literal[
+    "version.created",
+    "version.failed",
+    "version.promoted",
+    "version.deleted",
+    "model.deleted",
+    "alarm.raised",
+    "alarm.cleared",
+    "concern.raised",
+    "concern.cleared",
+    "ledger.pruned",
+    "ledger.erased",
+    "policy.changed",
+    "key.created",
+    "key.revoked",
+]

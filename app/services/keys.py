@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from app.columns import time_text
 from app.errors import Conflict, NotFound, quoted
+from app.services.automation import events
 from app.services.names import NAME, check_name
 from app.settings import Settings
 from app.storage import keys
@@ -22,10 +23,11 @@ CACHE_SECONDS = 0.5
 
 
 class Caller(NamedTuple):
-    """`owner` tells one key's `Idempotency-Key`s from another's."""
+    """`owner` tells one key's `Idempotency-Key`s from another's. Events name the caller by `name`, else by that."""
 
     owner: str
     scopes: frozenset[str]
+    name: str = ""
 
     def may(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes
@@ -50,7 +52,9 @@ class Keyring:
             stored = keys.every(tx)
         self.required = bool(stored or settings.api_key)
         self.callers = {
-            key.hash: Caller(str(key.id), frozenset(key.scopes.split())) for key in stored if key.revoked_at is None
+            key.hash: Caller(str(key.id), frozenset(key.scopes.split()), key.name)
+            for key in stored
+            if key.revoked_at is None
         }
         if settings.api_key:
             self.callers[hashed(settings.api_key.get_secret_value().strip().encode())] = Caller(
@@ -61,22 +65,25 @@ class Keyring:
         return self.callers.get(hashed(key))
 
 
-def create(database: Database, name: str, scopes: Iterable[Scope]) -> str:
+def create(database: Database, name: str, scopes: Iterable[Scope], reason: str | None = None) -> str:
     """Gives the key, which is never shown again. When this returns, every process knows it."""
     check_name(name)
-    key = f"ac_{secrets.token_hex(24)}"
+    key, held = f"ac_{secrets.token_hex(24)}", sorted(set(scopes))
     with database.write() as tx:
-        if not keys.create(tx, name, hashed(key.encode()), " ".join(sorted(set(scopes)))):
+        if not keys.create(tx, name, hashed(key.encode()), " ".join(held)):
             raise Conflict("key_exists", f"There is a key named {name} already. Revoke it, or use another name.")
+        text = f"The key {name} was made, for {', '.join(held)}."
+        events.record(tx, "key.created", text, events.Author(LOCAL.owner, reason), key=name, scopes=held)
     time.sleep(CACHE_SECONDS)
     return key
 
 
-def revoke(database: Database, name: str) -> None:
+def revoke(database: Database, name: str, reason: str | None = None) -> None:
     """When this returns, no process takes the key."""
     with database.write() as tx:
         if not (NAME.fullmatch(name) and keys.revoke(tx, name)):
             raise NotFound("unknown_key", f"No key named {quoted(name)} is in use. `aftercast keys list` shows them.")
+        events.record(tx, "key.revoked", f"The key {name} was revoked.", events.Author(LOCAL.owner, reason), key=name)
     time.sleep(CACHE_SECONDS)
 
 

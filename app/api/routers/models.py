@@ -11,7 +11,7 @@ from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.disconnect import while_connected
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
 from app.api.routing import Name, Ref, as_table, new_router, prefers_async, table_format
-from app.schemas.common import DeleteOptions, Page, PageOptions, named_page
+from app.schemas.common import DeleteModelOptions, Page, PageOptions, named_page
 from app.schemas.effects import Effects
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import Inverse, InverseRequest, Promotion, ReadyVersion, Residual, VersionReport, VersionState
@@ -51,7 +51,9 @@ async def fit_model(
     body: FitRequest, request: Request, response: Response, context: ContextDep, prefer: Prefer = ""
 ) -> VersionReport:
     """Fits the next version of `name`, or registers a known equation."""
-    return await _fit(request, response, context, partial(context.service.fit, body))
+    return await _fit(
+        request, response, context, partial(context.service.fit, body, author=context.author(body.reason))
+    )
 
 
 @router.post("/v1/models/{ref}/refit", dependencies=[ADMIN], **_FITS)
@@ -64,7 +66,9 @@ async def refit_model(
     prefer: Prefer = "",
 ) -> VersionReport:
     """Fits this version's formula, or searches again, on its dataset plus the recorded rows that have an actual."""
-    return await _fit(request, response, context, partial(context.service.refit, ref, body or RefitRequest()))
+    body = body or RefitRequest()
+    refit = partial(context.service.refit, ref, body, author=context.author(body.reason))
+    return await _fit(request, response, context, refit)
 
 
 @router.get("/v1/models", dependencies=[READ], response_model=VersionPage)
@@ -88,9 +92,9 @@ async def list_versions(
 
 
 @router.put("/v1/models/{name}/live", dependencies=[ADMIN], response_model=ReadyVersion)
-async def promote_version(name: Name, body: Promotion, service: ServiceDep) -> VersionReport:
+async def promote_version(name: Name, body: Promotion, context: ContextDep) -> VersionReport:
     """Promotes a version, or rolls back to one. One that would refuse recent traffic needs `force`."""
-    return await service.run(promotion.promote, name, body.version, body.force)
+    return await context.service.run(promotion.promote, name, body.version, body.force, context.author(body.reason))
 
 
 @router.get("/v1/models/{ref}/residuals", dependencies=[READ], response_model=ResidualPage, responses=AS_TABLES)
@@ -116,6 +120,6 @@ async def invert_model(ref: Ref, body: InverseRequest, service: ServiceDep) -> I
 
 
 @router.delete("/v1/models/{ref}", dependencies=[ADMIN], status_code=204)
-async def delete_model(ref: Ref, options: Annotated[DeleteOptions, Query()], service: ServiceDep) -> None:
+async def delete_model(ref: Ref, options: Annotated[DeleteModelOptions, Query()], context: ContextDep) -> None:
     """Deletes a version, or with a bare name the whole model. `force` deletes recorded predictions with it."""
-    await service.run(models.delete, ref, options.force)
+    await context.service.run(models.delete, ref, options.force, context.author(options.reason))

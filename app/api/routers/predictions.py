@@ -99,9 +99,9 @@ async def read_prediction(ref: Ref, id: Id, service: ServiceDep) -> Entry:
 
 
 @router.delete(PREDICTIONS, dependencies=[ADMIN])
-async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], service: ServiceDep) -> Pruned:
+async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], context: ContextDep) -> Pruned:
     """Erases old entries with their actuals. Those that still wait stay, unless `force` is given."""
-    return await service.run(entries.prune, ref, options)
+    return await context.service.run(entries.prune, ref, options, context.author(options.reason))
 
 
 @router.post(

@@ -72,7 +72,7 @@ async def fit_model(name: str, fields: PostedForm, context: ContextDep) -> Respo
     try:
         request = parse_options(FitRequest, form | {"dataset": name})
         plan = await context.service.run(fits.plan_fit, request)
-        version = await context.service.fit(request, background=plan.heavy)
+        version = await context.service.fit(request, background=plan.heavy, author=context.author(request.reason))
     except Problem as problem:
         return await _show(context, name, form, problem)
     return redirect(context, f"/ui/models/{version['name']}:{version['version']}/fit")

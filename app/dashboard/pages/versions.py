@@ -44,7 +44,9 @@ async def refit_model(ref: str, fields: PostedForm, context: ContextDep) -> Resp
     try:
         request = parse_options(RefitRequest, form)
         plan = await context.service.run(plan_refit, ref, request)
-        version = await context.service.refit(ref, request, background=plan.heavy)
+        version = await context.service.refit(
+            ref, request, background=plan.heavy, author=context.author(request.reason)
+        )
     except Problem as problem:
         return await _show(context, ref, form, problem)
     return redirect(context, f"/ui/models/{version['name']}:{version['version']}/fit")
@@ -53,7 +55,8 @@ async def refit_model(ref: str, fields: PostedForm, context: ContextDep) -> Resp
 @router.post("/ui/models/{ref}/promote", dependencies=[ADMIN])
 async def promote_version(model: VersionDep, fields: PostedForm, context: ContextDep) -> Response:
     try:
-        await context.service.run(promotion.promote, model["name"], model["version"], "force" in fields.filled())
+        force = "force" in fields.filled()
+        await context.service.run(promotion.promote, model["name"], model["version"], force, context.author())
     except Conflict as conflict:
         if conflict.code != "would_refuse_traffic":
             raise
@@ -67,7 +70,7 @@ async def cancel_fit(model: VersionDep, context: ContextDep) -> Response:
     name, version = model["name"], f"{model['name']}:{model['version']}"
     if model["status"] == "ready":
         raise Conflict("already_fitted", f"{version} was fitted before it could be cancelled, and has been kept.")
-    await context.service.run(models.delete, version, False)
+    await context.service.run(models.delete, version, False, context.author())
     try:
         await describe_version(context, name)
     except NotFound:

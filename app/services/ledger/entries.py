@@ -1,21 +1,24 @@
 """Reading the ledger back, and pruning it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, Ints, SparseCells, time_texts
+from app.columns import Column, Ints, SparseCells, time_text, time_texts
 from app.errors import NotFound, quoted
 from app.schemas.common import Page, microseconds
 from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions, Report
+from app.services.automation import events
+from app.services.automation.events import NOBODY, Author
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.registry import lock_model
 from app.services.names import unknown_model
 from app.services.pagination import Record, number_cursor, zipped
 from app.services.runtime.context import Context
 from app.storage import models
+from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, refusals, writer
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.reader import LedgerSlice
@@ -116,13 +119,24 @@ def _histories(loaded: LedgerSlice, rows: Ints) -> list[list[Report]]:
     return list(histories.values())
 
 
-def prune(context: Context, ref: str, options: PruneOptions) -> Pruned:
+def prune(context: Context, ref: str, options: PruneOptions, author: Author = NOBODY) -> Pruned:
     """Commits partition by partition, so that predictions go on. A request that is cut short can be sent again."""
     until = microseconds(options.until) or 0
     with open_snapshot(context, ref) as (ledger, number):
         selection = Selection(number, None, until)
         partitions = [partition.number for partition in ledger.partitions(selection)]
     pruned: Pruned = {"deleted": 0, "deleted_pending_actuals": 0}
+    name, recorded = ledger.model_row.name, False
+
+    def record_once(tx: Transaction, deleted: int) -> int:
+        """The event commits with the first rows that go."""
+        nonlocal recorded
+        if deleted and not recorded:
+            text = f"The ledger of {ref} was pruned of rows from before {time_text(until)}."
+            events.record(tx, "ledger.pruned", text, author, name, number, until=time_text(until))
+            recorded = True
+        return deleted
+
     for partition in partitions:
         with context.database.write() as tx:
             model_row = models.lock(tx, ledger.model_row.id)
@@ -130,21 +144,24 @@ def prune(context: Context, ref: str, options: PruneOptions) -> Pruned:
                 raise unknown_model(ref)
             loaded = LedgerSlice.partition(tx, model_row.id, partition)
             selected = selection.mask(loaded.entries) & (options.force | ~np.isnan(loaded.actuals))
-            pruned["deleted"] += writer.erase(tx, model_row, partition, loaded.entries, selected)
+            pruned["deleted"] += record_once(tx, writer.erase(tx, model_row, partition, loaded.entries, selected))
         context.database.yield_lock()
     if options.force and number is None:
         with context.database.write() as tx:
-            pruned["deleted_pending_actuals"] = actuals.prune_pending(tx, lock_model(tx, ref)[0], until)
-    if refused := _prune_refused(context, ref, number, until):
+            pending = actuals.prune_pending(tx, lock_model(tx, ref)[0], until)
+            pruned["deleted_pending_actuals"] = record_once(tx, pending)
+    if refused := _prune_refused(context, ref, number, until, record_once):
         pruned["deleted_rows_refused"] = refused
     return pruned
 
 
-def _prune_refused(context: Context, ref: str, number: int | None, until: int) -> int:
+def _prune_refused(
+    context: Context, ref: str, number: int | None, until: int, record: Callable[[Transaction, int], int]
+) -> int:
     total = 0
     while True:
         with context.database.write() as tx:
-            deleted = refusals.prune_some(tx, lock_model(tx, ref)[0].id, number, until)
+            deleted = record(tx, refusals.prune_some(tx, lock_model(tx, ref)[0].id, number, until))
         if not deleted:
             return total
         total += deleted

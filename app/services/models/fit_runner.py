@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from app.errors import Problem, Unavailable
 from app.logs import log_failure
 from app.schemas.fits import FitRequest, RefitRequest
 from app.schemas.models import VersionReport
+from app.services.automation.events import NOBODY, Author
 from app.services.idempotency import IdempotencyKey, stored_result
 from app.services.models import fits
 from app.services.models.refits import plan_refit
@@ -25,23 +27,28 @@ class FitRunner:
         self.tasks: set[asyncio.Task[None]] = set()
 
     async def fit(
-        self, request: FitRequest, key: IdempotencyKey | None = None, background: bool = False
+        self, request: FitRequest, key: IdempotencyKey | None = None, background: bool = False, author: Author = NOBODY
     ) -> VersionReport:
-        return await self._run(partial(fits.plan_fit, request=request), key, background)
+        return await self._run(partial(fits.plan_fit, request=request), key, background, author)
 
     async def refit(
-        self, ref: str, request: RefitRequest, key: IdempotencyKey | None = None, background: bool = False
+        self,
+        ref: str,
+        request: RefitRequest,
+        key: IdempotencyKey | None = None,
+        background: bool = False,
+        author: Author = NOBODY,
     ) -> VersionReport:
-        return await self._run(partial(plan_refit, ref=ref, request=request), key, background)
+        return await self._run(partial(plan_refit, ref=ref, request=request), key, background, author)
 
     async def _run(
-        self, make_plan: Callable[[Context], fits.FitPlan], key: IdempotencyKey | None, background: bool
+        self, make_plan: Callable[[Context], fits.FitPlan], key: IdempotencyKey | None, background: bool, author: Author
     ) -> VersionReport:
         executor = self._executor
         report: VersionReport | None = await executor.run(stored_result, key) if key else None
         if report:
             return report
-        plan = await executor.run(make_plan)
+        plan = replace(await executor.run(make_plan), author=author)
         if not background:
             return await executor.run_sized(plan.heavy, fits.fit_now, plan, key)
         if len(self.tasks) >= MAX_BACKGROUND_FITS:
@@ -63,4 +70,4 @@ class FitRunner:
             except Exception as error:
                 log_failure("A fit in the background failed", error)
                 problem = Problem("internal_error", "The fit failed on a fault of the service, which is in its log.")
-        return await asyncio.to_thread(fits.mark_failed, context, pending, problem)
+        return await asyncio.to_thread(fits.mark_failed, context, pending, problem, plan.author)

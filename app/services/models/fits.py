@@ -11,13 +11,15 @@ from app.columns import Field
 from app.errors import Conflict, Notice, Problem, Unavailable
 from app.schemas.fits import FitOptions, FitRequest
 from app.schemas.models import Failure, VersionReport
+from app.services.automation import events
+from app.services.automation.events import NOBODY, Author
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
 from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
-from app.services.models.promotion import traffic_refused
+from app.services.models.promotion import make_live, traffic_refused
 from app.services.models.recorded_ids import RecordedIds
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.models.straddling import straddles_alarm
@@ -50,6 +52,7 @@ class FitPlan:
     coefficients: dict[str, float] | None = None
     recorded: RecordedRows | None = None
     force: bool = False
+    author: Author = NOBODY
 
     @property
     def heavy(self) -> bool:
@@ -152,12 +155,15 @@ def complete(context: Context, plan: FitPlan, pending: PendingVersion) -> None:
     context.registry.invalidate()
 
 
-def mark_failed(context: Context, pending: PendingVersion, problem: Problem) -> None:
+def mark_failed(context: Context, pending: PendingVersion, problem: Problem, author: Author = NOBODY) -> None:
     """Marks a version as failed, if it is still fitting. After an outage, `fail_abandoned` does it."""
     failure: Failure = {"code": problem.code, "detail": problem.detail, "errors": problem.errors}
     with suppress(Unavailable), context.database.write() as tx:
-        if models.lock(tx, pending.model_id):
+        model_row = models.lock(tx, pending.model_id)
+        if model_row and versions.status_of(tx, *pending) == "fitting":
             versions.fail(tx, *pending, as_json({"error": failure}))
+            text = f"{model_row.name}:{pending.number} failed to fit ({problem.code}). Its `error` says why."
+            events.record(tx, "version.failed", text, author, model_row.name, pending.number, code=problem.code)
 
 
 def fail_abandoned(context: Context) -> None:
@@ -244,9 +250,12 @@ def _finish(
     report["warnings"] = [*filter(None, (objection, straddling)), *report["warnings"]]
     if not versions.finish(tx, model_row.id, number, recorded_id, spec, report_json(report), model.to_bytes()):
         raise _cancelled()
+    refit_of = plan.recorded.version if plan.recorded else None
+    text = f"{model_row.name}:{number} was made{f', as a refit of version {refit_of}' if refit_of else ''}."
+    events.record(tx, "version.created", text, plan.author, model_row.name, number, refit_of=refit_of)
     if model_row.live_version is not None and (objection or not plan.live):
         return model_row
-    models.promote(tx, model_row, number)
+    make_live(tx, model_row, number, plan.author)
     return model_row._replace(live_version=number)
 
 

@@ -10,6 +10,8 @@ from app.errors import Conflict, Invalid, bad_rows, listed, quoted
 from app.schemas.common import Page, PageOptions
 from app.schemas.effects import Effects
 from app.schemas.models import Inverse, InverseRequest, Residual, VersionReport
+from app.services.automation import events
+from app.services.automation.events import NOBODY, Author
 from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import used_fields, with_missing_columns
@@ -56,7 +58,7 @@ def versions_of(context: Context, name: str, options: PageOptions) -> Page[Versi
         return page_of(rows, options.limit, lambda row: fit_spec.describe(tx, model_row, row), lambda row: row.number)
 
 
-def delete(context: Context, ref: str, force: bool) -> None:
+def delete(context: Context, ref: str, force: bool, author: Author = NOBODY) -> None:
     with context.database.write() as tx:
         model_row, number = lock_model(tx, ref)
         if number is not None and number == model_row.live_version:
@@ -69,8 +71,11 @@ def delete(context: Context, ref: str, force: bool) -> None:
             raise Conflict("has_predictions", f"{ref} has recorded {kind}. `force=true` deletes them with it.")
         if number is None:
             models.remove(tx, model_row)
+            events.record(tx, "model.deleted", f"{model_row.name} was deleted.", author, model_row.name)
         else:
             _delete_version(tx, model_row, _row(tx, model_row, number), has_entries)
+            text = f"{model_row.name}:{number} was deleted."
+            events.record(tx, "version.deleted", text, author, model_row.name, number)
     context.registry.invalidate()
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from app.columns import Frame
 from app.errors import Conflict, Notice, listed, quoted
 from app.schemas.models import VersionReport
+from app.services.automation import events
+from app.services.automation.events import NOBODY, Author
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models import fit_spec
 from app.services.models.leakage import cells_reader
@@ -18,13 +20,15 @@ from app.services.runtime.context import Context
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.storage import models, versions
+from app.storage.db.transaction import Transaction
+from app.storage.models import ModelRow
 
 ROWS_CHECKED = 1_000
 MAX_SHARE_REFUSED = 0.01
 _COLUMNS_NAMED = 5
 
 
-def promote(context: Context, name: str, number: int, force: bool = False) -> VersionReport:
+def promote(context: Context, name: str, number: int, force: bool = False, author: Author = NOBODY) -> VersionReport:
     """Raises `would_refuse_traffic` unless forced, or the version has been live before.
 
     The rows are scored before the model's lock is taken, so predictions go on meanwhile.
@@ -45,10 +49,18 @@ def promote(context: Context, name: str, number: int, force: bool = False) -> Ve
         if (row := versions.find(tx, model_row.id, number)) is None:
             raise unknown_version(model_row.name, number)
         if check_ready(tx, model_row, number) != model_row.live_version:
-            models.promote(tx, model_row, number)
+            make_live(tx, model_row, number, author)
         report = fit_spec.describe(tx, model_row._replace(live_version=number), row)
     context.registry.invalidate()
     return report
+
+
+def make_live(tx: Transaction, model_row: ModelRow, number: int, author: Author) -> None:
+    """Under the model's lock, with every check already made."""
+    previous = model_row.live_version
+    models.promote(tx, model_row, number)
+    text = f"{model_row.name}:{number} is live{f', in place of version {previous}' if previous else ''}."
+    events.record(tx, "version.promoted", text, author, model_row.name, number, previous=previous)
 
 
 def traffic_refused(context: Context, name: str, model: Model) -> Notice | None:

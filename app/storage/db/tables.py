@@ -235,5 +235,23 @@ sessions = Table(
     "dashboard_sessions", metadata, _key("token_hash", Name), _required("signature", Text), _required("expires_at")
 )
 
+# `model` is a name, as an event outlives its model.
+events = Table(
+    "events",
+    metadata,
+    _id(),
+    _required("type", Name),
+    Column("at", BigInteger, nullable=False, index=True),
+    Column("model", Name),
+    Column("version", BigInteger),
+    Column("actor", Text),
+    Column("reason", Text),
+    _required("text", Text),
+    _required("data", Text),
+    Index("events_model_index", "model", "id"),
+    Index("events_type_index", "type", "id"),
+    sqlite_autoincrement=True,
+)
+
 # One row, which the readiness check rewrites to learn whether the database takes writes.
 probes = Table("probes", metadata, _key("id"), _required("probed_at"))

@@ -1,0 +1,1 @@
+"""What runs unattended: events, the monitor that raises them, webhooks and policies."""
