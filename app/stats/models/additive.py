@@ -22,7 +22,7 @@ from app.stats.models.model import Model
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
 from app.stats.monitoring.input_drift import bins_of
-from app.stats.monitoring.reference import reference_of
+from app.stats.monitoring.reference import reference_of_fit
 from app.stats.smooths.export import smooths_of
 from app.stats.smooths.fitting import AdditiveFit
 
@@ -101,7 +101,7 @@ def additive_model(
         model,
         report=report,
         expected_mspe=report["expected_mspe"],
-        reference=reference_of(outcome.family, errors, scale, predicts_mean=outcome.function is None),
+        reference=reference_of_fit(outcome, errors, training.sample, scale),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
 

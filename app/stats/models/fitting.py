@@ -28,7 +28,7 @@ from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
 from app.stats.monitoring.input_drift import bins_of
-from app.stats.monitoring.reference import reference_of
+from app.stats.monitoring.reference import reference_of_fit
 from app.stats.numerics.compensated import exactly
 from app.stats.search.options import input_fields, with_formula
 from app.stats.selection.strength import fit_penalised
@@ -84,7 +84,7 @@ def fit(
         model,
         report=report,
         expected_mspe=report["expected_mspe"],
-        reference=reference_of(family, errors, scale, predicts_mean=model.outcome.function is None),
+        reference=reference_of_fit(model.outcome, errors, training.sample, scale),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
     )
 

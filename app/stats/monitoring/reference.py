@@ -10,10 +10,13 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from app.columns import Floats
+from app.columns import Column, Floats, Frame
 from app.stats.families.base import Family
+from app.stats.families.outcome import Outcome
 from app.stats.monitoring.autocorrelation import autocorrelation_times
+from app.stats.monitoring.input_runs import is_sorted
 
 Kind = Literal["squared", "tail", "signed"]
 
@@ -32,6 +35,7 @@ _BIAS_ERRORS, _BIAS_TOLERANCE, _ODDS_TOLERANCE = 2.7, 0.07, 0.15
 # A timid and a bold bet each way: the stake per standard deviation of the score, and the threshold.
 _BIAS_BETS = ((0.06, 7.0), (0.2, 9.5))
 _MAX_STAKE = 0.9
+_MAX_TIME_IF_SORTED = 3.0
 
 
 class _SizePlan(NamedTuple):
@@ -126,6 +130,27 @@ def reference_of(family: Family, errors: Floats, scale: float = 1.0, predicts_me
         for edges in ((min(low, -rounding), max(high, rounding)), (-rounding, rounding)):
             functions.append(_bias_function(errors, unbiased, *edges))
     return Reference(len(errors), tuple(functions))
+
+
+def reference_of_fit(outcome: Outcome, errors: Floats, sample: Frame, scale: float) -> Reference | None:
+    """`sample` holds some of the training rows, in their order.
+
+    Sorting a table by a column lines up its errors, which looks like dependence and would make the alarm slow. The
+    order of such a table counts for little, and dependence is learnt from live traffic.
+    """
+    reference = reference_of(outcome.family, errors, scale, predicts_mean=outcome.function is None)
+    if reference is None or not any(map(_is_sort_key, sample.values())):
+        return reference
+    functions = (
+        replace(each, autocorrelation_time=min(each.autocorrelation_time, _MAX_TIME_IF_SORTED))
+        for each in reference.score_functions
+    )
+    return Reference(reference.rows, tuple(functions))
+
+
+def _is_sort_key(column: Column) -> bool:
+    """Rows in order of a time are in the order in which traffic comes."""
+    return column.type != "datetime" and is_sorted(column) and len(np.unique(column.values[~column.missing()])) > 1
 
 
 def _size_function(errors: Floats, edge: float, plan: _SizePlan) -> ScoreFunction:

@@ -1,6 +1,7 @@
 """Dependent errors, through every report that has an interval."""
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from benchmarks.error_streams import runs
@@ -35,6 +36,17 @@ def test_the_last_rows_held_out_set_the_alarm_and_conformal_intervals_however_fe
     api.settle(name, table(x=x[1000:].tolist()), (x + noise)[1000:].tolist(), interval="conformal")
     assert api.read(f"models/{name}/drift")["alarms"] == []
     assert api.performance(name)["metrics"]["coverage"] == approx(0.95, abs=0.05)
+
+
+@pytest.mark.parametrize("key", ["y", "x"])
+def test_a_sorted_training_file_does_not_deafen_the_alarm_from_the_first_outcome_on(api, key):
+    rng = np.random.default_rng(3)
+    x = rng.uniform(1, 3, 5000)
+    columns = {"x": x, "y": x + np.repeat([1, 2], [4000, 1000]) * x * rng.normal(size=5000)}
+    order = np.argsort(columns[key][:4000])
+    name = api.fit(table(**{column: values[order].tolist() for column, values in columns.items()}), "y ~ x")["name"]
+    api.settle(name, table(x=x[4000:].tolist()), columns["y"][4000:].tolist())
+    assert api.read(f"models/{name}/drift")["status"] == "alarm"
 
 
 def test_a_held_out_test_allows_for_runs(api):
