@@ -91,10 +91,12 @@ def _optional_keys(api: Client, bench: Bench) -> Case:
 
 
 def _export(api: Client, requests: Iterator[list[Any]]) -> Case:
-    path = _line(api)
+    path, size = _line(api), 0
     for rows in requests:
-        _post(api, path, rows).action()
-    return Case(partial(api.export, path, CSV))
+        posting = _post(api, path, rows)
+        posting.action()
+        size += posting.size
+    return Case(partial(api.export, path, CSV), size)
 
 
 def _long_texts(api: Client, bench: Bench) -> Case:
