@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, Insert, bindparam, delete, select, update
+from sqlalchemy import ClauseElement, Insert, bindparam, delete, select, text, update
 
 from app.errors import Unavailable
 from app.storage import models
@@ -30,7 +30,9 @@ from app.storage.models import ModelRow
 LEASE_SECONDS = 3
 WAIT_SECONDS = 30
 POLL_SECONDS = 0.005
-IDS_AT_ONCE = 4000
+IDS_AT_ONCE = 2000
+# After another process has written, the lock is left free for as long as it was held, for this many seconds.
+SHARING_SECONDS = 0.5
 
 _NEXT_POSITION = select(tables.models.c.next_position).where(tables.models.c.id == given("model")).scalar_subquery()
 # The end of the positions that a statement may see. Only the writer itself sets `ahead`.
@@ -45,6 +47,7 @@ _EXPIRED = select(reservations.c.model_id).where(reservations.c.lease_until <= D
 _RESERVE = upsert(reservations)
 _RENEW = update(reservations).where(_MINE).values(lease_until=_LEASE_END)
 _RELEASE = delete(reservations).where(_MINE)
+_DATA_VERSION = text("PRAGMA data_version")
 _MY_BLOCKS = blocks.c.model_id == given("model")
 _STAGED_BLOCK = select(blocks.c.first, blocks.c.ids).where(_MY_BLOCKS, blocks.c.first >= _NEXT_POSITION).limit(1)
 _DROP_BLOCK = delete(blocks).where(_MY_BLOCKS, blocks.c.first == given("block"))
@@ -60,6 +63,7 @@ class Interrupted(Exception):
 class Reservation:
     def __init__(self, database: Database, model_id: int) -> None:
         self.database, self.model_id, self._token = database, model_id, random.getrandbits(62)
+        self._data_version, self._sharing_until = None, 0.0
 
     def take(self, deadline: float) -> ModelRow:
         """Waits for any other holder, and erases what a dead one left."""
@@ -85,7 +89,13 @@ class Reservation:
         with self.database.write() as tx:
             if not self.renew(tx):
                 raise Interrupted
+            started, version = time.monotonic(), tx.raw.value(_DATA_VERSION)
+            if self._data_version not in (None, version):
+                self._sharing_until = started + SHARING_SECONDS
+            self._data_version = version
             yield tx
+        if started < self._sharing_until:
+            time.sleep(min(time.monotonic() - started, SHARING_SECONDS))
         self.database.yield_lock()
 
     def erase(self, release: bool) -> None:
