@@ -25,7 +25,7 @@ _FREE_TEXT_WORDS = 3
 # Rows are in time order where their numbers and their times have at least this rank correlation.
 _MIN_TIME_CORRELATION = 0.95
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|uuid|index|rownames?)$|[a-z]I[Dd]$")
-_TIME_NAME = re.compile(r"(^|[\W_])(year|yr|quarter|month|week|day|date|time|timestamp|period)($|[\W_])", re.IGNORECASE)
+_TIME_NAMES = ("year", "quarter", "month", "week", "day", "date", "time", "timestamp", "period")
 # The parts of a date, with the days that the rows must span for each to have come round more than once.
 _DATE_PARTS = {"hour": 2, "weekday": 14, "month": 500}
 
@@ -71,12 +71,12 @@ class Table:
             return False
         in_order = (np.diff(values) > 0).all() or (np.diff(values) < 0).all()
         counts_rows = np.ptp(values) < self.rows * (1.5 if in_order else 1)
-        return bool(_ID_NAME.search(name) or (counts_rows and not _TIME_NAME.search(name)))
+        return bool(_ID_NAME.search(name) or (counts_rows and name.casefold() not in _TIME_NAMES))
 
     def time_direction(self, fields: Sequence[Field]) -> int:
         """1 where the rows run forwards in time, −1 backwards, and else 0. A number is a time if it is named as one."""
         for field in sorted(fields, key=lambda field: field.type != "datetime"):
-            if field.type == "datetime" or (field.type == "number" and _TIME_NAME.search(field.name)):
+            if field.type == "datetime" or (field.type == "number" and field.name.casefold() in _TIME_NAMES):
                 column = self.frame[field.name]
                 _, ranks, counts = np.unique(column.values[~column.missing()], return_inverse=True, return_counts=True)
                 if len(counts) > 4 and len(ranks) > len(column) / 2:

@@ -14,13 +14,16 @@ from app.stats.search.stepwise import useful_terms
 from app.stats.search.validation import FOLDS, Choice, Sample
 from app.stats.smooths.estimation import Arguments, SampleFit
 
-# The shares of the rows that fits are made on. Each is judged on all the rows after it.
-_ORIGINS = (0.5, 0.65, 0.8)
+# The shares of the rows that fits are made on. Each is judged on the next `_HORIZON` of them.
+_ORIGINS = (0.5, 0.65, 0.8, 0.9)
+_HORIZON = 0.25
 # An input stands for time where over this share of the later rows have a value beyond the earlier ones'.
 _NEW_VALUES = 0.3
 _MAX_CLOCKS = 4
-# It must lower the loss by this share, from every origin.
-_MIN_CLOCK_GAIN = 0.01
+# It must lower the loss from the last origin and from half of them, and by this share in all.
+_MIN_CLOCK_GAIN = 0.03
+# The share by which a surface or kernel must lower it.
+_MIN_JOINT_GAIN = 0.002
 
 
 def choose_forwards(sample: Sample, order: Ints) -> Choice:
@@ -38,7 +41,8 @@ def choose_forwards(sample: Sample, order: Ints) -> Choice:
 
 def _chosen(sample: Sample, rows: Ints) -> tuple[Family, list[Arguments], list[int]]:
     """The family, the terms that earn their place, and the inputs that seemed to matter and did not."""
-    splits = [np.split(rows, [round(origin * len(rows))]) for origin in _ORIGINS]
+    ends = [min(round(origin * len(rows)), len(rows) - 1) for origin in _ORIGINS]
+    splits = [(rows[:end], rows[end : end + round(_HORIZON * len(rows))]) for end in ends]
     steps, later = [sample.stepwise(earlier) for earlier, _ in splits], [own for _, own in splits]
     whole = steps[-1].additive(sample.families, sample.inputs)
     seeming = [term[0] for term in useful_terms(whole)]
@@ -54,14 +58,21 @@ def _chosen(sample: Sample, rows: Ints) -> tuple[Family, list[Arguments], list[i
     best, variances = fits(inputs), whole.argument_variances()
     for clock in sorted(clocks, key=lambda index: -variances[index])[:_MAX_CLOCKS]:
         trial = fits([*inputs, clock])
-        if (losses(trial) < (1 - _MIN_CLOCK_GAIN) * losses(best)).all():
+        before, after = losses(best), losses(trial)
+        if (
+            after[-1] < before[-1]
+            and np.mean(after < before) >= 0.5
+            and sum(after) < (1 - _MIN_CLOCK_GAIN) * sum(before)
+        ):
             best, inputs = trial, [*inputs, clock]
-    curves = _earning(sample, best, later, [(index,) for index in inputs])
+    curves = _earning(sample, best, later, [(index,) for index in inputs], 0)
 
-    # Surfaces and the kernel are found from the middle origin. An input whose curve does nothing may still interact.
+    # Surfaces and the kernel are found from the second origin. An input whose curve does nothing may still interact.
     fit = steps[1].with_kernel(steps[1].with_surfaces(best[1], inputs), inputs)
-    joint = _earning(sample, [fit], later[1:2], [term for term in useful_terms(fit) if len(term) > 1])
-    if joint and _loss(sample, fit, later[1], _eta(sample, fit, later[1], joint)) >= losses(best)[1]:
+    rest = rows[ends[1] :]
+    joint = _earning(sample, [fit], [rest], [term for term in useful_terms(fit) if len(term) > 1], _MIN_JOINT_GAIN)
+    without = _loss(sample, best[1], rest, sample.eta(best[1], rest))
+    if _loss(sample, fit, rest, _eta(sample, fit, rest, joint)) >= (1 - _MIN_JOINT_GAIN) * without:
         joint = []
     useful = {term for each in best for term in useful_terms(each)}
     used = sorted({index for term in (*(own for own in curves if own in useful), *joint) for index in term})
@@ -79,8 +90,10 @@ def _is_clock(sample: Sample, index: int, earlier: Ints, later: Ints) -> bool:
     return bool(np.mean((after > np.fmax.reduce(before)) | (after < np.fmin.reduce(before))) > _NEW_VALUES)
 
 
-def _earning(sample: Sample, fits: list[SampleFit], later: list[Ints], terms: list[Arguments]) -> list[Arguments]:
-    """Drops, one by one, the term without which the later rows are predicted best, while that is better."""
+def _earning(
+    sample: Sample, fits: list[SampleFit], later: list[Ints], terms: list[Arguments], gain: float
+) -> list[Arguments]:
+    """Drops, one by one, the term without which the later rows are predicted best, unless it brings this `gain`."""
     effects = [
         fit.effects(fit.basis.columns(sample.observations(fit.basis.margins, rows)))
         for fit, rows in zip(fits, later, strict=True)
@@ -96,7 +109,7 @@ def _earning(sample: Sample, fits: list[SampleFit], later: list[Ints], terms: li
     while kept:
         sample.checkpoint()
         worst = min(kept, key=lambda term: loss(without(term)))
-        if loss(without(worst)) > loss(etas):
+        if loss(without(worst)) > (1 + gain) * loss(etas):
             break
         etas = without(worst)
         kept.remove(worst)
