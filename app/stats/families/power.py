@@ -85,7 +85,10 @@ class Poisson(PowerFamily):
         """NaN for a count that is not whole, which has no likelihood."""
         from scipy.special import gammaln
 
-        return np.where(y == np.round(y), y * (np.log(y + (y == 0)) - 1) - gammaln(y + 1), np.nan)
+        whole, few = y == np.round(y), y.max() < len(y)
+        counts = np.arange(y.max() + 1) if few else y
+        terms = counts * (np.log(counts + (counts == 0)) - 1) - gammaln(counts + 1)
+        return np.where(whole, terms[y.astype(np.int64)] if few else terms, np.nan)
 
     def aic(self, deviance: float, saturated: float, weight: float, rank: int) -> float:
         return deviance - 2 * saturated + 2 * rank

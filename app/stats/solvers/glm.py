@@ -14,10 +14,12 @@ from app.stats.solvers.irls import GlmSolution, Likelihood, no_convergence
 @np.errstate(all="ignore")
 def fit_glm(blocks: Blocks, family: Family, start: Floats | None = None) -> GlmSolution:
     """With no `start`, a large table starts from the fit of a sample."""
-    likelihood = Likelihood(blocks, family)
+    sample = None
     if start is None and (pilot := blocks.pilot()) is not None:
-        estimate = Likelihood(pilot, family).maximise(None)
+        sample = Likelihood(pilot, family)
+        estimate = sample.maximise(None)
         start = estimate.coefficients if estimate.separating is None else None
+    likelihood = Likelihood(blocks, family, None if start is None else sample)
     solution = likelihood.maximise(start)
     if solution.separating is None:
         return solution

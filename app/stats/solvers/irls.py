@@ -1,5 +1,6 @@
 """Maximum likelihood for any family, by iteratively reweighted least squares (Newton's method)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ MAX_STEPS = 200
 # the coefficients' error; the standard errors are from just before it.
 _TOLERANCE_SMALL, _TOLERANCE_LARGE = 1e-10, 1e-7
 _FLAT = 1e-12  # the fall in deviance that a step promises, per row
+_SAFE_INFLATION = 1e3
 _STEP_INFLATION = 1e14  # a step needs only its first digits right
 
 
@@ -38,7 +40,7 @@ class GlmSolution:
 class Iterate:
     """The likelihood at β: the deviance, the score Xᵀu, and the factor of the information XᵀWX.
 
-    `weight` is the sum of the rows' own weights.
+    `weight` is the sum of the rows' own weights. `observed` is false for the expected information.
     """
 
     beta: Floats
@@ -46,6 +48,7 @@ class Iterate:
     score: Floats
     factor: Factor
     weight: float
+    observed: bool
 
 
 def no_convergence(family: Family) -> Invalid:
@@ -59,11 +62,12 @@ class Likelihood:
     Steps go by the `observed` information, which converges sooner. Standard errors go by the expected one.
     """
 
-    def __init__(self, blocks: Blocks, family: Family) -> None:
+    def __init__(self, blocks: Blocks, family: Family, sample: "Likelihood | None" = None) -> None:
+        """Where a `sample` of the rows has columns that are far from collinear, so have all, which saves a pass."""
         self.family = family
         self.observed = isinstance(family, PowerFamily) and family.power > 1
         self.blocks = blocks
-        self.unweighted = decompose(blocks)
+        self.unweighted, self.decomposed_rows = _decomposition(blocks, sample)
         self.kept = self.unweighted.factor.kept
         self.width = len(blocks.offsets)
         self.by_qr = is_small(blocks) or self.unweighted.factor.inflation > 1e8
@@ -79,8 +83,10 @@ class Likelihood:
         if point is None or not point.deviance < ceiling or point.factor.inflation == np.inf:
             point = self.at(self.first_guess())
         flat_steps, tolerance = 0, _TOLERANCE_SMALL if is_small(self.blocks) else _TOLERANCE_LARGE
+        steering = point.factor
         for _ in range(MAX_STEPS):
-            step = point.factor.solve(point.score)
+            steering = steering if self.observed and not point.observed else point.factor
+            step = steering.solve(point.score)
             moved = self.movement(step)
             size = point.deviance if self.family.has_dispersion else point.weight
             flat_steps = flat_steps + 1 if step @ point.score < _FLAT * size else 0
@@ -91,7 +97,9 @@ class Likelihood:
                 return GlmSolution(point.beta, point.factor, point.deviance, self.unweighted, point.beta)
             if flat_steps >= 3:
                 break
-            point = self.descend(point, step, lambda point: point.deviance)
+            # A step this short is likely to be the last, so its pass takes the information that standard errors need.
+            last = point.observed and moved**2 < 10 * tolerance * point.weight
+            point = self.descend(point, step, lambda point: point.deviance, expected=last)
         return GlmSolution(point.beta, point.factor, point.deviance, self.unweighted, step)
 
     def first_guess(self) -> Floats:
@@ -99,26 +107,33 @@ class Likelihood:
         if not isinstance(self.family, PowerFamily):
             return np.zeros(self.width)
         outcomes, exposure = self.blocks.sum(outcomes_and_exposure)
-        return self.unweighted.factor.solve(self.blocks.sum(partial(_log_rates, outcomes / exposure)))
+        products = self.blocks.sum(partial(_log_rates, outcomes / exposure))
+        whole = self.unweighted if self.decomposed_rows == self.blocks.count else decompose(self.blocks)
+        return whole.factor.solve(products)
 
     def at(self, beta: Floats, expected: bool = False) -> Iterate:
         observed = self.observed and not expected
         sums = self.blocks.sum(partial(irls_sums, self.family, beta, self.by_qr, observed))
         deviance, score, information, weight = sums
-        return Iterate(beta, deviance, score, self.factor(information) or self.factor_by_qr(beta, observed), weight)
+        factor = self.factor(information) or self.factor_by_qr(beta, observed)
+        return Iterate(beta, deviance, score, factor, weight, observed)
 
-    def descend(self, point: Iterate, step: Floats, objective: Callable[[Iterate], float]) -> Iterate:
+    def descend(
+        self, point: Iterate, step: Floats, objective: Callable[[Iterate], float], expected: bool = False
+    ) -> Iterate:
         """Halves the step until the objective is no worse, give or take its rounding."""
         ceiling = objective(point) + 1e-9 * (abs(objective(point)) + 1) + 1e-15 * point.factor.inflation**0.5
         for halvings in range(40):
-            trial = self.at(point.beta + step / 2**halvings)
+            trial = self.at(point.beta + step / 2**halvings, expected)
             if objective(trial) <= ceiling and trial.factor.inflation < np.inf:
                 return trial
         return point
 
     def movement(self, step: Floats) -> float:
         """‖X step‖"""
-        return float(np.linalg.norm(self.unweighted.triangle[:, :-1] @ step))
+        return float(np.linalg.norm(self.unweighted.triangle[:, :-1] @ step)) * math.sqrt(
+            self.blocks.count / self.decomposed_rows
+        )
 
     def factor(self, information: RFactor | Floats) -> Factor | None:
         if isinstance(information, RFactor):
@@ -137,11 +152,18 @@ class Likelihood:
 
     def exact_factor(self, point: Iterate) -> Factor:
         """Standard errors need more digits than a step does."""
-        if self.observed:
+        if point.observed:
             point = self.at(point.beta, expected=True)
         if self.by_qr or point.factor.inflation <= inflation_limit(self.blocks):
             return point.factor
         return self.factor_by_qr(point.beta)
+
+
+def _decomposition(blocks: Blocks, sample: Likelihood | None) -> tuple[LeastSquares, int]:
+    """With the number of rows that it is of."""
+    if sample is not None and len(sample.kept) == sample.width and sample.unweighted.factor.inflation < _SAFE_INFLATION:
+        return sample.unweighted, sample.blocks.count
+    return decompose(blocks), blocks.count
 
 
 def information_of(block: Block, weights: Floats | None, by_qr: bool) -> Any:
