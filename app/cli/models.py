@@ -78,15 +78,15 @@ def describe(version: Record) -> None:
     say(f"{ref} ({version['family']}, {'live' if version['live'] else 'not live'}): {version['formula']}")
     say(version["equation"])
     say()
-    table(
-        [_coefficient_row(each) for each in version["coefficients"]], None if version["fit"] else ["term", "estimate"]
-    )
+    tested = version["fit"] and not version.get("penalty")
+    table([_coefficient_row(each) for each in version["coefficients"]], None if tested else ["term", "estimate"])
     if version["inputs"]:
         say()
         table([{"input": each["name"], "type": each["type"], "values": values_of(each)} for each in version["inputs"]])
     if version["fit"]:
         say()
-        more = {name: version.get(name) or None for name in ("dataset", "tz", "recorded_rows", "aliased", "method")}
+        names = ("dataset", "tz", "recorded_rows", "aliased", "method", "power", "penalty", "strength")
+        more = {name: version.get(name) or None for name in names}
         facts({**more, **version["fit"], "expected_mspe": version["expected_mspe"]})
     if version["test"]:
         say()

@@ -41,7 +41,7 @@ _HINTS = {"priority", "timeout", "content_type"}
 
 
 class RequestedOutput(msgspec.Struct, forbid_unknown_fields=True):
-    """`prediction`, `id`, `lower`, `upper`, `extrapolated` or, for a logistic model, `label`."""
+    """`prediction`, `id`, `lower`, `upper`, `extrapolated`, and where the model has them `label` and `filled`."""
 
     name: str
     parameters: Parameters | None = None
@@ -83,7 +83,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 def outputs_of(model: Model) -> dict[str, Datatype]:
-    return _OUTPUTS | {"label": "BYTES"} if model.outcome.family.has_labels else _OUTPUTS
+    outputs: dict[str, Datatype] = _OUTPUTS | {"label": "BYTES"} if model.outcome.family.has_labels else _OUTPUTS
+    return outputs | {"filled": "BYTES"} if model.fills else outputs
 
 
 def decode_request(
@@ -233,6 +234,8 @@ def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionR
 def _values(result: PredictionResult, name: str) -> NDArray[Any] | list[str]:
     if name == "id":
         return [text or "" for text in result.ids]
+    if name == "filled":
+        return [text or "" for text in result.filled().cells()]
     if name == "label":
         return list(map(text_of, result.frame()["label"].cells()))
     return result.values(name) != 0 if name == "extrapolated" else result.values(name)

@@ -129,12 +129,17 @@ class Tweedie(PowerFamily):
         return np.asarray(2 * (y**b / (a * b) + np.exp(a * eta) * (np.exp(eta) / b - y / a)))
 
     def quantiles(self, shares: Floats, mean: Floats, variance: Floats) -> Floats:
-        """0 up to its probability, then those of a gamma distribution with the moments of the other outcomes."""
+        """0 up to its probability, then those of a gamma distribution with the moments of the other outcomes.
+
+        That has too few small outcomes, so a low quantile is at most that of a shifted gamma with the right skewness.
+        """
         positive = -np.expm1(-(mean**2) / (variance * (2 - self.power)))
         own_mean = mean / positive
         own_variance = np.maximum((variance + mean**2) / positive - own_mean**2, 1e-12 * own_mean**2)
         own_shares: Any = np.maximum(1 - (1 - shares) / positive, 0)
-        return super().quantiles(own_shares, own_mean, own_variance)
+        usual, reach = super().quantiles(own_shares, own_mean, own_variance), 2 * mean / self.power
+        shifted = np.maximum(super().quantiles(shares, reach, variance) + mean - reach, 0)
+        return np.where(shares < 0.5, np.minimum(usual, shifted), usual)
 
     def aic(self, deviance: float, saturated: float, weight: float, rank: int) -> float:
         """Its density has no closed form. As in R, there is no AIC."""

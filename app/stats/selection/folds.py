@@ -212,12 +212,12 @@ class _Without:
         return self.training.sparse
 
     def sum(self, function: Callable[[Block], T]) -> T:
-        return self.training.sum(partial(_outside_fold, self.folds, self.fold, function))  # type: ignore[return-value]
+        return self.training.sum(partial(outside_fold, self.folds, self.fold, function))  # type: ignore[return-value]
 
     def pilot(self) -> None:
         return None
 
 
-def _outside_fold(folds: Folds, fold: int, function: Callable[[Block], T], block: Block) -> T | None:
+def outside_fold(folds: Folds, fold: int, function: Callable[[Block], T], block: Block) -> T | None:
     rows = np.flatnonzero(folds.learnt_from(fold, block.rows))
     return function(block.only(rows)) if len(rows) else None

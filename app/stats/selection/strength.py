@@ -2,7 +2,8 @@
 
 One pass expands each fold's deviance around a common β, and every fold's whole path of strengths follows from those
 sums. For least squares that is exact. With a link, one more pass scores the paths on their held-out rows, and all is
-repeated around the fit at the best strength until the choice stands.
+repeated around the fit at the best strength until the choice stands. With few rows for each column, that
+common fit would carry the held-out outcomes into the paths, so each fold is first moved to a fit of its own.
 """
 
 from dataclasses import replace
@@ -17,7 +18,7 @@ from app.stats.design.chunks import total
 from app.stats.design.prepare import TrainingData
 from app.stats.design.split import evenly_sampled
 from app.stats.families.base import Family
-from app.stats.selection.folds import Folds, dealt_folds
+from app.stats.selection.folds import Folds, dealt_folds, outside_fold
 from app.stats.solvers.penalised import Expansion, PenalisedProblem, PenalisedSolution, expansion_at, null_coefficients
 
 _STEPS_PER_DECADE = 10
@@ -25,6 +26,7 @@ _MAX_ROUNDS = 5
 # A path ends once the held-out deviance has risen by this share of the least so far, over this many strengths.
 _CLEAR_RISE, _PATIENCE = 0.02, 8
 _SCORED_ROWS = 200_000
+_FEW_ROWS_PER_COLUMN = 30
 
 
 @np.errstate(all="ignore")
@@ -41,10 +43,14 @@ def fit_penalised(training: TrainingData, options: FitOptions) -> PenalisedSolut
     by_fold = training.sum(partial(_expansions, family, beta, folds))
     rows = total(by_fold.values())
     problem = PenalisedProblem.of(family, penalty, intercept, rows)
-    strengths, chosen = _strengths(problem, rows, beta), -9
-    for _ in range(_MAX_ROUNDS):
-        before, chosen = chosen, _best(problem, training, folds, by_fold, beta, strengths)
-        if family.is_least_squares or abs(chosen - before) <= 1:
+    strengths, chosen = _strengths(problem, rows, beta), 0
+    for repeated in range(_MAX_ROUNDS if len(by_fold) > 1 else 0):
+        starts = [(total(own for other, own in by_fold.items() if other != fold), beta) for fold in by_fold]
+        if repeated and training.count < _FEW_ROWS_PER_COLUMN * len(beta):
+            so_far, pairs = strengths[chosen : chosen + 1], zip(by_fold, starts, strict=True)
+            starts = [_own_start(problem, training, folds, fold, so_far, *start) for fold, start in pairs]
+        before, chosen = chosen, _best(problem, training, folds, by_fold, beta, starts, strengths)
+        if family.is_least_squares or (repeated and abs(chosen - before) <= 1):
             break
         beta = problem.minimise(training, strengths[chosen], beta, rows, tolerance=0.01).coefficients
         by_fold = training.sum(partial(_expansions, family, beta, folds))
@@ -63,6 +69,27 @@ def _expansions(family: Family, beta: Floats, folds: Folds, block: Block) -> dic
     return {fold: expansion_at(family, beta, block.only(rows)) for fold, rows in folds.groups(block.rows)}
 
 
+def _own_start(
+    problem: PenalisedProblem,
+    training: TrainingData,
+    folds: Folds,
+    fold: int,
+    strength: Floats,
+    rows: Expansion,
+    beta: Floats,
+) -> tuple[Expansion, Floats]:
+    """The expansion of the rows outside a fold, two Newton steps on towards their own fit, and the β that it is at."""
+    for _ in range(2):
+        (moved,) = problem.minima(rows, beta, strength)
+        there = training.sum(partial(outside_fold, folds, fold, partial(expansion_at, problem.family, moved)))
+        if there is None or not problem.objective(there, moved, strength[0]) < problem.objective(
+            rows, beta, strength[0]
+        ):
+            break
+        rows, beta = there, moved
+    return rows, beta
+
+
 def _strengths(problem: PenalisedProblem, rows: Expansion, beta: Floats) -> Floats:
     """Falling, from one that leaves all or nearly all to the intercept. They have three digits, to be typed again."""
     gram, targets = problem.quadratic(rows, beta)
@@ -78,14 +105,12 @@ def _best(
     folds: Folds,
     by_fold: dict[int, Expansion],
     beta: Floats,
+    starts: list[tuple[Expansion, Floats]],
     strengths: Floats,
 ) -> int:
-    """The place of the best strength. With all rows in one fold, nothing speaks for any but the highest."""
-    if len(by_fold) < 2:
-        return 0
-    others = (total(rows for other, rows in by_fold.items() if other != fold) for fold in by_fold)
+    """The place of the best strength. `by_fold` is expanded around β, and each fold's path follows from its start."""
     paths, deviances = [], list[float]()
-    for betas in zip(*(problem.minima(rows, beta, strengths) for rows in others), strict=True):
+    for betas in zip(*(problem.minima(*start, strengths) for start in starts), strict=True):
         paths.append(betas)
         deviances.append(sum(map(_expanded_deviance, by_fold.values(), (own - beta for own in betas))))
         best = int(np.argmin(deviances))
