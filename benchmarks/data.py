@@ -40,6 +40,14 @@ def numbers(rows: int, seed: int = 0, columns: int = 20) -> pa.Table:
     return pa.table(dict(zip(inputs(columns), x, strict=True)) | responses)
 
 
+def claims(rows: int, seed: int = 0) -> pa.Table:
+    """The same numbers, with a Poisson `count` whose logarithm is linear in them, and the `cost` of so many claims."""
+    rng, table = np.random.default_rng([seed, 2]), numbers(rows, seed)
+    signal = np.cos(np.arange(20)) @ np.array([table[name].to_numpy() for name in inputs(20)]) / np.sqrt(20)
+    count = rng.poisson(np.exp(signal / 2))
+    return table.append_column("count", pa.array(count)).append_column("cost", pa.array(rng.gamma(2 * count, 50)))
+
+
 def sales(rows: int, seed: int = 0, days: tuple[float, float] = (0, DAYS)) -> pa.Table:
     """Eight numbers and their responses, with `region`, `channel`, one of 200 stores, and a time `at` that ascends."""
     rng = np.random.default_rng([seed, 1])

@@ -49,7 +49,9 @@ def statsmodels_fit(path: str, inputs: list[str], with_reading: bool) -> dict[st
     return {"seconds": fitting + (reading if with_reading else 0), **result}
 
 
-def fastest_solver(path: str, inputs: list[str], response: str, expected: list[float], runs: int) -> dict[str, Any]:
+def fastest_solver(
+    path: str, inputs: list[str], response: str, family: str, expected: list[float], runs: int
+) -> dict[str, Any]:
     """The fastest of glum's and scikit-learn's solvers, each at the loosest tolerance that gives `expected`."""
     from glum import GeneralizedLinearRegressor as Glum
     from sklearn import set_config
@@ -59,11 +61,14 @@ def fastest_solver(path: str, inputs: list[str], response: str, expected: list[f
     frame = pd.read_parquet(path)
     x, y = frame[inputs].to_numpy(), frame[response].to_numpy(float)
     solvers: dict[str, Callable[[float], Any]]
-    if response == "y":
+    if family == "linear":
         solvers = {
             "glum": lambda tol: Glum(family="normal", alpha=0, gradient_tol=tol),
             "scikit-learn": lambda _: LinearRegression(),
         }
+    elif family != "logistic":
+        theirs = "tweedie (1.5)" if family == "tweedie" else family
+        solvers = {"glum": lambda tol: Glum(family=theirs, link="log", alpha=0, gradient_tol=tol)}
     else:
         solvers = {
             "glum": lambda tol: Glum(family="binomial", alpha=0, gradient_tol=tol),
@@ -84,6 +89,21 @@ def fastest_solver(path: str, inputs: list[str], response: str, expected: list[f
         raise SystemExit("No peer solver gives the same coefficients.")
     fastest = min(times, key=lambda name: np.median(times[name]))
     return {"name": fastest, "seconds": times[fastest]}
+
+
+def lasso(path: str, inputs: list[str], strength: float, runs: int) -> dict[str, Any]:
+    """The time of `LassoCV` on columns that are scaled already, and the coefficients of `Lasso` at our strength."""
+    from sklearn import set_config
+    from sklearn.linear_model import Lasso, LassoCV
+
+    set_config(assume_finite=True)
+    frame = pd.read_parquet(path)
+    x, y = frame[inputs].to_numpy(), frame["y"].to_numpy()
+    spread = x.std(axis=0)
+    scaled = x / spread
+    exact = Lasso(strength, precompute=True, tol=1e-14, max_iter=100_000).fit(scaled, y)
+    seconds = [timed(lambda: LassoCV(n_jobs=-1).fit(scaled, y))[0] for _ in range(runs)]
+    return {"seconds": seconds, "estimates": [exact.intercept_, *(exact.coef_ / spread).tolist()]}
 
 
 def daily_mspe(predictions: str, actuals: str, runs: int) -> dict[str, Any]:

@@ -60,6 +60,14 @@ def those_of(version):
     return pytest.approx(numbers(version), rel=1e-12, abs=1e-13)
 
 
+@pytest.mark.parametrize(
+    "options", [{"family": "poisson"}, {"family": "tweedie", "penalty": "lasso", "missing": "learn", "unseen": "pool"}]
+)
+def test_a_log_link_and_a_penalty_fit_the_same_as_on_one_machine(api, clustered, dataset, options):
+    there, here = (each.fit(dataset, "won ~ a + region + offset(scale(b))", **options) for each in (clustered.api, api))
+    assert numbers(there) == those_of(here) and there["strength"] == here["strength"]
+
+
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_both_workers_take_part_and_the_fit_is_the_same_as_on_one_machine(api, clustered, cluster, dataset, formula):
     before = steps_done(cluster)

@@ -3,10 +3,12 @@ import pytest
 from pytest import approx
 from sklearn.linear_model import GammaRegressor, Lasso, LogisticRegression, PoissonRegressor, Ridge, TweedieRegressor
 
+from app.columns import take
 from app.schemas.fits import FitOptions
 from app.stats.design.chunks import FrameRows
 from app.stats.inference.influence import residuals
 from app.stats.selection.cross_validation import cross_validate
+from app.stats.selection.folds import Folds
 from tests.stats.tables import SETTINGS, coefficients, fields_of, fit_error, fitted, scored, table, values
 
 POWERS = {"linear": 0, "poisson": 1, "tweedie": 1.5, "gamma": 2}
@@ -90,19 +92,21 @@ def test_ridges_expected_error_is_that_of_leaving_each_row_out():
 
 @pytest.mark.parametrize("family", [*POWERS, "logistic"])
 @pytest.mark.parametrize("penalty", ["ridge", "lasso"])
-def test_a_cross_validated_strength_is_near_the_best_and_can_be_given_again(family, penalty):
-    x, y = made_up(family, 4, 5150, 40)
-    training, later = frame_of(x[:150], y[:150]), frame_of(x[150:], y[150:])
+def test_a_chosen_strength_is_the_best_when_each_fold_is_really_fitted_and_can_be_given_again(family, penalty):
+    x, y = made_up(family, 5, 150, 40)
+    frame, folds = frame_of(x, y), Folds(150, 10, 0).of(np.arange(150))
 
-    def deviance(model):
-        eta = scored(model, later, include=["linear_predictor"]).linear_predictor
-        return model.outcome.family.unit_deviance(y[150:], eta).mean()
+    def deviance(strength, fold):
+        model = fitted("y ~ .", take(frame, folds != fold), family=family, penalty=penalty, strength=strength)
+        eta = scored(model, take(frame, folds == fold), include=["linear_predictor"]).linear_predictor
+        return model.outcome.family.unit_deviance(y[folds == fold], eta).sum()
 
-    chosen = fitted("y ~ .", training, family=family, penalty=penalty)
+    chosen = fitted("y ~ .", frame, family=family, penalty=penalty)
     strength = chosen.describe()["strength"]
-    others = [fitted("y ~ .", training, family=family, penalty=penalty, strength=strength * f) for f in (0.1, 1, 10)]
-    assert deviance(chosen) < 1.03 * min(map(deviance, others))
-    assert values(others[1]) == approx(values(chosen), abs=1e-6)
+    weaker, own, stronger = (sum(deviance(strength * factor, fold) for fold in range(10)) for factor in (0.5, 1, 2))
+    assert own < min(weaker, stronger)
+    again = fitted("y ~ .", frame, family=family, penalty=penalty, strength=strength)
+    assert values(again) == approx(values(chosen), abs=1e-6)
 
 
 def test_cross_validation_fits_each_fold_with_the_penalty():
