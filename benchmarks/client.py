@@ -61,7 +61,7 @@ class Client(httpx.Client):
             self.put(f"/v1/datasets/{name}", content=parquet_of(table), headers={"Content-Type": PARQUET})
         return name
 
-    def fit(self, dataset: str, formula: str, **options: Any) -> Any:
+    def fit(self, dataset: str, formula: str | None, **options: Any) -> Any:
         request = {"name": fresh_name(), "dataset": dataset, "formula": formula, **options}
         return self.post("/v1/models", json=request).json()
 

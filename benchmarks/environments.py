@@ -9,7 +9,7 @@ from typing import Any, Literal
 PEERS = Path(__file__).parent / "peers"
 CACHE = Path(__file__).parent.parent / ".bench"
 
-Environment = Literal["fastapi", "libraries", "mlserver"]
+Environment = Literal["boosting", "fastapi", "libraries", "mlserver"]
 
 
 def programs_of(environment: Environment) -> Path:
@@ -24,9 +24,9 @@ def programs_of(environment: Environment) -> Path:
     return folder / "bin"
 
 
-def ask_libraries(task: str, **arguments: Any) -> Any:
-    """Runs a function of `peers/libraries.py` in its environment, and gives its result."""
-    command: list[Path | str] = [programs_of("libraries") / "python", PEERS / "libraries.py", task]
+def ask_libraries(task: str, environment: Environment = "libraries", **arguments: Any) -> Any:
+    """Runs a function of `peers/libraries.py` or `peers/boosting.py` in its environment, and gives its result."""
+    command: list[Path | str] = [programs_of(environment) / "python", PEERS / f"{environment}.py", task]
     done = subprocess.run(
         command, input=json.dumps(arguments, default=str), stdout=subprocess.PIPE, text=True, check=True
     )

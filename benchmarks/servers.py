@@ -18,7 +18,7 @@ import httpx
 import psutil
 
 from benchmarks.client import Client, Mismatch
-from benchmarks.environments import CACHE, PEERS, programs_of
+from benchmarks.environments import CACHE, PEERS, Environment, programs_of
 
 CORES = sorted(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", str(CORES[0])]
@@ -77,10 +77,11 @@ def aftercast(*arguments: str, one_core: bool = False, key: str = "", folder: Pa
 
 
 @contextmanager
-def fastapi_peer(folder: Path) -> Iterator[Server]:
+def fastapi_peer(folder: Path, environment: Environment = "fastapi") -> Iterator[Server]:
     """The hand-written service, on the models that `train_peers` left in `folder`."""
     port = _free_port()
-    command = [programs_of("fastapi") / "uvicorn", "service:app", "--app-dir", PEERS, "--port", str(port)]
+    module = "service" if environment == "fastapi" else f"{environment}_service"
+    command = [programs_of(environment) / "uvicorn", f"{module}:app", "--app-dir", PEERS, "--port", str(port)]
     tuning = ["--loop", "uvloop", "--http", "httptools", "--no-access-log", "--no-proxy-headers"]
     with _serving([*ON_SERVER_CORE, *command, *tuning], folder, port, "/ready", {}, {}) as server:
         yield server
