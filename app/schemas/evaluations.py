@@ -9,6 +9,7 @@ from app.errors import listed
 from app.schemas.common import Time, Window, example, with_example
 from app.schemas.fits import FitOptions, Fitting
 from app.schemas.metrics import Metrics
+from app.schemas.monitoring import PerSubject
 
 Split = Literal["random", "blocks", "last"]
 
@@ -32,6 +33,7 @@ class EvaluationRequest(_FoldOptions, Fitting, Window):  # type: ignore[misc]
     formulas: list[str] | None = Field(None, min_length=1, max_length=100)
     dataset: str | None = None
     actuals: str | None = Field(None, description="The name whose recorded rows are replayed.")
+    per_subject: PerSubject = "all"
     folds: int = Field(10, ge=2, lt=2**31)
 
     def for_formula(self, formula: str) -> FitOptions:
@@ -43,7 +45,7 @@ class EvaluationRequest(_FoldOptions, Fitting, Window):  # type: ignore[misc]
             raise ValueError("give `models` with `dataset` or `actuals`, or `formulas` with `dataset`")
         if self.formulas and self.actuals:
             raise ValueError("`formulas` are cross-validated on a `dataset`, not on `actuals`")
-        unused = set() if self.actuals else set(Window.model_fields)
+        unused = set() if self.actuals else {*Window.model_fields, "per_subject"}
         unused |= {"test_fraction"} if self.formulas else {*Fitting.model_fields, "folds"} - {"cluster"}
         if self.split == "random":  # A generated client may spell it out, whatever it asks for.
             unused.discard("split")

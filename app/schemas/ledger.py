@@ -9,7 +9,9 @@ from app.schemas.common import Label, Moment, Options, PageOptions, Reason, Time
 
 
 class LedgerOptions(Window, PageOptions):
-    status: Literal["waiting", "resolved"] | None = Field(None, description="Only those without, or with, an actual.")
+    status: Literal["waiting", "resolved", "voided"] | None = Field(
+        None, description="Only those that wait for an actual, that have one, or that never will."
+    )
 
 
 class PruneOptions(Options):
@@ -20,9 +22,10 @@ class PruneOptions(Options):
 
 @example(actual=702000, recorded_at="2027-01-04T09:30:00Z")
 class Report(TypedDict):
-    """One value that was reported for a prediction."""
+    """One value that was reported for a prediction. A `void` one says that there will be none."""
 
-    actual: Label
+    actual: Label | None
+    void: NotRequired[bool]
     recorded_at: Time
     withdrawn_at: NotRequired[Time]
 
@@ -31,6 +34,7 @@ class Entry(TypedDict):
     """A recorded prediction. Logistic: `actual` is a label, and `residual` its 0 or 1 minus the probability."""
 
     id: str
+    subject: NotRequired[str]
     version: int
     predicted_at: Time
     inputs: Annotated[dict[str, Any], Field(examples=[{"id": "order-17", "sqft": 2640, "region": "north"}])]
@@ -41,6 +45,7 @@ class Entry(TypedDict):
     extrapolated: bool
     label: NotRequired[Label]
     actual: Label | None
+    voided: bool
     residual: float | None
     history: list[Report]
 

@@ -1,6 +1,6 @@
 """The options and replies of performance and drift reports."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -8,12 +8,17 @@ from typing_extensions import TypedDict
 from app.schemas.common import ModelName, Moment, Options, Time, Window, example
 from app.schemas.metrics import Metrics
 
+PerSubject = Annotated[
+    Literal["all", "first", "last"], Field(description="Which of each subject's predictions count, by their time.")
+]
+
 
 class PerformanceOptions(Window):
     every: Literal["hour", "day", "week", "month"] | None = Field(None, description="Group by period.")
     tz: str = Field("UTC", description="The IANA time zone of the periods.")
     by: str | None = Field(None, description="Group by `version`, or by any column recorded with the predictions.")
     weight_column: str | None = Field(None, min_length=1, description="Weigh each row by this recorded column.")
+    per_subject: PerSubject = "all"
 
 
 class DriftOptions(Options):
@@ -27,11 +32,12 @@ class Group(TypedDict):
     segment: NotRequired[str | bool | int | float | None]
     predictions: int
     waiting: int
+    voided: int
     metrics: Metrics
 
 
 class Performance(TypedDict):
-    """`predictions` is `waiting` plus `rows_trained_on` plus `metrics.n`. `expected_mspe` is one version's.
+    """`predictions` sums `waiting`, `voided`, `rows_trained_on` and `metrics.n`. `expected_mspe` is one version's.
 
     `rows_refused` are no predictions: they are the rows that `on_error=skip` left without one.
     """
@@ -40,6 +46,7 @@ class Performance(TypedDict):
     version: int | None
     predictions: int
     waiting: int
+    voided: int
     rows_trained_on: int
     rows_refused: int
     pending_actuals: int

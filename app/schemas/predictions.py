@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from typing_extensions import TypedDict
 
 from app.errors import Notice, RowError
-from app.schemas.common import Label, Level, ModelName, example
+from app.schemas.common import Label, Level, ModelName, Options, example
 from app.schemas.plain import Interval
 from app.schemas.reading import Reading, ReadOptions
 
@@ -26,6 +26,9 @@ class RowOptions(ReadOptions):
 class PredictionOptions(RowOptions):
     id_column: str | None = Field(None, description="The column of your own ids. Default: `id`, where there is one.")
     time_column: str | None = Field(None, description="When each prediction was made, to load history.")
+    subject_column: str | None = Field(
+        None, min_length=1, description="The column that names the thing predicted, where it is predicted many times."
+    )
     level: Level = 0.95
     interval: Interval | None = Field(
         None, description="`conformal` goes by the model's out-of-sample errors. Default: the version's `interval`."
@@ -44,8 +47,17 @@ class PredictionOptions(RowOptions):
 
 class ActualOptions(RowOptions):
     id_column: str = Field("id", description="The column of the predictions' ids.")
-    actual_column: str = Field("actual", description="The column of the outcomes.")
+    subject_column: str | None = Field(
+        None, min_length=1, description="Match by this column, not by id: a row settles all its subject's predictions."
+    )
+    actual_column: str = Field(
+        "actual", description="The column of the outcomes. A row that will never have one has `void` true instead."
+    )
     unmatched: Literal["keep", "skip"] = Field("keep", description="What to do with an id that has no prediction yet.")
+
+
+class WithdrawalOptions(Options):
+    subject: bool = Field(False, description="The path names a subject, all of whose predictions wait again.")
 
 
 @example(id="order-17", prediction=680807, lower=621366, upper=740248, extrapolated=False)
@@ -92,13 +104,14 @@ class Predictions(TypedDict):
     warnings: NotRequired[list[Notice]]
 
 
-@example(matched=1, corrected=0, unchanged=0, pending=0, skipped=0, pending_ids=[], errors=[])
+@example(matched=1, corrected=0, unchanged=0, voided=0, pending=0, skipped=0, pending_ids=[], errors=[])
 class ActualsReport(TypedDict):
-    """How the rows were matched. The five counts sum to the rows sent; the lists show the first 20."""
+    """How the rows were matched. The six counts sum to the rows sent; the lists show the first 20 ids or subjects."""
 
     matched: int
     corrected: int
     unchanged: int
+    voided: int
     pending: int
     skipped: int
     pending_ids: list[str]

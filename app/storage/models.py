@@ -66,6 +66,8 @@ _DROP_SOME = (
     _some_of(tables.caller_ids, "id", 10_000),
     _some_of(tables.actuals, "page", 1_000),
     _some_of(tables.pending_actuals, "id", 10_000),
+    _some_of(tables.subjects, "subject", 10_000),
+    _some_of(tables.subject_pages, "page", 1_000),
     _some_of(tables.refusals, "time", 10_000),
     _some_of(tables.refused_ids, "hash", 10_000),
 )

@@ -26,7 +26,7 @@ from app.api.routing import (
 from app.columns import Field
 from app.schemas.common import Page, named_page
 from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions
-from app.schemas.predictions import ActualsReport, Predictions
+from app.schemas.predictions import ActualsReport, Predictions, WithdrawalOptions
 from app.services.idempotency import Reply
 from app.services.ledger import entries
 from app.services.serving import actuals
@@ -116,6 +116,8 @@ async def report_actuals(name: Name, context: ContextDep) -> Response:
 
 
 @router.delete(ACTUALS + "/{id:path}", dependencies=[ADMIN], status_code=204)
-async def withdraw_actual(name: Name, id: Id, service: ServiceDep) -> None:
-    """The prediction waits again."""
-    await service.run(actuals.withdraw, name, id)
+async def withdraw_actual(
+    name: Name, id: Id, options: Annotated[WithdrawalOptions, Query()], service: ServiceDep
+) -> None:
+    """Takes back an actual or a void. The prediction waits again, or with `subject` all of that subject's do."""
+    await service.run(actuals.withdraw, name, id, options.subject)

@@ -51,7 +51,8 @@ def selected_entries(
         loaded, rows = ledger.load(partition, selection)
         rows = rows[loaded.positions[rows] >= start]
         if options.status:
-            rows = rows[np.isnan(loaded.actuals[rows]) == (options.status == "waiting")]
+            having = {"waiting": loaded.waiting, "resolved": ~np.isnan(loaded.actuals), "voided": loaded.voided}
+            rows = rows[having[options.status][rows]]
         if len(rows):
             yield loaded, rows
 
@@ -77,10 +78,14 @@ def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[
         "inputs": inputs,
         **{name: stored[name].tolist() for name in ("prediction", "lower", "upper", "level", "extrapolated")},
         "actual": np.where(np.isnan(values), None, values).tolist(),  # type: ignore[call-overload]
+        "voided": loaded.voided[rows].tolist(),
         "residual": residuals.tolist(),
         "history": _histories(loaded, rows),
     }
     entries: list[Any] = zipped(columns_by_name, columns_by_name.values())
+    for found, subject in zip(entries, loaded.subject_names(rows) if ledger.has_subjects else (), strict=False):
+        if subject is not None:
+            found["subject"] = subject
     for found in entries:
         model = ledger.version(found["version"]).model
         if labels := model.outcome.labels:
@@ -114,6 +119,8 @@ def _histories(loaded: LedgerSlice, rows: Ints) -> list[list[Report]]:
     for (position, actual, _), time in zip(reports.tolist(), time_texts(reports["time"]), strict=True):
         if np.isnan(actual):
             histories[position][-1]["withdrawn_at"] = time
+        elif actual == actuals.VOID:
+            histories[position].append({"actual": None, "void": True, "recorded_at": time})
         else:
             histories[position].append({"actual": actual, "recorded_at": time})
     return list(histories.values())
@@ -143,7 +150,7 @@ def prune(context: Context, ref: str, options: PruneOptions, author: Author = NO
             if model_row is None:
                 raise unknown_model(ref)
             loaded = LedgerSlice.partition(tx, model_row.id, partition)
-            selected = selection.mask(loaded.entries) & (options.force | ~np.isnan(loaded.actuals))
+            selected = selection.mask(loaded.entries) & (options.force | ~loaded.waiting)
             pruned["deleted"] += record_once(tx, writer.erase(tx, model_row, partition, loaded.entries, selected))
         context.database.yield_lock()
     if options.force and number is None:

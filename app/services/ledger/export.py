@@ -73,6 +73,7 @@ def _own_fields(label_type: ColumnType | None) -> list[Field]:
         *([Field("label", label_type)] if label_type else []),
         Field("actual", label_type or "number"),
         Field("residual", "number"),
+        Field("voided", "boolean"),
     ]
 
 
@@ -174,4 +175,5 @@ def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: Co
         labels = read_cells({"label": names}, 3, [Field("label", label_type)]).frame["label"]
         frame["label"] = labels[(entries["prediction"] >= ledger.outcomes(loaded, rows).threshold).astype(np.int64)]
         actual = labels[np.nan_to_num(actuals, nan=2).astype(np.int64)]
-    return frame | {"actual": actual, "residual": Column("number", actuals - entries["prediction"])}
+    frame |= {"actual": actual, "residual": Column("number", actuals - entries["prediction"])}
+    return frame | {"voided": Column("boolean", loaded.voided[rows].astype(float))}

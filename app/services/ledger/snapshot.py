@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from app.services.models.leakage import LeakageFilter, cells_reader
 from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
 from app.stats.monitoring.metrics import Outcomes
+from app.stats.monitoring.subject_sums import CLOSES, OPENS, Subjects
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, reader
+from app.storage.ledger import actuals, reader, subjects
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
@@ -22,6 +24,10 @@ from app.storage.models import ModelRow
 T = TypeVar("T")
 
 SECTION_PARTITIONS = 32
+
+# Which of each subject's predictions a snapshot shows. `sampled` is one for each version, drawn at random.
+View = Literal["all", "first", "last", "sampled"]
+_ROLES = {"first": subjects.FIRST, "last": subjects.LAST, "sampled": subjects.SAMPLED}
 
 
 class Partition(NamedTuple):
@@ -77,9 +83,25 @@ def newest_first(partitions: Iterable[Partition]) -> list[Partition]:
 class LedgerSnapshot:
     def __init__(self, context: Context, tx: Transaction, model_row: ModelRow) -> None:
         self.context, self.tx, self.model_row = context, tx, model_row
+        self.per_subject: View = "all"
         self._versions: dict[int | None, Version] = {}
         self._leakage_filters: dict[int, LeakageFilter] = {}
         self._loaded: tuple[int, LedgerSlice] | None = None
+
+    @cached_property
+    def has_subjects(self) -> bool:
+        return subjects.any_recorded(self.tx, self.model_row.id)
+
+    def view(self, per_subject: View) -> "LedgerSnapshot":
+        """The same snapshot, in which `load` and all that is built on it give only these of a subject's rows."""
+        if per_subject == self.per_subject or not self.has_subjects:
+            return self
+        view = copy(self)
+        view.per_subject = per_subject
+        return view
+
+    def cache_key(self, key: Hashable) -> Hashable:
+        return self.model_row.id, self.has_subjects and self.per_subject, key
 
     def version(self, number: int | None) -> Version:
         if number not in self._versions:
@@ -109,7 +131,10 @@ class LedgerSnapshot:
         if self._loaded is None or self._loaded[0] != partition.number:
             self._loaded = (partition.number, LedgerSlice.partition(self.tx, self.model_row.id, partition.number))
         loaded = self._loaded[1]
-        return loaded, np.flatnonzero(selection.mask(loaded.entries))
+        selected = selection.mask(loaded.entries)
+        if self.per_subject != "all":
+            selected &= (loaded.links["roles"] & _ROLES[self.per_subject]) > 0
+        return loaded, np.flatnonzero(selected)
 
     def load_scored(self, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
         loaded, rows = self.load(partition, selection)
@@ -117,10 +142,10 @@ class LedgerSnapshot:
 
     def cached(self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0) -> T:
         """What `make` gives, computed again only when `stamp` differs."""
-        value: T | None = self.context.cache.get((self.model_row.id, key), stamp)
+        value: T | None = self.context.cache.get(self.cache_key(key), stamp)
         if value is None:
             value = make()
-            self.context.cache.put((self.model_row.id, key), stamp, value, size(value))
+            self.context.cache.put(self.cache_key(key), stamp, value, size(value))
         return value
 
     def summaries(self, how: Summariser[T], selection: Selection) -> dict[Partition, T]:
@@ -180,7 +205,16 @@ class LedgerSnapshot:
             level=entries["level"][rows],
             threshold=np.array([model.outcome.threshold for model in models], float)[which],
             time=entries["time"][rows],
+            subjects=self.subjects_of(loaded, rows),
         )
+
+    def subjects_of(self, loaded: LedgerSlice, rows: Ints) -> Subjects | None:
+        """None where `load` gives no version two rows of one subject."""
+        if not self.has_subjects or self.per_subject != "all":
+            return None
+        links = loaded.links[rows]
+        opens, closes = ((links["roles"] & role) > 0 for role in (subjects.LOWEST, subjects.HIGHEST))
+        return Subjects(links["key"].copy(), links["since"].copy(), (opens * OPENS + closes * CLOSES).astype(np.uint8))
 
 
 @contextmanager

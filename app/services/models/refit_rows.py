@@ -1,6 +1,6 @@
 """A refit's copy of the ledger rows that it is trained on, which later corrections and pruning leave as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from app.columns import Column, Field, Frame, Ints, match_levels, match_name, take
 from app.errors import Invalid
 from app.services.datasets.datasets import Dataset
-from app.services.ledger.snapshot import Selection, open_snapshot
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.leakage import POSITION, TrainingSource, cells_reader
 from app.services.models.model_columns import columns_for, used_fields, with_missing_columns
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
+from app.stats.monitoring.fingerprints import is_in_sorted
 from app.storage.dataset_chunks import StagedRows
+from app.storage.ledger import subjects
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
@@ -57,9 +59,8 @@ def copy_recorded(
         fields += [field for field in known if field.name in unsent]
         source = TrainingSource(context, dataset.table, response.name, model.outcome.labels) if dataset else None
         selection = Selection(since=recorded.since)
-        for partition in ledger.partitions(selection):
-            loaded, rows = ledger.load(partition, selection)
-            frame = _rows(model, loaded, rows[~np.isnan(loaded.actuals[rows])], fields, response, source)
+        for loaded, rows in rows_to_learn(ledger, selection):
+            frame = _rows(model, loaded, rows, fields, response, source)
             if frame and len(frame[POSITION]):
                 staged.add(list(frame.values()))
                 unsent = {name for name in unsent if frame[name].missing().all()}
@@ -69,6 +70,32 @@ def copy_recorded(
             "no_rows", f"{recorded.name} has no recorded rows with an actual{since}, so there is nothing to fit."
         )
     return [*fields, response, Field(POSITION, "number")], unsent if staged.rows else set()
+
+
+def rows_to_learn(ledger: LedgerSnapshot, selection: Selection) -> Iterator[tuple[LedgerSlice, Ints]]:
+    """By partition, the selected rows that have an actual, and of a subject's only one, drawn at random.
+
+    Its other rows have the same outcome. With them, a row left out would still be learnt from, and the expected error,
+    the intervals and the alarm's reference would all be too small.
+    """
+
+    def answered() -> Iterator[tuple[LedgerSlice, Ints]]:
+        for partition in ledger.partitions(selection):
+            loaded, rows = ledger.load(partition, selection)
+            yield loaded, rows[~np.isnan(loaded.actuals[rows])]
+
+    if not ledger.has_subjects:
+        yield from answered()
+        return
+    parts = [np.empty((3, 0), np.int64)]
+    for loaded, rows in answered():
+        keys = loaded.links["key"][rows]
+        parts.append(np.array([loaded.positions[rows], subjects.draws(keys, loaded.entries["prediction"][rows]), keys]))
+    table = np.hstack(parts)
+    positions, _, keys = table[:, np.lexsort(table)]
+    drawn = np.sort(positions[np.diff(keys, prepend=-1) != 0])
+    for loaded, rows in answered():
+        yield loaded, rows[is_in_sorted(loaded.positions[rows].astype(np.uint64), drawn.view(np.uint64))]
 
 
 def _rows(

@@ -6,7 +6,7 @@ from app.columns import time_text
 from app.errors import Notice
 from app.services.datasets.datasets import Dataset
 from app.services.ledger.snapshot import Selection, open_snapshot
-from app.services.models.refit_rows import RecordedRows
+from app.services.models.refit_rows import RecordedRows, rows_to_learn
 from app.services.monitoring.change_point import latest_change
 from app.services.runtime.context import Context
 from app.storage import versions
@@ -23,10 +23,7 @@ def straddles_alarm(context: Context, recorded: RecordedRows, dataset: Dataset |
         row, before, after = versions.find(ledger.tx, ledger.model_row.id, change.version), 0, 0
         if dataset and row and row.dataset_id == dataset.id:
             before = dataset.table.rows
-        selection = Selection(since=recorded.since)
-        for partition in ledger.partitions(selection):
-            loaded, rows = ledger.load(partition, selection)
-            rows = rows[~np.isnan(loaded.actuals[rows])]
+        for loaded, rows in rows_to_learn(ledger, Selection(since=recorded.since)):
             times, positions = loaded.entries["time"][rows], loaded.positions[rows]
             earlier = int(np.where(times == change.time, positions < change.position, times < change.time).sum())
             before, after = before + earlier, after + len(rows) - earlier

@@ -102,13 +102,13 @@ def _telling_run(share: float) -> int:
 
 
 def _time_of_waiting(ledger: LedgerSnapshot, after: int, place: int) -> int | None:
-    """The time of the prediction that is this far down the line of those made after `after`."""
+    """The time of the prediction that is this far down the line of those that wait, made after `after`."""
     selection, times = Selection(since=after + 1), np.empty(0, np.int64)
     for partition in sorted(ledger.partitions(selection), key=lambda each: each.earliest):
         if len(times) == place and partition.earliest >= times[-1]:
             break
         loaded, rows = ledger.load(partition, selection)
-        times = np.sort(np.concatenate([times, loaded.entries["time"][rows]]))[:place]
+        times = np.sort(np.concatenate([times, loaded.entries["time"][rows[loaded.waiting[rows]]]]))[:place]
     return int(times[-1]) if len(times) == place else None
 
 
@@ -126,7 +126,7 @@ def _unmatched(ledger: LedgerSnapshot, parts: Sequence[_Arrivals]) -> tuple[Stal
         run = len(pending)
     detail = (
         f"{'At least ' * (run == MAX_PENDING_READ)}{run:,} of the latest actuals match no prediction, such as "
-        f"{', '.join(quoted(text) for text, _ in pending[:3])}. Check that both are sent with the same ids."
+        f"{', '.join(quoted(text) for text, _ in pending[:3])}. Check that both are sent with the same ids or subjects."
     )
     # Where actuals often come before their predictions, these get time to follow.
     lead = max((part.lead for part in parts), default=0)
@@ -146,7 +146,7 @@ def _arrivals(loaded: LedgerSlice, rows: Ints) -> list[_Arrivals]:
     return [
         _Arrivals(
             answered=len(answered),
-            rows=int((times[rows] <= newest).sum()),
+            rows=int(((times[rows] <= newest) & ~loaded.voided[rows]).sum()),
             newest=newest,
             first=int(ordered[0]),
             last=int(ordered[-1]),

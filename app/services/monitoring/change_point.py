@@ -30,7 +30,7 @@ def latest_change(ledger: LedgerSnapshot) -> ChangePoint | None:
 
 
 def _located(ledger: LedgerSnapshot, alarm: Alarm) -> ChangePoint:
-    number, after = alarm["version"], alarm["after"]
+    ledger, number, after = ledger.view("sampled"), alarm["version"], alarm["after"]
     model = ledger.version(number).model
     counts = scored_partitions(ledger, model.outcome.family, Selection())[number]
     parts, seen, skipped = [], 0, 0

@@ -46,7 +46,11 @@ def findings(ledger: LedgerSnapshot, number: int | None) -> Findings:
     def find() -> Findings:
         version = ledger.version(number)
         traffic = latest_traffic(ledger, version, number)
-        moved = shifts(ledger, version, traffic, Selection(number))
+        # Inputs are tested with one row for each subject, as its rows are much alike.
+        once = ledger.view("sampled")
+        moved = shifts(
+            once, version, traffic if once is ledger else latest_traffic(once, version, number), Selection(number)
+        )
         return Findings(tuple(_standing(ledger, version, traffic, moved)), delay(ledger), moved)
 
     stamp = ledger.model_row.write_counter
@@ -54,7 +58,7 @@ def findings(ledger: LedgerSnapshot, number: int | None) -> Findings:
 
 
 def _standing(ledger: LedgerSnapshot, version: Version, traffic: Traffic, moved: Shifts) -> Iterator[Concern]:
-    if detail := large_errors(ledger, version):
+    if detail := large_errors(ledger.view("sampled"), version):
         yield {"code": "large_errors", "detail": detail}
 
     own = field_of(traffic.served, "version") == version.number

@@ -41,13 +41,14 @@ class _Checkpoint(NamedTuple):
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
     with open_snapshot(context, ref) as (ledger, number):
         version = ledger.version(number)
-        scored = scored_partitions(ledger, version.model.outcome.family, Selection())
+        scored = watched_partitions(ledger, version)
         alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(ledger, each, scored)]
         found = findings(ledger, number)
         share, inputs = found.shifts
         if options.since is not None:
             selection = Selection(number, microseconds(options.since))
-            share, inputs = shifts(ledger, version, latest_traffic(ledger, version, number), selection)
+            once = ledger.view("sampled")
+            share, inputs = shifts(once, version, latest_traffic(once, version, number), selection)
     return {
         "model": version.name,
         "version": version.number,
@@ -62,7 +63,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
 
 def status(ledger: LedgerSnapshot, version: Version) -> tuple[Status, Cause | None]:
     """The status, and the cause of the alarm if one stands."""
-    scored = scored_partitions(ledger, version.model.outcome.family, Selection())
+    scored = watched_partitions(ledger, version)
     alarms = _alarms(ledger, version.number, scored)
     return _status(version, alarms), next((each["cause"] for each in alarms if each["cleared_at"] is None), None)
 
@@ -71,13 +72,18 @@ def unresolved_alarms(ledger: LedgerSnapshot) -> list[Alarm]:
     """Of all versions: the alarms that stand, and those that were cleared only by another version going live."""
     if ledger.model_row.live_version is None:
         return []
-    scored = scored_partitions(ledger, ledger.version(None).model.outcome.family, Selection())
+    scored = watched_partitions(ledger, ledger.version(None))
     unresolved = []
     for number in scored:
         retired = _retired_at(ledger, number)
         ends = (None, None if retired is None else time_text(retired))
         unresolved += [alarm for alarm in _alarms(ledger, number, scored) if alarm["cleared_at"] in ends]
     return unresolved
+
+
+def watched_partitions(ledger: LedgerSnapshot, version: Version) -> dict[int, dict[Partition, int]]:
+    """For each version, how many outcomes the alarm sees in each partition. It sees one for each subject."""
+    return scored_partitions(ledger.view("sampled"), version.model.outcome.family, Selection())
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
@@ -91,7 +97,7 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
     reference = ledger.version(number).model.reference
     if reference is None:
         return []
-    checkpoint, state = _Checkpoint(Detector.start(reference)), 0
+    ledger, checkpoint, state = ledger.view("sampled"), _Checkpoint(Detector.start(reference)), 0
     # The errors go to the detector in prediction order, from the last checkpoint that still holds.
     for group in _overlapping_groups(list(scored.get(number, ()))):
         state = hash((state, *group))

@@ -21,8 +21,10 @@ from app.stats.design.clusters import cluster_keys
 from app.stats.families.labels import outcomes_of
 from app.stats.models.options import option_column
 from app.stats.models.scoring import score
+from app.stats.monitoring.subject_sums import Subjects
 from app.stats.selection.ranking import CandidateScores, Comparison
 from app.storage.db.transaction import Transaction
+from app.storage.ledger import subjects
 from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
@@ -43,7 +45,7 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
             model_row, number = find_model(tx, request.actuals)
             since = scorer.first_learnt(tx) if request.since is None else microseconds(request.since)
             selection = Selection(number, since, microseconds(request.until))
-            times = scorer.replay(LedgerSnapshot(context, tx, model_row), selection)
+            times = scorer.replay(LedgerSnapshot(context, tx, model_row).view(request.per_subject), selection)
             return _evaluation(scorer.comparison, times=times)
         dataset = snapshot(tx, find(tx, request.dataset or ""))
     if scorer:
@@ -129,18 +131,31 @@ class ModelComparison:
         partitions = sorted(ledger.partitions(selection), key=lambda partition: (partition.earliest, partition.number))
         selected = (ledger.load(partition, selection) for partition in partitions)
         self._set_fallback(loaded.actuals[rows] for loaded, rows in selected)
-        ends = []
+        ends, learnt = [], self._subjects_learnt(ledger)
         for partition in partitions:
             loaded, rows = ledger.load(partition, selection)
-            rows, scores = self._score_recorded(ledger.model_row.id, loaded, rows[~np.isnan(loaded.actuals[rows])])
+            rows = rows[~np.isnan(loaded.actuals[rows])]
+            if len(learnt):
+                rows = rows[self._untrained([np.isin(loaded.links["key"][rows], learnt)])]
+            rows, scores = self._score_recorded(ledger.model_row.id, loaded, rows)
             order = np.lexsort((rows, loaded.entries["time"][rows]))
             rows = rows[order]
             times = loaded.entries["time"][rows]
-            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times, self._clusters(loaded, rows))]
+            alike = self._clusters(loaded, rows), ledger.subjects_of(loaded, rows)
+            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times, *alike)]
             ends += times[:1].tolist() + times[-1:].tolist()
         if self._cluster is not None and ends and not self._cluster_found:
             raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
         return ends
+
+    def _subjects_learnt(self, ledger: LedgerSnapshot) -> Ints:
+        """A refit that learnt from one prediction of a subject has seen the outcome of them all."""
+        found = [
+            subjects.keys_of(ledger.tx, version.model_id, leakage.positions.astype(np.int64))
+            for version, leakage in zip(self._versions, self._leakage_filters, strict=True)
+            if ledger.has_subjects and version.model_id == ledger.model_row.id
+        ]
+        return np.concatenate([np.empty(0, np.int64), *found])
 
     def _clusters(self, loaded: LedgerSlice, rows: Ints) -> Ints | None:
         if self._cluster is None:
@@ -193,13 +208,20 @@ class ModelComparison:
             result[:] = scores.prediction, scores.lower, scores.upper
         return results
 
-    def _add(self, outcomes: Floats, scores: Floats, times: Ints | None = None, clusters: Ints | None = None) -> Mask:
+    def _add(
+        self,
+        outcomes: Floats,
+        scores: Floats,
+        times: Ints | None = None,
+        clusters: Ints | None = None,
+        of_subjects: Subjects | None = None,
+    ) -> Mask:
         candidates = []
         for version, (prediction, lower, upper) in zip(self._versions, scores, strict=True):
             mean, threshold = version.model.training_mean, version.model.outcome.threshold
             baseline, fallback = (np.nan, self._fallback) if mean is None else (mean, mean)
             candidates.append(CandidateScores(prediction, lower, upper, baseline, fallback, threshold))
-        return self.comparison.add_scores(outcomes, candidates, times, clusters)
+        return self.comparison.add_scores(outcomes, candidates, times, clusters, of_subjects)
 
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:

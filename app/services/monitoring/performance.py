@@ -32,7 +32,7 @@ from app.time_zones import time_zone
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
     with open_snapshot(context, ref) as (ledger, number):
         selection = Selection(number, microseconds(options.since), microseconds(options.until))
-        return measure(ledger, selection, _grouping(options), weight=options.weight_column)
+        return measure(ledger.view(options.per_subject), selection, _grouping(options), weight=options.weight_column)
 
 
 def measure(
@@ -48,7 +48,7 @@ def measure(
             f"No prediction was recorded with a column {quoted(by.name)}. "
             f"`by` takes {listed(['version', *sorted(columns)])}.",
         )
-    predictions, waiting, scored = counts.sum(axis=0).tolist()
+    predictions, waiting, scored, voided = counts.sum(axis=0).tolist()
 
     def report(how: Grouping, stats: Floats, stretches: PartialSums) -> list[Metrics]:
         if weight is None or not scored:
@@ -66,7 +66,7 @@ def measure(
             for own, value in zip(by_group, exact_aucs(ledger, selection, grouping, keys, weight), strict=True):
                 own["auc"] = _defined(value)
     groups: list[Group] = [
-        {"key": key, "predictions": count[0], "waiting": count[1], "metrics": own}
+        {"key": key, "predictions": count[0], "waiting": count[1], "voided": count[3], "metrics": own}
         for key, count, own in zip(grouping.shown(keys), counts.tolist(), by_group, strict=False)
     ]
     if isinstance(grouping, ByPeriodAndSegment):
@@ -77,7 +77,8 @@ def measure(
         "version": selection.version,
         "predictions": predictions,
         "waiting": waiting,
-        "rows_trained_on": predictions - waiting - scored,
+        "voided": voided,
+        "rows_trained_on": predictions - waiting - voided - scored,
         "rows_refused": refusals.count(ledger.tx, ledger.model_row.id, *selection),
         "pending_actuals": ledger.model_row.pending,
         "expected_mspe": model.expected_mspe,

@@ -23,7 +23,7 @@ from app.storage.ledger.reader import LedgerSlice
 
 
 class Summary(NamedTuple):
-    """For each key: the counts of predictions, waiting and scored, and the sufficient statistics of the scored.
+    """For each key: the counts of predictions, waiting, scored and void, and the scored ones' sufficient statistics.
 
     `squares` are the partial sums of each key's squared errors, and `all_squares` those of all the rows as one group.
     """
@@ -50,7 +50,7 @@ def scored_partitions(ledger: LedgerSnapshot, family: Family, selection: Selecti
     """For each version that has outcomes, how many each partition holds."""
     scored: dict[int, dict[Partition, int]] = {}
     for partition, part in ledger.summaries(_summariser(ledger, family, ByVersion()), selection).items():
-        for number, (_, _, count) in zip(part.keys, part.counts.tolist(), strict=True):
+        for number, (_, _, count, _) in zip(part.keys, part.counts.tolist(), strict=True):
             if count:
                 scored.setdefault(number, {})[partition] = count
     return scored
@@ -85,7 +85,7 @@ def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> 
         metrics.sufficient_stats(family, metrics.Outcomes(np.empty(0), np.empty(0)))[:0]
     ]
     sums = metrics.merge(family, np.concatenate(rows), of_row, len(keys))
-    counts = np.zeros((len(keys), 3), np.int64)
+    counts = np.zeros((len(keys), 4), np.int64)
     np.add.at(counts, of_row, np.concatenate([counts[:0], *(part.counts for part in parts)]))
     squares = merge_sums([part.squares.regrouped(own) for part, own in zip(parts, of_parts, strict=True)])
     all_squares = squares if len(keys) == 1 else merge_sums([part.all_squares for part in parts])
@@ -96,7 +96,7 @@ def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> 
 def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loaded: LedgerSlice, rows: Ints) -> Summary:
     keys, of_row, columns = grouping.group_rows(loaded, rows)
     counted = ledger.counted(loaded, rows)
-    kinds = (of_row, of_row[np.isnan(loaded.actuals[rows])], of_row[counted])
+    kinds = (of_row, of_row[loaded.waiting[rows]], of_row[counted], of_row[loaded.voided[rows]])
     counts = np.stack([np.bincount(kind, minlength=len(keys)) for kind in kinds], axis=1)
     outcomes, groups = ledger.outcomes(loaded, rows[counted]), of_row[counted]
     sums = metrics.sufficient_stats(family, outcomes, groups, len(keys))
@@ -115,7 +115,7 @@ def exact_aucs(
         state = (partition.number, partition.stamp, selection.within(partition.earliest, partition.latest))
         for key in part.keys:
             states[key].append(state)
-    cache_key = (ledger.model_row.id, "auc", grouping, selection.version, weight)
+    cache_key = ledger.cache_key(("auc", grouping, selection.version, weight))
     before: dict[Any, tuple[list[object], float]] = ledger.context.cache.get(cache_key) or {}
     stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
     actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]

@@ -31,9 +31,10 @@ class DuplicateIdCheck:
         options: PredictionOptions,
         table: RequestTable,
         times: Ints | None,
+        subjects: list[str] | None,
     ) -> None:
         self._context, self._tx, self._model_row, self._requested = context, tx, model_row, version
-        self._options, self._table, self._times = options, table, times
+        self._options, self._table, self._times, self._subjects = options, table, times, subjects
         self._differences = np.full(table.count, None)
         self.conflicts = RowErrors(table.count, table.lines)
 
@@ -59,6 +60,10 @@ class DuplicateIdCheck:
             for name, column in before.items():
                 differs = hashes(column) != hashes(sent[name][group.rows])
                 self._differences[rows[group.rows[differs]]] = f"with another {quoted(name)}"
+        if self._subjects is not None:
+            for row, subject in zip(rows.tolist(), loaded.subject_names(held), strict=True):
+                if subject != self._subjects[row]:
+                    self._differences[row] = "with no subject" if subject is None else "for another subject"
         for differs, how in self._other_differences(version, entries, rows):
             self._differences[rows[differs]] = how
 

@@ -16,6 +16,7 @@ from app.services.serving.micro_batch import BatchHandler, ReadTable
 from app.services.serving.refusals import refusals_of, times_of_refused
 from app.services.serving.results import PredictionResult, Replay
 from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
+from app.services.serving.subjects import read_subjects, subject_field
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.storage.db.sql import now
@@ -37,6 +38,11 @@ class PredictionJob:
         self._context, self._version, self._options = context, version, options
         model = version.model
         fields, time_column = _fields(model, options.time_column)
+        subject = subject_field(model, options.subject_column) if options.subject_column and options.record else None
+        if subject and time_column and subject.type != "datetime" and match_name(subject.name, [time_column]):
+            raise Invalid("bad_options", "`subject_column` and `time_column` must be two columns.")
+        if subject and all(field.name != subject.name for field in fields):
+            fields = [*fields, subject]
         self._interval = options.interval or model.interval
         self._id_column = options.id_column or "id"
         table = self._table = read(fields, self._id_column if options.record else None)
@@ -55,6 +61,7 @@ class PredictionJob:
             detail = "The id is empty, or a word for missing such as NA. Give every row one, or none."
             self._id_time_errors.add_same(empty, self._id_column, detail)
         self._times = None if time_column is None else self._read_times(time_column)
+        self._subjects = None if subject is None else self._read_subjects(subject)
         self._bad_id_or_time = self._id_time_errors.bad
 
         frame = table.frame
@@ -90,6 +97,14 @@ class PredictionJob:
         self._id_time_errors.add_same(np.isnan(times), column, "The time of the prediction is missing.")
         self._id_time_errors.add_same((times < EARLIEST) | (times >= LATEST), column, "The year must be 1900 to 2199.")
         return np.nan_to_num(times).astype(np.int64)
+
+    def _read_subjects(self, field: Field) -> list[str]:
+        names, errors = read_subjects(self._table, field)
+        if "" in names:
+            self._id_time_errors.add_each(errors)
+            detail = "The subject is empty, or a word for missing such as NA. Give every row one."
+            self._id_time_errors.add_same(np.array([not name for name in names]), field.name, detail)
+        return names
 
     def _check(self, row_errors: RowErrors) -> None:
         if self._options.on_error == "fail":
@@ -148,7 +163,7 @@ class PredictionJob:
             if not distinct:
                 positions = locate(tx, model_row.id, ids)
             duplicates = DuplicateIdCheck(
-                self._context, tx, model_row, self._version, self._options, self._table, self._times
+                self._context, tx, model_row, self._version, self._options, self._table, self._times, self._subjects
             )
             replays = duplicates.replay(again, positions[again])
             if duplicates.conflicts.bad is not None and self._options.on_error == "fail":
@@ -176,7 +191,10 @@ class PredictionJob:
             self._save_fingerprints(tx)
         if rows is not None and not np.array_equal(rows, np.arange(self.count)):
             entries, cells = entries[rows], pick(cells, rows)
-        return writer.append(tx, model_row, entries, cells, ids)
+        names = self._subjects
+        if names is not None and rows is not None:
+            names = [names[row] for row in rows.tolist()]
+        return writer.append(tx, model_row, entries, cells, ids, names)
 
     def _result(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:
         return PredictionResult(self._version, self._table, ids, self._scores, skipped, replays)

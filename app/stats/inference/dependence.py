@@ -3,14 +3,16 @@
 Values reduce to `PartialSums`, which merge: by default one sum for each of up to 64 stretches of neighbouring rows,
 or else one for each cluster. From stretches, the mean's variance is the equal-weighted cosine estimate (Lazarus,
 Lewis, Stock and Watson, 2018), used only where a test finds dependence. From clusters it is the CR1 estimate.
+Where rows come several to a subject it is CR1 over the subjects, and stretches then test the subjects for dependence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from app.columns import Floats, Ints, Mask
+from app.stats.monitoring.subject_sums import Subjects, SubjectSums, between_subjects, merge_subject_sums, subject_sums
 from app.stats.numerics.moments import Grouping, mean, moments_of, standard_error, variation
 
 CONFIDENCE = 0.95
@@ -36,14 +38,24 @@ class PartialSums(NamedTuple):
     rows: Floats
     sums: Floats
     clustered: bool = False
+    subjects: SubjectSums | None = None
 
     @property
     def nbytes(self) -> int:
-        return 4 * self.sums.nbytes
+        return 4 * self.sums.nbytes + (0 if self.subjects is None else self.subjects.nbytes)
 
     def regrouped(self, places: Ints) -> "PartialSums":
         """With group g renumbered as `places[g]`, ready for `merge_sums`."""
-        return self._replace(groups=places[self.groups])
+        subjects = None if self.subjects is None else self.subjects.regrouped(places)
+        return self._replace(groups=places[self.groups], subjects=subjects)
+
+    def combined(self, other: "PartialSums", linear: Callable[[Ints, Floats, Floats, Floats], Floats]) -> "PartialSums":
+        """The sums of a value that is `linear(groups, rows, these sums, the other's sums)`, from the same rows."""
+        own, theirs = self.subjects, other.subjects
+        if own is not None and theirs is not None:
+            assert not len(own.totals), "the subjects must have been kept apart"
+            own = own._replace(sums=linear(own.groups, own.rows, own.sums, theirs.sums))
+        return self._replace(sums=linear(self.groups, self.rows, self.sums, other.sums), subjects=own)
 
 
 class Dependence(NamedTuple):
@@ -51,6 +63,14 @@ class Dependence(NamedTuple):
 
     inflation: Floats
     degrees: Floats
+    subjects: Floats | None = None
+
+    def effective_rows(self, rows: Floats) -> Floats:
+        """What these rows are worth in independent ones. A subject is worth at most one."""
+        inflation = np.fmax(self.inflation, 1)
+        if self.subjects is None:
+            return rows / inflation
+        return np.minimum((rows - 1) / inflation + 1, self.subjects) * (rows > 0)
 
     def standard_error(self, moments: Floats) -> Floats:
         result: Floats = standard_error(moments) * np.sqrt(self.inflation)
@@ -65,10 +85,21 @@ class Dependence(NamedTuple):
 
 
 def partial_sums(
-    values: Floats, groups: Ints | None = None, times: Ints | None = None, clusters: Ints | None = None
+    values: Floats,
+    groups: Ints | None = None,
+    times: Ints | None = None,
+    clusters: Ints | None = None,
+    subjects: Subjects | None = None,
 ) -> PartialSums:
-    """Rows are in the order of `times`, and else as given. Rows with equal `clusters` belong together in any order."""
+    """Rows are in the order of `times`, and else as given. Rows with equal `clusters` belong together in any order.
+
+    With no `clusters`, the rows of one of the `subjects` stand together, at the time of its first.
+    """
     zeros = np.zeros(len(values), np.int64)
+    if subjects is not None and clusters is None:
+        groups, order = zeros if groups is None else groups, np.argsort(subjects.keys, kind="stable")
+        stretches = partial_sums(values[order], groups[order], subjects.since[order])
+        return stretches._replace(subjects=subject_sums(values, groups, subjects))
     keys = clusters if clusters is not None else times if times is not None else zeros
     each_row = PartialSums(
         zeros if groups is None else groups, keys, np.ones(len(values)), values, clusters is not None
@@ -80,7 +111,9 @@ def merge_sums(parts: Sequence[PartialSums]) -> PartialSums:
     """Stretches of the same time stay in the order of `parts`."""
     parts = [part for part in parts if len(part.rows)] or [partial_sums(np.empty(0))]
     groups, keys, rows, sums = (np.concatenate([part[column] for part in parts]) for column in range(4))
-    return _combined(PartialSums(groups, keys, rows, sums, parts[0].clustered))
+    merged = _combined(PartialSums(groups, keys, rows, sums, parts[0].clustered))
+    by_subject = [part.subjects for part in parts if part.subjects is not None]
+    return merged._replace(subjects=merge_subject_sums(by_subject)) if by_subject else merged
 
 
 def _combined(table: PartialSums) -> PartialSums:
@@ -127,11 +160,18 @@ def dependence(moments: Floats, table: PartialSums) -> Dependence:
         return Dependence(np.where(varies, np.where(clusters > 1, ratio, n), 1.0), clusters - 1)
 
     result = Dependence(np.ones(len(n)), n - 1)
+    if table.subjects is not None:
+        count, between = between_subjects(table.subjects, means)
+        ratio = np.where(count > 1, between * count / (count - 1) / spread * (n - 1) / n, n)
+        repeated = count < n
+        result = Dependence(np.where(repeated & varies, np.fmax(ratio, 1), 1.0), count - 1, count)
+        # From here on the subjects are the rows, each with the variance that the mean's implies.
+        n, spread = count, spread * result.inflation * (count - 1) / (n - 1)
     tested = varies & (n >= MIN_ROWS)
     if tested.any():
         found, ratio = _cosine_test(_cosine_squares(table, centred, tested) / spread[tested, None], n[tested])
         dependent = np.flatnonzero(tested)[found]
-        result.inflation[dependent] = np.clip(ratio[found], 1, n[dependent])
+        result.inflation[dependent] *= np.clip(ratio[found], 1, n[dependent])
         result.degrees[dependent] = _COSINES
     return result
 

@@ -16,6 +16,7 @@ from app.stats.families.base import Family
 from app.stats.inference.dependence import PartialSums, dependence, merge_sums, partial_sums
 from app.stats.inference.mspe_interval import mspe_bounds
 from app.stats.monitoring.auc import exact_auc, histogram, histogram_auc
+from app.stats.monitoring.subject_sums import Subjects
 from app.stats.numerics.moments import Grouping, defined, intervals, mean, merge_moments, moments_of, variation
 
 CALIBRATION_BINS = 10
@@ -45,6 +46,7 @@ class Outcomes:
 
     Neighbouring rows may be dependent: neighbours in `time`, or else in the order given. Where `cluster` numbers them,
     rows of one cluster may be dependent instead. A row counts once, or `weight` times in `sufficient_stats`.
+    Rows of one of the `subjects` are predictions of one outcome.
     """
 
     actual: Floats
@@ -57,6 +59,7 @@ class Outcomes:
     time: Ints | None = None
     cluster: Ints | None = None
     weight: Floats | None = None
+    subjects: Subjects | None = None
 
 
 @np.errstate(all="ignore")
@@ -71,7 +74,8 @@ def sufficient_stats(family: Family, outcomes: Outcomes, groups: Ints | None = N
 
 @np.errstate(all="ignore")
 def squared_error_sums(outcomes: Outcomes, groups: Ints | None = None) -> PartialSums:
-    return partial_sums((outcomes.actual - outcomes.prediction) ** 2, groups, outcomes.time, outcomes.cluster)
+    squares = (outcomes.actual - outcomes.prediction) ** 2
+    return partial_sums(squares, groups, outcomes.time, outcomes.cluster, outcomes.subjects)
 
 
 def _number_sums(outcomes: Outcomes, error: Floats, by: Grouping) -> list[Floats]:
@@ -140,7 +144,7 @@ def report_of(family: Family, plain: Floats, stats: Floats, precision: Precision
     low, high = family.domain
     columns: dict[str, list[Any]] = {
         "n": plain[:, 0].astype(np.int64).tolist(),
-        "effective_n": np.rint(precision.rows / np.fmax(found.inflation, 1)).astype(np.int64).tolist(),
+        "effective_n": np.rint(found.effective_rows(precision.rows)).astype(np.int64).tolist(),
         "mspe": defined(mspe),
         "mspe_interval": intervals(lower, np.minimum(upper, (high - low) ** 2)),
         "baseline_mspe": defined(stats[:, _BASELINE] / n),

@@ -39,11 +39,12 @@ class WeightedSums(NamedTuple):
 def weighted_sums(family: Family, outcomes: Outcomes, weights: Floats, groups: Ints, count: int) -> WeightedSums:
     squares = (outcomes.actual - outcomes.prediction) ** 2
     cubed = Grouping(groups, count, weights**3)
+    alike = outcomes.time, outcomes.cluster, None if outcomes.subjects is None else outcomes.subjects.kept_apart()
     return WeightedSums(
         metrics.sufficient_stats(family, replace(outcomes, weight=weights), groups, count),
         moments_of(squares, Grouping(groups, count, weights**2)),
         np.column_stack([cubed.sum(squares**power) for power in range(4)]),
-        *(partial_sums(values, groups, outcomes.time, outcomes.cluster) for values in (weights, weights * squares)),
+        *(partial_sums(values, groups, *alike) for values in (weights, weights * squares)),
     )
 
 
@@ -68,9 +69,8 @@ def report(family: Family, plain: Floats, sums: WeightedSums) -> list[Metrics]:
     squared_weights, pivot, first, second = sums.moments.T
     spread = (second + (pivot - m) * (2 * first + squared_weights * (pivot - m))) / average**2
     skew = (sums.cubes * np.column_stack([-(m**3), 3 * m * m, -3 * m, np.ones(len(m))])).sum(axis=1) / average**3
-    at, stretches = sums.squares.groups, sums.squares
-    stretches = stretches._replace(
-        sums=m[at] * stretches.rows + (stretches.sums - m[at] * sums.weights.sums) / average[at]
+    stretches = sums.squares.combined(
+        sums.weights, lambda at, rows, squares, weights: m[at] * rows + (squares - m[at] * weights) / average[at]
     )
     precision = metrics.Precision(
         moments=np.column_stack([n, m, np.zeros(len(n)), spread]),

@@ -13,6 +13,7 @@ from app.stats.families.base import Family
 from app.stats.inference.dependence import PartialSums, dependence
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
+from app.stats.monitoring.subject_sums import Subjects
 from app.stats.numerics.moments import Grouping, defined, intervals, mean, merge_moments, moments_of
 
 # Two spellings of one model predict the same but for rounding, which can be one-sided and so look significant.
@@ -55,25 +56,26 @@ class Comparison:
         candidates: Sequence[CandidateScores],
         time: Ints | None = None,
         cluster: Ints | None = None,
+        subjects: Subjects | None = None,
     ) -> Mask:
         """Adds the rows that have an outcome and that any candidate can score, and says which those are.
 
         Leaving out a row that one candidate refuses would let a candidate win by refusing the hard ones.
-        `time` and `cluster` say which rows may be dependent, as in `Outcomes`.
+        `time`, `cluster` and `subjects` say which rows may be dependent, as in `Outcomes`.
         """
         refused = np.isnan([each.prediction for each in candidates])
         good: Mask = ~(np.isnan(actual) | refused.all(axis=0))
         self.skipped += int(np.count_nonzero(~good))
         self.refused += np.count_nonzero(refused & good, axis=1)
         time, cluster = (None if each is None else each[good] for each in (time, cluster))
+        subjects = None if subjects is None else subjects.take(good).kept_apart()
         outcomes = []
         for own, lacking in zip(candidates, refused, strict=True):
             prediction = np.where(lacking, own.fallback, own.prediction)[good]
             baseline = np.broadcast_to(own.baseline, good.shape)[good]
             bounds = own.lower[good], own.upper[good]
-            outcomes.append(
-                Outcomes(actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold, time, cluster)
-            )
+            served = actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold
+            outcomes.append(Outcomes(*served, time, cluster, subjects=subjects))
         if good.any():
             self.add(outcomes)
         return good
@@ -123,7 +125,7 @@ class Comparison:
         moments = self._differences[[self._pairs.index((min(best, other), max(best, other)))]]
         # All candidates have had the same rows in the same parts, so their stretches are the same.
         low, high = (self._accumulators[index].squared_error_sums() for index in (best, other))
-        sums = high._replace(sums=high.sums - low.sums)
+        sums = high.combined(low, lambda _groups, _rows, higher, lower: higher - lower)
         return moments if best < other else moments * np.array([1.0, -1.0, -1.0, 1.0]), sums
 
 

@@ -159,6 +159,26 @@ pending_actuals = Table(
     sqlite_with_rowid=False,
 )
 
+# A subject's last report, or nothing, and its predictions. Pages of positions lead the other way.
+subjects = Table(
+    "subjects",
+    metadata,
+    _model_id(),
+    _key("subject", Name),
+    _required("report", LargeBinary),
+    _required("members", LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+subject_pages = Table(
+    "subject_pages",
+    metadata,
+    _model_id(),
+    _key("page"),
+    _required("links", LargeBinary),
+    _required("names", LargeBinary),
+)
+
 # Rows that were skipped and got no prediction, numbered within the write that recorded them.
 refusals = Table(
     "refusals",

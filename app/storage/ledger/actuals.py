@@ -1,7 +1,7 @@
-"""Every value reported for a prediction, oldest first. The last one counts, and NaN marks a withdrawal.
+"""Every value reported for a prediction, oldest first. The last one counts, NaN marks a withdrawal, `VOID` none.
 
 Reports are kept by page of positions, so that one actual rewrites a few kilobytes and 100,000 write under a thousand
-rows. An actual that came before its prediction waits under its id.
+rows. An actual that came before its prediction waits under its id, or under `SUBJECT` and its subject.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,10 @@ from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.models import ModelRow
 
 PAGE_ROWS = 128
+# The value of a prediction that will never have an outcome. A real one is finite.
+VOID = np.inf
+# No id holds a control character.
+SUBJECT = "\x1f"
 
 REPORT = np.dtype([("position", "<i8"), ("actual", "<f8"), ("time", "<i8")])
 Reports = NDArray[np.void]
@@ -71,14 +75,14 @@ def report(tx: Transaction, model_row: ModelRow, positions: Ints, values: Floats
     pages = _pages(tx, model_row.id, positions)
     before = current(np.frombuffer(b"".join(pages.values()), REPORT), positions)
     changed = (before != values) & ~(np.isnan(before) & np.isnan(values))
-    _append(tx, model_row, pages, _reports(positions[changed], values[changed]))
+    _append(tx, model_row, pages, new_reports(positions[changed], values[changed]))
     return before
 
 
 def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
     held = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
-    reports, size, time = _reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
+    reports, size, time = new_reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = [
         (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
         for row, text in enumerate(ids)
@@ -96,17 +100,30 @@ def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> di
     return taken
 
 
-def join_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str], positions: Ints) -> None:
-    """Gives new predictions the actuals that waited for them, with their history."""
-    if taken := take_pending(tx, model_row, ids):
-        reports = np.frombuffer(b"".join([taken.get(text, b"") for text in ids]), REPORT).copy()
-        reports["position"] = np.repeat(positions, [len(taken.get(text, b"")) // REPORT.itemsize for text in ids])
+def placed(histories: Sequence[bytes], positions: Ints) -> Reports:
+    """Each stored history as the reports of its position."""
+    reports = np.frombuffer(b"".join(histories), REPORT).copy()
+    reports["position"] = np.repeat(positions, [len(history) // REPORT.itemsize for history in histories])
+    return reports
+
+
+def join_pending(
+    tx: Transaction, model_row: ModelRow, ids: Sequence[str] | None, positions: Ints, inherited: Reports | None
+) -> None:
+    """Gives new predictions the actuals that waited for their ids, and those `inherited` from their subjects."""
+    reports = np.empty(0, REPORT) if inherited is None else inherited
+    if ids and model_row.pending and (taken := take_pending(tx, model_row, ids)):
+        reports = np.concatenate([reports, placed([taken.get(text, b"") for text in ids], positions)])
+        if inherited is not None:
+            reports = reports[np.argsort(reports["time"], kind="stable")]
+    if len(reports):
         _append(tx, model_row, _pages(tx, model_row.id, reports["position"]), reports)
 
 
 def latest_pending(tx: Transaction, model_id: int, since: int, count: int) -> list[tuple[str, int]]:
     """The ids of actuals that have no prediction, and when each came, newest first."""
-    return tx.raw.rows(_LATEST_PENDING, model=model_id, since=since, count=count)
+    rows = tx.raw.rows(_LATEST_PENDING, model=model_id, since=since, count=count)
+    return [(text.removeprefix(SUBJECT), time) for text, time in rows]
 
 
 def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:
@@ -120,7 +137,7 @@ def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
     reports = np.frombuffer(b"".join(pages.values()), REPORT)
     tx.run(_DROP, model=model_row.id, pages=as_json(list(pages)))
     _append(tx, model_row, {}, reports[~np.isin(reports["position"], positions)])
-    _touch(tx, model_row, set(np.unique(positions // PARTITION_ROWS).tolist()))
+    touch(tx, model_row, set(np.unique(positions // PARTITION_ROWS).tolist()))
 
 
 def write_counters(tx: Transaction, model_id: int) -> dict[int, int]:
@@ -128,7 +145,7 @@ def write_counters(tx: Transaction, model_id: int) -> dict[int, int]:
     return dict(tx.rows(_WRITE_COUNTERS, model=model_id))
 
 
-def _reports(positions: Ints, values: Floats) -> Reports:
+def new_reports(positions: Ints, values: Floats) -> Reports:
     reports = np.empty(len(positions), REPORT)
     reports["position"], reports["actual"], reports["time"] = positions, values, now()
     return reports
@@ -150,8 +167,8 @@ def _append(tx: Transaction, model_row: ModelRow, pages: Mapping[int, bytes], re
         for page, (a, b) in zip(numbers.tolist(), bounds, strict=True)
     ]
     tx.raw.many(_PUT[tx.dialect], rows)
-    _touch(tx, model_row, {page * PAGE_ROWS // PARTITION_ROWS for _, page, _ in rows})
+    touch(tx, model_row, {page * PAGE_ROWS // PARTITION_ROWS for _, page, _ in rows})
 
 
-def _touch(tx: Transaction, model_row: ModelRow, touched: set[int]) -> None:
+def touch(tx: Transaction, model_row: ModelRow, touched: set[int]) -> None:
     tx.raw.many(_TOUCH[tx.dialect], [(model_row.id, partition, model_row.write_counter) for partition in touched])

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 from sqlalchemy import func, select
 
-from app.columns import Cells, Floats, Ints, SparseCells
+from app.columns import Cells, Floats, Ints, Mask, SparseCells
 from app.storage.db.sql import given
 from app.storage.db.tables import blocks
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals
+from app.storage.ledger import actuals, subjects
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, bounds_of
 from app.storage.ledger.staging import VISIBLE_END
@@ -89,9 +89,30 @@ class LedgerSlice:
         return actuals.between(self._tx, self._model_id, int(self.positions[0]), int(self.positions[-1]))
 
     @cached_property
-    def actuals(self) -> Floats:
-        """Each entry's actual, or NaN while it waits."""
+    def _reported(self) -> Floats:
         return actuals.current(self.reports, self.positions)
+
+    @cached_property
+    def voided(self) -> Mask:
+        """Which entries will never have an actual."""
+        return np.isinf(self._reported)
+
+    @cached_property
+    def waiting(self) -> Mask:
+        return np.isnan(self._reported)
+
+    @cached_property
+    def actuals(self) -> Floats:
+        """Each entry's actual, or NaN where it waits or is void."""
+        return np.where(self.voided, np.nan, self._reported)
+
+    @cached_property
+    def links(self) -> subjects.Links:
+        """Each entry's subject, by its key, and its roles among that subject's predictions."""
+        return subjects.links_of(self._tx, self._model_id, self.entries)
+
+    def subject_names(self, rows: Ints) -> list[str | None]:
+        return subjects.names_of(self._tx, self._model_id, self.positions[rows])
 
     def ids(self, rows: Ints) -> list[str]:
         stored, start = self._blocks(_IDS, rows)

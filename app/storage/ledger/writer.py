@@ -15,7 +15,7 @@ from app.storage import models
 from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals
+from app.storage.ledger import actuals, subjects
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
 from app.storage.ledger.staging import VISIBLE_END
@@ -35,7 +35,12 @@ _UNINDEX = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"
 
 
 def append(
-    tx: Transaction, model_row: ModelRow, entries: Entries, inputs: Cells, ids: list[str] | None
+    tx: Transaction,
+    model_row: ModelRow,
+    entries: Entries,
+    inputs: Cells,
+    ids: list[str] | None,
+    subject_names: list[str] | None = None,
 ) -> Iterable[str]:
     """Records entries of one version, in order of time, under the callers' `ids` or new ones.
 
@@ -43,6 +48,8 @@ def append(
     """
     position, count, done = model_row.next_position, len(entries), 0
     entries["position"] = np.arange(position, position + count)
+    # First, as it may refuse them.
+    inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries)
     times, version = entries["time"], int(entries["version"][0])
     issued = []
     fitting = BLOCK_ROWS
@@ -72,19 +79,19 @@ def append(
         issued.append((token, position, slice(size)))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
+    if model_row.pending or inherited is not None:
+        actuals.join_pending(tx, model_row, ids, entries["position"], inherited)
     if ids is None:
         return chain.from_iterable(starmap(codec.issued_ids, issued))
     # In order, the index's pages are each written once.
     tx.raw.many(
         _INDEX, sorted(zip(repeat(model_row.id), ids, range(model_row.next_position, position)), key=itemgetter(1))
     )
-    if model_row.pending:
-        actuals.join_pending(tx, model_row, ids, entries["position"])
     return ids
 
 
 def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries, selected: Mask) -> int:
-    """Erases some of a partition's `entries`, with their inputs, ids and actuals. The others keep their positions."""
+    """Erases some of a partition's `entries`, with inputs, ids, subjects and actuals. The others stay in place."""
     if not selected.any():
         return 0
     positions = entries["position"].copy()
@@ -103,6 +110,7 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
     tx.run(_DROP, model=model_row.id, firsts=as_json(emptied))
     tx.run(_UNINDEX, model=model_row.id, ids=as_keys(freed))
     actuals.erase(tx, model_row, positions[selected])
+    subjects.erase(tx, model_row, positions[selected])
     return int(selected.sum())
 
 

@@ -1,0 +1,224 @@
+"""Subjects: things, such as a flight, that are predicted several times and have one outcome.
+
+A subject's row lists its predictions, for actuals to find them, and keeps its last report for those still to come.
+Readers go the other way, by pages of positions. A page has each prediction's subject and its role among that subject's
+predictions, so that a partition can be summarised without reading any other.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import delete, select
+
+from app.columns import Floats, Ints
+from app.errors import Invalid, quoted
+from app.storage.db.sql import Among, as_json, as_keys, given, upsert
+from app.storage.db.tables import subject_pages, subjects
+from app.storage.db.transaction import Transaction
+from app.storage.ledger import actuals
+from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
+from app.storage.ledger.blocks import PARTITION_ROWS, Entries
+from app.storage.models import ModelRow
+
+MAX_PREDICTIONS = 10_000
+
+# Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
+# version the one that is drawn to stand for all. A prediction with no subject has every role.
+FIRST, LAST, LOWEST, HIGHEST, SAMPLED = 1, 2, 4, 8, 16
+ALONE = 31
+
+# `key` and `since` are the position and the time of the prediction that made the subject known, and never change.
+_LINK_FIELDS = [("position", "<i8"), ("key", "<i8"), ("since", "<i8"), ("roles", "u1")]
+LINK = np.dtype(_LINK_FIELDS)
+_MEMBER = np.dtype([*_LINK_FIELDS, ("time", "<i8"), ("version", "<i4"), ("draw", "<u4")])
+Links = NDArray[np.void]
+
+_THESE = Among(subjects.c.model_id == given("model"), subjects.c.subject, "names")
+_GET = select(*subjects.c["subject", "report", "members"]).where(_THESE)
+_PUT = upsert(subjects)
+_DROP = delete(subjects).where(_THESE)
+
+_MY_PAGES = subject_pages.c.model_id == given("model")
+_THESE_PAGES = Among(_MY_PAGES, subject_pages.c.page, "pages")
+_IN_RANGE = _MY_PAGES & subject_pages.c.page.between(given("first"), given("last"))
+_GET_PAGES = select(*subject_pages.c["page", "links", "names"]).where(_THESE_PAGES)
+_LINKS_BETWEEN = select(subject_pages.c.links).where(_IN_RANGE).order_by(subject_pages.c.page)
+_ANY = select(subject_pages.c.page).where(_MY_PAGES).limit(1)
+_PUT_PAGE = upsert(subject_pages)
+_DROP_PAGES = delete(subject_pages).where(_THESE_PAGES)
+
+
+class _Subjects(NamedTuple):
+    """Distinct `names` with their last reports, and their predictions. `owners` are those ones' places in `names`."""
+
+    names: list[str]
+    reports: list[bytes]
+    members: Links
+    owners: Ints
+
+
+def draws(keys: Ints, predictions: Floats) -> NDArray[np.uint32]:
+    """A pseudo-random number for each prediction, the least of which stands for its subject. Copies draw alike."""
+    with np.errstate(over="ignore"):
+        mixed = (keys.astype(np.uint64) << np.uint64(32)) ^ predictions.astype(np.float32).view(np.uint32)
+    # The finaliser of SplitMix64.
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(mixed >> np.uint64(32), np.uint32)
+
+
+def any_recorded(tx: Transaction, model_id: int) -> bool:
+    return tx.raw.value(_ANY, model=model_id) is not None
+
+
+def links_of(tx: Transaction, model_id: int, entries: Entries) -> Links:
+    """For each of these entries, in order of position. One with no subject is a subject of its own."""
+    positions, links = entries["position"], np.empty(len(entries), LINK)
+    links["position"], links["key"], links["since"], links["roles"] = positions, positions, entries["time"], ALONE
+    if len(positions):
+        first, last = int(positions[0]) // PAGE_ROWS, int(positions[-1]) // PAGE_ROWS
+        pages = tx.raw.rows(_LINKS_BETWEEN, model=model_id, first=first, last=last)
+        stored = np.frombuffer(b"".join([data for (data,) in pages]), LINK)
+        stored = stored[np.isin(stored["position"], positions)]
+        links[np.searchsorted(positions, stored["position"])] = stored
+    return links
+
+
+def names_of(tx: Transaction, model_id: int, positions: Ints) -> list[str | None]:
+    links, names = _read_pages(tx, model_id, positions)
+    by_position = dict(zip(links["position"].tolist(), names, strict=True))
+    return [by_position.get(position) for position in positions.tolist()]
+
+
+def keys_of(tx: Transaction, model_id: int, positions: Ints) -> Ints:
+    """The distinct keys of the subjects that these predictions have."""
+    links, _ = _read_pages(tx, model_id, positions)
+    return np.unique(links["key"][np.isin(links["position"], positions)])
+
+
+def link(tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries) -> actuals.Reports:
+    """Adds new entries to their subjects, and gives the reports that they inherit."""
+    places: dict[str, int] = {}
+    owners = np.array([places.setdefault(name, len(places)) for name in names])
+    known = _read(tx, model_row.id, list(places))
+    members = np.concatenate([known.members, np.zeros(len(entries), _MEMBER)])
+    everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
+    for field in ("position", "time", "version"):
+        new[field] = entries[field]
+    new["key"], new["since"] = new["position"], new["time"]
+    founders = np.unique(everyone, return_index=True)[1][owners]
+    new["key"], new["since"] = members["key"][founders], members["since"][founders]
+    new["draw"] = draws(new["key"], entries["prediction"])
+    if len(members) > MAX_PREDICTIONS and (sizes := np.bincount(everyone)).max() > MAX_PREDICTIONS:
+        raise Invalid(
+            "subject_too_large",
+            f"The subject {quoted(known.names[int(sizes.argmax())])} would have more than {MAX_PREDICTIONS:,} "
+            "predictions. A subject is one thing with one outcome, such as a flight on one day, and not a segment.",
+        )
+    early = actuals.take_pending(tx, model_row, [SUBJECT + name for name in places]) if model_row.pending else {}
+    histories = [early.get(SUBJECT + name, last) for name, last in zip(known.names, known.reports, strict=True)]
+    reports = [history[-REPORT.itemsize :] for history in histories]
+    _write(tx, model_row, _Subjects(known.names, reports, members, everyone))
+    return actuals.placed([histories[owner] for owner in owners.tolist()], entries["position"])
+
+
+def settle(tx: Transaction, model_row: ModelRow, names: list[str], values: Floats) -> tuple[Ints, Ints]:
+    """Keeps each known subject's value for its later predictions. NaN withdraws it. Names are distinct.
+
+    It gives the positions of their predictions so far, and for each the place of its subject in `names`.
+    """
+    stored = {name: rest for name, *rest in tx.raw.rows(_GET, model=model_row.id, names=as_keys(names))}
+    reports, size = actuals.new_reports(np.zeros(len(names), np.int64), values).tobytes(), REPORT.itemsize
+    rows = []
+    for place, name in enumerate(names):
+        if name in stored:
+            before, members = stored[name]
+            if not before or np.frombuffer(before, REPORT)["actual"][0] != values[place]:
+                report = b"" if np.isnan(values[place]) else reports[place * size : (place + 1) * size]
+                rows.append((model_row.id, name, report, members))
+    tx.raw.many(_PUT[tx.dialect], sorted(rows))
+    members, owners = _unpacked([stored[name][1] if name in stored else b"" for name in names])
+    return members["position"].copy(), owners
+
+
+def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
+    """Takes these predictions out of their subjects. A subject that has none left is forgotten, with its outcome."""
+    if names := sorted(set(filter(None, names_of(tx, model_row.id, positions)))):
+        known = _read(tx, model_row.id, names)
+        left = ~np.isin(known.members["position"], positions)
+        _write(tx, model_row, known._replace(members=known.members[left], owners=known.owners[left]), positions)
+
+
+def _read(tx: Transaction, model_id: int, names: list[str]) -> _Subjects:
+    stored = {name: rest for name, *rest in tx.raw.rows(_GET, model=model_id, names=as_keys(names))}
+    reports, members = zip(*(stored.get(name, (b"", b"")) for name in names), strict=True)
+    return _Subjects(names, list(reports), *_unpacked(members))
+
+
+def _unpacked(members: Sequence[bytes]) -> tuple[Links, Ints]:
+    owners = np.repeat(np.arange(len(members)), [len(data) // _MEMBER.itemsize for data in members])
+    return np.frombuffer(b"".join(members), _MEMBER), owners
+
+
+def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects, erased: Ints | None = None) -> None:
+    """Gives the members their roles, and stores the subjects and the links that differ. New members have no roles."""
+    order = np.argsort(changed.owners, kind="stable")
+    members, owners = changed.members[order], changed.owners[order]
+    roles = _roles(members, owners)
+    differs = np.flatnonzero(roles != members["roles"])
+    members["roles"] = roles
+    data, bounds = members.tobytes(), np.searchsorted(owners, np.arange(len(changed.names) + 1)) * _MEMBER.itemsize
+    rows = [
+        (model_row.id, name, report, data[start:stop])
+        for name, report, (start, stop) in zip(changed.names, changed.reports, pairwise(bounds.tolist()), strict=True)
+    ]
+    tx.raw.many(_PUT[tx.dialect], sorted(row for row in rows if row[3]))
+    if emptied := [name for _, name, _, left in rows if not left]:
+        tx.raw.run(_DROP, model=model_row.id, names=as_keys(emptied))
+    links = np.empty(len(differs), LINK)
+    for field, _ in _LINK_FIELDS:
+        links[field] = members[field][differs]
+    _write_pages(tx, model_row, links, [changed.names[owner] for owner in owners[differs].tolist()], erased)
+
+
+def _roles(members: Links, owners: Ints) -> NDArray[np.uint8]:
+    """The members are in order of `owners`, and then of position."""
+    roles, starts = np.zeros(len(members), np.uint8), np.diff(owners, prepend=-1) != 0
+    ends = np.diff(owners, append=-1) != 0
+    roles[starts] |= LOWEST
+    roles[ends] |= HIGHEST
+    by_time = np.lexsort((members["time"], owners))
+    roles[by_time[starts]] |= FIRST
+    roles[by_time[ends]] |= LAST
+    by_draw = np.lexsort((members["time"], members["draw"], members["version"], owners))
+    roles[by_draw[starts | (np.diff(members["version"][by_draw], prepend=-1) != 0)]] |= SAMPLED
+    return roles
+
+
+def _read_pages(tx: Transaction, model_id: int, positions: Ints) -> tuple[Links, list[str]]:
+    """All that is on the pages of these positions."""
+    pages = tx.raw.rows(_GET_PAGES, model=model_id, pages=as_json(np.unique(positions // PAGE_ROWS).tolist()))
+    names = [name for _, _, data in pages for name in msgspec.msgpack.decode(data)]
+    return np.frombuffer(b"".join([links for _, links, _ in pages]), LINK), names
+
+
+def _write_pages(tx: Transaction, model_row: ModelRow, links: Links, names: list[str], erased: Ints | None) -> None:
+    touched = links["position"] if erased is None else np.concatenate([links["position"], erased])
+    stored, stored_names = _read_pages(tx, model_row.id, touched)
+    kept = np.flatnonzero(~np.isin(stored["position"], touched, kind="sort"))
+    links = np.frombuffer(stored[kept].tobytes() + links.tobytes(), LINK)
+    names, order = [stored_names[row] for row in kept.tolist()] + names, np.argsort(links["position"])
+    links, names = links[order], [names[row] for row in order.tolist()]
+    pages, starts = np.unique(links["position"] // PAGE_ROWS, return_index=True)
+    if erased is not None:
+        tx.raw.run(_DROP_PAGES, model=model_row.id, pages=as_json(np.setdiff1d(erased // PAGE_ROWS, pages).tolist()))
+    rows = [
+        (model_row.id, page, links[start:stop].tobytes(), msgspec.msgpack.encode(names[start:stop]))
+        for page, (start, stop) in zip(pages.tolist(), pairwise([*starts.tolist(), len(links)]), strict=True)
+    ]
+    tx.raw.many(_PUT_PAGE[tx.dialect], rows)
+    actuals.touch(tx, model_row, set((pages * PAGE_ROWS // PARTITION_ROWS).tolist()))
