@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -86,14 +87,16 @@ def read_request_table(
     return read
 
 
-def absent_keys(table: RequestTable, names: Sequence[str]) -> dict[str, Mask]:
-    """For each of these fields that the table has: the rows that have no key for it, as opposed to a null."""
-    absent = {name: table.frame[name].missing() for name in names if name in table.frame}
-    found = lru_cache(lambda name, keys: bool(matches([name], [*map(text_of, keys)])))
-    for name, rows in absent.items():
-        for row in np.flatnonzero(rows).tolist():
-            rows[row] = name not in table.uneven_rows[row] and not found(name, tuple(table.uneven_rows[row]))
-    return absent
+def absent_keys(table: RequestTable, names: Sequence[str]) -> dict[str, tuple[Mask, Mask]]:
+    """For these fields: the uneven rows that lack the key by which the table has each, and those that spell it anew."""
+    keys, found = dict.fromkeys(chain.from_iterable(table.uneven_rows)), {}
+    for name, given in matches(names, list(dict.fromkeys(map(text_of, keys)))).items():
+        own = {key for key in keys if text_of(key) == given}
+        others = {key for key in keys.keys() - own if matches([name], [text_of(key)])}
+        rows = table.uneven_rows[: table.count]
+        absent = np.array([row.keys().isdisjoint(own) for row in rows])
+        found[name] = absent, absent & [not row.keys().isdisjoint(others) for row in rows]
+    return found
 
 
 class _MostlyEmpty(Exception):

@@ -86,9 +86,12 @@ class PredictionJob:
 
     def _refuse_absent_keys(self, model: Model) -> None:
         """Null is a gap in any input, but only an input that had gaps in training may be left out of a row."""
-        detail = "The row has no such key, and every training row had this input. For a gap, send null."
-        for name, rows in absent_keys(self._table, model.required).items():
-            self._input_errors.add_same(rows, name, detail)
+        filled = list({name for names in (self._scores.filled or {}).values() for name in names})
+        for name, (absent, respelt) in absent_keys(self._table, filled).items():
+            self._input_errors.add_same(respelt, name, "Other rows spell this key otherwise. Spell it alike in all.")
+            if name in model.required:
+                detail = "The row has no such key, and every training row had this input. For a gap, send null."
+                self._input_errors.add_same(absent, name, detail)
 
     def _read_times(self, column: str) -> Ints:
         if column not in self._table.frame:
