@@ -24,6 +24,8 @@ _MIN_OUTSIDE = 4
 # The columns may scale an interval by a factor of up to 5, either way.
 _MAX_LOG_FACTOR = math.log(5)
 _FAR = 1e100
+# A bound that is a whole count must not be rounded to just inside it.
+OUTWARDS = 1 + 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,8 @@ class Conformal:
             high = np.interp(places, self.centres, np.maximum(highs, 0))
         if self.floor_shares is not None:
             at_floor = np.interp(places, self.knots, self.floor_shares) > (1 - level) / 2
-            low, high = np.where(at_floor & ~np.isnan(low), -_FAR, np.minimum(low, 0)), np.maximum(high, 0)
+            low = np.where(at_floor & ~np.isnan(low), -_FAR, np.minimum(low, 0) * OUTWARDS)
+            high = np.maximum(high, 0) * OUTWARDS
         if len(self._by_level) > 64:
             self._by_level.clear()
         found = self._by_level[level] = places, (low + 1j * high) * np.interp(places, self.knots, self.scales)

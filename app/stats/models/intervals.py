@@ -9,7 +9,9 @@ from app.columns import Floats
 from app.schemas.plain import Interval
 from app.stats.design.filling import Filled
 from app.stats.design.matrices import Matrix
+from app.stats.families.links import LOG
 from app.stats.families.power import PowerFamily
+from app.stats.inference.conformal import OUTWARDS
 from app.stats.models.model import Model
 from app.stats.models.predictor import quantile
 
@@ -29,17 +31,17 @@ def with_bounds(
     With v = xᵀ(XᵀWX)⁻¹x, the textbook bounds are η ± tσ√(v + 1/w) for a new outcome and η ± z√v for a probability.
     """
     predictor, family = model.predictor, model.outcome.family
-    log_link = isinstance(family, PowerFamily)
+    log_link = family.link is LOG
     centre = np.exp(eta) if log_link else eta
     if interval == "conformal":
         reach = model.conformal.reach(family, eta, centre, np.asarray(weight), matrix, level)
-    elif isinstance(family, PowerFamily):
+    elif log_link and isinstance(family, PowerFamily):
         spread = predictor.sigma**2 * (family.variance(centre) / weight + centre**2 * variance)
-        reach = family.quantiles(sides(level / 2) + 0.5, centre, spread)
-        reach[0], reach[1], reach[2] = centre, np.minimum(reach[1], centre), np.maximum(reach[2], centre)
+        lower, upper = family.quantiles(sides(level / 2)[1:] + 0.5, centre, spread)
+        bounds = np.array([centre, np.minimum(lower, centre), np.maximum(upper, centre)])
         if filled is None:
-            return reach
-        reach -= centre
+            return bounds
+        reach = (bounds - centre) * OUTWARDS
     else:
         deviation = np.sqrt(variance if family.has_labels else variance + 1 / weight)
         reach = sides(predictor.sigma * predictor.quantile(level)) * deviation
@@ -47,7 +49,7 @@ def with_bounds(
         shifts = sides(quantile(level, np.inf)) * np.sqrt(_unknown_effects(model, filled, interval))
         shifts = centre * np.expm1(shifts) if log_link else shifts
         reach = np.where(shifts == 0, reach, np.copysign(np.hypot(reach, shifts), shifts))
-    bounds: Floats = reach + centre
+    bounds = reach + centre
     bounds[0] = centre
     return np.maximum(bounds, 0) if log_link else bounds
 
