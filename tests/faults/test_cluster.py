@@ -68,6 +68,15 @@ def test_a_log_link_and_a_penalty_fit_the_same_as_on_one_machine(api, clustered,
     assert numbers(there) == those_of(here) and there["strength"] == here["strength"]
 
 
+def test_a_search_finds_the_same_as_on_one_machine(api, clustered, dataset):
+    unused = [
+        each["name"] for each in api.read(f"datasets/{dataset}")["columns"] if each["name"] not in ("a", "b", "y")
+    ]
+    there, here = (each.fit(dataset, None, target="y", exclude=unused) for each in (clustered.api, api))
+    assert there["formula"] == here["formula"] and "s(a)" in here["formula"]
+    assert there["expected_mspe"] == pytest.approx(here["expected_mspe"], rel=1e-4)
+
+
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_both_workers_take_part_and_the_fit_is_the_same_as_on_one_machine(api, clustered, cluster, dataset, formula):
     before = steps_done(cluster)

@@ -1,0 +1,57 @@
+import json
+
+import numpy as np
+import statsmodels.api as sm
+from pytest import approx
+
+from app.stats.inference.effects import effects
+from tests.stats.smooths.test_smooths import additive
+from tests.stats.tables import fitted, scored, table, world
+
+
+def by_term(model):
+    return {effect["term"]: effect for effect in json.loads(json.dumps(effects(model), allow_nan=False))}
+
+
+def test_a_curves_band_holds_the_truth_and_its_points_are_its_contributions():
+    columns = additive(0, 2000)
+    model = fitted("linear ~ s(g) + s(a) + s(b)", table(**columns))
+    found = by_term(model)
+    assert [(term, effect["kind"]) for term, effect in found.items()] == [
+        ("s(a)", "curve"),
+        ("s(g)", "levels"),
+        ("s(b)", "curve"),
+    ]
+    x, effect, lower, upper = (np.array(found["s(a)"][key]) for key in ("x", "effect", "lower", "upper"))
+    truth = np.sin(2 * np.pi * x) - np.sin(2 * np.pi * columns["a"]).mean()
+    assert np.mean((lower < truth) & (truth < upper)) > 0.85 and np.median(upper - lower) < 0.2
+    rows = table(a=x, b=x, g=["g1"] * len(x))
+    assert scored(model, rows, include=["contributions"]).contributions["s(a)"] == approx(effect)
+    assert sum(each["share"] for each in found.values()) == approx(1) and found["s(a)"]["share"] == approx(
+        0.7, abs=0.05
+    )
+
+
+def test_plain_terms_have_the_bands_of_least_squares():
+    columns = world(1)
+    found = by_term(fitted("y ~ x + a + x:z + x:z:w", table(**columns)))
+    x, z, a = columns["x"], columns["z"], columns["a"]
+    design = np.column_stack([np.ones(len(x)), x, a == "q", a == "r", x * z, x * z * columns["w"]])
+    reference = sm.OLS(columns["y"], design).fit()
+    assert found["a"]["x"] == ["p", "q", "r"] and found["a"]["upper"] == approx([0, *reference.conf_int()[2:4, 1]])
+    assert found["x"]["lower"][-1] == approx(reference.conf_int()[1, 0] * np.ptp(x) / 2)
+    assert found["x:z"]["surface"][0][-1] == approx(reference.params[4] * x.min() * z.max())
+    assert found["x:z:w"]["kind"] == "joint"
+
+
+def test_times_booleans_gaps_and_surfaces_are_spelt_as_the_table_spells_them():
+    columns = additive(2, 300) | {"at": np.datetime64("2026-01-01") + np.arange(300), "on": np.arange(300) % 2 == 0}
+    columns["a"][:30] = np.nan
+    found = by_term(
+        fitted("linear ~ s(at) + s(on) + s(a, g) + s(a, b, d) + weekday(at) + b", table(**columns), missing="learn")
+    )
+    assert found["s(at)"]["x"][0] == "2026-01-01T00:00:00Z" and found["s(on)"]["x"] == [False, True]
+    surface = found["s(a, g)"]
+    assert surface["x"][-1] is None and np.shape(surface["surface"]) == (len(surface["x"]), 12)
+    assert found["s(a, b, d)"]["inputs"] == ["a", "b", "d"] and found["weekday(at)"]["x"] == list("1234567")
+    assert set(found["b"]["lower"]) == {None}
