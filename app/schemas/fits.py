@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from app.errors import listed
 from app.schemas.common import Name, Options, Reason, Since, with_example
 from app.schemas.fit_options import FitOptionFields
 
@@ -19,11 +20,15 @@ class Fitting(Options, FitOptionFields):
 
 
 class FitOptions(Fitting):
-    """With a `target`, the formula is searched for, and `formula` only shows what has been chosen."""
+    """With a `target`, the formula is searched for, and `formula` only shows what has been chosen.
+
+    With `external` too, nothing is fitted: that column is the prediction.
+    """
 
     formula: str
     target: str | None = None
     exclude: list[str] = Field([])
+    external: str | None = None
 
 
 def _check_split(request: "FitRequest | RefitRequest") -> None:
@@ -34,13 +39,22 @@ def _check_split(request: "FitRequest | RefitRequest") -> None:
 
 
 class FitRequest(Fitting):
-    """A model to fit on `dataset`, of a `target` or by a `formula`. Or a known equation, by its `coefficients`."""
+    """A model to fit on `dataset`, of a `target` or by a `formula`. Or a known equation, by its `coefficients`.
+
+    Or a model of a `target` that is served elsewhere, and whose predictions come in the column `external`.
+    """
 
     model_config = with_example(name="houses", dataset="sales", formula="price ~ sqft + region")
 
     name: Name
     target: str | None = Field(None, description="The column to predict. The best formula for it is searched for.")
-    exclude: list[str] = Field([], description="Columns that the search must not use.")
+    exclude: list[str] = Field([], description="Columns that the search must not use, or that are not to be watched.")
+    external: str | None = Field(
+        None,
+        min_length=1,
+        description="For a model served elsewhere: the column that holds its prediction in each row. "
+        "`dataset` is then optional, and holds the target with that model's out-of-sample predictions.",
+    )
     formula: str | None = None
     dataset: str | None = None
     coefficients: dict[str, Annotated[float, Field(strict=True)]] | None = None
@@ -49,8 +63,25 @@ class FitRequest(Fitting):
     reason: Reason = None
 
     @model_validator(mode="after")
+    def _served_elsewhere(self) -> Self:
+        if self.external is None:
+            return self
+        if not (self.target and self.target.strip() and self.external.strip()):
+            raise ValueError("`external` needs `target`, and both are names of columns")
+        if self.target.strip().casefold() == self.external.strip().casefold():
+            raise ValueError("`target` holds the outcomes and `external` the predictions, so they must be two columns")
+        unused = {*Fitting.model_fields, "formula", "coefficients"} - {"family", "positive", "threshold"}
+        if given := sorted(name for name in unused if getattr(self, name) != type(self).model_fields[name].default):
+            raise ValueError(f"a model served elsewhere is not fitted here, and has no use for {listed(given)}")
+        if self.family not in (None, "linear", "logistic"):
+            raise ValueError("with `external`, `family` is logistic for a probability, and linear for any number")
+        if self.exclude and self.dataset is None:
+            raise ValueError("`exclude` names columns of a `dataset`")
+        return self
+
+    @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.dataset is None) == (self.coefficients is None):
+        if self.external is None and (self.dataset is None) == (self.coefficients is None):
             raise ValueError("give either `dataset`, to fit, or `coefficients`, for a known equation")
         if self.coefficients is not None and (
             self.weights is not None or self.cluster is not None or self.test_fraction or self.robust
@@ -69,7 +100,8 @@ class FitRequest(Fitting):
             raise ValueError("give either `target`, to search for the best formula, or a `formula` of your own")
         if self.target is None and self.exclude:
             raise ValueError("`exclude` is for a search with `target`; in a formula, write `. - column`")
-        if self.target is not None and (self.dataset is None or self.penalty or self.strength or self.robust):
+        searched = self.target is not None and self.external is None
+        if searched and (self.dataset is None or self.penalty or self.strength or self.robust):
             raise ValueError("`target` needs a `dataset`, and chooses its own penalties: no `penalty` or `robust`")
         return self
 
@@ -77,6 +109,9 @@ class FitRequest(Fitting):
         """A search always learns gaps and pools new levels."""
         if self.formula is not None:
             return self.for_formula(self.formula)
+        if self.external is not None:
+            named = {"target": self.target, "exclude": self.exclude, "external": self.external}
+            return self.for_formula(f"{self.target} ~ {self.external}").model_copy(update=named)
         search = {"target": self.target, "exclude": self.exclude, "missing": "learn", "unseen": "pool"}
         return self.for_formula(f"{self.target} ~ ?").model_copy(update=search)
 

@@ -96,14 +96,17 @@ LeftOutReason = Literal["identifier", "free_text", "constant", "too_many_levels"
 
 @example(column="listing_id", reason="identifier")
 class LeftOut(TypedDict):
-    """A column that a search could not use."""
+    """A column that a search could not use, or that can't be watched for drift."""
 
     column: str
     reason: LeftOutReason
 
 
 class ModelReport(TypedDict):
-    """A fitted model or a known equation. Whatever needs training rows is null for the latter."""
+    """A fitted model, a known equation or a model served elsewhere. What needs training rows is null for the last two.
+
+    Of one served elsewhere, `test` is from its dataset, and `watched` are the other columns whose drift is reported.
+    """
 
     family: FamilyName
     formula: Formula
@@ -128,6 +131,7 @@ class ModelReport(TypedDict):
     importance: NotRequired[list[Importance] | None]
     left_out: NotRequired[list[LeftOut]]
     validation: NotRequired[Literal["random", "forward"] | None]
+    watched: NotRequired[list[str]]
 
 
 Status = Literal["fitting", "ready", "failed"]
@@ -160,7 +164,12 @@ class VersionState(TypedDict):
     dataset_rows: int
     recorded_rows: int
     refit_of: int | None
-    target: NotRequired[Annotated[str | None, Field(description="Set where the formula was searched for.")]]
+    target: NotRequired[
+        Annotated[str | None, Field(description="Set where the formula was searched for, and with `external`.")]
+    ]
+    external: NotRequired[
+        Annotated[str | None, Field(description="Of a model served elsewhere: its predictions' column.")]
+    ]
     tz: NotRequired[str]
     error: NotRequired[Failure]
 

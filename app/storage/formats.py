@@ -55,6 +55,7 @@ class StoredFitOptions(Struct):
     tz: str | None = None
     target: str | None = None
     exclude: list[str] = []
+    external: str | None = None
 
 
 class StoredFitSpec(Struct):
@@ -92,3 +93,4 @@ class StoredReport(Struct):
     importance: list[Any] | None = None
     left_out: list[Any] = []
     validation: str | None = None
+    watched: list[str] = []

@@ -67,6 +67,7 @@ def describe(tx: Transaction, model_row: ModelRow, row: VersionRow) -> VersionRe
         "recorded_rows": spec.recorded_rows,
         "refit_of": spec.refit_of,
         "target": spec.options.target,
+        "external": spec.options.external,
     }
     if spec.options.tz is not None:
         state["tz"] = spec.options.tz

@@ -57,6 +57,8 @@ class FitPlan:
     @property
     def heavy(self) -> bool:
         rows = (self.dataset.table.rows if self.dataset else 0) + (self.recorded.max_rows if self.recorded else 0)
+        if self.options.external is not None:
+            return rows > MAX_INLINE_ROWS
         formula = self.options.formula.casefold()
         if self.options.target is not None or re.search(r"\bs\s*\(", formula):
             return True
@@ -94,6 +96,7 @@ class PendingVersion(NamedTuple):
 
 
 def plan_fit(context: Context, request: FitRequest) -> FitPlan:
+    from app.stats.models.external import check_external
     from app.stats.models.fitting import check_fit
 
     options = request.options()
@@ -102,7 +105,7 @@ def plan_fit(context: Context, request: FitRequest) -> FitPlan:
     with context.database.read() as tx:
         dataset = snapshot(tx, find(tx, request.dataset))
     with dataset.lines.in_errors():
-        check_fit(options, dataset.table.fields, context.settings)
+        (check_fit if options.external is None else check_external)(options, dataset.table.fields, context.settings)
     return FitPlan(
         request.name, options, request.live, list(dataset.table.fields), dataset, dataset.id, force=request.force
     )
@@ -187,6 +190,7 @@ def _fitted(context: Context, plan: FitPlan, progress: Callable[[float], None]) 
 
 @contextmanager
 def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None]) -> Iterator[_Fitted]:
+    from app.stats.models.external import external_model
     from app.stats.models.fitting import fit
     from app.stats.models.from_coefficients import known_equation
     from app.stats.search.search import search
@@ -201,7 +205,13 @@ def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None])
             model.report["warnings"] = list(map(lines.in_warning, model.report["warnings"]))
         return model
 
-    if plan.coefficients is not None:
+    if plan.options.external is not None:
+        with lines.in_errors():
+            model = external_model(
+                plan.options, plan.fields, StoredRows(context, tables) if tables else None, context.settings
+            )
+        yield _Fitted(model)
+    elif plan.coefficients is not None:
         yield _Fitted(known_equation(plan.options, plan.coefficients, context.settings))
     elif plan.recorded is None:
         yield _Fitted(fit_to(StoredRows(context, tables)))

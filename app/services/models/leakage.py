@@ -13,7 +13,7 @@ from app.errors import Conflict
 from app.schemas.common import Label
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.models.fit_spec import FitSpec, fields_of
-from app.services.models.registry import Version
+from app.services.models.registry import Version, check_served_here
 from app.services.models.training_index import TrainingIndex, cell_hashes
 from app.services.names import unknown_version
 from app.services.runtime.context import Context
@@ -126,7 +126,8 @@ class LeakageFilter:
         self.spec, self.dataset_id = FitSpec.of(row), row.dataset_id
         self._sources: dict[str, TrainingSource] = {}
         self._deleted = False
-        if row.dataset_id is not None and self.spec.dataset_rows:
+        # The dataset of a model served elsewhere holds rows that it was not trained on.
+        if row.dataset_id is not None and self.spec.dataset_rows and not self._model.external:
             chunks = dataset_chunks.chunks_of(tx, row.dataset_id, self.spec.dataset_rows)
             self._deleted = not chunks
             self._add("dataset", StoredTable(chunks, fields_of(self.spec.columns)), 0)
@@ -147,6 +148,7 @@ class LeakageFilter:
         return bool(self._sources)
 
     def rows(self) -> StoredRows:
+        check_served_here(self._version, "it has no training rows here. Its ledger has each prediction's residual")
         if self._deleted or not self._sources:
             cause = "'s dataset has been deleted" if self._deleted else " is a known equation"
             raise Conflict("no_training_rows", f"{self._version.ref}{cause}, so it has no training rows to show.")
@@ -155,7 +157,7 @@ class LeakageFilter:
     def of_dataset(self, dataset_id: int, first_row: int, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
         """Which of a dataset's rows were trained on: by position in the version's own, else by fingerprint."""
         count = len(outcomes)
-        own = min(self.spec.dataset_rows - first_row, count) if dataset_id == self.dataset_id else 0
+        own = min(self.spec.dataset_rows - first_row, count) if dataset_id == self.dataset_id and self.has_rows else 0
         trained = self.duplicates(names, read, outcomes) if own < count else np.zeros(count, bool)
         if own > 0:
             trained[:own] = ~self._model.split.held_out(first_row, own)

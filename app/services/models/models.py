@@ -15,7 +15,7 @@ from app.services.automation.events import NOBODY, Author
 from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import used_fields, with_missing_columns
-from app.services.models.registry import find_model, lock_model
+from app.services.models.registry import check_served_here, find_model, lock_model
 from app.services.names import unknown_model, unknown_version
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
@@ -133,12 +133,14 @@ def _finite(values: Floats) -> Column:
 
 def effects(context: Context, ref: str) -> Effects:
     version = context.registry.resolve(ref)
+    check_served_here(version, "the effects of its inputs are not known here")
     scale = left_side(version.model.outcome)
     return {"model": version.name, "version": version.number, "scale": scale, "effects": effects_of(version.model)}
 
 
 def inverse(context: Context, ref: str, request: InverseRequest) -> Inverse:
     version = context.registry.resolve(ref)
+    check_served_here(version, "it can't be solved for an input here")
     fields = used_fields(version.model)
     names = [field.name for field in fields]
     solve_for = match_name(request.solve_for, names) or request.solve_for

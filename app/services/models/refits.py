@@ -10,7 +10,7 @@ from app.services.models.fits import FitPlan
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import used_fields
 from app.services.models.refit_rows import RecordedRows
-from app.services.models.registry import find_model
+from app.services.models.registry import check_served_here, find_model
 from app.services.runtime.context import Context
 from app.storage import datasets
 
@@ -22,6 +22,11 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
     with context.database.read() as tx:
         model_row, number = find_model(tx, ref)
         version = context.registry.version(tx, model_row, number)
+        check_served_here(
+            version,
+            "it can't be refitted here. Retrain it there and register the next version with `external`, "
+            "or fit a version of this name with `target` or `formula` and compare the two",
+        )
         leakage = LeakageFilter(context, tx, version)
         dataset_id, dataset = leakage.dataset_id, None
         if request.dataset is not None:

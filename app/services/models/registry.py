@@ -64,6 +64,11 @@ def check_ready(tx: Transaction, model_row: ModelRow, number: int | None) -> int
     return number
 
 
+def check_served_here(version: Version, consequence: str) -> None:
+    if version.model.external:
+        raise Conflict("external_model", f"{version.ref} is served elsewhere, so {consequence}.")
+
+
 def _memory_of(stored_bytes: int) -> int:
     """A large model is nearly all one matrix, and may keep a second of that size. A small one is Python objects."""
     return 2 * stored_bytes + 2 * min(stored_bytes, 2**20)

@@ -108,14 +108,20 @@ def shifts(ledger: LedgerSnapshot, version: Version, traffic: Traffic, selection
             float
         )
         counts = sum((part.bins[name] for part in parts), of_refused)
+        # A row may lack a column that the model does not read, so only its values are compared.
+        optional = any(known.name == name for known in model.watched)
+        counts[-1] *= not optional
         index, shifted = input_drift.shift_of(bins, counts)
-        if shifted and traffic.served:
-            _, shifted = input_drift.shift_of(bins, counts, run_length_of(model, name, frame[name]))
-        if shifted and selection.since is None and traffic.cut and is_sorted(frame[name]):
+        column = frame[name][~frame[name].missing()] if optional and frame else frame.get(name)
+        if shifted and column is not None and len(column):
+            _, shifted = input_drift.shift_of(bins, counts, run_length_of(model, name, column))
+        if shifted and selection.since is None and traffic.cut and column is not None and is_sorted(column):
             # The end of a file that is sorted by this input says nothing of the whole file.
             whole = _counts_since(ledger, version, selection._replace(since=int(traffic.times.min())))
             times = sum(part.rows for part in whole) / len(traffic.times)
-            index, shifted = input_drift.shift_of(bins, sum((part.bins[name] for part in whole), times * of_refused))
+            counts = sum((part.bins[name] for part in whole), times * of_refused)
+            counts[-1] *= not optional
+            index, shifted = input_drift.shift_of(bins, counts)
         found.append({"column": name, "shift": index, "shifted": shifted})
     rows = sum(part.rows for part in parts)
     return Shifts(sum(part.extrapolated for part in parts) / rows if rows else None, found)
@@ -144,7 +150,7 @@ def _counts(model: Model, frame: Frame, extrapolated: Ints) -> _Counts:
 
 def _inputs_of(model: Model, loaded: LedgerSlice, rows: Ints) -> Frame:
     """The model's inputs in these rows. One that was not sent is missing."""
-    fields = [field for field in model.inputs if field.name in model.bins]
+    fields = [known.field() for known in model.monitored]
     groups = list(loaded.inputs(rows, partial(columns_for, fields))) if fields else []
     if not groups:
         return {}

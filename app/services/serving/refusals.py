@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.columns import Frame, Ints, Mask, match_levels
-from app.services.models.model_columns import with_missing_columns
+from app.services.models.model_columns import columns_for, with_missing_columns
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.monitoring.input_drift import bin_numbers
 from app.storage.ledger.refusals import Refusal, hash_of
-from app.tabular.request_table import RequestTable
+from app.tabular.request_table import RequestTable, read_cells
 
 # Where only scoring a row alone names the column at fault, that is done for this many: the model's lock is held.
 MAX_EXPLAINED = 100
@@ -24,10 +24,15 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
     """
     assert errors.bad is not None
     rows = np.random.default_rng(0).permutation(np.flatnonzero(errors.bad))
-    sent = with_missing_columns(table.frame, model.inputs, table.count)
+    watched = [known.field() for known in model.watched]
+    fields, unread = (
+        [*model.inputs, *watched],
+        {name: table.cells[name] for name in columns_for(watched, list(table.cells))},
+    )
+    sent = with_missing_columns(table.frame | read_cells(unread, table.count, watched).frame, fields, table.count)
     frame = {
         field.name: match_levels(sent[field.name], field.levels) if field.type == "text" else sent[field.name]
-        for field in model.inputs
+        for field in fields
     }
     bins = np.zeros((len(rows), len(model.bins)), np.uint8)
     for place, name in enumerate(model.bins):
@@ -35,8 +40,8 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
     causes, columns = _causes(model, table, frame, id_or_time)
     for row in rows[causes[rows] == "undefined"][:MAX_EXPLAINED].tolist():
         columns[row] = errors.of_row(row)[0]["column"]
-    fields = times[rows].tolist(), _id_hashes(table.ids, rows), causes[rows], columns[rows], map(bytes, bins)
-    return list(map(Refusal, *fields))
+    parts = times[rows].tolist(), _id_hashes(table.ids, rows), causes[rows], columns[rows], map(bytes, bins)
+    return list(map(Refusal, *parts))
 
 
 def _causes(model: Model, table: RequestTable, frame: Frame, id_or_time: Mask) -> tuple[NDArray[Any], NDArray[Any]]:

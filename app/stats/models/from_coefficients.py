@@ -28,12 +28,14 @@ from app.stats.models.report import model_report
 
 
 @np.errstate(all="ignore")
-def known_equation(options: FitOptions, coefficients: Mapping[str, float], settings: Settings) -> Model:
+def known_equation(options: FitOptions, coefficients: Mapping[str, float] | None, settings: Settings) -> Model:
+    """With no `coefficients`, each is 1."""
     formula = read_formula(options.formula, None, settings)
     family = family_of(options.family or "linear", options.power)
     check_options(options, formula, family)
     design = _design(formula)
-    predictor = LinearPredictor(design, _in_order(coefficients, design.names))
+    values = np.ones(design.width) if coefficients is None else _in_order(coefficients, design.names)
+    predictor = LinearPredictor(design, values)
     labels = _labels(1 if options.positive is None else options.positive) if family.has_labels else None
     column_type: ColumnType = "number"
     if labels is not None and isinstance(labels[1], str | bool):

@@ -59,6 +59,9 @@ class Model:
 
     `interval` is the kind that a prediction gets unasked. `effect_variances` are what filling each input adds to the
     variance of the linear predictor. `report` is None until the fit is complete.
+
+    An `external` model is served elsewhere, and its one input is its prediction. `watched` are columns that it does not
+    read, and whose drift is reported.
     """
 
     outcome: Outcome
@@ -74,10 +77,17 @@ class Model:
     bins: Mapping[str, Bins] = field(default_factory=dict)
     interval: Interval = "model"
     effect_variances: Floats | None = None
+    external: bool = False
+    watched: list[Input] = field(default_factory=list)
 
     @cached_property
     def inputs(self) -> Sequence[Field]:
         return [known.field() for known in self.predictor.design.inputs]
+
+    @cached_property
+    def monitored(self) -> list[Input]:
+        """The columns that have `bins`."""
+        return [known for known in (*self.predictor.design.inputs, *self.watched) if known.name in self.bins]
 
     @property
     def zone(self) -> str | None:
@@ -126,6 +136,8 @@ class Model:
             conformal=_stored(replace(self.conformal, errors=self.conformal.errors[:0])),
             interval=self.interval,
             effect_variances=self.effect_variances,
+            external=self.external,
+            watched=_stored(self.watched),
         )
         return stored_format.encode(stored)
 
@@ -155,4 +167,6 @@ class Model:
             bins=_loaded(stored.bins),
             interval=stored.interval,
             effect_variances=stored.effect_variances,
+            external=stored.external,
+            watched=_loaded(stored.watched),
         )

@@ -16,6 +16,7 @@ from app.schemas.plain import Interval
 from app.stats.design.blocks import dense_block_rows, slices
 from app.stats.design.design import Design
 from app.stats.design.filling import Filled
+from app.stats.design.matrices import Dense
 from app.stats.design.row_errors import explain_row
 from app.stats.families.power import PowerFamily
 from app.stats.inference.coefficients import in_data_units
@@ -67,6 +68,8 @@ def score(
     design, interval = model.predictor.design, interval or model.interval
     if interval not in model.outcome.family.intervals:
         raise Invalid("bad_option", "A logistic model has no conformal intervals. Leave `interval` out.")
+    if model.external:
+        return _score_external(model, frame, level, interval, include)
     if "contributions" in include and count > (most := _MAX_CONTRIBUTIONS // model.predictor.contributions):
         raise TooLarge("too_many_rows", f"This model gives `contributions` for at most {most:,} rows a request.")
     recoded = design.recoded(frame)
@@ -84,6 +87,40 @@ def score(
         scores.explain = partial(explain_row, design, model.weights, frame)
         scores.errors = [scores.explain(row) for row in np.flatnonzero(scores.bad)[:ERRORS_SHOWN].tolist()]
     return scores
+
+
+def _score_external(model: Model, frame: Frame, level: float, interval: Interval, include: Collection[str]) -> Scores:
+    """The prediction is the column as it was sent. Nothing is known of its confidence or leverage."""
+    (known,), family = model.predictor.design.inputs, model.outcome.family
+    sent = frame[known.name].values
+    if family.has_labels or model.expected_mspe is None:
+        bounds = np.full((3, len(sent)), np.nan)
+        bounds[0] = sent
+    else:
+        bounds = with_bounds(model, sent, Dense(sent[None]), np.zeros(1), 1.0, None, level, interval)
+    within = (max(known.low, family.domain[0]) <= sent) & (sent <= min(known.high, family.domain[1]))
+    scores = Scores(bounds[0], bounds[1], bounds[2], ~within)
+    if include:
+        eta = _finite(family.link.apply(sent))
+        scores.confidence = np.full((len(sent), 2), np.nan) if "confidence" in include else None
+        scores.leverage = np.full(len(sent), np.nan) if "leverage" in include else None
+        scores.linear_predictor = eta if "linear_predictor" in include else None
+        scores.contributions = {known.name: eta.copy()} if "contributions" in include else None
+    if np.count_nonzero(within) < len(sent) or np.count_nonzero(np.isfinite(bounds)) < bounds.size:
+        bounds[1:] = _finite(bounds[1:])
+        _mark_bad(scores, ~np.isfinite(sent) | (sent < family.domain[0]) | (sent > family.domain[1]))
+        scores.outside = {row: [known.name] for row in np.flatnonzero(scores.extrapolated).tolist()}
+    if scores.bad is not None:
+        scores.explain = partial(unusable_prediction, known.name, sent)
+        scores.errors = [scores.explain(row) for row in np.flatnonzero(scores.bad)[:ERRORS_SHOWN].tolist()]
+    return scores
+
+
+def unusable_prediction(column: str, sent: Floats, row: int) -> RowError:
+    """Why a value that came from a model served elsewhere can't be recorded."""
+    if np.isfinite(sent[row]):
+        return {"row": row, "column": column, "detail": f"{sent[row]:g} is not a probability, which is from 0 to 1."}
+    return {"row": row, "column": column, "detail": "The value is missing, and it is this model's prediction."}
 
 
 def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Floats:

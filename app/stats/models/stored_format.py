@@ -184,6 +184,8 @@ class Model(Struct):
     interval: Literal["model", "conformal"] = "model"
     effect_variances: Floats | None = None
     smooths: Smooths | None = None
+    external: bool = False
+    watched: list[Input] = []
 
 
 def encode(model: Model) -> bytes:

@@ -18,7 +18,7 @@ SEASONS = 4
 
 def run_length_of(model: Model, name: str, column: Column) -> float:
     """How many of these values of an input count as one in the test of its shift."""
-    known = next(each for each in model.predictor.design.inputs if each.name == name)
+    known = next(each for each in model.monitored if each.name == name)
     return _run_length(known, model.bins[name].in_runs, column)
 
 
