@@ -25,7 +25,7 @@ from app.tabular.upload import check_rows
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
-OPTIONS = ("id_column", "time_column", "level", "interval", "record")
+OPTIONS = ("id_column", "time_column", "subject_column", "level", "interval", "record")
 
 Query = Mapping[str, Any]
 
@@ -161,8 +161,8 @@ def _columns(
     check_rows(rows, settings)
     own_names = column_names([tensor.name for tensor in tensors], settings)
     inputs = [field.name for field in model.inputs]
-    id_column = [str(options.get("id_column") or "id")]
-    matrix = _matrix(tensors, inputs, [*id_column, str(options.get("time_column")), str(model.weights)])
+    id_columns = [str(options.get("id_column") or "id"), *map(str, filter(None, [options.get("subject_column")]))]
+    matrix = _matrix(tensors, inputs, [*id_columns, str(options.get("time_column")), str(model.weights)])
     cells: Cells = {}
     for tensor, own_name, part in zip(tensors, own_names, list(_binary_parts(tensors, binary)), strict=True):
         names = inputs if tensor is matrix else [own_name]
@@ -173,7 +173,7 @@ def _columns(
                 f"has the shape {tensor.shape}. Send one tensor of [rows] for each input, by name, or a single one of "
                 f"[rows, {len(inputs)}] in the order {listed(inputs)}."
             )
-        is_id = tensor is not matrix and match_name(tensor.name, id_column) is not None
+        is_id = tensor is not matrix and match_name(tensor.name, id_columns) is not None
         if is_id and tensor.datatype.startswith("FP") and match_name(tensor.name, inputs) is None:
             raise tensor.error("holds ids, which lose digits as floating-point numbers. Send BYTES or INT64.")
         for name, values in zip(names, columns_of(tensor, part, exact=is_id), strict=True):
