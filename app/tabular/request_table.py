@@ -31,7 +31,7 @@ class RequestTable:
 
     `cells` is the whole rows, for the ledger, in a form that `read_cells` reads back the same.
     `ids` is None where the table has no such column, and `reading` and `lines` are None for JSON.
-    `uneven_rows` are the rows as they were sent, where they differ in their keys.
+    `uneven_rows` gives the rows as they were sent, where they differ in their keys, while their source is open.
     """
 
     count: int
@@ -42,7 +42,7 @@ class RequestTable:
     warnings: list[Notice]
     reading: Reading | None
     lines: Lines | None = None
-    uneven_rows: Sequence[dict[str, Any]] = ()
+    uneven_rows: Callable[[], Sequence[dict[str, Any]]] = tuple
 
 
 def read_request_table(
@@ -82,18 +82,18 @@ def read_request_table(
     wanted = {field.name: frame[field.name] for field in fields if field.name in frame}
     errors.sort(key=itemgetter("row"))
     read = RequestTable(table.rows, wanted, errors, ids, cells, table.warnings, table.raw.reading, table.raw.lines)
-    if source.format == "ndjson" and any(column.missing().any() for column in wanted.values()):
-        read.uneven_rows = ndjson_batch(source, settings).uneven_rows
+    if source.format == "ndjson":
+        read.uneven_rows = lambda: ndjson_batch(source, settings).uneven_rows
     return read
 
 
 def absent_keys(table: RequestTable, names: Sequence[str]) -> dict[str, tuple[Mask, Mask]]:
     """For these fields: the uneven rows that lack the key by which the table has each, and those that spell it anew."""
-    keys, found = dict.fromkeys(chain.from_iterable(table.uneven_rows)), {}
+    rows = table.uneven_rows()[: table.count]
+    keys, found = dict.fromkeys(chain.from_iterable(rows)), {}
     for name, given in matches(names, list(dict.fromkeys(map(text_of, keys)))).items():
         own = {key for key in keys if text_of(key) == given}
         others = {key for key in keys.keys() - own if matches([name], [text_of(key)])}
-        rows = table.uneven_rows[: table.count]
         absent = np.array([row.keys().isdisjoint(own) for row in rows])
         found[name] = absent, absent & [not row.keys().isdisjoint(others) for row in rows]
     return found
@@ -160,7 +160,9 @@ def _from_json(
         for given, values in batch.columns.items():
             cells[names.get(given, given)] = _ledger_cells(frame[names[given]]) if given in names else as_sent(values)
     errors.sort(key=itemgetter("row"))
-    return RequestTable(table.rows, frame, errors, ids, cells, table.warnings, None, None, batch.uneven_rows)
+    return RequestTable(
+        table.rows, frame, errors, ids, cells, table.warnings, None, None, partial(tuple, batch.uneven_rows)
+    )
 
 
 def _concatenated(table: TypedTable) -> tuple[Frame, list[RowError]]:

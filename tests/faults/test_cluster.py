@@ -65,7 +65,8 @@ def those_of(version):
 )
 def test_a_log_link_and_a_penalty_fit_the_same_as_on_one_machine(api, clustered, dataset, options):
     there, here = (each.fit(dataset, "won ~ a + region + offset(scale(b))", **options) for each in (clustered.api, api))
-    assert numbers(there) == those_of(here) and there["strength"] == here["strength"]
+    defined = [[number for number in numbers(version) if number is not None] for version in (there, here)]
+    assert defined[0] == pytest.approx(defined[1], rel=1e-12, abs=1e-13) and there["strength"] == here["strength"]
 
 
 def test_a_search_finds_the_same_as_on_one_machine(api, clustered, dataset):

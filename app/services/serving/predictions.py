@@ -71,7 +71,7 @@ class PredictionJob:
                 if name not in table.frame:
                     self._input_errors.add_same(np.ones(count, bool), name, no_such_column(table, name))
         scores = self._scores = score(model, frame, count, options.level, self._interval, options.include)
-        if scores.filled and table.uneven_rows:
+        if scores.filled:
             self._refuse_absent_keys(model)
         if scores.bad is not None:
             self._input_errors.add(scores.bad, scores.error_of)

@@ -21,7 +21,7 @@ class PowerFamily(Family):
     power: float
 
     def variance(self, mean: Floats) -> Floats:
-        return mean**self.power
+        return mean * mean ** (self.power - 1)  # NumPy has quick ways to the powers ½ and 1
 
     def working_weights(self, mean: Floats) -> Floats:
         return mean ** (2 - self.power)
