@@ -19,6 +19,8 @@ GROUPS: dict[str, list[Row]] = {
         serving.single_key,
         serving.single_postgres,
         serving.single_logistic,
+        serving.single_external,
+        serving.single_subjects,
         serving.latency,
         serving.batch,
         serving.tensor_json,

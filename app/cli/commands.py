@@ -14,7 +14,10 @@ from app.errors import Problem, Unavailable
 COMMANDS = {
     "Run the service": {"server": ["serve", "backup"], "demo": ["demo"]},
     "Datasets": {"datasets": ["upload", "datasets", "dataset", "rows"]},
-    "Models": {"fits": ["fit", "refit"], "models": ["promote", "models", "model", "versions", "residuals", "inverse"]},
+    "Models": {
+        "fits": ["fit", "refit", "register"],
+        "models": ["promote", "models", "model", "versions", "residuals", "inverse"],
+    },
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
     "Metrics": {"reports": ["performance", "drift", "compare"]},
 }

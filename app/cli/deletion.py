@@ -38,9 +38,14 @@ def delete_predictions(
     show(api.request("DELETE", f"models/{ref}/predictions", until=until, force=force), api.json, facts)
 
 
-def delete_actual(api: Api, name: Name, id: Annotated[str, Argument(help="The prediction's id.")]) -> None:
+def delete_actual(
+    api: Api,
+    name: Name,
+    id: Annotated[str, Argument(help="The prediction's id.")],
+    subject: Annotated[bool, Option("--subject", help="ID is a subject, all of whose predictions wait again.")] = False,
+) -> None:
     """Withdraw an actual. Its prediction waits again."""
     # Left as they are, the dots of an id such as `..` would be resolved as a path's.
     escaped = quote(id, safe="", errors="replace").replace(".", "%2E")
-    api.request("DELETE", f"models/{name}/actuals/{escaped}")
+    api.request("DELETE", f"models/{name}/actuals/{escaped}", subject=subject)
     note(f"Withdrew the actual of {id}.")

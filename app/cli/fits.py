@@ -66,6 +66,31 @@ def refit(
     _run(api, f"models/{ref}/refit", request | options, wait, idempotency_key)
 
 
+def register(
+    api: Api,
+    name: Name,
+    target: Annotated[str, Option(help="The column that the model predicts.")],
+    external: Annotated[str, Option(help="The column that holds its prediction in each row.")],
+    dataset: Annotated[
+        str | None, Option(help="Rows with both columns, predicted out of sample. It gives intervals and an alarm.")
+    ] = None,
+    family: Annotated[
+        Literal["linear", "logistic"] | None, Option(help="logistic where the prediction is a probability.")
+    ] = None,
+    positive: Annotated[str | None, Option(help="Logistic: the label whose probability it is.")] = None,
+    threshold: Annotated[float | None, Option(help="Logistic: from here on the label is positive.")] = None,
+    exclude: Annotated[list[str] | None, Option(help="A column not to watch for drift. Repeatable.")] = None,
+    live: Live = False,
+    force: Force = False,
+    wait: Wait = True,
+    idempotency_key: IdempotencyKey = None,
+) -> None:
+    """Make the next version from a model that is served elsewhere, to record and judge its predictions."""
+    request = {"name": name, "target": target, "external": external, "dataset": dataset, "exclude": exclude}
+    options = {"family": family, "positive": positive, "threshold": threshold, "live": live, "force": force}
+    _run(api, "models", request | options, wait, idempotency_key)
+
+
 def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotency_key: str | None) -> None:
     body = json_body(request, idempotency_key)
     body.headers["Prefer"] = "respond-async"

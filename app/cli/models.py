@@ -78,6 +78,10 @@ def describe(version: Record) -> None:
     say(f"{ref} ({version['family']}, {'live' if version['live'] else 'not live'}): {version['formula']}")
     say(version["equation"])
     say()
+    if version.get("external"):
+        left_out = [each["column"] for each in version["left_out"]]
+        own = {name: version[name] or None for name in ("dataset", "watched")} | {"not_watched": left_out or None}
+        return facts(own | (metric_facts(version["test"]) if version["test"] else {"expected_mspe": "unknown"}))
     tested = version["fit"] and not version.get("penalty")
     table([_coefficient_row(each) for each in version["coefficients"]], None if tested else ["term", "estimate"])
     if version["inputs"]:

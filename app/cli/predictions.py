@@ -27,6 +27,7 @@ Rows = Annotated[
     list[str], Argument(metavar="FILE | NAME=VALUE...", help=f"One row as NAME=VALUE pairs, or a file: {TABLE_HELP}")
 ]
 IdColumn = Annotated[str | None, Option(help="The column of the ids.", show_default="id")]
+SubjectColumn = Annotated[str | None, Option(help="The column that names a thing which is predicted many times.")]
 
 
 def predict(
@@ -37,6 +38,7 @@ def predict(
     output: Output = None,
     id_column: IdColumn = None,
     time_column: Annotated[str | None, Option(help="When each prediction was made, to load history.")] = None,
+    subject_column: SubjectColumn = None,
     level: Level = None,
     interval: Annotated[Literal["model", "conformal"] | None, Option(help="conformal needs no normal errors.")] = None,
     include: Annotated[
@@ -50,6 +52,7 @@ def predict(
     path, as_table = f"models/{ref}/predictions", wants_table(api, output)
     query = reading.query() | {"id_column": id_column, "time_column": time_column, "on_error": on_error}
     query |= {"level": level, "interval": interval, "include": include, "record": record}
+    query |= {"subject_column": subject_column}
     with _sending(rows, reading, idempotency_key) as body:
         if as_table:
             return receive(api, "POST", path, body, output, **query)
@@ -63,6 +66,7 @@ def actuals(
     name: Name,
     rows: Rows,
     id_column: IdColumn = None,
+    subject_column: SubjectColumn = None,
     actual_column: Annotated[str | None, Option(help="The column of the outcomes.", show_default="actual")] = None,
     unmatched: Annotated[
         Literal["keep", "skip"] | None, Option(help="For an id with no prediction yet.", show_default="keep")
@@ -70,8 +74,9 @@ def actuals(
     on_error: OnError = None,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Report what really happened, by the predictions' ids."""
+    """Report what really happened, by the predictions' ids or subjects. void=true closes one with no outcome."""
     query = {"id_column": id_column, "actual_column": actual_column, "unmatched": unmatched, "on_error": on_error}
+    query |= {"subject_column": subject_column}
     with _sending(rows, reading, idempotency_key) as body:
         report = api.request("POST", f"models/{name}/actuals", body, **reading.query(), **query)
     show(report, api.json, _show_actuals)
@@ -83,7 +88,8 @@ def ledger(
     since: Since = None,
     until: Until = None,
     status: Annotated[
-        Literal["waiting", "resolved"] | None, Option(help="Only those without, or with, an actual.")
+        Literal["waiting", "resolved", "voided"] | None,
+        Option(help="Only those that wait for an actual, that have one, or that never will."),
     ] = None,
     output: Output = None,
 ) -> None:
@@ -112,7 +118,7 @@ def _show_predictions(result: Record) -> None:
 
 
 def _show_actuals(report: Record) -> None:
-    facts({name: report[name] for name in ("matched", "corrected", "unchanged", "pending", "skipped")})
+    facts({name: report[name] for name in ("matched", "corrected", "unchanged", "voided", "pending", "skipped")})
     if report["pending"]:
         more = ", ..." if report["pending"] > len(report["pending_ids"]) else ""
         note(f"No prediction yet for: {text(report['pending_ids'])}{more}")

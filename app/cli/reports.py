@@ -11,6 +11,11 @@ from app.cli.parameters import CrossValidation, Ref, Since, Until
 
 ALARM, CONCERN = 4, 5
 
+PerSubject = Annotated[
+    Literal["all", "first", "last"] | None,
+    Option(help="Which of each subject's predictions count.", show_default="all"),
+]
+
 _HEADLINES = ("effective_n", "mspe", "rmse", "bias", "coverage", "misclassification_rate", "log_loss", "auc")
 _STATUS = {
     "ok": "Its errors are no worse than expected.",
@@ -29,19 +34,22 @@ def performance(
     tz: Annotated[str | None, Option(help="The IANA time zone of the periods.", show_default="UTC")] = None,
     by: Annotated[str | None, Option(help="Group by version, or by any column recorded with the predictions.")] = None,
     weight_column: Annotated[str | None, Option(help="Weigh each row by this recorded column.")] = None,
+    per_subject: PerSubject = None,
 ) -> None:
     """Show how good the served predictions were. A bare name covers all versions."""
 
     def render(report: Record) -> None:
         counts = {name: report[name] for name in ("predictions", "waiting")}
-        counts |= {name: report[name] or None for name in ("pending_actuals", "rows_trained_on", "rows_refused")}
+        counts |= {
+            name: report[name] or None for name in ("voided", "pending_actuals", "rows_trained_on", "rows_refused")
+        }
         facts(counts | metric_facts(report["metrics"]) | {"expected_mspe": report["expected_mspe"]})
         if report["groups"]:
             say()
             table([_group_row(group) for group in report["groups"]])
 
     query = {"since": since, "until": until, "every": every, "tz": tz, "by": by, "weight_column": weight_column}
-    report = api.request("GET", f"models/{ref}/performance", None, **query)
+    report = api.request("GET", f"models/{ref}/performance", None, **query, per_subject=per_subject)
     show(report, api.json, render)
 
 
@@ -90,6 +98,7 @@ def compare(
     ] = None,
     since: Since = None,
     until: Until = None,
+    per_subject: PerSubject = None,
     folds: Annotated[int | None, Option(help="For formulas.", show_default="10")] = None,
     split: Annotated[
         Literal["random", "blocks", "last"] | None,
@@ -103,7 +112,7 @@ def compare(
     if kinds == {"models"} and not dataset:
         actuals = actuals or candidates[0].partition(":")[0]
     request = {kinds.pop(): candidates, "dataset": dataset, "actuals": actuals, "since": since, "until": until}
-    options = asdict(fitting) | {"folds": folds, "split": split}
+    options = asdict(fitting) | {"folds": folds, "split": split, "per_subject": per_subject}
     with progress("Comparing"):
         evaluation = api.request("POST", "evaluations", json_body(request | options))
     show(evaluation, api.json, _show_ranking)

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from benchmarks import data
 from benchmarks.bench import Bench
-from benchmarks.client import expect, expect_same
+from benchmarks.client import Client, expect, expect_same
 from benchmarks.load import Load, Traffic
 from benchmarks.results import Figure, Target
 from benchmarks.rows.served import LINEAR, LOGISTIC, Served, peer_models, predictions_in, recorded, single_rows
@@ -92,6 +92,38 @@ def single_logistic(bench: Bench) -> Iterator[Figure]:
     """The same for a logistic model with categories and interactions."""
     work = "One row, logistic with categories and interactions"
     return _rates(work, 3, 5, _against_fastapi(bench, LOGISTIC, "/logistic"))
+
+
+def _beside_plain(
+    bench: Bench, work: str, target: Target, variant: Callable[[Client], tuple[str, Traffic]]
+) -> Iterator[Figure]:
+    with aftercast(one_core=True) as server, aftercast(one_core=True) as other:
+        model, ours = variant(server.api)
+        for own, plain in _side_by_side(bench, model, ours, single_rows(other.api, LINEAR.fit(other.api))):
+            yield Figure(work, "per second", target, own.rate, plain.rate, "our fitted model")
+
+
+def single_external(bench: Bench) -> Iterator[Figure]:
+    """One row a request for a model served elsewhere: its prediction and the 10 inputs, beside our own fit."""
+
+    def variant(api: Client) -> tuple[str, Traffic]:
+        training, rows = (each.append_column("gbm", each["x1"]) for each in (LINEAR.training, LINEAR.rows))
+        request = {"name": "elsewhere", "target": "y", "external": "gbm", "dataset": api.upload(training)}
+        api.post("/v1/models", json=request).raise_for_status()
+        return "elsewhere", single_rows(api, "elsewhere", rows)
+
+    return _beside_plain(bench, "One row, of a model served elsewhere", Target("≥", 0.9), variant)
+
+
+def single_subjects(bench: Bench) -> Iterator[Figure]:
+    """One row a request, each of a new subject, beside the same with none."""
+
+    def variant(api: Client) -> tuple[str, Traffic]:
+        model = LINEAR.fit(api)
+        traffic = single_rows(api, model, LINEAR.rows.append_column("order", pa.array(["@ID@"] * len(LINEAR.rows))))
+        return model, replace(traffic, path=f"{traffic.path}?subject_column=order")
+
+    return _beside_plain(bench, "One row, with a subject", Target("≥"), variant)
 
 
 def latency(bench: Bench) -> Iterator[Figure]:
