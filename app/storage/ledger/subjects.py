@@ -30,6 +30,8 @@ MAX_PREDICTIONS = 10_000
 # version the one that is drawn to stand for all. A prediction with no subject has every role.
 FIRST, LAST, LOWEST, HIGHEST, SAMPLED = 1, 2, 4, 8, 16
 ALONE = 31
+# Unlike any roles, so that a new prediction's link is always stored.
+_UNLINKED = 255
 
 # `key` and `since` are the position and the time of the prediction that made the subject known, and never change.
 _LINK_FIELDS = [("position", "<i8"), ("key", "<i8"), ("since", "<i8"), ("roles", "u1")]
@@ -109,7 +111,7 @@ def link(tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: En
     everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
     for field in ("position", "time", "version"):
         new[field] = entries[field]
-    new["key"], new["since"] = new["position"], new["time"]
+    new["key"], new["since"], new["roles"] = new["position"], new["time"], _UNLINKED
     founders = np.unique(everyone, return_index=True)[1][owners]
     new["key"], new["since"] = members["key"][founders], members["since"][founders]
     new["draw"] = draws(new["key"], entries["prediction"])
@@ -165,7 +167,7 @@ def _unpacked(members: Sequence[bytes]) -> tuple[Links, Ints]:
 
 
 def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects, erased: Ints | None = None) -> None:
-    """Gives the members their roles, and stores the subjects and the links that differ. New members have no roles."""
+    """Gives the members their roles, and stores the subjects and the links that differ."""
     order = np.argsort(changed.owners, kind="stable")
     members, owners = changed.members[order], changed.owners[order]
     roles = _roles(members, owners)

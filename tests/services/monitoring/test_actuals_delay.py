@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from app.services.monitoring.model_status import of_all_models
+from app.services.serving.actuals import ACTUALS
+from app.services.serving.micro_batch import BatchRequest, Columns, submit
 from benchmarks.concerns import KINDS, concerns_of
 from benchmarks.simulation import simulation
 
@@ -86,3 +88,16 @@ def test_a_feed_of_more_outcomes_than_were_predicted_is_no_concern(world):
 def test_a_steady_stream_has_no_concern(kind):
     with simulation() as world:
         assert concerns_of(world, KINDS[kind], np.random.default_rng(0)) == set()
+
+
+def test_void_predictions_are_not_waited_for(world):
+    for _ in range(14):
+        report(world, predict(world))
+        world.wait(0.1)
+    cancelled = predict(world, 50)
+    world.wait(5)
+    assert world.concerns(world.name) == STALLED
+    table = Columns({"id": list(cancelled), "void": [True] * 50}, 50)
+    submit(world.context, ACTUALS, BatchRequest(world.name, table, {}, lambda *_: True))
+    world.wait(500)
+    assert world.concerns(world.name) == set()

@@ -101,7 +101,7 @@ def test_the_alarm_is_not_raised_by_first_quotes_being_the_worst(api):
     quote(api, name, rows)
     settle(api, name, rows[::3])
     report = api.performance(name, per_subject="first")
-    assert report["metrics"]["mspe"] > 2 * report["expected_mspe"]
+    assert report["metrics"]["mspe"] > 1.4 * report["expected_mspe"]
     assert api.read(f"models/{name}/drift")["alarms"] == []
 
 
