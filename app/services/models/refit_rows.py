@@ -89,8 +89,8 @@ def rows_to_learn(ledger: LedgerSnapshot, selection: Selection) -> Iterator[tupl
         return
     parts = [np.empty((3, 0), np.int64)]
     for loaded, rows in answered():
-        keys = loaded.links["key"][rows]
-        parts.append(np.array([loaded.positions[rows], subjects.draws(keys, loaded.entries["prediction"][rows]), keys]))
+        positions = loaded.positions[rows]
+        parts.append(np.array([positions, subjects.draws(positions), loaded.links["key"][rows]]))
     table = np.hstack(parts)
     positions, _, keys = table[:, np.lexsort(table)]
     drawn = np.sort(positions[np.diff(keys, prepend=-1) != 0])

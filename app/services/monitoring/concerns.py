@@ -46,11 +46,7 @@ def findings(ledger: LedgerSnapshot, number: int | None) -> Findings:
     def find() -> Findings:
         version = ledger.version(number)
         traffic = latest_traffic(ledger, version, number)
-        # Inputs are tested with one row for each subject, as its rows are much alike.
-        once = ledger.view("sampled")
-        moved = shifts(
-            once, version, traffic if once is ledger else latest_traffic(once, version, number), Selection(number)
-        )
+        moved = shifts(ledger, version, traffic, Selection(number))
         return Findings(tuple(_standing(ledger, version, traffic, moved)), delay(ledger), moved)
 
     stamp = ledger.model_row.write_counter

@@ -42,6 +42,11 @@ class Traffic:
         return field_of(self.served, "time")
 
     @cached_property
+    def rows_per_subject(self) -> float:
+        keys = np.concatenate([loaded.links["key"][rows] for loaded, rows in self.served])
+        return len(keys) / len(np.unique(keys))
+
+    @cached_property
     def frame(self) -> Frame:
         """The inputs of the served rows, in order of time."""
         frame = _joined([_inputs_of(self.model, *part) for part in self.served])
@@ -114,14 +119,15 @@ def shifts(ledger: LedgerSnapshot, version: Version, traffic: Traffic, selection
         index, shifted = input_drift.shift_of(bins, counts)
         column = frame[name][~frame[name].missing()] if optional and frame else frame.get(name)
         if shifted and column is not None and len(column):
-            _, shifted = input_drift.shift_of(bins, counts, run_length_of(model, name, column))
+            alike = max(run_length_of(model, name, column), traffic.rows_per_subject)
+            _, shifted = input_drift.shift_of(bins, counts, alike)
         if shifted and selection.since is None and traffic.cut and column is not None and is_sorted(column):
             # The end of a file that is sorted by this input says nothing of the whole file.
             whole = _counts_since(ledger, version, selection._replace(since=int(traffic.times.min())))
             times = sum(part.rows for part in whole) / len(traffic.times)
             counts = sum((part.bins[name] for part in whole), times * of_refused)
             counts[-1] *= not optional
-            index, shifted = input_drift.shift_of(bins, counts)
+            index, shifted = input_drift.shift_of(bins, counts, traffic.rows_per_subject)
         found.append({"column": name, "shift": index, "shifted": shifted})
     rows = sum(part.rows for part in parts)
     return Shifts(sum(part.extrapolated for part in parts) / rows if rows else None, found)

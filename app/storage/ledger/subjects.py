@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import delete, select
 
-from app.columns import Floats, Ints
+from app.columns import Floats, Ints, Mask
 from app.errors import Invalid, quoted
 from app.storage.db.sql import Among, as_json, as_keys, given, upsert
 from app.storage.db.tables import subject_pages, subjects
@@ -25,6 +25,8 @@ from app.storage.ledger.blocks import PARTITION_ROWS, Entries
 from app.storage.models import ModelRow
 
 MAX_PREDICTIONS = 10_000
+# The same row may be predicted this much apart in two requests.
+_ROUNDING = 1e-12
 
 # Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
 # version the one that is drawn to stand for all. A prediction with no subject has every role.
@@ -36,7 +38,7 @@ _UNLINKED = 255
 # `key` and `since` are the position and the time of the prediction that made the subject known, and never change.
 _LINK_FIELDS = [("position", "<i8"), ("key", "<i8"), ("since", "<i8"), ("roles", "u1")]
 LINK = np.dtype(_LINK_FIELDS)
-_MEMBER = np.dtype([*_LINK_FIELDS, ("time", "<i8"), ("version", "<i4"), ("draw", "<u4")])
+_MEMBER = np.dtype([*_LINK_FIELDS, ("time", "<i8"), ("version", "<i4"), ("prediction", "<f8")])
 Links = NDArray[np.void]
 
 _THESE = Among(subjects.c.model_id == given("model"), subjects.c.subject, "names")
@@ -63,11 +65,10 @@ class _Subjects(NamedTuple):
     owners: Ints
 
 
-def draws(keys: Ints, predictions: Floats) -> NDArray[np.uint32]:
-    """A pseudo-random number for each prediction, the least of which stands for its subject. Copies draw alike."""
-    with np.errstate(over="ignore"):
-        mixed = (keys.astype(np.uint64) << np.uint64(32)) ^ predictions.astype(np.float32).view(np.uint32)
-    # The finaliser of SplitMix64.
+def draws(positions: Ints) -> NDArray[np.uint32]:
+    """A pseudo-random number for each prediction. The one with the least stands for its subject."""
+    mixed = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    # SplitMix64.
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
     return np.asarray(mixed >> np.uint64(32), np.uint32)
@@ -109,12 +110,11 @@ def link(tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: En
     known = _read(tx, model_row.id, list(places))
     members = np.concatenate([known.members, np.zeros(len(entries), _MEMBER)])
     everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
-    for field in ("position", "time", "version"):
+    for field in ("position", "time", "version", "prediction"):
         new[field] = entries[field]
     new["key"], new["since"], new["roles"] = new["position"], new["time"], _UNLINKED
     founders = np.unique(everyone, return_index=True)[1][owners]
     new["key"], new["since"] = members["key"][founders], members["since"][founders]
-    new["draw"] = draws(new["key"], entries["prediction"])
     if len(members) > MAX_PREDICTIONS and (sizes := np.bincount(everyone)).max() > MAX_PREDICTIONS:
         raise Invalid(
             "subject_too_large",
@@ -189,16 +189,28 @@ def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects, erased: Int
 
 def _roles(members: Links, owners: Ints) -> NDArray[np.uint8]:
     """The members are in order of `owners`, and then of position."""
-    roles, starts = np.zeros(len(members), np.uint8), np.diff(owners, prepend=-1) != 0
-    ends = np.diff(owners, append=-1) != 0
+    roles, starts = np.zeros(len(members), np.uint8), _changes(owners)
+    ends = _changes(owners[::-1])[::-1]
     roles[starts] |= LOWEST
     roles[ends] |= HIGHEST
     by_time = np.lexsort((members["time"], owners))
     roles[by_time[starts]] |= FIRST
     roles[by_time[ends]] |= LAST
-    by_draw = np.lexsort((members["time"], members["draw"], members["version"], owners))
-    roles[by_draw[starts | (np.diff(members["version"][by_draw], prepend=-1) != 0)]] |= SAMPLED
+    by_draw = np.lexsort((draws(members["position"]), members["version"], owners))
+    drawn, members = starts | _changes(members["version"][by_draw]), members[by_draw]
+    # The earliest with the drawn value takes the role, so that mere copies of a prediction change nothing.
+    pairs = drawn.cumsum() - 1
+    value = members["prediction"][drawn][pairs]
+    unlike = np.abs(members["prediction"] - value) > _ROUNDING * np.abs(value)
+    roles[by_draw[np.lexsort((members["position"], members["time"], unlike, pairs))[drawn]]] |= SAMPLED
     return roles
+
+
+def _changes(values: Ints) -> Mask:
+    """Where each run of equal values starts."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
 
 
 def _read_pages(tx: Transaction, model_id: int, positions: Ints) -> tuple[Links, list[str]]:

@@ -114,3 +114,10 @@ def test_a_refit_learns_a_subject_once_and_is_never_judged_on_its_other_quotes(a
     settle(api, name, world(10, 20))
     found = replay(api, name)
     assert (found["n"], found["rows_trained_on"]) == (20, 310)
+
+
+def test_a_few_subjects_quoted_often_are_no_shift_of_inputs(api):
+    name = api.fit(world(11, 1000), "y ~ x")["name"]
+    quote(api, name, world(12, 20) * 50)
+    (found,) = api.read(f"models/{name}/drift")["inputs"]
+    assert found["shift"] > 0.2 and not found["shifted"]
