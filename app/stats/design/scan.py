@@ -122,7 +122,7 @@ def _scan_chunk(
     if not used.any():
         return DataScan(0, gaps, outcomes)
     sampled = used & evenly_sampled(np.arange(first_row, first_row + len(used)), share)
-    sample = {name: _compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
+    sample = {name: compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
     rows: Ints | slice = slice(None)
     if gaps or not used.all():
         rows = np.flatnonzero(used)
@@ -149,7 +149,7 @@ def _ranges(columns: Iterable[Column], least: np.ufunc = np.minimum, most: np.uf
     return Ranges(low, high)
 
 
-def _compact(column: Column) -> Column:
+def compact(column: Column) -> Column:
     """Without the levels that go unused."""
     if column.type != "text":
         return column

@@ -12,6 +12,7 @@ from app.schemas.models import LeftOut, LeftOutReason
 from app.settings import Settings
 from app.stats.design.chunks import total
 from app.stats.design.prepare import Blueprint, TrainingData
+from app.stats.design.scan import compact
 from app.stats.design.split import evenly_sampled
 from app.stats.formula.evaluation import evaluate
 from app.stats.formula.transforms import TransformState
@@ -124,5 +125,5 @@ def _sample(
         for name, column in frame.items()
         if column.type == "text"
     }
-    sample |= {name: Column.of_text(sample[name].cells()) for name in levels}
+    sample |= {name: compact(sample[name]) for name in levels}
     return [sample], levels, [float(blueprint.actuals(frame)[used].min(initial=np.inf))]

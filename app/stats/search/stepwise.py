@@ -29,6 +29,7 @@ _MIN_KERNEL_ROWS = 100
 _MIN_EDF = 0.3
 _MIN_VARIANCE = 0.5
 _MIN_KERNEL_EDF = 3.0
+_MIN_KERNEL_GAIN, _KERNEL_OPTIMISM, _MAX_KERNEL_OPTIMISM = 0.002, 60, 0.04
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Stepwise:
         return fit
 
     def with_kernel(self, fit: SampleFit, inputs: list[int]) -> SampleFit:
-        """Over the inputs that matter most."""
+        """Over the inputs that matter most, if it helps."""
         terms, variances = useful_terms(fit), fit.argument_variances()
         used = {index for term in terms for index in term} & set(inputs)
         arguments = tuple(sorted(sorted(used, key=lambda index: -variances[index])[:_MAX_KERNEL_INPUTS]))
@@ -72,7 +73,10 @@ class Stepwise:
             return fit
         surface, kernel = self._widths([*terms, arguments], terms)
         components = [*fit.reallocated(terms, surface), fit.kernel(arguments, kernel)]
-        return fit.refitted(components, self.rows, 4)
+        grown = fit.refitted(components, self.rows, 4)
+        # Its coordinates and centres were fitted to these rows, which flatters it.
+        required = _MIN_KERNEL_GAIN + min(_KERNEL_OPTIMISM / len(self.rows), _MAX_KERNEL_OPTIMISM)
+        return grown if _gcv(grown) < (1 - required) * _gcv(fit) else fit
 
     def fitted(self, family: Family, terms: list[Arguments]) -> SampleFit:
         return fit_terms(Estimate.null(family, self.margins, self.rows, self.checkpoint), terms, self.rows, self.limit)
@@ -93,6 +97,11 @@ def useful_terms(fit: SampleFit) -> list[Arguments]:
     ]
     curves = sorted({(index,) for term in kept for index in term})
     return [*curves, *(term for term in kept if len(term) > 1)]
+
+
+def _gcv(fit: SampleFit) -> float:
+    """The deviance that generalised cross-validation expects of new rows."""
+    return fit.solution.deviance / max(1 - float(fit.solution.posterior.edf.sum()) / len(fit.rows), 0.01) ** 2
 
 
 def _is_better(fit: SampleFit, other: SampleFit) -> bool:

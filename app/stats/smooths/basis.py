@@ -16,6 +16,7 @@ from app.stats.smooths.smoothing import Sums, product
 from app.stats.smooths.tables import Grid, Location, Singles
 
 _FILL_ROWS = 2_048
+_WILD_CURVATURE = 2.5
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,11 @@ class Basis:
         prior = rows.weights / self.unit_weight
         return scores * prior, weights * prior
 
+    def gram_weights(self, scores: Floats, weights: Floats) -> Floats:
+        """Fisher's, but the observed curvature in a row so far above its mean that Fisher's would make steps swing."""
+        observed = self.family.curvature(scores, weights)
+        return np.where(observed > _WILD_CURVATURE * weights, observed, weights)
+
     def sums(self, rows: Observations, columns: Singles, coefficients: Floats, with_gram: bool) -> Sums:
         eta = self.eta(rows, columns, coefficients)
         scores, weights = self.scores_and_weights(rows, eta)
@@ -100,7 +106,8 @@ class Basis:
         gradient[: self.linear_width] = rows.linear @ scores
         gram: Any = None
         if with_gram:
-            weighted = columns if (weights == 1).all() else columns * np.sqrt(weights).astype(np.float32)
+            own = self.gram_weights(scores, weights)
+            weighted = columns if (own == 1).all() else columns * np.sqrt(own).astype(np.float32)
             gram = weighted @ weighted.T
         return Sums(deviance, float(scores @ (scores / np.maximum(weights, 1e-300))), gradient, gram)
 

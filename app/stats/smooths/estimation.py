@@ -1,5 +1,6 @@
 """An additive model fitted to rows in memory, and grown or pruned from where it stands."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ _KERNEL_WIDTH = 800
 _CURVES_SHARE = 0.25
 _LEVELS_SHARE = 0.5
 _MIN_ONE_MINUS_LEVERAGE = 0.02
+_MAX_SHIFT = 1.5
 _MAX_ADDED_ROWS = 1_000
 # Many smoothing parameters overfit if they are run to the end, so their updates stop early.
 _STEPS, _STEPS_OF_FEW, _FEW_COMPONENTS = 5, 14, 8
@@ -87,7 +89,9 @@ class Estimate:
         unit_weight = float(rows.weights.mean() * family.working_weights(family.link.inverse(np.asarray(level))))
         nothing = Posterior(np.zeros(0, np.int64), np.zeros((0, 0), np.float32), np.zeros(len(coefficients)))
         basis = Basis(family, unit_weight, len(coefficients), margins, [])
-        return cls(basis, Solution(coefficients, np.zeros(0), nothing, 1.0), checkpoint)
+        return cls(
+            basis, Solution(coefficients, np.zeros(0), nothing, 1.0, math.inf, math.inf, coefficients), checkpoint
+        )
 
     @cached_property
     def coefficients(self) -> dict[Arguments, Floats]:
@@ -108,11 +112,12 @@ class Estimate:
             if part.arguments in known:
                 earlier = self.coefficients[part.arguments][: span.stop - span.start]
                 coefficients[span][: len(earlier)], lambdas[own] = earlier, known[part.arguments]
+        # From a warm start, only a logistic model's weights move enough to call for a new XᵀWX.
         schedule: list[Refresh] = ["gradient"] * steps
-        if not basis.family.is_least_squares:
-            schedule = (
-                ["gradient", "gram", *schedule[2:]] if known else ["gram", "gram", "gradient", "gram", *schedule[2:]]
-            )
+        if not known and not basis.family.is_least_squares:
+            schedule[:2] = ["gram", "gram", "gradient", "gram"]
+        elif basis.family.has_labels:
+            schedule[1] = "gram"
         columns = basis.columns(rows)
         problem = replace(self, basis=basis).problem(partial(basis.sums, rows, columns), len(rows))
         return SampleFit(basis, problem.solve(coefficients, lambdas, schedule), self.checkpoint, rows, columns)
@@ -130,16 +135,23 @@ class Estimate:
         """For rows that were fitted, η from the fit without each: exact for least squares, else one Newton step."""
         columns = self.basis.columns(rows) if columns is None else columns
         eta = self.basis.eta(rows, columns, self.solution.coefficients)
-        scores, weights = self.basis.scores_and_weights(rows, eta)
+        scores, _ = self.basis.scores_and_weights(rows, eta)
+        # Leverage is below 1 only with the weights that XᵀWX was made with.
+        terms = self.basis.scores_and_weights(rows, self.basis.eta(rows, columns, self.solution.weighed_at))
+        earlier = self.basis.gram_weights(*terms)
         whitened = self.solution.posterior.whitened(columns)
         variances: Floats = np.einsum("ij,ij->i", whitened, whitened)
-        shifts = variances * scores / np.maximum(1 - variances * weights, _MIN_ONE_MINUS_LEVERAGE)
+        shifts = self._bounded(variances * scores / np.maximum(1 - variances * earlier, _MIN_ONE_MINUS_LEVERAGE))
         return LeftOut(eta - shifts, variances.astype(np.float64) / self.basis.unit_weight)
 
     def effects(self, columns: Singles) -> dict[Arguments, Floats]:
         """What each component adds to η."""
         spans = zip(self.coefficients.items(), self.basis.spans, strict=True)
         return {key: product(columns[span].T, coefficients) for (key, coefficients), span in spans}
+
+    def _bounded(self, shifts: Floats) -> Floats:
+        """With a link, a long Newton step overshoots."""
+        return shifts if self.basis.family.is_least_squares else np.clip(shifts, -_MAX_SHIFT, _MAX_SHIFT)
 
     def _by_component(self, values: Floats, spans: list[slice]) -> dict[Arguments, Floats]:
         return {part.arguments: values[span] for part, span in zip(self.basis.components, spans, strict=True)}
@@ -180,7 +192,7 @@ class SampleFit(Estimate):
             whitened = self.solution.posterior.whitened(columns) * roots[:, None]
             precision = np.linalg.inv(whitened @ whitened.T + np.eye(len(group)))
             residuals = scores / roots
-            etas.append(eta + (residuals - precision @ residuals / np.diag(precision)) / roots)
+            etas.append(eta + self._bounded((residuals - precision @ residuals / np.diag(precision)) / roots))
         return np.hstack(etas)
 
     def reallocated(self, terms: Sequence[Arguments], width: int) -> list[Component]:

@@ -20,8 +20,9 @@ from app.stats.solvers.least_squares import least_squares
 
 SAMPLE_ROWS = 8_000
 _PASS_ROWS = 4_096
-# Up to this many rows, a family with a link takes a second pass for XᵀWX at its new weights.
-_MAX_REWEIGHTED_ROWS = 30_000
+# A fit ends when one more step would gain less than this share of the deviance.
+_TOLERANCE = 2e-3
+_MAX_GRAM_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -93,16 +94,19 @@ def fit_additive(training: TrainingData, blocks: Blocks, checkpoint: Callable[[]
 def _on_all_rows(pilot: SampleFit, blocks: Blocks, read: Reader) -> Estimate:
     """λ is a prior, which does not depend on the number of rows, so the pilot's is a close start.
 
-    Least squares takes one pass. A family with a link takes up to three more, for the gradient alone.
+    Least squares takes one pass. A family with a link takes two more for the gradient alone, and starts over where its
+    weights have moved far, as for a level that the pilot lacked.
     """
 
     def sums(coefficients: Floats, with_gram: bool) -> Sums:
         return blocks.sum(partial(_block_sums, pilot.basis, read, coefficients, with_gram))
 
-    schedule: list[Refresh] = ["none"] * 4
-    if not pilot.basis.family.is_least_squares:
-        schedule = ["none", "gram" if blocks.count <= _MAX_REWEIGHTED_ROWS else "gradient", "none", "gradient"]
-    solution = pilot.problem(sums, blocks.count).solve(pilot.solution.coefficients, pilot.solution.lambdas, schedule)
+    problem, solution = pilot.problem(sums, blocks.count), pilot.solution
+    schedule: list[Refresh] = ["none"] * 4 if pilot.basis.family.is_least_squares else ["none", "gradient"] * 2
+    for _ in range(_MAX_GRAM_PASSES):
+        solution = problem.solve(solution.coefficients, solution.lambdas, schedule)
+        if solution.decrement <= solution.dispersion * max(_TOLERANCE * blocks.count, 2):
+            break
     return Estimate(pilot.basis, solution, pilot.checkpoint)
 
 

@@ -80,10 +80,18 @@ class Posterior:
 
 
 class Solution(NamedTuple):
+    """`decrement` is the fall in the penalised deviance that one more Newton step would bring.
+
+    The `posterior` has the working weights of the coefficients `weighed_at`.
+    """
+
     coefficients: Floats
     lambdas: Floats
     posterior: Posterior
     dispersion: float
+    deviance: float
+    decrement: float
+    weighed_at: Floats
 
 
 @dataclass(frozen=True)
@@ -99,12 +107,12 @@ class Problem:
     def solve(self, coefficients: Floats, lambdas: Floats, schedule: Sequence[Refresh]) -> Solution:
         """A Newton step for each entry of the schedule, with an update of λ between each two."""
         sums = self.sums(coefficients, True)
-        gram, anchor = sums.gram, (coefficients, sums.deviance)
+        gram, gram_at, anchor = sums.gram, coefficients, (coefficients, sums.deviance)
         for done, refresh in enumerate(schedule, 1):
             self.checkpoint()
             assert gram is not None
             penalties = self.penalties @ lambdas
-            posterior = Posterior.of(gram, penalties)
+            posterior, weighed_at = Posterior.of(gram, penalties), gram_at
             dropped = -coefficients
             dropped[posterior.active] = 0
             step = dropped + posterior.solve(sums.gradient - penalties * coefficients - product(gram, dropped))
@@ -115,9 +123,13 @@ class Problem:
                 sums = Sums(sums.deviance - fall, sums.pearson - fall, sums.gradient - curvature, None)
             else:
                 coefficients, sums = self._descend(*anchor, coefficients + step, penalties, refresh == "gram")
-                gram, anchor = gram if sums.gram is None else sums.gram, (coefficients, sums.deviance)
+                anchor = coefficients, sums.deviance
+                if sums.gram is not None:
+                    gram, gram_at = sums.gram, coefficients
             dispersion = self.dispersion or max(sums.pearson, 0) / max(self.count - float(posterior.edf.sum()), 1)
-            solution = Solution(coefficients, lambdas, posterior, dispersion)
+            gradient = sums.gradient - penalties * coefficients
+            decrement = float(gradient @ posterior.solve(gradient))
+            solution = Solution(coefficients, lambdas, posterior, dispersion, sums.deviance, decrement, weighed_at)
             if done < len(schedule):
                 lambdas = self._fellner_schall(solution, penalties)
         return solution
@@ -136,7 +148,7 @@ class Problem:
 
     def _fellner_schall(self, solution: Solution, penalties: Floats) -> Floats:
         """λ times the degrees of freedom that its penalty governs, over the size of that penalty."""
-        coefficients, lambdas, posterior, dispersion = solution
+        coefficients, lambdas, posterior, dispersion, *_ = solution
         if dispersion <= 0:
             return np.maximum(lambdas / _MAX_CHANGE, _LAMBDA_RANGE[0])
         freedom = lambdas * ((posterior.edf / np.maximum(penalties, 1e-300)) @ self.penalties)
