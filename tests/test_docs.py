@@ -46,6 +46,13 @@ def test_the_walk_through_goes_as_it_says():
         assert server.api.read("models/wait")["version"] == 2
 
 
+def test_a_scikit_learn_model_is_watched_as_its_page_says():
+    with serving() as server:
+        output = run(sys.executable, "-c", code_of("docs/external-models.md", "python", server))
+        assert output.index("houses:2") < output.index("houses:1")
+        assert server.api.read("models/houses/drift")["alarms"][0]["after"] > 1000
+
+
 @pytest.mark.parametrize("name", Settings.model_fields)
 def test_each_setting_is_documented_with_its_default(name):
     default = Settings.model_fields[name].default
