@@ -2,6 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY app app
+COPY client/aftercast client/aftercast
 COPY migrations migrations
 RUN python -m venv /opt/aftercast && /opt/aftercast/bin/pip install --no-cache-dir --constraint constraints.txt .
 

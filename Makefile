@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run demo test lint faults bench
+.PHONY: run demo test lint client faults bench
 
 run: .venv/.run  ## Serve on http://127.0.0.1:8000. Options go in ARGS.
 	$(BIN)/aftercast serve $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+client: .venv/.lint  ## Write the client's types anew, after a change to a route or a schema.
+	$(BIN)/python scripts/generate-client-types
 
 faults: .venv/.test  ## The long form of the fault tests.
 	LONG=1 $(BIN)/pytest tests/faults -s $(ARGS)

@@ -46,6 +46,11 @@ def raised():
     return FROM_ROUTING | {match[1]: set() for match in chosen if match} | codes
 
 
+def raised_by_the_client():
+    sources = (path.read_text() for path in (ROOT / "client/aftercast").rglob("*.py"))
+    return {code for source in sources for code in re.findall(r'AftercastError\([\w.]+, "(\w+)"', source)}
+
+
 def documented():
     rows = re.findall(r"^\| `(\w+)` \|([\d, ]*)\|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE)
     assert len(rows) == len(dict(rows))
@@ -53,7 +58,7 @@ def documented():
 
 
 def test_the_table_has_every_code_and_no_other():
-    assert raised().keys() == documented().keys()
+    assert raised().keys() | raised_by_the_client() == documented().keys()
 
 
 def test_the_table_has_each_status_that_a_code_comes_with():

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from app.cli.client import Api
+from app.cli.connection import Api
 from app.cli.display import Record, say, show, span, table, text
 from app.cli.files import list_rows, sending
 from app.cli.parameters import TABLE_HELP, IdempotencyKey, Name, Output, Reading
@@ -29,9 +29,11 @@ def upload(
         if not NAME.fullmatch(name):
             raise BadParameter("The file's name makes no name for a dataset. Give one with --name.")
     check_name(name)
-    method, path = ("POST", f"datasets/{name}/rows") if append else ("PUT", f"datasets/{name}")
-    with sending(file, reading, idempotency_key) as body:
-        stored = api.request(method, path, body, **reading.query())
+    with sending(file, reading) as source:
+        if append:
+            stored = api.client.append(name, source, idempotency_key=idempotency_key, **reading.query())
+        else:
+            stored = api.client.upload(name, source, **reading.query())
     show(stored, api.json, _describe)
 
 
@@ -42,17 +44,17 @@ def datasets(api: Api) -> None:
         rows = [{**each, "columns": len(each["columns"])} for each in found]
         table(rows, ["name", "rows", "columns", "created_at"], "There is no dataset yet. `aftercast upload` adds one.")
 
-    show(list(api.items("datasets")), api.json, render)
+    show(list(api.client.datasets()), api.json, render)
 
 
 def dataset(api: Api, name: Name) -> None:
     """Show a dataset's columns."""
-    show(api.request("GET", f"datasets/{name}"), api.json, _describe)
+    show(api.client.dataset(name), api.json, _describe)
 
 
 def rows(api: Api, name: Name, output: Output = None) -> None:
     """Read a dataset back."""
-    list_rows(api, f"datasets/{name}/rows", output)
+    list_rows(api, api.client.rows, api.client.export_rows, name, output)
 
 
 def _describe(stored: Record) -> None:

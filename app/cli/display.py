@@ -4,35 +4,15 @@ Text from a file or a service is never read as markup, and its control character
 """
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from aftercast.display import text as text
 from app.errors import Problem, RowError
 
 Record = Mapping[str, Any]
-
-# Control characters, those that turn the direction of writing, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def text(value: object) -> str:
-    """Numbers have six significant digits, or all of their whole part."""
-    if value is None:
-        return "-"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
-    if isinstance(value, list):
-        return ", ".join(map(text, value))
-    if isinstance(value, dict):
-        return ", ".join(f"{text(name)}={text(each)}" for name, each in value.items())
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
 def span(bounds: Sequence[float | None] | None) -> str | None:

@@ -1,68 +1,26 @@
-"""Tables from files to the service and back, a chunk at a time."""
+"""Tables from files to the service, and back to a file, a pipe or the terminal."""
 
 import json
-import os
-import shutil
-import stat
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from typer import BadParameter
 
-from app.cli.client import Api, Body
+from aftercast import File
+from app.cli.connection import Api
 from app.cli.display import note, progress, table
 from app.cli.parameters import Reading
 
 ROWS_SHOWN = 50
 
-_CHUNK_BYTES = 2**20
-_XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
-MEDIA_TYPES = {
-    "csv": "text/csv",
-    "tsv": "text/tab-separated-values",
-    "json": "application/json",
-    "ndjson": "application/x-ndjson",
-    "jsonl": "application/x-ndjson",
-    "parquet": "application/vnd.apache.parquet",
-    "pq": "application/vnd.apache.parquet",
-    "xlsx": _XLSX,
-    "xlsm": _XLSX,
-}
-
 
 @contextmanager
-def sending(path: str, reading: Reading, idempotency_key: str | None = None) -> Iterator[Body]:
-    name = Path(path).name.lower()
-    extension = name.removesuffix(".gz").rpartition(".")[2]
-    headers = {"Content-Type": MEDIA_TYPES.get(reading.format or extension, MEDIA_TYPES["csv"])}
-    if name.endswith(".gz"):
-        headers["Content-Encoding"] = "gzip"
-    with ExitStack() as stack:
-        file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            # The service takes a long silence for a lost client, and a pipe may be as slow as it likes.
-            shutil.copyfileobj(file, spool := stack.enter_context(tempfile.TemporaryFile()))
-            spool.seek(0)
-            file = spool
-        size = os.fstat(file.fileno()).st_size - file.tell()
-        headers["Content-Length"] = str(size)
-        advance = stack.enter_context(progress(f"Sending {Path(path).name}", size))
-        yield Body(_chunks(file, size, advance), headers, idempotency_key)
-
-
-def _chunks(file: IO[bytes], size: int, advance: Callable[[float], None]) -> Iterator[bytes]:
-    """Just the bytes that were announced, also of a file that is still growing."""
-    sent = 0
-    while sent < size:
-        chunk = file.read(min(_CHUNK_BYTES, size - sent))
-        if not chunk:
-            raise OSError("The file shrank while it was being sent")
-        yield chunk
-        advance(sent := sent + len(chunk))
+def sending(path: str, reading: Reading) -> Iterator[File]:
+    with progress(f"Sending {Path(path).name}", 1) as advance:
+        yield File(sys.stdin.buffer if path == "-" else path, reading.format, lambda sent, size: advance(sent / size))
 
 
 def wants_table(api: Api, output: Path | None) -> bool:
@@ -72,49 +30,34 @@ def wants_table(api: Api, output: Path | None) -> bool:
     return output is not None or not (api.json or sys.stdout.isatty())
 
 
-def receive(api: Api, method: str, path: str, body: Body, output: Path | None, **query: Any) -> None:
-    """Streams the reply to a file, which appears whole or not at all, or as CSV to standard output."""
-    extension = output.suffix.lower()[1:] if output else "csv"
-    if extension not in ("csv", "parquet"):
+@contextmanager
+def receiving(output: Path | None) -> Iterator[File]:
+    """The file to write, or standard output, which gets CSV."""
+    if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise BadParameter("--output takes a file that ends in .csv or .parquet.")
-    body.headers["Accept"] = MEDIA_TYPES[extension]
-    # The file is opened first: were that to fail afterwards, the predictions would be recorded and their ids unseen.
-    with _writing(output) as file, api.stream(method, path, body, **query) as reply:
-        file.writelines(reply.iter_bytes())
+    yield File(output or sys.stdout.buffer)
     if output:
         note(f"Wrote {output}.")
 
 
-@contextmanager
-def _writing(output: Path | None) -> Iterator[IO[bytes]]:
-    if output is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    draft = output.with_name(f".{output.name}.{os.getpid()}")
-    try:
-        file = draft.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(output)) from None
-    try:
-        with file:
-            yield file
-        if output.exists():
-            shutil.copymode(output, draft)
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def list_rows(api: Api, path: str, output: Path | None, columns: list[str] | None = None, **query: Any) -> None:
-    """A list that may be of any length."""
+def list_rows(
+    api: Api,
+    items: Callable[..., Iterator[Any]],
+    export: Callable[..., object],
+    name: str,
+    output: Path | None,
+    columns: list[str] | None = None,
+    /,
+    **options: Any,
+) -> None:
+    """A list that may be of any length. `items` and `export` are the client's two calls for it."""
     if wants_table(api, output):
-        with progress(f"Writing {output}") if output else ExitStack():
-            receive(api, "GET", path, Body(), output, **query)
+        with receiving(output) as file, progress(f"Writing {output}") if output else ExitStack():
+            export(name, file, **options)
     elif api.json:
-        sys.stdout.writelines(json.dumps(item) + "\n" for item in api.items(path, **query))
+        sys.stdout.writelines(json.dumps(item) + "\n" for item in items(name, **options))
     else:
-        page = api.request("GET", path, limit=ROWS_SHOWN, **query)
-        table(page["items"], columns)
-        if page["next"]:
+        first = list(items(name, **options | {"limit": options.get("limit") or ROWS_SHOWN + 1}))
+        table(first[:ROWS_SHOWN], columns)
+        if len(first) > ROWS_SHOWN:
             note(f"These are the first {ROWS_SHOWN}. --output FILE, or a pipe, gets them all.")

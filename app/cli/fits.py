@@ -1,20 +1,19 @@
 """The commands that fit a version, in the service's background so that they can show progress and be cancelled."""
 
-import json
 import signal
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from app.cli.client import Api, json_body
+from aftercast import Version
+from app.cli.connection import Api
 from app.cli.display import note, progress, show
 from app.cli.models import Force, describe
 from app.cli.parameters import Fitting, IdempotencyKey, Name, Ref, Since, assignments
-from app.errors import Problem
 
 Live = Annotated[bool, Option("--live", help="Serve the new version at once. A first version always goes live.")]
 Wait = Annotated[bool, Option(help="With --no-wait the fit goes on in the service; `aftercast model` shows how far.")]
@@ -24,7 +23,13 @@ def fit(
     api: Api,
     fitting: Fitting,
     name: Name,
-    formula: Annotated[str, Argument(help="As in R: 'price ~ sqft + region'.")],
+    formula: Annotated[
+        str | None, Argument(help="In place of --target, a formula of your own, as in R: 'price ~ sqft + region'.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(help="The column to predict. The best formula for it is searched for.")
+    ] = None,
+    exclude: Annotated[list[str] | None, Option(help="A column that the search must not use. Repeatable.")] = None,
     dataset: Annotated[
         str | None, Option(help="The dataset to fit on. Default: the one with the model's name.")
     ] = None,
@@ -36,14 +41,17 @@ def fit(
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Fit the next version of a model. Ctrl-C cancels the fit."""
-    request = {"name": name, "formula": formula, "dataset": dataset or (None if coefficient else name)}
+    """Fit the next version of a model, as in `aftercast fit houses --target price`. Ctrl-C cancels the fit."""
+    if (target is None) == (formula is None):
+        raise BadParameter(f"Give either --target COLUMN or a formula, as in `aftercast fit {name} --target price`.")
+    dataset = dataset or (None if coefficient else name)
+    request = {"formula": formula, "target": target, "exclude": exclude, "dataset": dataset}
     try:
         known = {term: float(number) for term, number in assignments(coefficient or []).items()}
     except ValueError:
         raise BadParameter("--coefficient takes TERM=NUMBER, as in Intercept=-44850.") from None
     options = asdict(fitting) | {"coefficients": known or None, "live": live, "force": force}
-    _run(api, "models", request | options, wait, idempotency_key)
+    _run(api.client.fit, api.json, name, request | options, wait, idempotency_key)
 
 
 def refit(
@@ -63,7 +71,7 @@ def refit(
     """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
     request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live, "force": force}
     options = {"test_fraction": test_fraction, "split": split, "tz": tz}
-    _run(api, f"models/{ref}/refit", request | options, wait, idempotency_key)
+    _run(api.client.refit, api.json, ref, request | options, wait, idempotency_key)
 
 
 def register(
@@ -86,38 +94,32 @@ def register(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Make the next version from a model that is served elsewhere, to record and judge its predictions."""
-    request = {"name": name, "target": target, "external": external, "dataset": dataset, "exclude": exclude}
+    request = {"target": target, "external": external, "dataset": dataset, "exclude": exclude}
     options = {"family": family, "positive": positive, "threshold": threshold, "live": live, "force": force}
-    _run(api, "models", request | options, wait, idempotency_key)
+    _run(api.client.fit, api.json, name, request | options, wait, idempotency_key)
 
 
-def _run(api: Api, path: str, request: Mapping[str, Any], wait: bool, idempotency_key: str | None) -> None:
-    body = json_body(request, idempotency_key)
-    body.headers["Prefer"] = "respond-async"
-    with _noting_interrupts() as interrupts:
-        version = api.request("POST", path, body)
-        ref, started = f"{version['name']}:{version['version']}", time.monotonic()
-        with progress(f"Fitting {ref}", 1) as advance:
-            while wait and version["status"] == "fitting":
-                time.sleep(min(0.01 + (time.monotonic() - started) / 20, 0.25))
-                version = api.request("GET", f"models/{ref}")
-                advance(version["progress"])
-                if interrupts:
-                    break
-    if interrupts and version["status"] == "fitting":
-        api.request("DELETE", f"models/{ref}")
-        note(f"The fit of {ref} is cancelled.")
-        raise KeyboardInterrupt
-    if version["status"] == "failed":
-        if api.json:
-            print(json.dumps(version["error"]))
-        # As with a fit that fails at once, nothing is left of it, unless a retry is to find the same failure.
-        if not idempotency_key:
-            with suppress(Problem):
-                Api(api.url, api.key).request("DELETE", f"models/{ref}")
-        raise Problem(**version["error"])
-    show(version, api.json, describe)
-    if version["status"] == "ready" and not version["live"] and not api.json:
+def _run(
+    call: Callable[..., Version], as_json: bool, name: str, options: Mapping[str, Any], wait: bool, key: str | None
+) -> None:
+    with _noting_interrupts() as interrupts, ExitStack() as shown:
+        bar = cache(lambda ref: shown.enter_context(progress(f"Fitting {ref}", 1)))
+
+        def watch(version: Version) -> None:
+            if interrupts:
+                raise KeyboardInterrupt
+            bar(version.ref)(version.progress)
+
+        try:
+            version = call(name, wait=wait, progress=watch, idempotency_key=key, **options)
+        except KeyboardInterrupt as interrupt:
+            shown.close()
+            for line in getattr(interrupt, "__notes__", ()):
+                note(line)
+            raise
+    ref = version.ref
+    show(version, as_json, describe)
+    if version["status"] == "ready" and not version["live"] and not as_json:
         refused = any(warning["code"] == "would_refuse_traffic" for warning in version["warnings"])
         note(f"{ref} is not live. `aftercast promote {ref}{' --force' * refused}` serves it.")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from app.cli.client import Api, json_body
+from app.cli.connection import Api
 from app.cli.datasets import values_of
 from app.cli.display import Record, facts, say, show, table
 from app.cli.files import list_rows
@@ -20,17 +20,17 @@ _LISTED = ["name", "version", "live", "status", "family", "dataset", "expected_m
 def models(api: Api) -> None:
     """List the models, each by its live version."""
     empty = "There is no model yet. `aftercast fit` makes one."
-    show(list(api.items("models")), api.json, lambda found: table(found, _LISTED, empty))
+    show(list(api.client.models()), api.json, lambda found: table(found, _LISTED, empty))
 
 
 def versions(api: Api, name: Name) -> None:
     """List a model's versions."""
-    show(list(api.items(f"models/{name}/versions")), api.json, lambda found: table(found, _LISTED))
+    show(list(api.client.versions(name)), api.json, lambda found: table(found, _LISTED))
 
 
 def model(api: Api, ref: Ref) -> None:
     """Show a version: its equation, coefficients, inputs and fit."""
-    show(api.request("GET", f"models/{ref}"), api.json, describe)
+    show(api.client.model(ref), api.json, describe)
 
 
 def promote(api: Api, ref: Ref, force: Force = False) -> None:
@@ -38,13 +38,13 @@ def promote(api: Api, ref: Ref, force: Force = False) -> None:
     name, number = parse_ref(ref)
     if number is None:
         raise BadParameter(f"Name the version, as in {name}:2. `aftercast versions {name}` lists them.")
-    promoted = api.request("PUT", f"models/{name}/live", json_body({"version": number, "force": force}))
+    promoted = api.client.promote(name, number, force=force)
     show(promoted, api.json, lambda _: say(f"{ref} is live."))
 
 
 def residuals(api: Api, ref: Ref, output: Output = None) -> None:
     """Read a version's training rows: fitted value, residual, leverage and Cook's distance."""
-    list_rows(api, f"models/{ref}/residuals", output)
+    list_rows(api, api.client.residuals, api.client.export_residuals, ref, output)
 
 
 def inverse(
@@ -56,8 +56,7 @@ def inverse(
     level: Level = None,
 ) -> None:
     """Run a model in reverse: which value of one input gives the target."""
-    request = {"target": target, "solve_for": solve_for, "given": assignments(given or []), "level": level}
-    found = api.request("POST", f"models/{ref}/inverse", json_body(request))
+    found = api.client.inverse(ref, target, solve_for, given=assignments(given or []), level=level)
     show(found, api.json, lambda _: table(found["solutions"], empty=f"No value of {solve_for} gives the target."))
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass, is_dataclass, make_dataclass
 from functools import wraps
 from pathlib import Path
@@ -64,7 +65,7 @@ class Reading:
     types: Annotated[list[str] | None, _reading(help="A column's type, as zip:text. Repeatable.")] = None
 
     def query(self) -> dict[str, Any]:
-        return asdict(self) | {"format": None}
+        return {name: value for name, value in asdict(self).items() if name != "format"}
 
 
 def _fit_options(*left_out: str) -> Any:
@@ -102,7 +103,10 @@ def assignments(pairs: list[str]) -> dict[str, str]:
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no groups of options, so a parameter that is a dataclass stands for the options that are its fields."""
+    """Typer has no groups of options, so a parameter that is a dataclass stands for the options that are its fields.
+
+    One that is a context manager is entered while the command runs.
+    """
     own = inspect.signature(command).parameters.values()
     groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
@@ -111,7 +115,11 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field: given.pop(field) for field in fields[name]})  # type: ignore[operator]
-        command(**given)
+        with ExitStack() as stack:
+            for name in groups:
+                if isinstance(given[name], AbstractContextManager):
+                    stack.enter_context(given[name])
+            command(**given)
 
     flat = [each for each in own if each.name not in groups] + [each for of in fields.values() for each in of.values()]
     wrapper.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]

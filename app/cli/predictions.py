@@ -2,13 +2,14 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from app.cli.client import Api, Body, json_body
+from aftercast import File
+from app.cli.connection import Api
 from app.cli.display import Record, facts, note, row_errors, show, table, text
-from app.cli.files import ROWS_SHOWN, list_rows, receive, sending, wants_table
+from app.cli.files import ROWS_SHOWN, list_rows, receiving, sending, wants_table
 from app.cli.parameters import (
     TABLE_HELP,
     IdempotencyKey,
@@ -49,15 +50,20 @@ def predict(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Predict rows, and record the predictions. Into a pipe, they go as CSV."""
-    path, as_table = f"models/{ref}/predictions", wants_table(api, output)
-    query = reading.query() | {"id_column": id_column, "time_column": time_column, "on_error": on_error}
-    query |= {"level": level, "interval": interval, "include": include, "record": record}
-    query |= {"subject_column": subject_column}
-    with _sending(rows, reading, idempotency_key) as body:
-        if as_table:
-            return receive(api, "POST", path, body, output, **query)
-        result = api.request("POST", path, body, **query)
-    return show(result, api.json, _show_predictions)
+    options: dict[str, Any] = reading.query() | {
+        "id_column": id_column,
+        "time_column": time_column,
+        "on_error": on_error,
+    }
+    options |= {"level": level, "interval": interval, "include": include, "record": record}
+    options |= {"subject_column": subject_column, "idempotency_key": idempotency_key}
+    if wants_table(api, output):
+        with receiving(output) as file, _sending(rows, reading) as source:
+            api.client.predict(ref, source, to=file, **options)
+    else:
+        with _sending(rows, reading) as source:
+            entries = api.client.predict(ref, source, **options)
+        show(entries.reply, api.json, _show_predictions)
 
 
 def actuals(
@@ -75,10 +81,10 @@ def actuals(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Report what really happened, by the predictions' ids or subjects. void=true closes one with no outcome."""
-    query = {"id_column": id_column, "actual_column": actual_column, "unmatched": unmatched, "on_error": on_error}
-    query |= {"subject_column": subject_column}
-    with _sending(rows, reading, idempotency_key) as body:
-        report = api.request("POST", f"models/{name}/actuals", body, **reading.query(), **query)
+    options: dict[str, Any] = reading.query() | {"id_column": id_column, "actual_column": actual_column}
+    options |= {"subject_column": subject_column, "unmatched": unmatched, "on_error": on_error}
+    with _sending(rows, reading) as source:
+        report = api.client.report_actuals(name, source, idempotency_key=idempotency_key, **options)
     show(report, api.json, _show_actuals)
 
 
@@ -95,15 +101,16 @@ def ledger(
 ) -> None:
     """Read the recorded predictions, oldest first."""
     columns = ["id", "version", "predicted_at", "prediction", "lower", "upper", "actual", "residual"]
-    list_rows(api, f"models/{ref}/predictions", output, columns, since=since, until=until, status=status)
+    options = {"since": since, "until": until, "status": status}
+    list_rows(api, api.client.ledger, api.client.export_ledger, ref, output, columns, **options)
 
 
-def _sending(rows: list[str], reading: Reading, idempotency_key: str | None) -> AbstractContextManager[Body]:
+def _sending(rows: list[str], reading: Reading) -> AbstractContextManager[File | list[dict[str, str]]]:
     if len(rows) == 1 and ("=" not in rows[0] or Path(rows[0]).exists()):
-        return sending(rows[0], reading, idempotency_key)
+        return sending(rows[0], reading)
     if not any("=" in row for row in rows):
         raise BadParameter("Give one file at a time.")
-    return nullcontext(json_body({"rows": [assignments(rows)]}, idempotency_key))
+    return nullcontext([assignments(rows)])
 
 
 def _show_predictions(result: Record) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Exit, Option
 
-from app.cli.client import Api, json_body
+from app.cli.connection import Api
 from app.cli.display import Record, facts, progress, say, show, span, table
 from app.cli.parameters import CrossValidation, Ref, Since, Until
 
@@ -48,8 +48,9 @@ def performance(
             say()
             table([_group_row(group) for group in report["groups"]])
 
-    query = {"since": since, "until": until, "every": every, "tz": tz, "by": by, "weight_column": weight_column}
-    report = api.request("GET", f"models/{ref}/performance", None, **query, per_subject=per_subject)
+    report = api.client.performance(
+        ref, since=since, until=until, every=every, tz=tz, by=by, weight_column=weight_column, per_subject=per_subject
+    )
     show(report, api.json, render)
 
 
@@ -80,7 +81,7 @@ def drift(
             say()
             table(records)
 
-    report = api.request("GET", f"models/{ref}/drift", since=since)
+    report = api.client.drift(ref, since=since)
     show(report, api.json, render)
     if (check or strict) and report["status"] == "alarm":
         raise Exit(ALARM)
@@ -112,9 +113,9 @@ def compare(
     if kinds == {"models"} and not dataset:
         actuals = actuals or candidates[0].partition(":")[0]
     request = {kinds.pop(): candidates, "dataset": dataset, "actuals": actuals, "since": since, "until": until}
-    options = asdict(fitting) | {"folds": folds, "split": split, "per_subject": per_subject}
+    options: dict[str, Any] = request | asdict(fitting) | {"folds": folds, "split": split, "per_subject": per_subject}
     with progress("Comparing"):
-        evaluation = api.request("POST", "evaluations", json_body(request | options))
+        evaluation = api.client.evaluate(**options)
     show(evaluation, api.json, _show_ranking)
 
 

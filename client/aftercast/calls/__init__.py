@@ -1,0 +1,1 @@
+"""The calls, by area. Each is written once, for both clients: see `aftercast.steps`."""

@@ -1,0 +1,52 @@
+"""The calls that read and erase recorded predictions."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, Unpack
+
+from aftercast import frames
+from aftercast.calls.models import model_path
+from aftercast.encoding import id_in_path
+from aftercast.options.predictions import PruneLedgerOptions, ReadLedgerOptions
+from aftercast.replies.predictions import Entry, Pruned
+from aftercast.requests import Requests, Target, needs_json
+from aftercast.steps import Pages, Steps, call, listing
+
+
+class LedgerCalls(Requests):
+    @listing
+    def ledger(self, ref: str, **options: Unpack[ReadLedgerOptions]) -> Pages[Entry]:
+        """The recorded predictions, oldest first."""
+        return self._pages(Entry, model_path(ref, "/predictions"), options)
+
+    @call
+    def export_ledger(self, ref: str, to: Target, **options: Unpack[ReadLedgerOptions]) -> Steps[Any]:
+        """The ledger as a frame of "pandas", "polars" or "arrow", or written to a .csv or .parquet file."""
+        if not needs_json(to):
+            return (yield from self._table(to, "GET", model_path(ref, "/predictions"), options))
+        entries = yield from self._all_items(model_path(ref, "/predictions"), options)
+        return frames.from_rows(map(_flat, entries), _COLUMNS, times=("predicted_at", "actual_at"))
+
+    @call
+    def prediction(self, ref: str, id: str | int) -> Steps[Entry]:
+        """One recorded prediction, with its inputs and every value that was reported for it."""
+        return self._fetch(Entry, "GET", model_path(ref, f"/predictions/{id_in_path(id)}"))
+
+    @call
+    def delete_predictions(self, ref: str, until: str | date, **options: Unpack[PruneLedgerOptions]) -> Steps[Pruned]:
+        """Erases the entries from before `until`, with their actuals."""
+        return self._fetch(Pruned, "DELETE", model_path(ref, "/predictions"), {"until": until, **options})
+
+
+_COLUMNS = [name for name in Entry.__annotations__ if name not in ("inputs", "history", "label")]
+
+
+def _flat(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """As in an export, an input named like a column of the ledger is `inputs.NAME`."""
+    flat = {name: value for name, value in entry.items() if name not in ("inputs", "history")}
+    for name, value in entry["inputs"].items():
+        column = name
+        while column in flat or (column != name and column in entry["inputs"]):
+            column = f"inputs.{column}"
+        flat[column] = value
+    return flat

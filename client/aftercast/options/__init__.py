@@ -1,0 +1,1 @@
+"""The types of options, by area. Generated from the service's schemas by `make client`. Do not edit."""
