@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from pytest import approx
 
@@ -153,3 +155,28 @@ def test_a_void_row_has_no_outcome_and_hides_no_misspelt_column(api):
     problem(tell(api, name, [{"id": "a", "void": "perhaps"}]), 422, None, "perhaps")
     problem(tell(api, name, [{"id": "a", "void": False, "price": 1}]), 422, "missing_column")
     problem(tell(api, name, [{"id": "a", "actual": "inf"}]), 422)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_of_quotes_actuals_and_voids_agrees_with_a_plain_list(api, seed):
+    rng, name, quotes, outcomes = random.Random(seed), api.line(1), [], {}
+    for _ in range(25):
+        flights = [f"f{rng.randrange(40)}" for _ in range(rng.choice([1, 5, 60]))]
+        if rng.random() < 0.6:
+            new = [(f"2020-01-{rng.randint(1, 28):02}", flight, rng.randrange(9)) for flight in flights]
+            rows = [{"at": at, "flight": flight, "x": x} for at, flight, x in new]
+            api.predict(name, rows, subject_column="flight", time_column="at")
+            quotes = sorted(quotes + new, key=lambda each: each[0])
+        else:
+            told = {flight: rng.choice([None, 1, 2, 3]) for flight in flights}
+            rows = [{"flight": flight, "actual": value, "void": value is None} for flight, value in told.items()]
+            assert sum(counts(tell(api, name, rows, subject_column="flight")).values()) == len(rows)
+            outcomes |= told
+        last, first = ({each[1]: each for each in order}.values() for order in (quotes, quotes[::-1]))
+        for which, chosen in (("all", quotes), ("first", first), ("last", last)):
+            squares = [(outcomes[flight] - x) ** 2 for _, flight, x in chosen if outcomes.get(flight)]
+            report = api.performance(name, per_subject=which)
+            assert (report["predictions"], report["metrics"]["n"]) == (len(chosen), len(squares))
+            assert report["waiting"] == sum(flight not in outcomes for _, flight, _ in chosen)
+            assert report["metrics"]["mspe"] == (approx(sum(squares) / len(squares)) if squares else None)
+        assert api.read(f"models/{name}/drift")["n"] == len(squares)
