@@ -17,7 +17,7 @@ from app.services.views.timeline import PERIODS
 
 Figure = dict[str, Any]
 
-BLUE, BAND, GREY, RED = "#2f5fd0", "rgba(47,95,208,0.13)", "#667085", "#c0362c"
+BLUE, BAND, GREY, RED = "var(--blue)", "var(--band)", "var(--grey)", "var(--red)"
 MAX_MARKS = 12
 
 _GUIDE = {"color": GREY, "width": 1.3, "dash": "dash"}
@@ -55,7 +55,7 @@ def error_over_time(record: ModelPage, family: str, alarms: Sequence[Alarm]) -> 
     shapes = [_vertical("line", each.since, each.since) | {"line": _GUIDE | {"dash": "dot"}} for each in tenures[1:]]
     for alarm in alarms:
         raised, cleared = alarm["raised_at"], alarm["cleared_at"] or last
-        shapes.append(_vertical("rect", raised, cleared) | {"fillcolor": "rgba(192,54,44,0.08)", "line": {"width": 0}})
+        shapes.append(_vertical("rect", raised, cleared) | {"fillcolor": "var(--red-band)", "line": {"width": 0}})
         shapes.append(_vertical("line", raised, raised) | {"line": {"color": RED, "width": 1}})
     notes = [_note(tenure.since, f"v{tenure.version}", GREY, "bottom") for tenure in tenures[1:]]
     notes += [_note(alarm["raised_at"], f"Alarm: {alarm['cause']}", RED, "top") for alarm in alarms]

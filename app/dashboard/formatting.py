@@ -18,6 +18,16 @@ def number(value: float | None, digits: int = 4) -> str:
     return (f"{value:,.0f}" if whole else f"{value + 0.0:,.{digits}g}").replace("-", "−")
 
 
+def plain(value: float | None) -> str:
+    """A number among a column's values. One of four digits has no separator, as it may be a year."""
+    text = number(value)
+    return text.replace(",", "") if value is not None and abs(value) < 9999.5 else text
+
+
+def span(low: float | None, high: float | None) -> str:
+    return f"{plain(low)} to {plain(high)}"
+
+
 def percent(share: float | None) -> str:
     return NOTHING if share is None or not math.isfinite(share) else f"{share:,.1%}".replace(".0%", "%")
 
@@ -72,5 +82,5 @@ def against(value: float | None, expected: float | None) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, percent, p_value, counted, day, cell, has_labels, error_name, error, against)
+    for each in (number, plain, span, percent, p_value, counted, day, cell, has_labels, error_name, error, against)
 }

@@ -4,17 +4,20 @@ import asyncio
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import msgspec
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
+from starlette.requests import cookie_parser
 
 from app.api.auth import LOGIN, is_page
 from app.api.dependencies import RequestContext
 from app.api.problems import describe_error, problem_reply
 from app.api.routing import StrictRoute, as_response
 from app.dashboard import assets, formatting
+from app.dashboard.controls import CONTROLS
+from app.dashboard.wording import worded
 from app.errors import Problem, Unauthorized
 
 if TYPE_CHECKING:
@@ -33,6 +36,8 @@ HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+# Carries what a form did to the page that it leads to.
+_FLASH = "aftercast_flash"
 
 
 def new_router() -> APIRouter:
@@ -43,12 +48,21 @@ async def page(context: RequestContext, template: str, problem: Problem | None =
     """`problem` is an error to show beside the form that caused it. It gives the page its status."""
     if problem:
         context.error_code = problem.code
-    body = await asyncio.to_thread(_render, context, template, {"problem": problem, **values})
-    return HTMLResponse(body, problem.status if problem else 200, HEADERS)
+    flash = unquote(cookie_parser(context.header(b"cookie")).get(_FLASH, ""))
+    body = await asyncio.to_thread(_render, context, template, {"problem": problem, "flash": flash, **values})
+    response = HTMLResponse(body, problem.status if problem else 200, HEADERS)
+    if flash:
+        response.delete_cookie(_FLASH, context.root_path or "/")
+    return response
 
 
-def redirect(context: RequestContext, path: str) -> Response:
-    return Response(status_code=303, headers=HEADERS | {"location": context.root_path + path})
+def redirect(context: RequestContext, path: str, flash: str = "") -> Response:
+    """`flash` is shown once, on the next page. forms.js gets a 204, as a script can't see where a 303 leads."""
+    status = 204 if b"x-requested-with" in context.headers else 303
+    response = Response(status_code=status, headers=HEADERS | {"location": context.root_path + path})
+    if flash:
+        response.set_cookie(_FLASH, quote(flash, safe=""), 60, path=context.root_path or "/", httponly=True)
+    return response
 
 
 def error_response(context: RequestContext, error: Exception) -> Response:
@@ -61,6 +75,8 @@ def error_response(context: RequestContext, error: Exception) -> Response:
         wanted = quote(context.path, safe="/:") + (f"?{query}" if query else "")
         back = f"?{urlencode({'next': wanted})}" if context.scope["method"] == "GET" and wanted != "/" else ""
         return redirect(context, LOGIN + back)
+    if problem["status"] == 405 and context.scope["method"] == "GET":  # A form's address: go to the page above it.
+        return redirect(context, quote(context.path.rpartition("/")[0], safe="/:").removesuffix("/ui") or "/")
     return HTMLResponse(_render(context, "error.html", {"problem": problem}), problem["status"], HEADERS | headers)
 
 
@@ -87,9 +103,11 @@ def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader
 
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(formatting.FILTERS)
-    environment.globals["map_style_ids"] = assets.map_style_ids
+    environment = Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.do"]
+    )
+    environment.filters.update(formatting.FILTERS, worded=worded)
+    environment.globals.update(map_style_ids=assets.map_style_ids, controls=CONTROLS)
     # msgspec writes NaN and infinity as null, which a browser can parse.
     environment.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
     return environment

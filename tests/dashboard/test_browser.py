@@ -50,9 +50,8 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         page.get_by_label("File").set_input_files(as_file("Sales 2026.csv", houses(1, 300, 200), ";"))
         press(page, "Upload")
         expect(page.locator(".facts")).to_contain_text("Separator semicolon")
-        page.get_by_label("Type of zone").select_option("text")
         with page.expect_response(re.compile("replace")):
-            press(page, "Read again")
+            page.get_by_label("Type of zone").select_option("text")
         assert [each["type"] for each in server.api.read("datasets/Sales-2026")["columns"]] == [
             "number",
             "text",
@@ -60,11 +59,11 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         ]
 
         follow(page, "Fit a model")
-        page.get_by_label("Formulas, one a line").fill("price ~ zone\nprice ~ sqft + zone")
+        page.get_by_label("Formulas").fill("price ~ zone\nprice ~ sqft + zone")
         press(page, "Compare")
         expect(page.locator(".ranking tbody tr").first).to_contain_text("price ~ sqft + zone")
-        page.get_by_label("Formula", exact=True).fill("price ~ sqft + zone")
-        page.get_by_label("Model name").fill("houses")
+        press(page, "Use price ~ sqft + zone")
+        page.locator("#formula").get_by_label("Model name").fill("houses")
         press(page, "Fit")
         expect_charts(page, 3)
         expect(page.locator(".equation")).to_have_text(server.api.read("models/houses")["equation"])
@@ -109,6 +108,7 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         expect(page.locator(".ranking tbody tr")).to_contain_text(["houses:2", "Worse"])
         assert server.api.read("models/houses")["version"] == 1
         press(page, "Promote v2")
+        press(page, "Promote")
         expect(page.locator("#versions tbody tr").first).to_contain_text("Live")
         assert server.api.read("models/houses")["version"] == 2
         if key:
@@ -122,7 +122,7 @@ def test_an_ambiguous_file_is_settled_without_choosing_it_again(page, site, comp
     page.goto(f"{site.url}/ui/upload")
     page.get_by_label("File").set_input_files(as_file(f"{name}.csv", table(day=["03/04/2026", "05/06/2026"], y=[1, 2])))
     press(page, "Upload")
-    expect(page.get_by_role("alert")).to_contain_text("date_format")
+    expect(page.get_by_role("alert")).to_contain_text("Set “Date format” to dmy or mdy")
     assert "422" in complaints.pop()
     page.get_by_label("Date format").fill("dmy")
     press(page, "Upload")
@@ -163,6 +163,6 @@ def test_a_long_fit_shows_its_progress_and_can_be_cancelled(page, site):
         if "^" in formula:
             page.wait_for_function("() => document.querySelector('[data-watch]')?.value > 0")
             press(page, "Cancel the fit")
-            page.wait_for_url(f"{site.url}/")
+            expect(page.get_by_role("status")).to_have_text(f"The fit of {name}:1 was cancelled.")
             assert site.api.get(f"/v1/models/{name}").status_code == 404
     expect(tile(page, "Rows used")).to_have_text("30,000")

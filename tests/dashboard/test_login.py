@@ -69,7 +69,16 @@ def test_a_read_key_sees_no_form_that_it_cannot_send(locked):
 def test_every_address_on_a_page_is_under_the_root_path(locked):
     model = locked.api.fit([{"x": x, "y": x * x} for x in range(9)], "y ~ x")
     tabs = [f"/ui/models/{model['name']}{tab}" for tab in ("", "/fit", "/what-if", "/record", "/versions")]
-    for path in ("/", "/ui/login", "/ui/upload", "/ui/datasets", f"/ui/datasets/{model['dataset']}", "/ui/none", *tabs):
+    for path in (
+        "/",
+        "/ui/login",
+        "/ui/upload",
+        "/ui/register",
+        "/ui/datasets",
+        f"/ui/datasets/{model['dataset']}",
+        "/ui/none",
+        *tabs,
+    ):
         addresses = re.findall(r'(?:href|src|action)="([^"]*)"', locked.api.get(path).text)
         assert len(addresses) > 5 and all(each.startswith("/aftercast/") for each in addresses), path
 

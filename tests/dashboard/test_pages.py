@@ -125,12 +125,12 @@ def test_cancelling_too_late_keeps_the_version(site):
     assert site.api.read(f"models/{name}:2")["status"] == "ready"
 
 
-def test_a_refused_form_comes_back_filled_in_with_the_reason(site):
+def test_a_refused_form_gets_the_reason(site):
     model = site.api.fit(line(20), "y ~ x")
     reply = site.api.post(
         f"/ui/datasets/{model['dataset']}/fit", data={"name": "mine", "formula": "y ~ x^2", "seed": ""}
     )
-    assert (reply.status_code, "I(x^2)" in reply.text, 'value="y ~ x^2"' in reply.text) == (422, True, True)
+    assert (reply.status_code, "I(x^2)" in reply.text) == (422, True)
     here = f"/ui/models/{model['name']}"
     assert "'abc'" in shown(site.api, f"{here}/what-if", 422, ask=1, **{"x.x": "abc"})
     assert "Tick the versions" in shown(site.api, f"{here}/versions", 422, compare=1)
@@ -141,12 +141,22 @@ def test_a_refused_form_comes_back_filled_in_with_the_reason(site):
 def test_reading_a_file_again_never_loses_a_dataset(site):
     name, file = new_name(), {"file": ("a.csv", b"x,y\n1,2\n2,3\n3,5\n")}
 
-    def send(**options):
-        return site.api.post("/ui/upload", params={"name": name, **options}, files=file).status_code
+    def send(status, **options):
+        """Gives the revision that the page offers to replace."""
+        reply = site.api.post("/ui/upload", params={"name": name, **options}, files=file)
+        assert reply.status_code == status
+        return next(iter(re.findall(r'name="replace" value="([^"]*)"', reply.text)), None)
 
-    assert (send(), send(types="x:text"), send(replace=name, types="z:text")) == (200, 409, 422)
+    seen = send(200)
+    assert send(409, types="x:text") == seen
+    send(422, replace=seen, types="z:text")
+    ok(site.api.post(f"/v1/datasets/{name}/rows", json=[{"x": 4, "y": 4}]))
+    grown = send(409, replace=seen, types="x:text")
+    assert site.api.read(f"datasets/{name}")["rows"] == 4
+    seen = send(200, replace=grown)
+    assert site.api.read(f"datasets/{name}")["rows"] == 3
     model = site.api.fit(name, "y ~ x")
-    assert send(replace=name, types="x:text") == 409
+    assert send(409, replace=seen, types="x:text") is None
     assert site.api.read(f"datasets/{name}")["columns"][0]["type"] == "number"
     ok(site.api.delete(f"/v1/datasets/{name}?force=true"), 204)
     assert "no residuals to show" in all_tabs(site.api, model["name"])

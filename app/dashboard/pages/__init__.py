@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter
 
-from app.dashboard.pages import datasets, login, predictions, reports, versions
+from app.dashboard.pages import datasets, fits, lifecycle, login, predictions, reports, versions
 
-router = APIRouter(
-    routes=[route for each in (reports, datasets, predictions, versions, login) for route in each.router.routes]
-)
+_MODULES = (reports, datasets, fits, lifecycle, predictions, versions, login)
+router = APIRouter(routes=[route for each in _MODULES for route in each.router.routes])

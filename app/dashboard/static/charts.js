@@ -1,8 +1,13 @@
 // Draws each figure that the server put into the page.
 "use strict";
 
+// A colour is written as the style sheet's variable, such as "var(--blue)", and so follows the theme.
+const style = getComputedStyle(document.body);
+const colour = (name) => style.getPropertyValue(name);
+const themed = (key, value) => (key.endsWith("color") && String(value).startsWith("var(") ? colour(value.slice(4, -1)) : value);
+
 const axis = {
-  gridcolor: "#eceff3",
+  gridcolor: colour("--line"),
   zeroline: false,
   automargin: true,
   fixedrange: true, // A finger on a chart scrolls the page.
@@ -13,17 +18,19 @@ const axis = {
 
 const template = {
   layout: {
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#566175" },
+    font: { family: style.fontFamily, size: 12, color: colour("--soft") },
+    paper_bgcolor: colour("--card"),
+    plot_bgcolor: colour("--card"),
     margin: { l: 8, r: 8, t: 8, b: 8 },
     xaxis: axis,
     yaxis: axis,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
-    hoverlabel: { bgcolor: "#fff", bordercolor: "#d0d5dd", font: { color: "#1a2233" } },
+    hoverlabel: { bgcolor: colour("--card"), bordercolor: colour("--edge"), font: { color: colour("--ink") } },
   },
 };
 
 for (const chart of document.querySelectorAll(".chart")) {
-  const { data, layout } = JSON.parse(chart.firstElementChild.textContent);
+  const { data, layout } = JSON.parse(chart.firstElementChild.textContent, themed);
   // One task each, so that the page answers between them.
   setTimeout(() => {
     const whole = { template, showlegend: false, dragmode: false, ...layout };

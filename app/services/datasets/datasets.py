@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from app.columns import Field, take, time_text
-from app.errors import Conflict, NotFound, Notice, quoted
+from app.errors import Conflict, NotFound, Notice, listed, quoted
 from app.schemas.common import Page, PageOptions, RawOptions, parse_options
 from app.schemas.datasets import DatasetReport
 from app.schemas.reading import Reading, ReadOptions
@@ -19,7 +19,7 @@ from app.services.names import NAME, check_name
 from app.services.pagination import Export, Record, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
 from app.stats.monitoring.fingerprints import hashes
-from app.storage import dataset_chunks, datasets
+from app.storage import dataset_chunks, datasets, versions
 from app.storage.datasets import DatasetRow
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
@@ -83,10 +83,13 @@ def snapshot(tx: Transaction, row: DatasetRow) -> Dataset:
     return Dataset(row.id, row.name or "", StoredTable(chunks, description.fields()), description.lines)
 
 
-def store(context: Context, name: str, upload: Upload, query: RawOptions) -> StoreResult:
+def store(context: Context, name: str, upload: Upload, query: RawOptions, replace: str | None = None) -> StoreResult:
+    """`replace` is the `revision` of a dataset of this name, which goes in the commit that stores the new one."""
     check_name(name)
     with _staged(context, upload, query, None) as (staged, description):
         with context.database.write() as tx:
+            if replace:
+                _remove_unused(tx, name, replace)
             created = datasets.create(tx, name, staged.rows, description.to_json())
             if created:
                 staged.publish(tx, created.id, 0)
@@ -101,6 +104,25 @@ def store(context: Context, name: str, upload: Upload, query: RawOptions) -> Sto
                 f"Use another name, append with POST /v1/datasets/{name}/rows, or delete it first.",
             )
         return StoreResult(_report(row, Description.of(row)), created=False)
+
+
+def revision(report: DatasetReport) -> str:
+    """Changes when the dataset is appended to or replaced."""
+    return f"{report['created_at']}/{report['rows']}"
+
+
+def _remove_unused(tx: Transaction, name: str, seen: str) -> None:
+    found = datasets.find(tx, name)
+    row = found and datasets.lock(tx, found.id)
+    if not row:
+        return
+    if fitted := versions.fitted_on(tx, row.id):
+        detail = f"The dataset {name} is what {listed(fitted)} was fitted on, so it can't be replaced."
+        raise Conflict("dataset_in_use", f"{detail} Give another `name`, or delete the dataset first.")
+    if revision(_report(row, Description.of(row))) != seen:
+        detail = f"The dataset {name} has changed meanwhile, and now has {row.rows:,} rows."
+        raise Conflict("dataset_exists", f"{detail} Give another `name`, or replace it all the same.")
+    datasets.remove(tx, row.id)
 
 
 def append(context: Context, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:

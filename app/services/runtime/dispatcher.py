@@ -83,8 +83,10 @@ class Dispatcher:
     async def _submit_alone(self, handler: BatchHandler[R], request: BatchRequest[R, T], heavy: bool = False) -> T:
         return await self.run_adaptive(heavy, submit, handler, request)
 
-    async def store(self, name: str, upload: Upload, query: RawOptions) -> datasets.StoreResult:
-        return await self.run_adaptive(is_heavy(upload), datasets.store, name, upload, query)
+    async def store(
+        self, name: str, upload: Upload, query: RawOptions, replace: str | None = None
+    ) -> datasets.StoreResult:
+        return await self.run_adaptive(is_heavy(upload), datasets.store, name, upload, query, replace)
 
     async def append(self, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:
         return await self.run_adaptive(is_heavy(upload), datasets.append, name, upload, query, key)
