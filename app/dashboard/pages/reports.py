@@ -10,7 +10,6 @@ from app.dashboard import charts
 from app.dashboard.formatting import cell, error, has_labels
 from app.dashboard.forms import PageNumber, QueryForm
 from app.dashboard.rendering import new_router, page
-from app.errors import Conflict
 from app.schemas.common import PageOptions
 from app.schemas.monitoring import Drift, DriftOptions
 from app.services.datasets import datasets
@@ -18,7 +17,6 @@ from app.services.models import models
 from app.services.monitoring.drift import drift
 from app.services.views.model_page import ModelPage, read_model_page
 from app.services.views.overview import overview
-from app.services.views.samples import training_residuals
 
 router = new_router()
 
@@ -59,24 +57,6 @@ async def model_page(ref: str, model: VersionDep, fields: QueryForm, context: Co
     change = await context.service.run(drift, ref, DriftOptions())
     figures = _figures(model, record, change)
     return await page(context, "model.html", model=model, record=record, drift=change, figures=figures, form=form)
-
-
-@router.get("/ui/models/{ref}/fit", dependencies=[READ])
-async def fit_page(model: VersionDep, context: ContextDep) -> Response:
-    if model["status"] != "ready":
-        return await page(context, "unready.html", model=model)
-    rows, figures = [], {}
-    if model["fit"]:
-        count = model["dataset_rows"] + model["recorded_rows"]
-        try:
-            rows = await context.service.run(training_residuals, f"{model['name']}:{model['version']}", count)
-        except Conflict:  # The dataset has been deleted, which the page says.
-            rows = []
-    if rows:
-        figures = {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
-        if not has_labels(model["family"]):
-            figures["quantiles"] = charts.residual_quantiles(rows)
-    return await page(context, "fit.html", model=model, figures=figures, sampled=len(rows))
 
 
 def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:
