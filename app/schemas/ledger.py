@@ -1,21 +1,39 @@
-"""The options and replies of reading and pruning the ledger."""
+"""The options and replies of reading, pruning and erasing the ledger."""
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 from typing_extensions import TypedDict
 
 from app.schemas.common import Label, Moment, Options, PageOptions, Reason, Time, Window, example
+
+Where = Annotated[
+    list[Annotated[str, StringConstraints(pattern=r"^[^:]+:.*\S")]],
+    Field(max_length=20, description="`column:value`: only rows that were sent with it. Of several, all must hold."),
+]
 
 
 class LedgerOptions(Window, PageOptions):
     status: Literal["waiting", "resolved", "voided"] | None = Field(
         None, description="Only those that wait for an actual, that have one, or that never will."
     )
+    where: Where = Field(default_factory=list)
+    changed_since: Moment | None = Field(
+        None, description="Only those recorded, or whose actual was reported, corrected or withdrawn, from then on."
+    )
+    order: Literal["oldest", "newest", "worst"] = Field(
+        "oldest",
+        description="As they were recorded, or the reverse. `worst` lists those with an actual, largest miss first.",
+    )
+
+
+class ErasureOptions(Options):
+    reason: Reason = None
 
 
 class PruneOptions(Options):
-    until: Moment = Field(description="Entries predicted before this time are erased.")
+    until: Moment = Field(description="Only entries predicted before this time.")
+    keep_totals: bool = Field(False, description="Keep what `performance` and `drift` say of the pruned entries.")
     force: bool = Field(False, description="Erase also entries that still wait, and actuals that wait for one.")
     reason: Reason = None
 
@@ -45,9 +63,28 @@ class Entry(TypedDict):
     extrapolated: bool
     label: NotRequired[Label]
     actual: Label | None
+    actual_at: Annotated[Time | None, Field(description="When the actual that counts was reported.")]
     voided: bool
     residual: float | None
     history: list[Report]
+
+
+class LedgerPage(TypedDict):
+    """`next` is the `cursor` of the next page, and null on the last.
+
+    With `changed_since`, the first page has the `changed_since` with which the next sync misses nothing.
+    """
+
+    items: list[Entry]
+    next: str | None
+    next_changed_since: NotRequired[Time]
+
+
+class Erased(TypedDict):
+    """How many entries were erased. `learnt_by` lists the versions that were fitted on any of them."""
+
+    deleted: int
+    learnt_by: NotRequired[list[int]]
 
 
 class Pruned(TypedDict):

@@ -48,6 +48,7 @@ class Performance(TypedDict):
     waiting: int
     voided: int
     rows_trained_on: int
+    rows_pruned: Annotated[int, Field(description="Of the predictions, those that are known by their totals alone.")]
     rows_refused: int
     pending_actuals: int
     expected_mspe: float | None

@@ -1,5 +1,6 @@
 """Lists, a page at a time. A cursor is a place in the list's order, so a deep page costs no more than the first."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +11,8 @@ from app.services.names import NAME
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_RANKED = re.compile(r"(inf|[0-9]{1,20}(?:\.[0-9]{1,30})?(?:e[+-][0-9]{1,3})?)_([0-9]{1,15})")
 
 # One row of a user's table, by column name.
 Record = dict[str, Any]
@@ -39,6 +42,15 @@ def number_cursor(options: PageOptions) -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
         raise _bad_cursor(cursor)
     return int(cursor)
+
+
+def ranked_cursor(options: PageOptions) -> tuple[float, int] | None:
+    """For a list in order of size: the last item's size, and its number."""
+    if not options.cursor:
+        return None
+    if not (match := _RANKED.fullmatch(options.cursor)):
+        raise _bad_cursor(options.cursor)
+    return float(match[1]), int(match[2])
 
 
 def records(frame: Frame) -> list[Record]:

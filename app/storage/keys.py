@@ -16,6 +16,7 @@ class KeyRow(NamedTuple):
     scopes: str
     created_at: int
     revoked_at: int | None
+    model: str | None
 
 
 _ALL = select(api_keys).order_by(api_keys.c.id)
@@ -27,9 +28,9 @@ def every(tx: Transaction) -> list[KeyRow]:
     return list(map(KeyRow._make, tx.rows(_ALL)))
 
 
-def create(tx: Transaction, name: str, key_hash: str, scopes: str) -> bool:
+def create(tx: Transaction, name: str, key_hash: str, scopes: str, model: str | None = None) -> bool:
     """False when a key of that name is in use."""
-    return bool(tx.run(_CREATE[tx.dialect], name=name, hash=key_hash, scopes=scopes, created_at=now()))
+    return bool(tx.run(_CREATE[tx.dialect], name=name, hash=key_hash, scopes=scopes, created_at=now(), model=model))
 
 
 def revoke(tx: Transaction, name: str) -> bool:

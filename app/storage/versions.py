@@ -10,6 +10,7 @@ from app.storage.db.leases import LEASE_END
 from app.storage.db.sql import DatabaseTime, given, insert_or_skip, now
 from app.storage.db.tables import fingerprints, models, versions
 from app.storage.db.transaction import Transaction
+from app.storage.ledger import pruned
 
 
 class VersionRow(NamedTuple):
@@ -113,6 +114,7 @@ def expired(tx: Transaction) -> list[tuple[int, int]]:
 def remove(tx: Transaction, version: VersionRow) -> None:
     tx.run(_DELETE, model=version.model_id, version=version.number)
     tx.run(_DELETE_FINGERPRINTS, model=version.model_id, version=version.number)
+    pruned.remove_version(tx, version.model_id, version.number)
     if version.recorded_id is not None:
         datasets.remove(tx, version.recorded_id)
 

@@ -24,11 +24,10 @@ from app.api.routing import (
     table_format,
 )
 from app.columns import Field
-from app.schemas.common import Page, named_page
-from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions
+from app.schemas.ledger import Entry, LedgerOptions, LedgerPage, Pruned, PruneOptions
 from app.schemas.predictions import ActualsReport, Predictions, WithdrawalOptions
 from app.services.idempotency import Reply
-from app.services.ledger import entries
+from app.services.ledger import entries, retention
 from app.services.serving import actuals
 from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest
@@ -40,24 +39,27 @@ PREDICTIONS = "/v1/models/{ref}/predictions"
 ACTUALS = "/v1/models/{name}/actuals"
 
 Id = Annotated[str, path_parameter("order-17", "The prediction's id.")]
-LedgerPage = named_page("LedgerPage", Entry)
 
 _encode = msgspec.json.Encoder().encode
 
 
 def submit_predictions(context: RequestContext, body: bytes | Path, ref: str) -> Awaitable[Reply]:
     file_format = table_format(context)
-    render = _json_reply if file_format is None else partial(_table_reply, file_format)
+    render = _predictions_reply if file_format is None else partial(_table_reply, file_format)
     key = context.idempotency_key(body)
     return context.service.predict(BatchRequest(ref, context.as_upload(body), context.query(), render, key))
 
 
 def submit_actuals(context: RequestContext, body: bytes | Path, name: str) -> Awaitable[Reply]:
     key = context.idempotency_key(body)
-    return context.service.report(BatchRequest(name, context.as_upload(body), context.query(), _json_reply, key))
+    return context.service.report(BatchRequest(name, context.as_upload(body), context.query(), _actuals_reply, key))
 
 
-def _json_reply(result: PredictionResult | ActualsResult, start: int, stop: int) -> Reply:
+def _predictions_reply(result: PredictionResult, start: int, stop: int) -> Reply:
+    return Reply(_encode(result.document(start, stop)), 200, "application/json", result.headers(start, stop))
+
+
+def _actuals_reply(result: ActualsResult, start: int, stop: int) -> Reply:
     return Reply(_encode(result.document(start, stop)))
 
 
@@ -66,7 +68,8 @@ def _table_reply(file_format: TableFormat, result: PredictionResult, start: int,
 
     frame = result.frame(start, stop)
     fields = [Field(name, column.type) for name, column in frame.items()]
-    return Reply(b"".join(write_table(file_format, fields, [frame])), 200, TABLE_TYPES[file_format])
+    content = b"".join(write_table(file_format, fields, [frame]))
+    return Reply(content, 200, TABLE_TYPES[file_format], result.headers(start, stop))
 
 
 @router.post(
@@ -77,18 +80,24 @@ def _table_reply(file_format: TableFormat, result: PredictionResult, start: int,
     openapi_extra=takes_table("PredictionTable", IDEMPOTENCY_KEY),
 )
 async def predict(ref: Ref, context: ContextDep) -> Response:
-    """Predicts each row, in order. Every prediction is recorded with its whole row before the reply leaves."""
+    """Predicts each row, in order. Every prediction is recorded with its whole row before the reply leaves.
+
+    The header `Aftercast-Version` names the version that answered.
+    """
     return as_response(await submit_predictions(context, await context.table_body(), ref))
 
 
 @router.get(PREDICTIONS, dependencies=[READ], response_model=LedgerPage, responses=AS_TABLES)
 async def read_ledger(
     ref: Ref, options: Annotated[LedgerOptions, Query()], request: Request, context: ContextDep
-) -> Page[Entry] | Response:
-    """The recorded predictions, oldest first. All of them as CSV or Parquet on `Accept`."""
+) -> LedgerPage | Response:
+    """The recorded predictions, oldest first by default. All of them as CSV or Parquet on `Accept`."""
     if file_format := table_format(context):
+        headers = {}
+        if options.changed_since:
+            headers["aftercast-next-changed-since"] = await context.service.run(entries.sync_point, ref)
         content = await while_connected(request, context.service.export_ledger(ref, options, file_format))
-        return StreamingResponse(content, media_type=TABLE_TYPES[file_format])
+        return StreamingResponse(content, headers=headers, media_type=TABLE_TYPES[file_format])
     return await context.service.run(entries.listing, ref, options)
 
 
@@ -101,7 +110,7 @@ async def read_prediction(ref: Ref, id: Id, service: ServiceDep) -> Entry:
 @router.delete(PREDICTIONS, dependencies=[ADMIN])
 async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], context: ContextDep) -> Pruned:
     """Erases old entries with their actuals. Those that still wait stay, unless `force` is given."""
-    return await context.service.run(entries.prune, ref, options, context.author(options.reason))
+    return await context.service.run(retention.prune, ref, options, context.author(options.reason))
 
 
 @router.post(

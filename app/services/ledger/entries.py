@@ -1,60 +1,107 @@
-"""Reading the ledger back, and pruning it."""
+"""Reading the ledger back."""
 
-from collections.abc import Callable, Iterator
+import heapq
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, Ints, SparseCells, time_text, time_texts
+from app.columns import Column, Floats, Ints, SparseCells, time_text, time_texts
 from app.errors import NotFound, quoted
-from app.schemas.common import Page, microseconds
-from app.schemas.ledger import Entry, LedgerOptions, Pruned, PruneOptions, Report
-from app.services.automation import events
-from app.services.automation.events import NOBODY, Author
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
-from app.services.models.registry import lock_model
-from app.services.names import unknown_model
-from app.services.pagination import Record, number_cursor, zipped
+from app.schemas.ledger import Entry, LedgerOptions, LedgerPage, Report
+from app.services.ledger.filters import EntryFilter
+from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
+from app.services.models.registry import find_model
+from app.services.monitoring.latest import reported_at
+from app.services.pagination import Record, number_cursor, ranked_cursor, zipped
 from app.services.runtime.context import Context
-from app.storage import models
-from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, refusals, writer
+from app.storage.db.sql import now
+from app.storage.ledger import actuals, locks
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.reader import LedgerSlice
 
 MAX_PAGE_BYTES = 8 * 2**20
+# How far apart the clocks of replicas may be, in microseconds.
+CLOCK_SKEW = 5_000_000
 
 
-def listing(context: Context, ref: str, options: LedgerOptions) -> Page[Entry]:
+def listing(context: Context, ref: str, options: LedgerOptions) -> LedgerPage:
     """A page ends early once it holds `MAX_PAGE_BYTES` of inputs."""
-    items: list[Entry] = []
-    size = last = 0
+    page: LedgerPage = {"items": [], "next": None}
+    if options.changed_since and not options.cursor:
+        page["next_changed_since"] = sync_point(context, ref)
+    items, size, last = page["items"], 0, ""
     with open_snapshot(context, ref) as (ledger, number):
-        for loaded, rows in selected_entries(ledger, number, options, number_cursor(options)):
-            for piece in loaded.pieces(rows[: options.limit + 1 - len(items)]):
-                positions = loaded.positions[piece].tolist()
-                for position, found in zip(positions, entries_of(ledger, loaded, piece), strict=True):
-                    if len(items) == options.limit or size > MAX_PAGE_BYTES:
-                        return {"items": items, "next": str(last + 1)}
-                    items.append(found)
-                    size, last = size + len(msgspec.json.encode(found["inputs"])), position
-    return {"items": items, "next": None}
+        chosen = EntryFilter(ledger, number, options)
+        for found, cursor in _ORDERS[options.order](ledger, chosen, options):
+            if len(items) == options.limit or size > MAX_PAGE_BYTES:
+                page["next"] = last
+                break
+            items.append(found)
+            size, last = size + _input_bytes(found), cursor
+        if not items and not options.cursor:
+            chosen.where.check_columns()
+    return page
 
 
-def selected_entries(
-    ledger: LedgerSnapshot, number: int | None, options: LedgerOptions, start: int
-) -> Iterator[tuple[LedgerSlice, Ints]]:
-    """The entries that a listing asks for, from position `start` on, by partition."""
-    selection = Selection(number, microseconds(options.since), microseconds(options.until))
-    for partition in ledger.partitions(selection, start):
-        loaded, rows = ledger.load(partition, selection)
-        rows = rows[loaded.positions[rows] >= start]
-        if options.status:
-            having = {"waiting": loaded.waiting, "resolved": ~np.isnan(loaded.actuals), "voided": loaded.voided}
-            rows = rows[having[options.status][rows]]
-        if len(rows):
-            yield loaded, rows
+def sync_point(context: Context, ref: str) -> str:
+    """A time such that a snapshot taken after this returns has every change from before it.
+
+    A write reads the clock and commits later, so this waits for those under way.
+    """
+    time = now() - (0 if context.database.embedded else CLOCK_SKEW)
+    with context.database.read() as tx:
+        model_row, _ = find_model(tx, ref)
+    locks.await_writes(context.database, model_row.id)
+    return time_text(time)
+
+
+def _oldest_first(ledger: LedgerSnapshot, chosen: EntryFilter, options: LedgerOptions) -> Iterator[tuple[Entry, str]]:
+    """One more entry than the limit at most, each with the cursor of those after it."""
+    wanted = options.limit + 1
+    for loaded, rows in chosen.entries(number_cursor(options)):
+        for piece in loaded.pieces(rows[:wanted]):
+            cursors = map(str, (loaded.positions[piece] + 1).tolist())
+            yield from zip(entries_of(ledger, loaded, piece), cursors, strict=True)
+            wanted -= len(piece)
+
+
+def _newest_first(ledger: LedgerSnapshot, chosen: EntryFilter, options: LedgerOptions) -> Iterator[tuple[Entry, str]]:
+    wanted = options.limit + 1
+    for loaded, rows in chosen.backwards(number_cursor(options) if options.cursor else ledger.model_row.next_position):
+        for piece in reversed(loaded.pieces(rows[-wanted:])):
+            cursors = map(str, loaded.positions[piece[::-1]].tolist())
+            yield from zip(reversed(entries_of(ledger, loaded, piece)), cursors, strict=True)
+            wanted -= len(piece)
+
+
+def _worst_first(ledger: LedgerSnapshot, chosen: EntryFilter, options: LedgerOptions) -> Iterator[tuple[Entry, str]]:
+    """As `_oldest_first`. The entries are read in the ledger's order, and the least are let go once a page is full."""
+    sizes, positions = chosen.worst(options.limit + 1, ranked_cursor(options))
+    found: dict[int, tuple[Entry, int]] = {}
+    end, held = len(positions), 0
+    for loaded, rows, places in LedgerSlice.at(ledger.tx, ledger.model_row.id, positions):
+        for piece in loaded.pieces(rows[places < end]):
+            ranks = places[np.searchsorted(rows, piece)].tolist()
+            for rank, each in zip(ranks, entries_of(ledger, loaded, piece), strict=True):
+                if rank < end:
+                    found[rank] = each, _input_bytes(each)
+                    held += found[rank][1]
+            while held > 2 * MAX_PAGE_BYTES and len(found) > 2:
+                last, before = heapq.nlargest(2, found)
+                if held - found[last][1] - found[before][1] <= MAX_PAGE_BYTES:
+                    break
+                end, held = last, held - found.pop(last)[1]
+    for rank in range(end):
+        yield found[rank][0], f"{float(sizes[rank])!r}_{positions[rank]}"
+
+
+_ORDERS = {"oldest": _oldest_first, "newest": _newest_first, "worst": _worst_first}
+
+
+def _input_bytes(found: Entry) -> int:
+    return len(msgspec.json.encode(found["inputs"]))
 
 
 def entry(context: Context, ref: str, prediction_id: str) -> Entry:
@@ -63,7 +110,19 @@ def entry(context: Context, ref: str, prediction_id: str) -> Entry:
         for loaded, rows, _ in LedgerSlice.at(ledger.tx, ledger.model_row.id, positions[positions != NOT_FOUND]):
             if number in (None, loaded.entries["version"][rows[0]]):
                 return entries_of(ledger, loaded, rows)[0]
-    raise NotFound("unknown_prediction", f"{ref} has no prediction with the id {quoted(prediction_id)}.")
+    raise unknown_prediction(ref, prediction_id)
+
+
+def unknown_prediction(ref: str, prediction_id: str) -> NotFound:
+    return NotFound("unknown_prediction", f"{ref} has no prediction with the id {quoted(prediction_id)}.")
+
+
+def actual_times(loaded: LedgerSlice, rows: Ints) -> Column:
+    """When the actual that counts was reported, for the rows that have one."""
+    times: Floats = np.full(len(rows), np.nan)
+    resolved = ~np.isnan(loaded.actuals[rows])
+    times[resolved] = reported_at(loaded, rows[resolved])
+    return Column("datetime", times)
 
 
 def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[Entry]:
@@ -78,6 +137,7 @@ def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[
         "inputs": inputs,
         **{name: stored[name].tolist() for name in ("prediction", "lower", "upper", "level", "extrapolated")},
         "actual": np.where(np.isnan(values), None, values).tolist(),  # type: ignore[call-overload]
+        "actual_at": actual_times(loaded, rows).cells(),
         "voided": loaded.voided[rows].tolist(),
         "residual": residuals.tolist(),
         "history": _histories(loaded, rows),
@@ -124,52 +184,3 @@ def _histories(loaded: LedgerSlice, rows: Ints) -> list[list[Report]]:
         else:
             histories[position].append({"actual": actual, "recorded_at": time})
     return list(histories.values())
-
-
-def prune(context: Context, ref: str, options: PruneOptions, author: Author = NOBODY) -> Pruned:
-    """Commits partition by partition, so that predictions go on. A request that is cut short can be sent again."""
-    until = microseconds(options.until) or 0
-    with open_snapshot(context, ref) as (ledger, number):
-        selection = Selection(number, None, until)
-        partitions = [partition.number for partition in ledger.partitions(selection)]
-    pruned: Pruned = {"deleted": 0, "deleted_pending_actuals": 0}
-    name, recorded = ledger.model_row.name, False
-
-    def record_once(tx: Transaction, deleted: int) -> int:
-        """The event commits with the first rows that go."""
-        nonlocal recorded
-        if deleted and not recorded:
-            text = f"The ledger of {ref} was pruned of rows from before {time_text(until)}."
-            events.record(tx, "ledger.pruned", text, author, name, number, until=time_text(until))
-            recorded = True
-        return deleted
-
-    for partition in partitions:
-        with context.database.write() as tx:
-            model_row = models.lock(tx, ledger.model_row.id)
-            if model_row is None:
-                raise unknown_model(ref)
-            loaded = LedgerSlice.partition(tx, model_row.id, partition)
-            selected = selection.mask(loaded.entries) & (options.force | ~loaded.waiting)
-            pruned["deleted"] += record_once(tx, writer.erase(tx, model_row, partition, loaded.entries, selected))
-        context.database.yield_lock()
-    if options.force and number is None:
-        with context.database.write() as tx:
-            pending = actuals.prune_pending(tx, lock_model(tx, ref)[0], until)
-            pruned["deleted_pending_actuals"] = record_once(tx, pending)
-    if refused := _prune_refused(context, ref, number, until, record_once):
-        pruned["deleted_rows_refused"] = refused
-    return pruned
-
-
-def _prune_refused(
-    context: Context, ref: str, number: int | None, until: int, record: Callable[[Transaction, int], int]
-) -> int:
-    total = 0
-    while True:
-        with context.database.write() as tx:
-            deleted = record(tx, refusals.prune_some(tx, lock_model(tx, ref)[0].id, number, until))
-        if not deleted:
-            return total
-        total += deleted
-        context.database.yield_lock()

@@ -11,10 +11,10 @@ import numpy as np
 
 from app.columns import Cells, Column, ColumnType, Field, Floats, Frame, Ints, SparseCells
 from app.errors import Invalid
-from app.schemas.common import microseconds
 from app.schemas.ledger import LedgerOptions
-from app.services.ledger.entries import selected_entries
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
+from app.services.ledger.entries import actual_times
+from app.services.ledger.filters import EntryFilter
+from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
 from app.services.models.model_columns import with_missing_columns
 from app.services.runtime.context import Context
 from app.services.serving.results import column_of
@@ -36,19 +36,23 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
     """Writes one snapshot to a file, at the service's pace and not the client's, so that its transaction ends soon."""
     from app.tabular.export import write_table
 
+    if options.order != "oldest":
+        raise Invalid("bad_options", "An export is in the ledger's order. Read another `order` as JSON, page by page.")
     with open_snapshot(context, ref) as (ledger, number):
-        size = 0
-        for partition in ledger.partitions(Selection(number, microseconds(options.since), microseconds(options.until))):
+        size, chosen = 0, EntryFilter(ledger, number, options)
+        for partition in chosen.partitions():
             size += reader.input_bytes(ledger.tx, ledger.model_row.id, partition.number)
             context.admit(size * _SECONDS_PER_BYTE)
 
         def pieces() -> Iterator[tuple[LedgerSlice, Ints]]:
-            for loaded, rows in selected_entries(ledger, number, options, 0):
+            for loaded, rows in chosen.entries():
                 yield from ((loaded, piece) for piece in loaded.pieces(rows))
 
         labels = ledger.version(number).model.outcome.labels
         label_type = None if labels is None else column_of(list(labels)).type
         own, inputs = _own_fields(label_type), _input_fields(ledger, pieces())
+        if not inputs:
+            chosen.where.check_columns()
         names = _column_names(inputs, {field.name for field in own})
         fields = [*own, *(Field(names[name], field.type) for name, field in inputs.items())]
 
@@ -74,6 +78,7 @@ def _own_fields(label_type: ColumnType | None) -> list[Field]:
         Field("actual", label_type or "number"),
         Field("residual", "number"),
         Field("voided", "boolean"),
+        Field("actual_at", "datetime"),
     ]
 
 
@@ -176,4 +181,7 @@ def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: Co
         frame["label"] = labels[(entries["prediction"] >= ledger.outcomes(loaded, rows).threshold).astype(np.int64)]
         actual = labels[np.nan_to_num(actuals, nan=2).astype(np.int64)]
     frame |= {"actual": actual, "residual": Column("number", actuals - entries["prediction"])}
-    return frame | {"voided": Column("boolean", loaded.voided[rows].astype(float))}
+    return frame | {
+        "voided": Column("boolean", loaded.voided[rows].astype(float)),
+        "actual_at": actual_times(loaded, rows),
+    }

@@ -16,7 +16,7 @@ from app.services.runtime.context import Context
 from app.stats.monitoring.metrics import Outcomes
 from app.stats.monitoring.subject_sums import CLOSES, OPENS, Subjects
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, reader, subjects
+from app.storage.ledger import actuals, pruned, reader, subjects
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
@@ -91,6 +91,10 @@ class LedgerSnapshot:
     @cached_property
     def has_subjects(self) -> bool:
         return subjects.any_recorded(self.tx, self.model_row.id)
+
+    @cached_property
+    def pruned_alarms(self) -> dict[int, pruned.StoredAlarm]:
+        return pruned.alarms(self.tx, self.model_row.id)
 
     def view(self, per_subject: View) -> "LedgerSnapshot":
         """The same snapshot, in which `load` and all that is built on it give only these of a subject's rows."""

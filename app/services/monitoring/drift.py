@@ -1,6 +1,7 @@
 """Drift detection: a sequential alarm on the errors, reported with the concerns and the shift of each input."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
@@ -12,12 +13,16 @@ from app.schemas.common import microseconds
 from app.schemas.monitoring import Alarm, Cause, Drift, DriftOptions, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, open_snapshot
 from app.services.models.registry import Version
+from app.services.monitoring import pruned_totals
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.input_shifts import latest_traffic, shifts
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.stats.monitoring.error_drift import Detector
 from app.storage import models
+from app.storage.ledger.pruned import StoredAlarm
+
+_DETECTOR_STATE = [field.name for field in fields(Detector) if field.name != "reference"]
 
 
 class _Transition(NamedTuple):
@@ -29,10 +34,11 @@ class _Transition(NamedTuple):
 
 
 class _Checkpoint(NamedTuple):
-    """The detector after some partitions, and its transitions so far."""
+    """The detector after some partitions, its transitions so far, and the latest prediction time that it saw."""
 
     detector: Detector
     transitions: tuple[_Transition, ...] = ()
+    latest: int | None = None
 
     def size(self) -> int:
         return 1500 + len(self.detector.window) + 8 * len(self.transitions)
@@ -44,6 +50,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
         scored = watched_partitions(ledger, version)
         alarms = [alarm for each in ([number] if number else scored) for alarm in _alarms(ledger, each, scored)]
         found = findings(ledger, number)
+        pruned_outcomes = pruned_totals.outcomes_by_version(ledger).get(version.number, 0)
         share, inputs = found.shifts
         if options.since is not None:
             selection = Selection(number, microseconds(options.since))
@@ -53,7 +60,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
         "model": version.name,
         "version": version.number,
         "status": _status(version, alarms),
-        "n": sum(scored.get(version.number, {}).values()),
+        "n": sum(scored.get(version.number, {}).values()) + pruned_outcomes,
         "alarms": sorted(alarms, key=lambda alarm: np.datetime64(alarm["raised_at"][:-1])),
         "concerns": found.concerns(),
         "extrapolated_share": share,
@@ -83,7 +90,36 @@ def unresolved_alarms(ledger: LedgerSnapshot) -> list[Alarm]:
 
 def watched_partitions(ledger: LedgerSnapshot, version: Version) -> dict[int, dict[Partition, int]]:
     """For each version, how many outcomes the alarm sees in each partition. It sees one for each subject."""
-    return scored_partitions(ledger.view("sampled"), version.model.outcome.family, Selection())
+    scored = scored_partitions(ledger.view("sampled"), version.model.outcome.family, Selection())
+    return {number: {} for number in ledger.pruned_alarms} | scored
+
+
+def alarms_before(ledger: LedgerSnapshot, only: int | None, until: int) -> dict[int, StoredAlarm]:
+    """Each version's alarm after the outcomes that were predicted before `until`, to be kept when those are pruned."""
+    ledger, kept = ledger.view("sampled"), {}
+    for number, partitions in watched_partitions(ledger, ledger.version(only)).items():
+        if only in (None, number) and (start := _start(ledger, number)):
+            checkpoint, since = start
+            selection, latest = Selection(number, since, until), None
+            old = [each for each in partitions if selection.overlaps(each.earliest, each.latest)]
+            for group in _overlapping_groups(old):
+                checkpoint = _advance(ledger, selection, checkpoint, group)
+                latest = checkpoint.latest
+            if latest is not None:
+                state = {name: getattr(checkpoint.detector, name) for name in _DETECTOR_STATE}
+                kept[number] = StoredAlarm(until=latest + 1, transitions=list(checkpoint.transitions), **state)
+    return kept
+
+
+def _start(ledger: LedgerSnapshot, number: int) -> tuple[_Checkpoint, int | None] | None:
+    """Where a version's alarm starts, and from which prediction time on it reads the ledger. None with no baseline."""
+    reference, stored = ledger.version(number).model.reference, ledger.pruned_alarms.get(number)
+    if reference is None:
+        return None
+    if stored is None:
+        return _Checkpoint(Detector.start(reference)), None
+    detector = Detector(reference, **{name: getattr(stored, name) for name in _DETECTOR_STATE})
+    return _Checkpoint(detector, tuple(map(_Transition._make, stored.transitions))), stored.until
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
@@ -94,14 +130,14 @@ def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
 
 
 def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partition, int]]) -> list[Alarm]:
-    reference = ledger.version(number).model.reference
-    if reference is None:
+    if (start := _start(ledger, number)) is None:
         return []
-    ledger, checkpoint, state = ledger.view("sampled"), _Checkpoint(Detector.start(reference)), 0
+    checkpoint, since = start
+    ledger, selection, state = ledger.view("sampled"), Selection(number, since), since or 0
     # The errors go to the detector in prediction order, from the last checkpoint that still holds.
     for group in _overlapping_groups(list(scored.get(number, ()))):
         state = hash((state, *group))
-        advance = partial(_advance, ledger, number, checkpoint, group)
+        advance = partial(_advance, ledger, selection, checkpoint, group)
         checkpoint = ledger.cached(("alarm", number, group[0].number), state, advance, _Checkpoint.size)
     transitions = checkpoint.transitions
     retired = _retired_at(ledger, number) if transitions else None
@@ -143,10 +179,12 @@ def _overlapping_groups(partitions: Sequence[Partition]) -> Iterator[list[Partit
         yield sorted(group)
 
 
-def _advance(ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, group: Sequence[Partition]) -> _Checkpoint:
+def _advance(
+    ledger: LedgerSnapshot, selection: Selection, checkpoint: _Checkpoint, group: Sequence[Partition]
+) -> _Checkpoint:
     times, errors = [], []
     for partition in group:
-        loaded, rows = ledger.load_scored(partition, Selection(number))
+        loaded, rows = ledger.load_scored(partition, selection)
         times.append(loaded.entries["time"][rows])
         with np.errstate(over="ignore"):
             errors.append(loaded.actuals[rows] - loaded.entries["prediction"][rows])
@@ -156,4 +194,6 @@ def _advance(ledger: LedgerSnapshot, number: int, checkpoint: _Checkpoint, group
     transitions = (
         _Transition(checkpoint.detector.seen + place + 1, int(time[order[place]]), cause) for place, cause in found
     )
-    return _Checkpoint(detector, (*checkpoint.transitions, *transitions))
+    return _Checkpoint(
+        detector, (*checkpoint.transitions, *transitions), int(time.max()) if len(time) else checkpoint.latest
+    )

@@ -1,5 +1,6 @@
 """The performance report: metrics of the served predictions against their actuals, overall and by group."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from app.schemas.common import microseconds
 from app.schemas.metrics import Metrics
 from app.schemas.monitoring import Group, Performance, PerformanceOptions
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
+from app.services.monitoring import pruned_totals
 from app.services.monitoring.groupings import (
     ByColumn,
     ByPeriod,
@@ -40,7 +42,11 @@ def measure(
 ) -> Performance:
     model = ledger.version(selection.version).model
     family, grouping = model.outcome.family, _with_levels(grouping, model)
-    keys, counts, sums, squares, all_squares, columns = roll_up(ledger, family, selection, grouping)
+    summary, totals = roll_up(ledger, family, selection, grouping), pruned_totals.usable(ledger, grouping, weight)
+    in_ledger = int(summary.counts[:, 0].sum())
+    if totals is not None:
+        summary = pruned_totals.added_to(summary, totals, ledger, family, selection, grouping)
+    keys, counts, sums, squares, all_squares, columns = summary
     by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
     if isinstance(by, ByColumn) and keys and all(match_name(by.name, [name]) is None for name in columns):
         raise Invalid(
@@ -65,6 +71,10 @@ def measure(
         elif by_group:
             for own, value in zip(by_group, exact_aucs(ledger, selection, grouping, keys, weight), strict=True):
                 own["auc"] = _defined(value)
+        if totals is not None:
+            for how, reports in ((Ungrouped(), {0: overall}), (grouping, dict(zip(keys, by_group, strict=False)))):
+                for key, found in pruned_totals.aucs(totals, ledger, selection, how).items() if reports else ():
+                    reports[key]["auc"], reports[key]["auc_error"] = map(_defined, found)
     groups: list[Group] = [
         {"key": key, "predictions": count[0], "waiting": count[1], "voided": count[3], "metrics": own}
         for key, count, own in zip(grouping.shown(keys), counts.tolist(), by_group, strict=False)
@@ -78,6 +88,7 @@ def measure(
         "predictions": predictions,
         "waiting": waiting,
         "voided": voided,
+        "rows_pruned": predictions - in_ledger,
         "rows_trained_on": predictions - waiting - voided - scored,
         "rows_refused": refusals.count(ledger.tx, ledger.model_row.id, *selection),
         "pending_actuals": ledger.model_row.pending,
@@ -100,7 +111,7 @@ def _with_levels(grouping: Grouping, model: Model) -> Grouping:
     levels = {field.name: field.levels for field in model.inputs}
 
     def leveled(by: ByColumn) -> ByColumn:
-        return ByColumn(by.name, levels.get(match_name(by.name, levels) or "", ()))
+        return replace(by, levels=levels.get(match_name(by.name, levels) or "", ()))
 
     if isinstance(grouping, ByPeriodAndSegment) and isinstance(grouping.segment, ByColumn):
         return ByPeriodAndSegment(grouping.period, leveled(grouping.segment))

@@ -42,7 +42,7 @@ class Summary(NamedTuple):
 
 def roll_up(ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping) -> Summary:
     """The summary of all selected rows, with its keys ascending."""
-    merge = partial(_merge, ledger.context.settings, family)
+    merge = partial(merge_summaries, ledger.context.settings, family)
     return ledger.merged(_summariser(ledger, family, grouping), selection, merge)
 
 
@@ -66,7 +66,7 @@ def _summariser(ledger: LedgerSnapshot, family: Family, grouping: Grouping) -> S
     return Summariser(grouping, partial(_summarise, ledger, family, grouping), Summary.size)
 
 
-def _merge(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
+def merge_summaries(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
     parts, seen = [], set[Any]()
     for part in summaries:
         parts.append(part)

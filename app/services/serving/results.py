@@ -22,6 +22,7 @@ _Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Predict
 
 
 PREVIEW_ROWS = 10
+VERSION_HEADER = "aftercast-version"
 
 
 class PredictionPreview(Predictions):
@@ -75,6 +76,17 @@ class PredictionResult:
         if self.table.warnings:
             reply["warnings"] = self.table.warnings
         return reply
+
+    def headers(self, start: int, stop: int) -> tuple[tuple[str, str], ...]:
+        """The header that names the version, which is the one that `document` names."""
+        number = self.version.number
+        if self.replays:
+            served = np.full(self.table.count, number)
+            for replay in self.replays:
+                served[replay.rows] = replay.version.number
+            if len(distinct := set(served[start:stop].tolist())) == 1:
+                number = distinct.pop()
+        return ((VERSION_HEADER, str(number)),)
 
     def preview(self, start: int, stop: int) -> PredictionPreview:
         """In plain values. JSON's encoding makes None of every number that is not finite, as the API does."""

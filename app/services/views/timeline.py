@@ -6,7 +6,8 @@ import numpy as np
 
 from app.columns import Ints, time_text
 from app.schemas.monitoring import Group
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser, time_span
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.monitoring import pruned_totals
 from app.services.monitoring.groupings import ByPeriod
 from app.services.monitoring.performance import measure
 from app.storage import models
@@ -29,7 +30,10 @@ class Tenure(NamedTuple):
 
 def periods_for(ledger: LedgerSnapshot, selection: Selection, limit: int = MAX_PERIODS) -> list[str]:
     """The periods of which the ledger spans no more than `limit`, shortest first. Months always do."""
-    earliest, latest = time_span(list(ledger.partitions(selection)))
+    times = [time for each in ledger.partitions(selection) for time in (each.earliest, each.latest)]
+    if (totals := pruned_totals.kept(ledger)) and len(past := totals.entries["time"][selection.mask(totals.entries)]):
+        times += [int(past.min()), int(past.max())]
+    earliest, latest = min(times, default=0), max(times, default=0)
     return [every for every, length in PERIODS.items() if latest - earliest <= limit * length or every == "month"]
 
 
@@ -45,6 +49,9 @@ def tenures(ledger: LedgerSnapshot, every: str) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
     parts = ledger.summaries(Summariser("served", _served, lambda found: found.nbytes), Selection()).values()
     served = np.concatenate([np.empty((0, 3), np.int64), *parts])
+    if totals := pruned_totals.kept(ledger):
+        past = totals.entries["time"], totals.entries["version"], totals.periods["counts"][:, 0]
+        served = np.concatenate([served, np.stack(past, axis=1)])
     served = _summed(served[:, 0], served[:, 1], served[:, 2], PERIODS[every])
     period = served[:, 0] // PERIODS[every]
     order = np.lexsort((-served[:, 2], period))

@@ -44,15 +44,21 @@ def exact_auc(
     return auc
 
 
-def histogram(actual: Floats, prediction: Floats, weights: Floats | None = None) -> Floats:
-    """Counts of negatives (row 0) and positives (row 1) by probability. Histograms add.
+def cells(actual: Floats, prediction: Floats) -> Ints:
+    """Each row's place in a flattened histogram. Totals of pruned rows store these numbers.
 
     The bins are even in asinh(log odds / 4), so that a rare label's probabilities, all near 0, still spread out.
     """
     with np.errstate(divide="ignore"):
         place = np.arcsinh(np.log(prediction / (1 - prediction)) / 4) / _HALF_RANGE
     bins = np.clip((place + 1) * (BINS / 2), 0, BINS - 1).astype(np.int64)
-    return np.bincount(bins + BINS * (actual == 1), weights, 2 * BINS).reshape(2, BINS).astype(np.float64)
+    places: Ints = bins + BINS * (actual == 1)
+    return places
+
+
+def histogram(actual: Floats, prediction: Floats, weights: Floats | None = None) -> Floats:
+    """Counts of negatives (row 0) and positives (row 1) by probability. Histograms add."""
+    return np.bincount(cells(actual, prediction), weights, 2 * BINS).reshape(2, BINS).astype(np.float64)
 
 
 def histogram_auc(histogram: Floats) -> tuple[float, float]:

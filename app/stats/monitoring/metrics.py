@@ -25,7 +25,8 @@ _UNMERGED_SUMS = 1024
 # A certain prediction that proves wrong costs −log of this, about 36, and not infinity.
 _MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 
-# The columns of the sufficient statistics. All families start alike:
+# The columns of the sufficient statistics, which are stored for pruned rows and so keep their places.
+# All families start alike:
 _SQUARED_ERROR = slice(0, 4)  # moments
 _BASELINE = 4
 # Outcomes that are numbers:

@@ -218,6 +218,20 @@ partitions = Table(
     sqlite_with_rowid=False,
 )
 
+# When predictions with times of their own were recorded: those from position `first` up to `stop`.
+history_loads = Table(
+    "history_loads", metadata, _model_id(), _key("stop"), _required("first"), _required("at"), sqlite_with_rowid=False
+)
+
+# What pruning with `keep_totals` leaves of a version's predictions, and of its alarm.
+pruned_totals = Table(
+    "pruned_totals", metadata, _model_id(), _key("version"), _key("write_counter"), _required("data", LargeBinary)
+)
+pruned_alarms = Table("pruned_alarms", metadata, _model_id(), _key("version"), _required("data", LargeBinary))
+
+# The model's write_counter at its last erasure.
+erasures = Table("erasures", metadata, _model_id(), _required("write_counter"), sqlite_with_rowid=False)
+
 fingerprints = Table(
     "fingerprints", metadata, _model_id(), _key("version"), _key("subject", Name), _required("data", LargeBinary)
 )
@@ -230,6 +244,7 @@ replies = Table(
     Column("created_at", BigInteger, nullable=False, index=True),
     _required("request_hash", Text),
     Column("reply", LargeBinary),
+    Column("model", Name),
 )
 
 api_keys = Table(
@@ -241,6 +256,7 @@ api_keys = Table(
     _required("scopes", Text),
     _required("created_at"),
     Column("revoked_at", BigInteger),
+    Column("model", Name),
     Index(
         "api_keys_name_index",
         "name",

@@ -46,6 +46,7 @@ _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_TH
 _PUT_PENDING = upsert(pending_actuals)
 _DROP_PENDING = delete(pending_actuals).where(_THESE_PENDING)
 _PRUNE_PENDING = delete(pending_actuals).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until"))
+_ANY_PENDING = select(pending_actuals.c.id).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until")).limit(1)
 _LATEST_PENDING = (
     select(*pending_actuals.c["id", "recorded_at"])
     .where(_MY_PENDING, pending_actuals.c.recorded_at >= given("since"))
@@ -124,6 +125,10 @@ def latest_pending(tx: Transaction, model_id: int, since: int, count: int) -> li
     """The ids of actuals that have no prediction, and when each came, newest first."""
     rows = tx.raw.rows(_LATEST_PENDING, model=model_id, since=since, count=count)
     return [(text.removeprefix(SUBJECT), time) for text, time in rows]
+
+
+def any_pending(tx: Transaction, model_id: int, until: int) -> bool:
+    return tx.value(_ANY_PENDING, model=model_id, until=until) is not None
 
 
 def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:

@@ -1,18 +1,23 @@
 """A model's lock for predictions and actuals, which share a commit with other models' and so may not wait in it."""
 
+import time
+
 from sqlalchemy import select, update
 
 from app.storage import models
+from app.storage.db.database import Database
 from app.storage.db.sql import given
 from app.storage.db.tables import models as table
 from app.storage.db.tables import reservations
 from app.storage.db.transaction import Transaction
+from app.storage.ledger import staging
 from app.storage.models import ModelRow
 
 _NAMED = select(table.c.id).where(table.c.id == given("model"), table.c.name.is_not(None))
 _COUNT = update(table).values(write_counter=table.c.write_counter + 1).returning(*table.c)
 _UNLOCKED = _NAMED.with_for_update(skip_locked=True, key_share=True).correlate(None).scalar_subquery()
 _RESERVED = select(reservations.c.token).where(reservations.c.model_id == given("model")).exists()
+_SHARE = _NAMED.with_for_update(read=True)
 _TRY = {
     "postgresql": _COUNT.where(table.c.id == _UNLOCKED),
     "sqlite": _COUNT.where(table.c.id == given("model"), table.c.name.is_not(None), ~_RESERVED),
@@ -35,3 +40,11 @@ def lock(tx: Transaction, model_id: int, wait: bool) -> ModelRow | None:
     if tx.raw.rows(_NAMED, model=model_id):
         raise ModelBusy(model_id)
     return None
+
+
+def await_writes(database: Database, model_id: int) -> None:
+    """Returns once every write to the model that was under way has ended. It changes nothing."""
+    with database.write() as tx:
+        tx.rows(_SHARE, model=model_id)
+    if database.embedded:
+        staging.wait_until_free(database, model_id, time.monotonic() + staging.WAIT_SECONDS)

@@ -12,7 +12,7 @@ from app.columns import Cells, Floats, Ints, Mask, SparseCells
 from app.storage.db.sql import given
 from app.storage.db.tables import blocks
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, subjects
+from app.storage.ledger import actuals, pruned, subjects
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, bounds_of
 from app.storage.ledger.staging import VISIBLE_END
@@ -202,6 +202,9 @@ def input_bytes(tx: Transaction, model_id: int, partition: int) -> int:
 
 
 def has_entries(tx: Transaction, model_id: int, version: int | None) -> bool:
+    """The totals of pruned entries count too."""
+    if pruned.has_totals(tx, model_id, version):
+        return True
     if version is None:
         return tx.value(_ANY, model=model_id) is not None
     return tx.value(_ANY_OF_VERSION, model=model_id, version=version) is not None

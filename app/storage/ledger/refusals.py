@@ -6,7 +6,7 @@ No value of such a row is kept: only which training bin each input fell in, and 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, func, insert, select, tuple_
 
@@ -53,8 +53,10 @@ _DROP = (
     .where(tuple_(*_KEY).in_(select(*_KEY).where(_WINDOW).limit(PRUNED_AT_ONCE)))
     .returning(_ROW.time, _ROW.cause, _ROW.id_hash)
 )
+_ERASE = delete(refusals).where(_MINE).returning(*_ROW["version", "time", "cause", "id_hash"])
+_DROP_TOTALS = delete(refusal_totals).where(_MY_TOTALS, _TOTAL.hour < given("until"))
 _UNINDEX = delete(refused_ids).where(_THESE_IDS)
-_DROP_EMPTY_TOTALS = delete(refusal_totals).where(_MY_TOTALS, _TOTAL.rows == 0)
+_DROP_EMPTY_TOTALS = delete(refusal_totals).where(_MY_TOTALS, _TOTAL.rows <= 0)
 
 
 def hash_of(text: str) -> int:
@@ -106,15 +108,44 @@ def versions(tx: Transaction, model_id: int, only: int | None = None) -> list[in
     return [number for (number,) in tx.raw.rows(_REFUSING_VERSIONS, model=model_id, **_versions(only))]
 
 
-def prune_some(tx: Transaction, model_id: int, version: int | None, until: int | None) -> int:
+def any_before(tx: Transaction, model_id: int, version: int | None, until: int, or_totals: bool) -> bool:
+    return any(
+        tx.raw.rows(_LATEST, model=model_id, version=number, count=1, **_window(None, until))
+        for number in versions(tx, model_id, version)
+    ) or (or_totals and bool(tx.raw.value(_SUM, model=model_id, **_window(None, until // HOUR), **_versions(version))))
+
+
+def prune_some(
+    tx: Transaction, model_id: int, version: int | None, until: int | None, keep_totals: bool = False
+) -> int:
     """Deletes some of the rows before `until`, and says how many: 0 when none is left."""
     for number in versions(tx, model_id, version):
         if gone := tx.rows(_DROP, model=model_id, version=number, **_window(None, until)):
-            _add(tx, model_id, number, ((time, cause) for time, cause, _ in gone), -1)
-            tx.run(_DROP_EMPTY_TOTALS, model=model_id, **_versions(number))
-            tx.run(_UNINDEX, model=model_id, hashes=as_json([row.id_hash for row in gone if row.id_hash is not None]))
+            _forget(tx, model_id, number, gone, keep_totals)
             return len(gone)
+    if not keep_totals:
+        tx.run(_DROP_TOTALS, model=model_id, until=_EVER if until is None else until // HOUR, **_versions(version))
     return 0
+
+
+def erase(tx: Transaction, model_id: int, ids: Iterable[str]) -> int:
+    """Deletes the rows that were refused under these ids."""
+    known = [id_hash for (id_hash,) in tx.raw.rows(_KNOWN, model=model_id, hashes=as_json(sorted(map(hash_of, ids))))]
+    gone = [
+        row
+        for start in range(0, len(known), PRUNED_AT_ONCE)
+        for row in tx.rows(_ERASE.where(_ROW.id_hash.in_(known[start : start + PRUNED_AT_ONCE])), model=model_id)
+    ]
+    for number in {row.version for row in gone}:
+        _forget(tx, model_id, number, [row for row in gone if row.version == number], keep_totals=False)
+    return len(gone)
+
+
+def _forget(tx: Transaction, model_id: int, version: int, gone: Sequence[Any], keep_totals: bool) -> None:
+    if not keep_totals:
+        _add(tx, model_id, version, ((row.time, row.cause) for row in gone), -1)
+        tx.run(_DROP_EMPTY_TOTALS, model=model_id, **_versions(version))
+    tx.run(_UNINDEX, model=model_id, hashes=as_json([row.id_hash for row in gone if row.id_hash is not None]))
 
 
 def _window(since: int | None, until: int | None) -> dict[str, int]:

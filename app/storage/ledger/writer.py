@@ -15,7 +15,7 @@ from app.storage import models
 from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, subjects
+from app.storage.ledger import actuals, history_loads, subjects
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
 from app.storage.ledger.staging import VISIBLE_END
@@ -79,6 +79,8 @@ def append(
         issued.append((token, position, slice(size)))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
+    if entries["history"][0]:
+        history_loads.record(tx, model_row.id, model_row.next_position, position)
     if model_row.pending or inherited is not None:
         actuals.join_pending(tx, model_row, ids, entries["position"], inherited)
     if ids is None:

@@ -1,0 +1,25 @@
+"""Each model's last erasure, by which other processes and unfinished refits learn that their copies are out of date."""
+
+from sqlalchemy import select
+
+from app.storage.db.sql import given, upsert
+from app.storage.db.tables import erasures
+from app.storage.db.transaction import Transaction
+from app.storage.models import ModelRow
+
+_PUT = upsert(erasures)
+_ALL = select(erasures)
+_LAST = select(erasures.c.write_counter).where(erasures.c.model_id == given("model"))
+
+
+def record(tx: Transaction, model_row: ModelRow) -> None:
+    tx.run(_PUT[tx.dialect], model_id=model_row.id, write_counter=model_row.write_counter)
+
+
+def last(tx: Transaction, model_id: int) -> int:
+    """The model's write_counter at that time, or 0."""
+    return int(tx.value(_LAST, model=model_id) or 0)
+
+
+def of_all_models(tx: Transaction) -> dict[int, int]:
+    return dict(tx.raw.rows(_ALL))
