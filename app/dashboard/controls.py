@@ -1,7 +1,9 @@
 """Each of the API's options as a form shows it. Forms and messages both take their labels from here."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+from app.schemas.plain import EventType
 
 
 class Control(NamedTuple):
@@ -83,4 +85,28 @@ CONTROLS = {
     "interval": _choice("Interval", "The version’s own", model="From the model", conformal="Conformal"),
     "per_subject": _choice("Predictions of a subject", "All", first="The first", last="The last"),
     "solve_for": Control("Solve for"),
+    # Reports and the ledger
+    "weight_column": Control("Weigh by"),
+    "order": Control(
+        "Order",
+        choices={"newest": "Last recorded first", "oldest": "First recorded first", "worst": "Worst miss first"},
+    ),
+    "status": _choice("Status", "Any", waiting="Waiting", resolved="With an actual", voided="Void"),
+    "changed_since": Control("Changed since"),
+    "column": Control("Column"),
+    "value": Control("Value"),
+    "actual": Control("Actual"),
+    "keep_totals": _checkbox("Keep their totals and alarms in the charts"),
+    # Events, webhooks and policies
+    "model": Control("Model"),
+    "type": _choice("Event", "Any", **{each: each.replace(".", " ").capitalize() for each in get_args(EventType)}),
+    "url": Control("Address", "https://chat.example.com/hooks/on-call"),
+    "on_alarm": _checkbox("Refit when an alarm rises"),
+    "every_days": Control("Refit every so many days", "Never", type="number"),
+    "window_days": Control("Days of rows to learn from", "All", type="number"),
+    "min_rows": Control("Rows to wait for", "500", type="number"),
+    "promote": _choice("Promote the challenger", "Never", if_better="Once it proves better"),
+    "tolerance": Control("Tolerance", "0.25 ignores an RMSE 25% up", type="number"),
+    "hours": Control("Hours that it must last", "0", type="number"),
+    "keep_days": Control("Days to keep", "For ever", type="number"),
 }

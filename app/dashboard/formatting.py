@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
+from app.schemas.metrics import Metrics
+from app.services.monitoring.groupings import Range
+from app.services.views.time_window import TimeWindow
 from app.stats.families import FAMILIES
 
 NOTHING = "–"
@@ -45,6 +48,27 @@ def day(time: str) -> str:
     return f"{moment.day} {moment:%b %Y}"
 
 
+def minute(time: str) -> str:
+    return f"{day(time)}, {datetime.fromisoformat(time):%H:%M}"
+
+
+def moment(time: str) -> str:
+    """With its time of day, unless that is midnight."""
+    return minute(time).removesuffix(", 00:00")
+
+
+def covered(window: TimeWindow) -> str:
+    ends = [f"{'from' if end == 'since' else 'before'} {moment(time)}" for end, time in window.bounds().items()]
+    return f"predictions {' and '.join(ends)} UTC" if ends else "all predictions"
+
+
+def segment(key: object) -> str:
+    if not isinstance(key, Range):
+        return "(missing)" if key is None else cell(key)
+    lower, upper = (moment(end) if isinstance(end, str) else cell(end) for end in key)
+    return f"under {upper}" if key.lower is None else f"{lower} and up" if key.upper is None else f"{lower} to {upper}"
+
+
 def cell(value: object) -> str:
     """A user's value with all of its digits, as they would type it."""
     if isinstance(value, bool):
@@ -80,7 +104,20 @@ def against(value: float | None, expected: float | None) -> str:
     return "as expected" if abs(ratio - 1) < 0.005 else f"{abs(ratio - 1):.0%} {side} expected"
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each
-    for each in (number, plain, span, percent, p_value, counted, day, cell, has_labels, error_name, error, against)
-}
+def change(value: float | None, before: float) -> str:
+    if value is None:
+        return NOTHING
+    ratio = value / before
+    return f"× {number(ratio, 2)}" if ratio >= 3 else f"{round(100 * (ratio - 1)):+}%".replace("-", "−")
+
+
+def positive_share(metrics: Metrics, side: Literal["predicted", "observed"]) -> float | None:
+    """The mean probability, or the share that proved positive, of rows that are not weighted."""
+    bins = metrics.get("calibration")
+    return sum(each["n"] * (each[side] or 0) for each in bins) / metrics["n"] if bins else None
+
+
+_NUMBERS = (number, plain, span, percent, p_value, counted, cell, segment)
+_TIMES = (day, minute, moment, covered)
+_METRICS = (has_labels, error_name, error, against, change, positive_share)
+FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_NUMBERS, *_TIMES, *_METRICS)}

@@ -4,7 +4,7 @@ import asyncio
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import msgspec
 from fastapi import APIRouter, Response
@@ -81,7 +81,7 @@ def error_response(context: RequestContext, error: Exception) -> Response:
 
 
 def _render(context: RequestContext, template: str, values: dict[str, Any]) -> bytes:
-    root = context.root_path
+    root, query = context.root_path, context.scope["query_string"].decode("latin-1")
 
     def url(path: str, **query: Any) -> str:
         given = {name: value for name, value in query.items() if value}
@@ -89,6 +89,8 @@ def _render(context: RequestContext, template: str, values: dict[str, Any]) -> b
 
     common = {
         "url": url,
+        # This page, with some of its query changed.
+        "link": lambda **changes: url(quote(context.path, safe="/:"), **dict(parse_qsl(query)) | changes),
         "static": lambda name: url(f"/ui/static/{name}", v=assets.fingerprint(name)),
         "path": context.path,
         "ref": context.scope.get("path_params", {}).get("ref"),

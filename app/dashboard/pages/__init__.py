@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from app.dashboard.pages import datasets, fit_report, fits, lifecycle, login, predictions, reports, versions
+from app.dashboard.pages import datasets, fit_report, fits, ledger, lifecycle, login, predictions, reports, versions
 
-_MODULES = (reports, datasets, fit_report, fits, lifecycle, predictions, versions, login)
+_MODULES = (reports, datasets, fit_report, fits, ledger, lifecycle, predictions, versions, login)
 router = APIRouter(routes=[route for each in _MODULES for route in each.router.routes])

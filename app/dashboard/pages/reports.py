@@ -6,17 +6,19 @@ from fastapi import Depends, Response
 
 from app.api.auth import READ
 from app.api.dependencies import ContextDep
-from app.dashboard import charts
+from app.dashboard import charts, time_charts
 from app.dashboard.formatting import cell, error, has_labels
 from app.dashboard.forms import PageNumber, QueryForm
 from app.dashboard.rendering import new_router, page
-from app.schemas.common import PageOptions
+from app.errors import Invalid
+from app.schemas.common import PageOptions, parse_options
 from app.schemas.monitoring import Drift, DriftOptions
 from app.services.datasets import datasets
 from app.services.models import models
 from app.services.monitoring.drift import drift
-from app.services.views.model_page import ModelPage, read_model_page
+from app.services.views.model_page import ModelPage, ModelPageOptions, read_model_page
 from app.services.views.overview import overview
+from app.services.views.time_window import overlaps
 
 router = new_router()
 
@@ -52,22 +54,37 @@ async def front_page(context: ContextDep, search: str = "", number: PageNumber =
 async def model_page(ref: str, model: VersionDep, fields: QueryForm, context: ContextDep) -> Response:
     if model["status"] != "ready":
         return await page(context, "unready.html", model=model)
-    form = fields.filled()
-    record = await context.service.run(read_model_page, ref, form.get("every"), form.get("by"))
+    form, problem = fields.filled(), None
+    try:
+        options = parse_options(ModelPageOptions, form)
+        record = await context.service.run(read_model_page, ref, options)
+    except Invalid as refusal:  # The page then shows its usual figures, under the reason.
+        problem, options = refusal, ModelPageOptions()
+        record = await context.service.run(read_model_page, ref, options)
     change = await context.service.run(drift, ref, DriftOptions())
-    figures = _figures(model, record, change)
-    return await page(context, "model.html", model=model, record=record, drift=change, figures=figures, form=form)
+    figures = _figures(model, record, change, weighted=options.weight_column is not None)
+    values = {"model": model, "record": record, "drift": change, "figures": figures, "form": form, "options": options}
+    return await page(context, "model.html", problem, **values)
 
 
-def _figures(model: dict[str, Any], record: ModelPage, change: Drift) -> dict[str, charts.Figure | None]:
+def _figures(
+    model: dict[str, Any], record: ModelPage, change: Drift, weighted: bool
+) -> dict[str, charts.Figure | None]:
     figures: dict[str, charts.Figure | None] = {}
-    if record.whole["metrics"]["n"]:
-        figures["errors"] = charts.error_over_time(record, model["family"], change["alarms"])
-        figures["coverage"] = charts.coverage_over_time(record)
-    if record.metrics and not has_labels(model["family"]):
+    periods, shown = record.periods, record.periods.selection
+    if any(group["metrics"]["n"] for group in periods.groups):
+        alarms = [alarm for alarm in change["alarms"] if overlaps(alarm, shown)]
+        figures = {
+            "errors": time_charts.error_over_time(periods, model["family"], model["expected_mspe"], alarms),
+            "coverage": time_charts.coverage_over_time(periods),
+            "wrong_labels": time_charts.wrong_labels_over_time(periods),
+            "shares": None if weighted else time_charts.calibration_over_time(periods),
+        }
+    if record.sample.ids and not has_labels(model["family"]):
         figures["actuals"] = charts.predicted_against_actual(record.sample, model["response"])
         figures["residuals"] = charts.errors_against_predicted(record.sample, model["response"])
-    elif record.metrics:
+    elif record.sample.ids:
         figures["actuals"] = charts.probabilities_by_outcome(record.sample, cell(model["positive"]))
-        figures["calibration"] = charts.calibration(record.metrics["calibration"] or [])
+    if record.metrics and (bins := record.metrics.get("calibration")):
+        figures["calibration"] = charts.calibration(bins)
     return figures

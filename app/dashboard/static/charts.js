@@ -32,8 +32,12 @@ const template = {
 for (const chart of document.querySelectorAll(".chart")) {
   const { data, layout } = JSON.parse(chart.firstElementChild.textContent, themed);
   // One task each, so that the page answers between them.
-  setTimeout(() => {
+  setTimeout(async () => {
     const whole = { template, showlegend: false, dragmode: false, ...layout };
-    Plotly.newPlot(chart, data, whole, { displayModeBar: false, responsive: true });
+    await Plotly.newPlot(chart, data, whole, { displayModeBar: false, responsive: true });
+    if (!chart.dataset.link) return;
+    chart.on("plotly_click", ({ points }) => location.assign(`${chart.dataset.link}?id=${encodeURIComponent(points[0].customdata)}`));
+    chart.on("plotly_hover", () => chart.classList.add("on-point"));
+    chart.on("plotly_unhover", () => chart.classList.remove("on-point"));
   });
 }

@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
-from app.columns import Column, Ints, match_levels, match_name, time_texts
+from app.columns import Column, ColumnType, Field, Ints, match_levels, match_name, time_texts
 from app.schemas.common import EPOCH
 from app.storage.ledger.reader import LedgerSlice
+from app.tabular.request_table import read_cells
 from app.tabular.types.cells import text_of
 
 # Every time zone's offset is a multiple of this, so a quarter hour lies within one period.
@@ -82,7 +83,7 @@ class ByColumn:
         places: dict[Segment, int] = {}
         of_row = np.empty(len(rows), np.int64)
         columns: set[str] = set()
-        for group in loaded.inputs(rows, self._column):
+        for group in loaded.inputs(rows, self.columns_among):
             columns.update(group.names)
             distinct, codes = _distinct(next(iter(group.cells.values()), [None] * len(group.rows)))
             if self.levels:
@@ -96,9 +97,39 @@ class ByColumn:
     def shown(self, keys: list[Any]) -> list[Any]:
         return [key.order[1] for key in keys]
 
-    def _column(self, names: Sequence[str]) -> list[str]:
+    def columns_among(self, names: Sequence[str]) -> list[str]:
         match = match_name(self.name, names)
         return [] if match is None else [match]
+
+
+class Range(NamedTuple):
+    """From `lower`, up to but not including `upper`. None is no bound."""
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True)
+class ByRange(ByColumn):
+    """Numbers or times, divided at `cuts`. What is missing, or is of another type, is one more group."""
+
+    type: ColumnType = "number"
+    cuts: tuple[float, ...] = ()
+
+    def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
+        missing, fields = len(self.cuts) + 1, [Field(self.name, self.type)]
+        ranges, columns = np.full(len(rows), missing), set[str]()
+        for group in loaded.inputs(rows, self.columns_among):
+            columns.update(group.names)
+            for cells in group.cells.values():
+                values = read_cells({self.name: cells}, len(group.rows), fields).frame[self.name].values
+                ranges[group.rows] = np.where(np.isnan(values), missing, np.searchsorted(self.cuts, values, "right"))
+        keys, of_row = np.unique(ranges, return_inverse=True)
+        return Groups(keys.tolist(), of_row, frozenset(columns))
+
+    def shown(self, keys: list[Any]) -> list[Any]:
+        bounds = [None, *Column(self.type, np.array(self.cuts, float)).cells(), None]
+        return [Range(*bounds[key : key + 2]) if key <= len(self.cuts) else None for key in keys]
 
 
 @dataclass(frozen=True)

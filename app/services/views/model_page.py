@@ -1,93 +1,140 @@
 """The data of a model's page, read from one snapshot of its ledger."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from app.errors import Invalid
 from app.schemas.metrics import Metrics
 from app.schemas.models import VersionReport
-from app.schemas.monitoring import Group, Performance
+from app.schemas.monitoring import Alarm, Group, Performance, PerSubject
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.fit_spec import describe
 from app.services.monitoring.concerns import findings
-from app.services.monitoring.groupings import ByColumn, ByVersion, Ungrouped
+from app.services.monitoring.groupings import ByVersion, Ungrouped
+from app.services.monitoring.input_shifts import Shifts, latest_traffic, shifts
 from app.services.monitoring.performance import measure
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.services.views import samples, timeline
+from app.services.views.segments import Segments, default_column, ranked_segments
+from app.services.views.time_window import (
+    Preset,
+    TimeWindow,
+    WindowOptions,
+    choose_window,
+    presets,
+    unresolved_by_version,
+)
 from app.storage import versions
 
-# A column with more levels than this is not chosen unasked to divide the rows by.
-FEW_LEVELS = 50
+
+class ModelPageOptions(WindowOptions):
+    every: Literal["hour", "day", "week", "month"] | None = None
+    by: str | None = None
+    ranges: bool | None = None
+    weight_column: str | None = None
+    per_subject: PerSubject = "all"
 
 
-class Segments(NamedTuple):
-    column: str | None
+class Periods(NamedTuple):
+    """The window by period. An alarm's window is shown with all that came before it."""
+
+    selection: Selection
+    every: str
+    choices: list[str]
     groups: list[Group]
-    error: str | None = None
+    tenures: list[timeline.Tenure]
 
 
 class ModelPage(NamedTuple):
-    """`whole`, `periods` and `tenures` cover all versions on a bare name. The rest are the one version's."""
+    """`whole` and `periods` cover all versions on a bare name, and the rest are the one version's.
 
+    `lifetime_mspe` alone ignores the window.
+    """
+
+    window: TimeWindow
+    presets: list[Preset]
     whole: Performance
     metrics: Metrics | None
-    every: str
-    choices: list[str]
-    periods: list[Group]
-    tenures: list[timeline.Tenure]
+    periods: Periods
     sample: samples.ScoredSample
     segments: Segments
+    shifts: Shifts
+    lifetime_mspe: float | None
     unanswered: bool
+    has_subjects: bool
 
 
-def read_model_page(context: Context, ref: str, every: str | None, by: str | None) -> ModelPage:
-    with open_snapshot(context, ref) as (ledger, number):
-        version, selection = ledger.version(number), Selection(number)
-        whole = measure(ledger, selection, ByVersion(), with_auc=False)
-        own = (group["metrics"] for group in whole["groups"] if group["key"] == version.number)
-        metrics = next((each for each in own if each["n"]), None)
-        if metrics and version.model.outcome.family.has_labels:
-            metrics = measure(ledger, Selection(version.number), Ungrouped())["metrics"]
-        choices = timeline.periods_for(ledger, selection)
-        period = every if every is not None and every in choices else timeline.natural_period(ledger, selection)
-        scored = scored_partitions(ledger, version.model.outcome.family, selection).get(version.number, ())
+class VersionRecord(NamedTuple):
+    """A version, what it has served, and its alarm that stands or that stood when it was retired."""
+
+    version: VersionReport
+    served: Group | None
+    alarm: Alarm | None
+
+
+def read_model_page(context: Context, ref: str, options: ModelPageOptions) -> ModelPage:
+    with open_snapshot(context, ref) as (snapshot, number):
+        version, weight = snapshot.version(number), options.weight_column
+        family, window = version.model.outcome.family, choose_window(snapshot, version.number, options)
+        ledger, own = snapshot.view(options.per_subject), window.of(version.number)
+        whole = measure(ledger, window.of(number), ByVersion(), with_auc=False, weight=weight)
+        metrics = metrics_of(whole, version.number)
+        if metrics and family.has_labels:
+            metrics = measure(ledger, own, Ungrouped(), weight=weight)["metrics"]
+        scored = scored_partitions(ledger, family, Selection(number)).get(version.number, {})
+        column, segments = options.by or default_column(ledger, version.number), Segments(None, [])
+        if metrics and scored and column:
+            segments = ranked_segments(ledger, version.number, window, column, options.ranges, weight, scored)
+        lifetime = metrics_of(measure(snapshot, Selection(number), ByVersion(), with_auc=False), version.number)
         return ModelPage(
+            window,
+            presets(ledger, number, window),
             whole,
             metrics,
-            period,
-            choices,
-            timeline.by_period(ledger, selection, period),
-            [] if number else timeline.tenures(ledger, period),
-            samples.latest_scored(ledger, version.number, scored),
-            _segments(ledger, version.number, by) if metrics else Segments(None, []),
-            findings(ledger, number).delay.unanswered,
+            _periods(ledger, Selection(number) if window.follows_alarm else window.of(number), options),
+            samples.latest_scored(ledger, own, scored),
+            segments,
+            _shifts(snapshot, window.of(number)),
+            lifetime["mspe"] if lifetime else None,
+            findings(snapshot, number).delay.unanswered,
+            ledger.has_subjects,
         )
 
 
-def _segments(ledger: LedgerSnapshot, number: int, by: str | None) -> Segments:
-    inputs = ledger.version(number).model.describe()["inputs"]
-    few = (
-        each["name"] for each in inputs if each["type"] == "boolean" or 0 < len(each.get("levels", ())) <= FEW_LEVELS
+def metrics_of(by_version: Performance, number: int) -> Metrics | None:
+    """None where that version has no outcomes."""
+    own = (group["metrics"] for group in by_version["groups"] if group["key"] == number)
+    return next((each for each in own if each["n"]), None)
+
+
+def _periods(ledger: LedgerSnapshot, selection: Selection, options: ModelPageOptions) -> Periods:
+    choices = timeline.periods_for(ledger, selection)
+    every = options.every if options.every in choices else timeline.natural_period(ledger, selection)
+    groups = timeline.by_period(ledger, selection, every, options.weight_column)
+    return Periods(
+        selection, every, choices, groups, [] if selection.version else timeline.tenures(ledger, every, selection)
     )
-    column = by or next(few, None)
-    if column is None:
-        return Segments(None, [])
-    try:
-        groups = measure(ledger, Selection(number), ByColumn(column), with_auc=False)["groups"]
-    except Invalid as error:
-        return Segments(column, [], error.detail)
-    return Segments(column, [group for group in groups if group["metrics"]["n"]])
 
 
-def side_by_side(
-    context: Context, name: str, start: int, count: int
-) -> tuple[list[tuple[VersionReport, Group | None]], int]:
-    """Some of a model's versions, newest first, each with what it has served; and how many there are."""
+def _shifts(ledger: LedgerSnapshot, selection: Selection) -> Shifts:
+    """Of the window's rows. A whole life's would hide a recent shift, so there the latest traffic is judged."""
+    if selection.since is None and selection.until is None:
+        return findings(ledger, selection.version).shifts
+    once, version = ledger.view("sampled"), ledger.version(selection.version)
+    selection = selection._replace(since=timeline.span(ledger, selection)[0])
+    return shifts(once, version, latest_traffic(once, version, selection.version), selection)
+
+
+def side_by_side(context: Context, name: str, start: int, count: int) -> tuple[list[VersionRecord], int]:
+    """Some of a model's versions, newest first; and how many there are."""
     with open_snapshot(context, name) as (ledger, _):
         groups = (
             measure(ledger, Selection(), ByVersion(), with_auc=False)["groups"] if ledger.model_row.live_version else []
         )
         served: dict[object, Group] = {group["key"]: group for group in groups}
+        alarms = unresolved_by_version(ledger)
         rows = versions.page(ledger.tx, ledger.model_row.id, 0, ledger.model_row.next_version)[::-1]
-        shown = rows[start : start + count]
-        return [(describe(ledger.tx, ledger.model_row, row), served.get(row.number)) for row in shown], len(rows)
+        shown = [
+            VersionRecord(describe(ledger.tx, ledger.model_row, row), served.get(row.number), alarms.get(row.number))
+            for row in rows[start : start + count]
+        ]
+        return shown, len(rows)

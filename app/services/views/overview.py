@@ -5,22 +5,32 @@ from typing import NamedTuple
 
 from app.schemas.common import FamilyName
 from app.schemas.models import VersionReport
-from app.schemas.monitoring import Group
+from app.schemas.monitoring import Group, Performance
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.models import describe
 from app.services.monitoring import model_status
+from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.model_status import ModelStatus
+from app.services.monitoring.performance import measure
 from app.services.runtime.context import Context
 from app.services.views import timeline
+from app.services.views.model_page import metrics_of
+from app.services.views.time_window import TimeWindow, WindowOptions, choose_window
 from app.storage import models
 
 TREND_PERIODS = 30
 
 
 class ModelCard(NamedTuple):
-    """A model with a live version. `trend` is that version's latest periods that have actuals."""
+    """A model with a live version. `trend` is that version's latest periods that have actuals.
+
+    The counts in `whole`, and the version's `mspe`, are of the `window` that its own page opens with.
+    """
 
     status: ModelStatus
+    window: TimeWindow
+    whole: Performance
+    mspe: float | None
     family: FamilyName
     formula: str
     every: str
@@ -59,4 +69,8 @@ def _card(ledger: LedgerSnapshot, state: ModelStatus) -> ModelCard:
     model = ledger.version(None).model
     every = timeline.natural_period(ledger, Selection())
     trend = [group for group in timeline.by_period(ledger, Selection(state.version), every) if group["metrics"]["n"]]
-    return ModelCard(state, model.outcome.family.name, model.describe()["formula"], every, trend[-TREND_PERIODS:])
+    window = choose_window(ledger, state.version, WindowOptions())
+    whole = measure(ledger, window.of(None), ByVersion(), with_auc=False)
+    metrics = metrics_of(whole, state.version)
+    mspe, formula = metrics["mspe"] if metrics else None, model.describe()["formula"]
+    return ModelCard(state, window, whole, mspe, model.outcome.family.name, formula, every, trend[-TREND_PERIODS:])

@@ -7,8 +7,9 @@ import numpy as np
 
 from app.schemas.common import PageOptions
 from app.schemas.models import Residual
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, newest_first
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.models.models import residuals
+from app.services.monitoring.latest import latest
 from app.services.runtime.context import Context
 
 POINTS = 1_000
@@ -16,27 +17,24 @@ RANGES = 5
 
 
 class ScoredSample(NamedTuple):
-    """Scored predictions. `columns` are those that the last of them was recorded with."""
+    """Scored predictions. `columns` are those that they were recorded with."""
 
+    ids: list[str]
     predictions: list[float]
     actuals: list[float]
     columns: list[str]
 
 
-def latest_scored(ledger: LedgerSnapshot, number: int, with_actuals: Iterable[Partition]) -> ScoredSample:
-    """A version's latest scored predictions, out of the partitions that are known to have some."""
-    selection = Selection(number)
-    found = ScoredSample([], [], [])
-    for partition in newest_first(with_actuals):
-        loaded, rows = ledger.load_scored(partition, selection)
-        rows = rows[np.argsort(loaded.entries["time"][rows], kind="stable")][len(found.actuals) - POINTS :]
-        if not found.columns:
-            found.columns.extend(name for group in loaded.inputs(rows[-1:], lambda _: ()) for name in group.names)
+def latest_scored(ledger: LedgerSnapshot, selection: Selection, with_actuals: Iterable[Partition]) -> ScoredSample:
+    """The latest scored predictions that are selected, out of the partitions that are known to have some."""
+    found, columns = ScoredSample([], [], [], []), dict[str, None]()
+    partitions = [each for each in with_actuals if selection.overlaps(each.earliest, each.latest)]
+    for loaded, rows in latest(ledger, selection, POINTS, partitions, scored=True):
+        columns |= {name: None for group in loaded.inputs(rows, lambda _: ()) for name in group.names}
+        found.ids.extend(loaded.ids(rows))
         found.predictions.extend(loaded.entries["prediction"][rows].tolist())
         found.actuals.extend(loaded.actuals[rows].tolist())
-        if len(found.actuals) == POINTS:
-            break
-    return found
+    return found._replace(columns=list(columns))
 
 
 def training_residuals(context: Context, ref: str, rows: int) -> list[Residual]:

@@ -28,12 +28,19 @@ class Tenure(NamedTuple):
     expected_mspe: float | None
 
 
-def periods_for(ledger: LedgerSnapshot, selection: Selection, limit: int = MAX_PERIODS) -> list[str]:
-    """The periods of which the ledger spans no more than `limit`, shortest first. Months always do."""
+def span(ledger: LedgerSnapshot, selection: Selection) -> tuple[int, int]:
+    """Times that enclose the selected predictions, pruned ones too."""
     times = [time for each in ledger.partitions(selection) for time in (each.earliest, each.latest)]
     if (totals := pruned_totals.kept(ledger)) and len(past := totals.entries["time"][selection.mask(totals.entries)]):
         times += [int(past.min()), int(past.max())]
     earliest, latest = min(times, default=0), max(times, default=0)
+    cut = selection.within(earliest, latest)
+    return earliest if cut.since is None else cut.since, latest if cut.until is None else cut.until
+
+
+def periods_for(ledger: LedgerSnapshot, selection: Selection, limit: int = MAX_PERIODS) -> list[str]:
+    """The periods of which the selection spans no more than `limit`, shortest first. Months always do."""
+    earliest, latest = span(ledger, selection)
     return [every for every, length in PERIODS.items() if latest - earliest <= limit * length or every == "month"]
 
 
@@ -41,11 +48,11 @@ def natural_period(ledger: LedgerSnapshot, selection: Selection) -> str:
     return periods_for(ledger, selection, NATURAL_PERIODS)[0]
 
 
-def by_period(ledger: LedgerSnapshot, selection: Selection, every: str) -> list[Group]:
-    return measure(ledger, selection, ByPeriod(every, time_zone("UTC")), with_auc=False)["groups"]
+def by_period(ledger: LedgerSnapshot, selection: Selection, every: str, weight: str | None = None) -> list[Group]:
+    return measure(ledger, selection, ByPeriod(every, time_zone("UTC")), with_auc=False, weight=weight)["groups"]
 
 
-def tenures(ledger: LedgerSnapshot, every: str) -> list[Tenure]:
+def tenures(ledger: LedgerSnapshot, every: str, selection: Selection) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
     parts = ledger.summaries(Summariser("served", _served, lambda found: found.nbytes), Selection()).values()
     served = np.concatenate([np.empty((0, 3), np.int64), *parts])
@@ -64,6 +71,10 @@ def tenures(ledger: LedgerSnapshot, every: str) -> list[Tenure]:
     live, promoted_at = models.promotions_of(ledger.tx, ledger.model_row.id)[-1]
     if not changes or (changes[-1][1] != live and promoted_at > changes[-1][0]):
         changes.append((promoted_at, live))
+    # Those that began before the selection ends, from the one under way at its start.
+    changes = [change for change in changes if selection.until is None or change[0] < selection.until]
+    begun = sum(selection.since is not None and time <= selection.since for time, _ in changes)
+    changes = changes[max(begun - 1, 0) :]
     return [Tenure(time_text(time), number, ledger.version(number).model.expected_mspe) for time, number in changes]
 
 

@@ -131,6 +131,17 @@ def any_pending(tx: Transaction, model_id: int, until: int) -> bool:
     return tx.value(_ANY_PENDING, model=model_id, until=until) is not None
 
 
+def pending_page(
+    tx: Transaction, model_id: int, start: int, count: int, ids: Sequence[str] | None = None
+) -> list[tuple[str, float, int]]:
+    """Actuals that have no prediction, newest first: each one's id, last value and time."""
+    columns = pending_actuals.c
+    query = select(*columns["id", "reports", "recorded_at"]).where(columns.model_id == model_id)
+    query = query if ids is None else query.where(columns.id.in_(ids))
+    rows = tx.rows(query.order_by(columns.recorded_at.desc(), columns.id.desc()).offset(start).limit(count))
+    return [(text, float(np.frombuffer(reports, REPORT)["actual"][-1]), time) for text, reports, time in rows]
+
+
 def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:
     pruned = tx.run(_PRUNE_PENDING, model=model_row.id, until=until)
     models.count_pending(tx, model_row.id, -pruned)
