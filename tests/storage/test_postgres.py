@@ -55,6 +55,11 @@ def test_a_parameter_that_cannot_be_met_is_named(url, query, cause):
     assert cause in said and urlsplit(url).password not in said
 
 
+def test_a_wrong_password_is_not_called_a_passing_outage(url):
+    said = refusal(url.replace(f":{urlsplit(url).password}@", ":mistaken@"))
+    assert "password authentication failed" in said and "Try again" not in said and "mistaken" not in said
+
+
 def test_a_database_in_latin1_is_refused_at_the_start(url):
     name = new_name()
     sql(url, f"CREATE DATABASE {name} ENCODING LATIN1 TEMPLATE template0")

@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from app.errors import Conflict, Invalid, Unavailable
 from app.storage.db.database import LOCK_TIMEOUT, Database
-from app.storage.db.engines import is_locked, reason_of
+from app.storage.db.engines import is_locked, is_outage, reason_of
 
 # The wheel carries the migrations inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parents[2]
@@ -45,7 +45,9 @@ def migrate(database: Database) -> None:
             if revision != revisions[-1]:
                 _upgrade(connection, database.embedded)
     except Exception as error:
-        database.raise_outage(error)
+        # A wrong password or name comes as an outage does, and waiting would not help.
+        if is_outage(database.engine, getattr(error, "orig", None) or error):
+            raise Unavailable("database_unavailable", f"The database can't be used: {reason_of(error)}.") from error
         if not isinstance(error, DBAPIError):
             raise
         advice = _ADVICE.get(getattr(error.orig, "sqlstate", ""), "")
