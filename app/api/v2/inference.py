@@ -23,8 +23,9 @@ from app.services.models import models
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.runtime.dispatcher import MAX_INLINE_COMPRESSED_BYTES
-from app.services.serving.micro_batch import submit
+from app.services.serving.micro_batch import Columns, submit
 from app.services.serving.predictions import PREDICTIONS
+from app.settings import Settings
 from app.tabular.upload import decompressed
 
 router = new_router("Open Inference Protocol")
@@ -91,7 +92,7 @@ def submit_inference(
 
     def predict(found: Version) -> Awaitable[Reply]:
         try:
-            request = decode(found.model, body, service.settings)
+            request = _decode_for(decode, body, service.settings, found)
         except Problem:
             # Another replica may have promoted a version that takes it, so it is judged by the newest.
             return service.run_adaptive(False, _infer_off_loop, ref, body, encoding, decode)
@@ -106,12 +107,19 @@ def submit_inference(
 
 def _infer_off_loop(context: Context, ref: str, body: bytes | Path, encoding: str, decode: Callable[..., Any]) -> Reply:
     """A large or compressed body is decoded where it holds up no other prediction."""
-    model, settings = context.registry.resolve(ref).model, context.settings
+    version, settings = context.registry.resolve(ref), context.settings
     content = body.read_bytes() if isinstance(body, Path) else body
     with decompressed(io.BytesIO(content), encoding, "max_body_bytes", settings) as file:
         whole = file.read()
-    reply: Reply = submit(context, PREDICTIONS, decode(model, whole, settings))
+    reply: Reply = submit(context, PREDICTIONS, _decode_for(decode, whole, settings, version))
     return reply
+
+
+def _decode_for(decode: Callable[..., Any], body: bytes, settings: Settings, version: Version) -> Any:
+    """A matrix's order and the outputs are the version's, and another may be live by the time of the commit."""
+    request, again = decode(version.model, body, settings), partial(_decode_for, decode, body, settings)
+    request.table = Columns(request.table.cells, request.table.rows, version.key, again)
+    return request
 
 
 def _recent(context: Context, ref: str) -> Version:

@@ -32,6 +32,11 @@ class Version:
     def ref(self) -> str:
         return f"{self.name}:{self.number}"
 
+    @property
+    def key(self) -> tuple[int, int]:
+        """Unlike `ref`, this never comes to mean another version."""
+        return self.model_id, self.number
+
 
 def find_model(tx: Transaction, ref: str) -> tuple[ModelRow, int | None]:
     """The model that `ref` names, and the version if it names one."""

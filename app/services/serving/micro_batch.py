@@ -42,10 +42,12 @@ ReadTable = Callable[[Sequence[Field], str | None], RequestTable]
 
 
 class Columns(NamedTuple):
-    """A table that the transport has decoded itself."""
+    """A table that the transport has decoded itself, perhaps `for_version`. Another version must `decode_again`."""
 
     cells: Cells
     rows: int
+    for_version: tuple[int, int] | None = None
+    decode_again: Callable[[Version], "BatchRequest[Any, Any]"] | None = None
 
 
 @dataclass(slots=True)
@@ -232,6 +234,9 @@ class MicroBatch(Generic[R]):
     def _job(self, members: list[_Member[R]], version: Version) -> Job[R]:
         context, settings, (kind, prepare) = self._context, self._context.settings, self._handler
         request, parsed, table = members[0].request, members[0].parsed, members[0].request.table
+        if isinstance(table, Columns) and table.decode_again and table.for_version != version.key:
+            members[0].request = table.decode_again(version)
+            return self._job(members, version)
         if parsed is not None:
             rows = [row for member in members if member.parsed for row in member.parsed.rows]
             if len(rows) > 1:

@@ -6,7 +6,7 @@ from pytest import approx
 from app.services.models.registry import MODEL_BYTES, _memory_of
 from app.services.runtime.context import Context
 from app.settings import Settings
-from tests.support.server import ok, serving, table
+from tests.support.server import new_name, ok, serving, table
 
 
 def test_a_replica_takes_at_once_what_only_the_new_version_knows(server, api):
@@ -46,3 +46,31 @@ def test_a_wide_model_gives_one_row_the_interval_that_it_gives_many(server, api)
     stored = len(context.registry.resolve(name).model.to_bytes())
     context.database.close()
     assert 10 * _memory_of(stored * 1990**2 // 601**2) < MODEL_BYTES
+
+
+def test_a_matrix_is_read_in_the_order_of_the_version_that_answers_it(server, api):
+    def register(*inputs, **options):
+        coefficients = dict(zip(inputs, (10, 1), strict=True))
+        request = {"name": name, "formula": f"y ~ 0 + {' + '.join(inputs)}", "coefficients": coefficients, **options}
+        return ok(api.post("/v1/models", json=request), 201)["version"]
+
+    def infer(rows):
+        tensor = {"name": "x", "shape": [rows, 2], "datatype": "FP64", "data": [0.1, 0.2] * rows}
+        reply = ok(replica.api.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}))
+        return int(reply["model_version"]), {each["name"]: each["data"][0] for each in reply["outputs"]}
+
+    name = new_name()
+    with serving(server.database) as replica:
+        register("a", "b")
+        for inputs, rows in [("ba", 1), ("ab", 6000), ("cd", 1)]:
+            infer(1)
+            version = register(*inputs)
+            ok(api.put(f"/v1/models/{name}/live", json={"version": version, "force": True}))
+            answered, outputs = infer(rows)
+            assert (answered, outputs["prediction"]) == (version, approx(1.2))
+        ok(api.delete(f"/v1/models/{name}", params={"force": True}), 204)
+        register("c", "d", family="logistic")
+        assert "label" in infer(1)[1]
+        ok(api.delete(f"/v1/models/{name}", params={"force": True}), 204)
+        register("c", "d")
+        assert "label" not in infer(1)[1]
