@@ -54,8 +54,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
         share, inputs = found.shifts
         if options.since is not None:
             selection = Selection(number, microseconds(options.since))
-            once = ledger.view("sampled")
-            share, inputs = shifts(once, version, latest_traffic(once, version, number), selection)
+            share, inputs = shifts(ledger, version, latest_traffic(ledger, version, number), selection)
     return {
         "model": version.name,
         "version": version.number,
