@@ -15,7 +15,7 @@ COMMANDS = {
     "Run the service": {"server": ["serve", "backup"], "demo": ["demo"]},
     "Datasets": {"datasets": ["upload", "datasets", "dataset", "rows"]},
     "Models": {
-        "fits": ["fit", "refit", "register"],
+        "fits": ["fit", "refit"],
         "models": ["promote", "models", "model", "versions", "residuals", "inverse"],
     },
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},

@@ -30,8 +30,12 @@ def fit(
         str | None, Option(help="The column to predict. The best formula for it is searched for.")
     ] = None,
     exclude: Annotated[list[str] | None, Option(help="A column that the search must not use. Repeatable.")] = None,
+    external: Annotated[
+        str | None,
+        Option(help="With --target, for a model served elsewhere: the column that holds its prediction in each row."),
+    ] = None,
     dataset: Annotated[
-        str | None, Option(help="The dataset to fit on. Default: the one with the model's name.")
+        str | None, Option(help="The dataset to fit on. Default: the one with the model's name; with --external, none.")
     ] = None,
     coefficient: Annotated[
         list[str] | None, Option(metavar="TERM=NUMBER", help="Register a known equation instead. Repeatable.")
@@ -44,8 +48,8 @@ def fit(
     """Fit the next version of a model, as in `aftercast fit houses --target price`. Ctrl-C cancels the fit."""
     if (target is None) == (formula is None):
         raise BadParameter(f"Give either --target COLUMN or a formula, as in `aftercast fit {name} --target price`.")
-    dataset = dataset or (None if coefficient else name)
-    request = {"formula": formula, "target": target, "exclude": exclude, "dataset": dataset}
+    dataset = dataset or (None if coefficient or external else name)
+    request = {"formula": formula, "target": target, "exclude": exclude, "external": external, "dataset": dataset}
     try:
         known = {term: float(number) for term, number in assignments(coefficient or []).items()}
     except ValueError:
@@ -72,31 +76,6 @@ def refit(
     request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live, "force": force}
     options = {"test_fraction": test_fraction, "split": split, "tz": tz}
     _run(api.client.refit, api.json, ref, request | options, wait, idempotency_key)
-
-
-def register(
-    api: Api,
-    name: Name,
-    target: Annotated[str, Option(help="The column that the model predicts.")],
-    external: Annotated[str, Option(help="The column that holds its prediction in each row.")],
-    dataset: Annotated[
-        str | None, Option(help="Rows with both columns, predicted out of sample. It gives intervals and an alarm.")
-    ] = None,
-    family: Annotated[
-        Literal["linear", "logistic"] | None, Option(help="logistic where the prediction is a probability.")
-    ] = None,
-    positive: Annotated[str | None, Option(help="Logistic: the label whose probability it is.")] = None,
-    threshold: Annotated[float | None, Option(help="Logistic: from here on the label is positive.")] = None,
-    exclude: Annotated[list[str] | None, Option(help="A column not to watch for drift. Repeatable.")] = None,
-    live: Live = False,
-    force: Force = False,
-    wait: Wait = True,
-    idempotency_key: IdempotencyKey = None,
-) -> None:
-    """Make the next version from a model that is served elsewhere, to record and judge its predictions."""
-    request = {"target": target, "external": external, "dataset": dataset, "exclude": exclude}
-    options = {"family": family, "positive": positive, "threshold": threshold, "live": live, "force": force}
-    _run(api.client.fit, api.json, name, request | options, wait, idempotency_key)
 
 
 def _run(

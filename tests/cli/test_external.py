@@ -14,7 +14,7 @@ def test_a_model_served_elsewhere_is_registered_and_settled_by_subject(tmp_path)
             return done.stdout
 
         server.api.upload(table(delay=[1, 5, 2, 9], gbm=[2, 4, 2, 6], wind=[3, 1, 3, 1]), "past")
-        assert "wind" in run("register", "eta", "--target", "delay", "--external", "gbm", "--dataset", "past")
+        assert "wind" in run("fit", "eta", "--target", "delay", "--external", "gbm", "--dataset", "past")
         (tmp_path / "quotes.csv").write_text("flight,gbm\nf1,10\nf1,5\nf2,0\n")
         run("predict", "eta", tmp_path / "quotes.csv", "--subject-column", "flight")
         run("actuals", "eta", "flight=f1", "actual=4", "--subject-column", "flight")
