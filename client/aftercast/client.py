@@ -1,7 +1,7 @@
 """The two clients. They differ only in how they carry out the steps of a call."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar, cast
 
 import httpx
@@ -15,6 +15,7 @@ from aftercast.calls.operations import OperationCalls
 from aftercast.calls.predictions import PredictionCalls
 from aftercast.connection import new_http, timeouts
 from aftercast.files import CHUNK_BYTES, FileBody
+from aftercast.listings import AsyncListing, Listing
 from aftercast.steps import Compute, Pages, Send, Sleep, Steps
 
 T = TypeVar("T")
@@ -104,9 +105,8 @@ class Client(_Calls):
             reply.close()
         return reply
 
-    def _iterate(self, pages: Pages[T]) -> Iterator[T]:
-        while (items := self._run(pages.following())) is not None:
-            yield from items
+    def _iterate(self, pages: Pages[T]) -> Listing[T]:
+        return Listing(lambda: self._run(pages.following()), pages.first_page)
 
 
 class AsyncClient(_Calls):
@@ -178,7 +178,5 @@ class AsyncClient(_Calls):
             await reply.aclose()
         return reply
 
-    async def _iterate(self, pages: Pages[T]) -> AsyncIterator[T]:
-        while (items := await self._run(pages.following())) is not None:
-            for item in items:
-                yield item
+    def _iterate(self, pages: Pages[T]) -> AsyncListing[T]:
+        return AsyncListing(lambda: self._run(pages.following()), pages.first_page)

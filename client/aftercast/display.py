@@ -69,7 +69,8 @@ def _parts(version: Fields) -> Iterator[_Table | str]:
         yield f"{ref} failed to fit. {version['error']['detail']}"
         return
     yield f"{ref} ({version['family']}, {'live' if version['live'] else 'not live'}): {version['formula']}"
-    yield from _table(version.get("importance") or [], ("term", "share"), "importance")
+    if len(importance := version.get("importance") or []) > 1:
+        yield from _table(importance, ("term", "share"), "importance")
     yield from _table(
         [each | each.get("adjusted", {}) for each in version["coefficients"]], _COEFFICIENT, "coefficients"
     )

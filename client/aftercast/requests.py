@@ -95,6 +95,7 @@ class Requests:
     def _pages(self, kind: Callable[[Any], T], path: str, options: Options) -> Pages[T]:
         """`limit` counts the items in all."""
         cursor, left, size = options.get("cursor"), options.get("limit"), FIRST_PAGE_ITEMS
+        first_page: dict[str, Any] = {}
 
         def following() -> Steps[list[T] | None]:
             nonlocal cursor, left, size
@@ -102,11 +103,13 @@ class Requests:
                 return None
             query = {**options, "cursor": cursor, "limit": min(size, left or size)}
             page: dict[str, Any] = yield from self._fetch(dict, "GET", path, query)
+            if not first_page:
+                first_page.update(page, items=None)
             cursor, size = page["next"], PAGE_ITEMS
             left = 0 if not cursor else left and left - len(page["items"])
             return [kind(item) for item in page["items"]]
 
-        return Pages(following)
+        return Pages(following, first_page)
 
     def _table(
         self, to: Target, method: str, path: str, *parts: Any, headers: Options | None = None, **how: Any

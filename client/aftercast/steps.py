@@ -4,7 +4,7 @@
 generator, or throws the exception into it.
 """
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
 from functools import update_wrapper, wraps
 from types import MethodType
@@ -13,6 +13,7 @@ from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, Protocol, 
 import httpx
 
 from aftercast.files import FileBody
+from aftercast.listings import AsyncListing, Listing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,9 +51,13 @@ def computed(function: Callable[[], T]) -> Steps[T]:
 
 @dataclass
 class Pages(Generic[T]):
-    """A list that comes a page at a time. `following` gives the next page's items, and None after the last."""
+    """A list that comes a page at a time. `following` gives the next page's items, and None after the last.
+
+    `first_page` is filled with that page's other fields.
+    """
 
     following: Callable[[], Steps[list[T] | None]]
+    first_page: dict[str, Any]
 
 
 class Blocking(Protocol):
@@ -115,8 +120,8 @@ class listing(_Method, Generic[P, T]):
         super().__init__(function)
 
     @overload
-    def __get__(self, client: Blocking, owner: Any) -> Callable[P, Iterator[T]]: ...
+    def __get__(self, client: Blocking, owner: Any) -> Callable[P, Listing[T]]: ...
     @overload
-    def __get__(self, client: Awaiting, owner: Any) -> Callable[P, AsyncIterator[T]]: ...
+    def __get__(self, client: Awaiting, owner: Any) -> Callable[P, AsyncListing[T]]: ...
     def __get__(self, client: Any, owner: Any) -> Any:
         return self.bind(client, owner)

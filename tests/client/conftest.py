@@ -35,6 +35,7 @@ def connect(request, service):
 
         def connect(url=service.url, through=None, **options):
             kind, http = (Client, httpx.Client) if request.param == "sync" else (AsyncClient, httpx.AsyncClient)
+            options = {"warn": False} | options
             client = kind(url, http=through and http(transport=httpx.MockTransport(through)), **options)
             if kind is Client:
                 return stack.enter_context(client)

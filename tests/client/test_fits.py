@@ -80,7 +80,7 @@ def test_a_version_prints_as_a_table(client, service):
 
 
 def test_users_text_stays_text_in_a_terminal_and_a_notebook(client, service):
-    levels = ["a", "<img src=x onerror=alert(1)>&amp;", "b\x1b]0;title\x07"]
+    levels = ["0", "<img src=x onerror=alert(1)>&amp;", "b\x1b]0;title\x07"]
     name = service.api.fit(table(**{"<b>": levels * 3, "y": range(9)}), "y ~ `<b>`")["name"]
     version, tags, texts = client.model(name), set(), []
     parser = HTMLParser()

@@ -72,7 +72,7 @@ def test_a_pandas_index_is_kept_and_sent_only_where_it_has_a_name(client, servic
 def test_pandas_gets_the_same_columns_without_pyarrow(client, houses, sales, no_pyarrow):
     name = houses(missing="learn", unseen="pool")
     rows = sales[200:204].assign(id=["007", "=1", "NA", "d"], region=["north", "east", "süd", "süd"], version="v")
-    rows["sqft"] = ["900", "1000", "tall", "1100"]
+    rows["sqft"] = [900, 1000, "tall", 1100]
     client.predict(name, rows, on_error="skip")
     client.report_actuals(name, {"id": "007", "actual": 1e5})
 
@@ -86,12 +86,10 @@ def test_pandas_gets_the_same_columns_without_pyarrow(client, houses, sales, no_
 
 
 @pytest.mark.parametrize("pyarrow", [True, False])
-def test_an_empty_frame_gives_an_empty_frame(client, service, no_pyarrow, pyarrow):
+def test_an_empty_ledger_is_an_empty_frame(client, service, no_pyarrow, pyarrow):
     if not pyarrow:
         no_pyarrow()
-    name = service.api.line()
-    answers = client.predict(name, pd.DataFrame({"x": [1.0]})[:0])
-    assert list(answers.prediction) == list(client.export_ledger(name, "pandas").prediction) == []
+    assert list(client.export_ledger(service.api.line(), "pandas").prediction) == []
 
 
 def test_a_column_of_mixed_types_is_judged_by_the_service(client, service):

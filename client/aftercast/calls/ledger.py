@@ -38,15 +38,17 @@ class LedgerCalls(Requests):
         return self._fetch(Pruned, "DELETE", model_path(ref, "/predictions"), {"until": until, **options})
 
 
-_COLUMNS = [name for name in Entry.__annotations__ if name not in ("inputs", "history", "label")]
+_NOT_EXPORTED = ("inputs", "history", "level", "subject")
+_COLUMNS = [name for name in Entry.__annotations__ if name not in (*_NOT_EXPORTED, "label")]
 
 
 def _flat(entry: Mapping[str, Any]) -> dict[str, Any]:
     """As in an export, an input named like a column of the ledger is `inputs.NAME`."""
-    flat = {name: value for name, value in entry.items() if name not in ("inputs", "history")}
+    own = {name: value for name, value in entry.items() if name not in _NOT_EXPORTED}
+    inputs: dict[str, Any] = {}
     for name, value in entry["inputs"].items():
         column = name
-        while column in flat or (column != name and column in entry["inputs"]):
+        while column.casefold() in own or (column != name and column in entry["inputs"]):
             column = f"inputs.{column}"
-        flat[column] = value
-    return flat
+        inputs[column] = value
+    return own | inputs

@@ -36,11 +36,15 @@ class ReadLedgerOptions(TypedDict, total=False):
     since: str | date | None
     until: str | date | None
     status: Literal["waiting", "resolved", "voided"] | None
+    where: Sequence[str] | None
+    changed_since: str | date | None
+    order: Literal["oldest", "newest", "worst"] | None
 
 
 class PruneLedgerOptions(TypedDict, total=False):
     """The options of `prune_ledger` in the API's reference."""
 
+    keep_totals: bool | None
     force: bool | None
     reason: str | None
 

@@ -33,6 +33,7 @@ class Performance(Record):
     waiting: int
     voided: int
     rows_trained_on: int
+    rows_pruned: int
     rows_refused: int
     pending_actuals: int
     expected_mspe: float | None

@@ -75,6 +75,7 @@ class Entry(Record):
     extrapolated: bool
     label: str | bool | int | float | None
     actual: str | bool | int | float | None
+    actual_at: str | None
     voided: bool
     residual: float | None
     history: list[Report]
