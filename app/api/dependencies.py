@@ -1,6 +1,7 @@
 """What routes depend on: the settings, the running service, and the request's context."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from starlette.types import Receive, Scope
 
 from app.api.request_hash import request_hashes
 from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
+from app.schemas.plain import NAME_PATTERN
 from app.services.automation.events import Author
 from app.services.idempotency import IdempotencyKey
 from app.services.keys import Caller
@@ -29,6 +31,7 @@ SMALL_BYTES = 2**14
 _NO_QUERY: dict[str, Any] = {}
 # Headers whose lines add up to one list, and what joins them.
 _LISTS = {b"accept": b",", b"prefer": b",", b"content-encoding": b",", b"cookie": b"; "}
+_MODEL_PATH = re.compile(rf"/(?:v1|v2|ui)/models/({NAME_PATTERN})(?:[:/]|\Z)")
 _OPEN_FILES = Path("/proc/self/fd").is_dir()
 
 
@@ -171,7 +174,13 @@ class RequestContext:
         if not (0 < len(key) <= 255 and key.isascii() and key.decode().isprintable()):
             raise Invalid("bad_idempotency_key", "An Idempotency-Key is 1 to 255 printable ASCII characters.")
         owner = self.caller.owner if self.caller else ""
-        return IdempotencyKey(owner, key.decode(), *(self._request_hashes or self._hash(body, "max_body_bytes")))
+        hashes = self._request_hashes or self._hash(body, "max_body_bytes")
+        return IdempotencyKey(owner, key.decode(), *hashes, self.model_in_path())
+
+    def model_in_path(self) -> str:
+        """The name, without any version. It is empty where the path names no model."""
+        match = _MODEL_PATH.match(self.path)
+        return match[1] if match else ""
 
     def author(self, reason: str | None = None) -> Author:
         """The caller, for the event that a write makes."""

@@ -1,8 +1,8 @@
 """The options and replies of reading, pruning and erasing the ledger."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 from typing_extensions import TypedDict
 
 from app.schemas.common import Label, Moment, Options, PageOptions, Reason, Time, Window, example
@@ -32,10 +32,21 @@ class ErasureOptions(Options):
 
 
 class PruneOptions(Options):
-    until: Moment = Field(description="Only entries predicted before this time.")
+    """With `where` it is an erasure, which also takes entries that still wait."""
+
+    until: Moment | None = Field(None, description="Only entries predicted before this time.")
+    where: Where = Field(default_factory=list)
     keep_totals: bool = Field(False, description="Keep what `performance` and `drift` say of the pruned entries.")
     force: bool = Field(False, description="Erase also entries that still wait, and actuals that wait for one.")
     reason: Reason = None
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.until is None and not self.where:
+            raise ValueError("`until` is required to prune old entries, or `where` to erase some")
+        if self.where and self.keep_totals:
+            raise ValueError("an erasure keeps no totals, so `keep_totals` does not go with `where`")
+        return self
 
 
 @example(actual=702000, recorded_at="2027-01-04T09:30:00Z")

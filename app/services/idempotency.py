@@ -24,12 +24,16 @@ class Reply(NamedTuple):
 
 
 class IdempotencyKey(NamedTuple):
-    """A key, whose it is, and the hash of the request that carried it. `sent_hash` is that of its bytes as sent."""
+    """A key, whose it is, and the hash of the request that carried it. `sent_hash` is that of its bytes as sent.
+
+    `model` is the one in the request's path, if any. An erasure searches that model's replies.
+    """
 
     owner: str
     key: str
     request_hash: str
     sent_hash: str = ""
+    model: str = ""
 
 
 def stored_result(context: Context, key: IdempotencyKey | None) -> Any:
@@ -54,7 +58,7 @@ def write_batch_once(tx: Transaction, keys: Sequence[IdempotencyKey], write: Cal
     """For requests that share one write. Where there are several, a key that is in use fails them all."""
     with tx.savepoint(Problem):
         for key in sorted(keys):
-            while not idempotency.claim(tx, key.owner, key.key, key.request_hash):
+            while not idempotency.claim(tx, key.owner, key.key, key.request_hash, key.model):
                 if len(keys) > 1:
                     raise Conflict("idempotency_key_in_use", "These requests must be tried apart.")
                 if reply := stored_reply(tx, key):
@@ -70,6 +74,9 @@ def stored_reply(tx: Transaction, key: IdempotencyKey) -> Reply | None:
     if found is None:
         return None
     request_hash, stored = found
+    if stored is None:
+        detail = f"The request with the Idempotency-Key {quoted(key.key)} was carried out, and its reply has since been"
+        raise Conflict("reply_erased", f"{detail} erased with some of its rows. Nothing was done again.")
     if request_hash not in (key.request_hash, key.sent_hash):
         raise Invalid(
             "idempotency_key_reused",

@@ -50,6 +50,9 @@ _OF_DATASET = (
 )
 _IN_SEGMENT = chunks.c.segment_id == given("segment")
 _PUT = insert(chunks)
+_REWRITE = update(chunks).where(
+    _IN_SEGMENT, chunks.c.number == given("chunk"), chunks.c.column_number == given("place")
+)
 _GET = select(chunks.c.column_number, chunks.c.data).where(
     Among(_IN_SEGMENT & (chunks.c.number == given("number")), chunks.c.column_number, "columns")
 )
@@ -135,6 +138,11 @@ def read(tx: Transaction, chunk: Chunk, layout: Layout) -> Frame:
     if len(stored) < len(places):
         raise Conflict("dataset_deleted", "The dataset was deleted while it was being read.")
     return {name: _decoded(stored[place], kind, chunk.rows) for name, (place, kind) in layout.items()}
+
+
+def rewrite(tx: Transaction, chunk: Chunk, place: int, column: Column) -> None:
+    """Only an erasure changes a chunk, and only in a refit's copy of ledger rows."""
+    tx.run(_REWRITE, segment=chunk.segment, chunk=chunk.number, place=place, data=_encoded(column))
 
 
 def _erase(database: Database, segment: int, before: int) -> None:

@@ -1,13 +1,14 @@
 """Each model's last erasure, by which other processes and unfinished refits learn that their copies are out of date."""
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from app.storage.db.sql import given, upsert
-from app.storage.db.tables import erasures
+from app.storage.db.tables import erasures, events
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
 _PUT = upsert(erasures)
+_REDACT_EVENT = update(events).where(events.c.id == given("event"))
 _ALL = select(erasures)
 _LAST = select(erasures.c.write_counter).where(erasures.c.model_id == given("model"))
 
@@ -23,3 +24,7 @@ def last(tx: Transaction, model_id: int) -> int:
 
 def of_all_models(tx: Transaction) -> dict[int, int]:
     return dict(tx.raw.rows(_ALL))
+
+
+def redact_event(tx: Transaction, event_id: int, reason: str | None, text: str, data: str) -> None:
+    tx.run(_REDACT_EVENT, event=event_id, reason=reason, text=text, data=data)

@@ -46,6 +46,7 @@ _BEGIN = insert(versions).values(status="fitting", progress=0.0, lease_until=LEA
 _RENEW = update(versions).where(_FITTING).values(lease_until=LEASE_END)
 _END = update(versions).where(_FITTING)
 _EXPIRED = select(versions.c.model_id, versions.c.number).where(versions.c.lease_until < DatabaseTime())
+_REWRITE = update(versions).where(_THIS)
 _DELETE = delete(versions).where(_THIS)
 
 _FINGERPRINTS = (fingerprints.c.model_id == given("model")) & (fingerprints.c.version == given("version"))
@@ -111,12 +112,21 @@ def expired(tx: Transaction) -> list[tuple[int, int]]:
     return tx.rows(_EXPIRED)
 
 
+def rewrite(tx: Transaction, version: VersionRow, report: str, data: bytes | None) -> None:
+    """Only an erasure changes a version that has ended. It must also revise the model."""
+    tx.run(_REWRITE, model=version.model_id, version=version.number, report=report, data=data)
+
+
 def remove(tx: Transaction, version: VersionRow) -> None:
     tx.run(_DELETE, model=version.model_id, version=version.number)
     tx.run(_DELETE_FINGERPRINTS, model=version.model_id, version=version.number)
     pruned.remove_version(tx, version.model_id, version.number)
     if version.recorded_id is not None:
         datasets.remove(tx, version.recorded_id)
+
+
+def remove_fingerprints(tx: Transaction, model_id: int, number: int, but: str | None) -> None:
+    tx.run(_DELETE_FINGERPRINTS.where(fingerprints.c.subject != (but or "")), model=model_id, version=number)
 
 
 def fingerprints_of(tx: Transaction, model_id: int, number: int, subject: str) -> bytes | None:

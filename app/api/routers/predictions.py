@@ -24,8 +24,9 @@ from app.api.routing import (
     table_format,
 )
 from app.columns import Field
-from app.schemas.ledger import Entry, LedgerOptions, LedgerPage, Pruned, PruneOptions
+from app.schemas.ledger import Entry, Erased, ErasureOptions, LedgerOptions, LedgerPage, Pruned, PruneOptions
 from app.schemas.predictions import ActualsReport, Predictions, WithdrawalOptions
+from app.services.erasure import erasure
 from app.services.idempotency import Reply
 from app.services.ledger import entries, retention
 from app.services.serving import actuals
@@ -108,9 +109,23 @@ async def read_prediction(ref: Ref, id: Id, service: ServiceDep) -> Entry:
 
 
 @router.delete(PREDICTIONS, dependencies=[ADMIN])
-async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], context: ContextDep) -> Pruned:
-    """Erases old entries with their actuals. Those that still wait stay, unless `force` is given."""
-    return await context.service.run(retention.prune, ref, options, context.author(options.reason))
+async def prune_ledger(ref: Ref, options: Annotated[PruneOptions, Query()], context: ContextDep) -> Pruned | Erased:
+    """With `until` alone, prunes old entries with their actuals. Those that still wait stay, unless `force` is given.
+
+    With `where`, erases the entries that match, and every copy that the service made of them.
+    """
+    author = context.author(options.reason)
+    if options.where:
+        return await context.service.run(erasure.erase_matching, ref, options, author)
+    return await context.service.run(retention.prune, ref, options, author)
+
+
+@router.delete(PREDICTIONS + "/{id:path}", dependencies=[ADMIN])
+async def erase_prediction(
+    ref: Ref, id: Id, options: Annotated[ErasureOptions, Query()], context: ContextDep
+) -> Erased:
+    """Erases one entry with its actual, and every copy that the service made of them."""
+    return await context.service.run(erasure.erase_one, ref, id, context.author(options.reason))
 
 
 @router.post(

@@ -208,14 +208,12 @@ def _binary_parts(tensors: list[InputTensor], binary: memoryview) -> Iterator[me
 
 
 def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionResult, start: int, stop: int) -> Reply:
-    version, replays = result.version, result.replays
-    document: InferenceResponse = {"model_name": version.name, "model_version": str(version.number), "outputs": []}
+    version, replays, headers = result.version, result.replays, result.headers(start, stop)
+    document: InferenceResponse = {"model_name": version.name, "model_version": headers[0][1], "outputs": []}
     if request_id is not None:
         document["id"] = request_id
     if sum(len(replay.rows) for replay in replays) == stop - start:
         document["parameters"] = {"replayed": True}
-        if len(served := {replay.version.number for replay in replays}) == 1:
-            document["model_version"] = str(served.pop())
     parts, datatypes = [], outputs_of(version.model)
     for name, binary in outputs.items():
         values = _values(result, name)[start:stop]
@@ -228,7 +226,7 @@ def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionR
         document["outputs"].append(tensor)
     head = _encode(document)
     length = (JSON_LENGTH.lower(), str(len(head)))
-    return Reply(b"".join([head, *parts]), 200, BINARY, (length,)) if parts else Reply(head)
+    return Reply(b"".join([head, *parts]), 200, BINARY, (length, *headers)) if parts else Reply(head, headers=headers)
 
 
 def _values(result: PredictionResult, name: str) -> NDArray[Any] | list[str]:

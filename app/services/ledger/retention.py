@@ -25,6 +25,7 @@ def prune(context: Context, ref: str, options: PruneOptions, author: Author = NO
 
     Where nothing is old enough, it only reads.
     """
+    assert not options.where, "that is an erasure"
     until = microseconds(options.until) or 0
     with open_snapshot(context, ref) as (ledger, number):
         pruning = _Pruning(context, ledger.model_row, Selection(number, None, until), options, author)

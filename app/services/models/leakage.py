@@ -115,6 +115,10 @@ def _duplicates(known: Fingerprints, shared: Sequence[Field], read: Reader, outc
     return is_in_sorted(fingerprints([frame[field.name] for field in shared], outcomes), known)
 
 
+def _subject(kind: str, shared: Sequence[Field]) -> str:
+    return hashlib.sha256(as_json([kind, *(field.name for field in shared)]).encode()).hexdigest()
+
+
 class LeakageFilter:
     """Tells which rows a version was trained on: some of a dataset's, and after a refit some of the ledger's."""
 
@@ -211,6 +215,11 @@ class LeakageFilter:
 
         return save
 
+    def irreplaceable_fingerprints(self) -> str | None:
+        """The key of those that stand for a deleted dataset. Any others can be worked out again or done without."""
+        inputs = [field.name for field in self._model.inputs]
+        return _subject("dataset", self._sources["dataset"].shared(inputs)) if self._deleted else None
+
     def _known(self, names: Sequence[str], kinds: Iterable[str]) -> Iterator[tuple[str, Sequence[Field], Fingerprints]]:
         """For each source with distinctive rows: the key of its stored fingerprints, their columns, and themselves."""
         inputs = [field.name for field in self._model.inputs]
@@ -221,7 +230,7 @@ class LeakageFilter:
             # Deleting a dataset keeps the fingerprints of each version's own inputs.
             for columns in (names, inputs) if deleted else (names,):
                 shared = source.shared(columns)
-                subject = hashlib.sha256(as_json([kind, *(field.name for field in shared)]).encode()).hexdigest()
+                subject = _subject(kind, shared)
                 hashes = self._hashes(subject, source, shared, deleted)
                 if hashes is not None:
                     if len(hashes) and all(match_name(field.name, names) for field in shared):
@@ -232,14 +241,14 @@ class LeakageFilter:
         self, subject: str, source: TrainingSource, shared: Sequence[Field], deleted: bool
     ) -> Fingerprints | None:
         version, names = self._version, tuple(field.name for field in shared)
-        key = ("prints", version.model_id, version.number, subject)
-        hashes: Fingerprints | None = source.known.get(names, self._context.cache.get(key))
+        key = (version.model_id, "prints", version.number, subject)
+        hashes: Fingerprints | None = source.known.get(names, self._context.cache.get(key, version.revision))
         if hashes is None:
             with self._context.database.read() as tx:
                 stored = versions.fingerprints_of(tx, version.model_id, version.number, subject)
             if stored is None and deleted:
                 return None
             hashes = source.hashes(shared) if stored is None else np.frombuffer(stored, "<u8")
-            self._context.cache.put(key, None, hashes, hashes.nbytes)
+            self._context.cache.put(key, version.revision, hashes, hashes.nbytes)
         source.known[names] = hashes
         return hashes

@@ -85,18 +85,18 @@ class ModelRegistry:
         self._models = LruCache(MODEL_BYTES)
         self._recent: dict[str, tuple[float, Version]] = {}
 
-    def model(self, tx: Transaction, model_id: int, number: int) -> Model:
-        """A ready version never changes, and its id and number are never used again."""
-        model: Model | None = self._models.get((model_id, number))
+    def model(self, tx: Transaction, model_id: int, number: int, revision: int | None = None) -> Model:
+        """A ready version's id and number are never used again. Only an erasure changes it, in a new `revision`."""
+        model: Model | None = self._models.get((model_id, number), revision)
         if model is None:
             data = versions.data_of(tx, model_id, number)
             model = Model.from_bytes(data)
-            self._models.put((model_id, number), None, model, _memory_of(len(data)))
+            self._models.put((model_id, number), revision, model, _memory_of(len(data)))
         return model
 
     def version(self, tx: Transaction, model_row: ModelRow, number: int | None) -> Version:
         ready = check_ready(tx, model_row, number)
-        model = self.model(tx, model_row.id, ready)
+        model = self.model(tx, model_row.id, ready, model_row.revision)
         return Version(model_row.name, model_row.id, ready, model_row.revision, number is not None, model)
 
     def resolve(self, ref: str) -> Version:
@@ -121,6 +121,10 @@ class ModelRegistry:
         if outdated:
             self.invalidate()
         return outdated
+
+    def forget(self, model_id: int) -> None:
+        self._models.drop_all(model_id)
+        self.invalidate()
 
     def invalidate(self) -> None:
         # A new dict, so that a lookup which began before the change is stored in the old one.

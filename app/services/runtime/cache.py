@@ -33,3 +33,9 @@ class LruCache:
             self._entries[key] = (stamp, value, size)
             while self._free < 0:
                 self._free += self._entries.popitem(last=False)[1][2]
+
+    def drop_all(self, first: Hashable) -> None:
+        """Drops every value whose key is a tuple that starts with this."""
+        with self._lock:
+            for key in [key for key in self._entries if isinstance(key, tuple) and key[0] == first]:
+                self._free += self._entries.pop(key)[2]

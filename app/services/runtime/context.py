@@ -36,6 +36,11 @@ class Context:
         )
         return view
 
+    def forget(self, model_id: int) -> None:
+        """Drops all that is cached of a model. Out-of-date values are never read, but would linger in memory."""
+        self.cache.drop_all(model_id)
+        self.registry.forget(model_id)
+
     def admit(self, seconds: float) -> None:
         """Called with an estimate of some work's processor time, before anything is stored or sent."""
         if seconds > self.max_seconds:

@@ -90,8 +90,13 @@ class Database:
         Readers that begin after a whole checkpoint do not use the log, so a short pause in writing gives that moment.
         """
         log = Path(f"{self.engine.url.database}-wal")
-        if not (self.embedded and log.exists() and log.stat().st_size > SQLITE_LOG_BYTES):
-            return
+        if self.embedded and log.exists() and log.stat().st_size > SQLITE_LOG_BYTES:
+            self.clear_log()
+
+    def clear_log(self) -> bool:
+        """Empties SQLite's log, which holds pages as they were before. False where a reader still needs it."""
+        if not self.embedded:
+            return True
         try:
             with closing(self.engine.raw_connection()) as connection:
                 connection.detach()
@@ -99,9 +104,11 @@ class Database:
                 cursor.execute(f"PRAGMA busy_timeout = {TRIM_MILLISECONDS}")
                 # The bulk is copied while writers go on. A reader that began before the last try is a long one, such
                 # as a backup, and waiting for it would hold up the writers in vain.
-                _, _, copied = cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                if copied != self._copied:
-                    _, _, self._copied = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                _, pages, copied = cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                if copied == self._copied and copied != pages:
+                    return False
+                busy, _, self._copied = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                return not busy
         except Exception as error:
             self.raise_outage(error)
             raise

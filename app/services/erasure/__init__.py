@@ -1,0 +1,1 @@
+"""Erasing a customer's predictions, with every copy that the service made of them."""

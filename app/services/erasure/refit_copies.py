@@ -1,0 +1,156 @@
+"""Takes erased rows out of the copies that refits were trained on, and their levels out of those versions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from app.columns import Column, Field, Frame, Ints, Mask, match_name
+from app.services.erasure.traces import Traces, with_levels_renamed
+from app.services.ledger.filters import Condition
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.models.fit_spec import FitSpec, fields_of
+from app.services.models.leakage import POSITION, LeakageFilter
+from app.services.monitoring.groupings import ByColumn
+from app.services.monitoring.groupings import _segment as segment_of
+from app.storage import dataset_chunks, datasets, versions
+from app.storage.dataset_chunks import Chunk, Layout
+from app.storage.db.sql import as_json
+from app.storage.db.transaction import Transaction
+from app.storage.formats import ColumnTypes
+from app.storage.versions import VersionRow
+
+
+@dataclass
+class CopyErasure:
+    """What must change in one version's copy: in each of some chunks, these rows, and its levels that go unused.
+
+    `levels` are those, by column, that the version learnt from the erased rows alone.
+    """
+
+    number: int
+    layout: Layout
+    chunks: list[tuple[Chunk, Mask]] = field(default_factory=list)
+    levels: dict[str, set[str]] = field(default_factory=dict)
+    kept_fingerprints: str | None = None
+
+    @property
+    def has_rows(self) -> bool:
+        return any(gone.any() for _, gone in self.chunks)
+
+
+def all_versions(tx: Transaction, model_id: int) -> list[VersionRow]:
+    return versions.page(tx, model_id, 0, 2**31 - 1)
+
+
+def plan(ledger: LedgerSnapshot, positions: Ints, conditions: Sequence[Condition]) -> list[CopyErasure]:
+    """Rows that were pruned from the ledger are found too, where the copy has every column of the `conditions`."""
+    rows = all_versions(ledger.tx, ledger.model_row.id)
+    plans = [_plan(ledger, row, positions, conditions) for row in rows if row.recorded_id is not None]
+    if candidates := {name for each in plans for name, levels in each.levels.items() if levels}:
+        shared = {name: set(_levels_of_others(ledger, rows, name, positions)) for name in candidates}
+        for each in plans:
+            each.levels = {name: levels - shared.get(name, set()) for name, levels in each.levels.items()}
+    return plans
+
+
+def _plan(ledger: LedgerSnapshot, row: VersionRow, positions: Ints, conditions: Sequence[Condition]) -> CopyErasure:
+    copy = datasets.by_id(ledger.tx, row.recorded_id or 0)
+    assert copy is not None
+    layout = _layout(fields_of(msgspec.json.decode(copy.description, type=ColumnTypes)))
+    version = ledger.version(row.number)
+    found = CopyErasure(row.number, layout)
+    found.kept_fingerprints = LeakageFilter(ledger.context, ledger.tx, version).irreplaceable_fingerprints()
+    texts = [name for name, (_, kind) in layout.items() if kind == "text"]
+    named = [match_name(each.column, layout) or "" for each in conditions]
+    named = named if all(named) else []
+    erased, left = ({name: set[str]() for name in texts} for _ in range(2))
+    for chunk in dataset_chunks.chunks_of(ledger.tx, copy.id, copy.rows):
+        frame = dataset_chunks.read(ledger.tx, chunk, {name: layout[name] for name in (POSITION, *texts, *named)})
+        gone = np.isin(frame[POSITION].values, positions)
+        if named:
+            gone |= np.all([_matching(frame[name], each) for name, each in zip(named, conditions, strict=True)], axis=0)
+        has_unused = False
+        for name in texts:
+            used = _used_levels(frame[name][~gone])
+            has_unused |= len(used) < len(frame[name].levels)
+            left[name].update(used)
+            erased[name].update(_used_levels(frame[name][gone]))
+        if gone.any() or has_unused:
+            found.chunks.append((chunk, gone))
+    inputs = {each.name for each in version.model.inputs}
+    found.levels = {name: erased[name] - left[name] for name in texts if name in inputs}
+    return found
+
+
+def _levels_of_others(ledger: LedgerSnapshot, rows: list[VersionRow], name: str, erased: Ints) -> Iterator[str]:
+    """A level that a dataset or another prediction has is no trace of the erased rows, and is still needed."""
+    tx = ledger.tx
+    for row in rows:
+        if row.status == "ready" and row.recorded_id is None:
+            inputs = ledger.version(row.number).model.inputs
+            yield from (level for each in inputs if each.name == name for level in each.levels)
+        elif row.status == "ready" and row.dataset_id is not None:
+            spec = FitSpec.of(row)
+            layout = {key: place for key, place in _layout(fields_of(spec.columns)).items() if key == name}
+            for chunk in dataset_chunks.chunks_of(tx, row.dataset_id, spec.dataset_rows) if layout else ():
+                yield from dataset_chunks.read(tx, chunk, layout)[name].levels
+    known = tuple({level for row in rows if row.status == "ready" for level in _levels(ledger, row.number, name)})
+    for partition in ledger.partitions(Selection()):
+        loaded, every = ledger.load(partition, Selection())
+        groups = ByColumn(name, known).group_rows(loaded, every[~np.isin(loaded.positions, erased)])
+        yield from (groups.keys[place] for place in np.unique(groups.of_row).tolist())
+
+
+def _levels(ledger: LedgerSnapshot, number: int, name: str) -> Sequence[str]:
+    return next((each.levels for each in ledger.version(number).model.inputs if each.name == name), ())
+
+
+def _layout(fields: Sequence[Field]) -> Layout:
+    return {each.name: (place, each.type) for place, each in enumerate(fields)}
+
+
+def _used_levels(column: Column) -> list[str]:
+    return [column.levels[code] for code in np.unique(column.values).tolist() if code >= 0]
+
+
+def _matching(column: Column, condition: Condition) -> Mask:
+    _, firsts, which = np.unique(column.values, return_index=True, return_inverse=True)
+    found: Mask = np.array([condition.holds(segment_of(cell)) for cell in column[firsts].cells()], bool)[which]
+    return found
+
+
+def apply(tx: Transaction, model_id: int, erasure: CopyErasure) -> None:
+    """A row stays in its place with every value missing, as places decide which rows were held out."""
+    for chunk, gone in erasure.chunks:
+        wanted = {name: place for name, place in erasure.layout.items() if gone.any() or place[1] == "text"}
+        frame: Frame = dataset_chunks.read(tx, chunk, wanted)
+        for name, column in frame.items():
+            if name != POSITION:
+                dataset_chunks.rewrite(tx, chunk, wanted[name][0], _blanked(column, gone))
+    if erasure.has_rows:
+        versions.remove_fingerprints(tx, model_id, erasure.number, but=erasure.kept_fingerprints)
+
+
+def _blanked(column: Column, gone: Mask) -> Column:
+    if column.type != "text":
+        return Column(column.type, np.where(gone, np.nan, column.values))
+    used, codes = np.unique(np.append(np.where(gone, -1, column.values), -1), return_inverse=True)
+    return Column("text", (codes[:-1] - 1).astype(np.int32), [column.levels[code] for code in used[1:].tolist()])
+
+
+def redact(tx: Transaction, row: VersionRow, traces: Traces, names: Mapping[str, str]) -> bool:
+    """Takes the traces out of a version's report, and gives its levels these other names. Says if anything changed."""
+    if row.report is None:
+        return False
+    report = msgspec.json.decode(row.report)
+    redacted, data = traces.without_messages(with_levels_renamed(report, names)), None
+    if redacted == report and not names:
+        return False
+    if row.status == "ready":
+        number, model = msgspec.msgpack.decode(versions.data_of(tx, row.model_id, row.number))
+        model = with_levels_renamed(model, names) | {"response": model["response"]}
+        data = msgspec.msgpack.encode((number, model | {"report": traces.without_messages(model["report"])}))
+    versions.rewrite(tx, row, as_json(redacted), data)
+    return True
