@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,6 +20,9 @@ ColumnType = Literal["number", "text", "boolean", "datetime"]
 
 # In place of a zone: some of a column's times came with an offset from UTC other than zero.
 OFFSETS = "offsets"
+
+# Beyond this many values, a Python object for each takes memory that counts.
+_MANY = 10_000
 
 # A whole number as pandas (101.0), R (1e+05) and NumPy (1.01000e+02) write it once it has been a float.
 _AS_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0+|-?[1-9](?:\.\d+)?e\+(?:0\d|1[0-5])", re.ASCII)
@@ -43,12 +47,23 @@ class Column:
         return cls("text", values, [level for level in codes if level is not None])
 
     @classmethod
+    def of_ids(cls, ids: list[Any]) -> Self:
+        """As `of_text`, for texts that seldom repeat."""
+        if None in ids or not all_distinct(ids):
+            return cls.of_text(ids)
+        return cls("text", np.arange(len(ids), dtype=np.int32), ids)
+
+    @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Columns of one type, end to end."""
         if len(parts) == 1:
             return parts[0]
         if parts[0].type != "text":
             return cls(parts[0].type, np.concatenate([part.values for part in parts]))
+        if all_distinct(levels := [level for part in parts for level in part.levels]):
+            starts = accumulate((len(part.levels) for part in parts), initial=0)
+            moved = [np.where(part.values < 0, -1, part.values + next(starts)) for part in parts]
+            return cls("text", np.concatenate(moved, dtype=np.int32), levels)
         codes: dict[str, int] = {}
         recoded = [
             np.array([*(codes.setdefault(level, len(codes)) for level in part.levels), -1], np.int32)[part.values]
@@ -75,6 +90,8 @@ class Column:
         """The values as JSON gives them: whole numbers as integers, times in RFC 3339, None for missing."""
         if self.type == "text":
             levels = [*self.levels, None]
+            if len(self.values) > _MANY:
+                return list(np.array(levels, object)[self.values])
             return [levels[code] for code in self.values.tolist()]
         missing = self.missing()
         present = np.where(missing, 0, self.values)
@@ -129,6 +146,16 @@ class Field:
     levels: tuple[str, ...] = ()
     stray: tuple[int, str] | None = None
     zone: str = ""
+
+
+def all_distinct(texts: Sequence[str]) -> bool:
+    """Of many texts, the sorted hashes take an eighth of the memory of a set."""
+    if len(texts) > _MANY:
+        hashes = np.fromiter(map(hash, texts), np.int64, len(texts))
+        hashes.sort()
+        if (hashes[1:] != hashes[:-1]).all():
+            return True
+    return len(set(texts)) == len(texts)
 
 
 def take(frame: Frame, rows: slice | Ints | Mask) -> Frame:

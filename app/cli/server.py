@@ -135,8 +135,10 @@ def _check_address(settings: Settings) -> None:
 
 def worker_app() -> Any:
     """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
+    from app.services.runtime.memory import slim_arrow
     from app.services.runtime.workers import tune_interpreter, when_orphaned
 
+    slim_arrow(Settings())
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
     tune_interpreter()  # Also before the import, which fewer garbage collections make quicker.
     from app.main import app

@@ -11,18 +11,21 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, TypeVar
 
 from app.errors import Unavailable
 from app.services.runtime.context import Context
 from app.services.runtime.cpus import available_cpus
+from app.services.runtime.memory import release_memory, slim_arrow
 from app.settings import Settings
 
 T = TypeVar("T")
 
+# The last worker is kept for long, and any others briefly.
 IDLE_SECONDS = 300
+SPARE_IDLE_SECONDS = 10
 NICENESS = 10
 
 _context: Context
@@ -67,6 +70,8 @@ class Workers:
                 if future.cancelled():
                     worker.kill()
                 else:
+                    with suppress(BrokenProcessPool):
+                        worker.pool.submit(release_memory)
                     self._idle.append((time.monotonic(), worker))
         finally:
             self._slots.release()
@@ -77,7 +82,10 @@ class Workers:
             self._idle.append((time.monotonic(), self._start()))
 
     def retire(self, idle_seconds: float = IDLE_SECONDS) -> None:
-        while self._idle and self._idle[0][0] + idle_seconds <= time.monotonic():
+        while self._idle:
+            longest = idle_seconds if len(self._idle) == 1 else min(idle_seconds, SPARE_IDLE_SECONDS)
+            if self._idle[0][0] + longest > time.monotonic():
+                return
             self._idle.pop(0)[1].pool.shutdown(wait=not idle_seconds)
 
     def _submit(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[_Worker, asyncio.Future[T]]:
@@ -117,6 +125,7 @@ def _begin(settings: Settings) -> None:
     when_orphaned(lambda: os._exit(1))
     if hasattr(os, "nice"):
         os.nice(NICENESS)
+    slim_arrow(settings)
     _context = Context(settings)
     tune_interpreter()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.columns import Field, Floats, Ints, match_name, normal_text
+from app.columns import Field, Floats, Ints, all_distinct, match_name, normal_text
 from app.errors import ERRORS_SHOWN, Invalid, NotFound, RowError, quoted
 from app.schemas.plain import Label
 from app.schemas.predictions import ActualOptions, ActualsReport
@@ -88,7 +88,7 @@ class ActualsJob:
             empty = given & np.array([not text for text in self._ids])
             row_errors.add_same(empty, self._key_column, f"The {self._key} is empty.")
         self._rows = self._firsts = np.flatnonzero(given if row_errors.bad is None else given & ~row_errors.bad)
-        if len(set(self._ids)) < self.count:
+        if not all_distinct(self._ids):
             self._drop_duplicate_ids(row_errors)
         if options.on_error == "fail":
             row_errors.raise_any()

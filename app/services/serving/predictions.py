@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from app.columns import Field, Floats, Ints, match_name
+from app.columns import Field, Floats, Ints, all_distinct, match_name
 from app.errors import Conflict, Invalid, Problem, quoted
 from app.schemas.predictions import PredictionOptions
 from app.services.models.leakage import LeakageFilter
@@ -153,7 +153,7 @@ class PredictionJob:
         row_errors.add_all(self._id_time_errors, True)
         row_errors.add_all(self._input_errors, unknown)
         self._check(row_errors)
-        distinct = len(set(ids)) == len(ids)
+        distinct = all_distinct(ids)
         if distinct and row_errors.bad is None and self._times is None and unknown.all():
             return self._result(self._append(tx, model_row, None, ids), row_errors, [])
 

@@ -135,7 +135,7 @@ class PredictionResult:
     def frame(self, start: int = 0, stop: int | None = None) -> Frame:
         """The entries of these rows as a flat table, with only the columns that they have."""
         rows = slice(start, stop)
-        frame = {"id": Column.of_text(self.ids[rows])}
+        frame = {"id": Column.of_ids(self.ids[rows])}
         frame |= {name: Column("number", self.values(name)[rows]) for name in ("prediction", "lower", "upper")}
         frame["extrapolated"] = Column("boolean", self.values("extrapolated")[rows])
         scores, model = self.scores, self.version.model

@@ -6,13 +6,14 @@ import numpy as np
 from sqlalchemy import select
 
 from app.columns import Ints, Mask, canonical_id, normal_text
-from app.storage.db.sql import Among, as_json, as_keys, given
+from app.storage.db.sql import Among, as_json, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import ENTRY, parse_issued
 from app.storage.ledger.staging import VISIBLE_END
 
 NOT_FOUND = -1
+_IDS_AT_ONCE = 20_000
 
 _MINE = blocks.c.model_id == given("model")
 _HEADERS = select(*blocks.c["first", "token", "last", "rows"]).where(Among(_MINE, blocks.c.first, "firsts"))
@@ -45,9 +46,18 @@ def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     unknown = np.flatnonzero(positions == NOT_FOUND)
     if len(unknown):
         wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
-        if found := dict(tx.raw.rows(_LOOK_UP, model=model_id, ids=as_keys(wanted))):
+        if found := _look_up(tx, model_id, wanted):
             positions[unknown] = [found.get(text, NOT_FOUND) for text in wanted]
     return positions
+
+
+def _look_up(tx: Transaction, model_id: int, ids: Sequence[str]) -> dict[str, int]:
+    """In order, ids are found in half the time. The database copies those of one statement several times."""
+    ordered = sorted(ids)
+    found: dict[str, int] = {}
+    for start in range(0, len(ordered), _IDS_AT_ONCE):
+        found.update(tx.raw.rows(_LOOK_UP, model=model_id, ids=as_json(ordered[start : start + _IDS_AT_ONCE])))
+    return found
 
 
 def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, offsets: Ints) -> Mask:

@@ -1,9 +1,9 @@
 """Writes to a model's ledger, all under its lock."""
 
 import random
+from array import array
 from collections.abc import Iterable
-from itertools import chain, repeat, starmap
-from operator import itemgetter
+from itertools import chain, starmap
 from typing import Any
 
 import msgspec
@@ -86,9 +86,8 @@ def append(
     if ids is None:
         return chain.from_iterable(starmap(codec.issued_ids, issued))
     # In order, the index's pages are each written once.
-    tx.raw.many(
-        _INDEX, sorted(zip(repeat(model_row.id), ids, range(model_row.next_position, position)), key=itemgetter(1))
-    )
+    order, first = array("q", sorted(range(count), key=ids.__getitem__)), model_row.next_position
+    tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in order))
     return ids
 
 

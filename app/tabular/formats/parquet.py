@@ -21,6 +21,7 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa
 _NO_DICTIONARY = (OSError, pa.ArrowNotImplementedError)  # pyarrow can't read the delta encodings into a dictionary.
 _MAX_DECODED_BYTES = 8 * CHUNK_BYTES
 _MIN_DELTA_ROWS = 1024
+_MAX_DICTIONARY = 50_000
 
 
 def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> RawTable:
@@ -55,15 +56,23 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
     def group_batches(place: int) -> Iterator[pa.RecordBatch]:
         size, done = groups[place].total_byte_size, 0
         step = max(1, min(chunk_rows(len(names)), CHUNK_BYTES * groups[place].num_rows // max(1, size)))
-        # Text that is stored once stays so in memory. A dictionary grows until its group ends, though.
+        # Text that is stored once stays so in memory. Each batch copies the dictionary so far, though, so a column
+        # of mostly distinct texts is read plainly.
+        repeating = []
         if size < 2 * CHUNK_BYTES or not groups[place].num_rows:
             with suppress(*_NO_DICTIONARY):
                 for batch in read(place, step, texts):
                     yield batch
                     done += batch.num_rows
-                return
-        step = max(1, min(step, _MAX_DECODED_BYTES // max(1, sum(longest_text(place, name) for name in texts))))
-        for batch in read(place, step, []):
+                    few = [name for name in texts if _distinct(batch[name]) <= _MAX_DICTIONARY]
+                    if len(few) < len(texts) and groups[place].num_rows > 3 * done:
+                        repeating = few
+                        break
+                else:
+                    return
+        plain = [name for name in texts if name not in repeating]
+        step = max(1, min(step, _MAX_DECODED_BYTES // max(1, sum(longest_text(place, name) for name in plain))))
+        for batch in read(place, step, repeating):
             if done < batch.num_rows:
                 yield batch[done:]
             done = max(0, done - batch.num_rows)
@@ -87,6 +96,10 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
 
     types = {name: type for name, given in zip(names, kept, strict=False) if (type := declared[given][0])}
     return RawTable(batches, reading_of("parquet"), rows=rows, types=types)
+
+
+def _distinct(column: Raw) -> int:
+    return len(column.dictionary) if pa.types.is_dictionary(column.type) else 0
 
 
 @contextmanager
