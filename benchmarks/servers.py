@@ -31,28 +31,37 @@ class Server:
     process: psutil.Process
     seconds_to_ready: float
 
-    def memory(self) -> int:
-        """Resident bytes of the whole process tree. Pages that its processes share count for each."""
+    def memory(self, proportional: bool = False) -> int:
+        """Resident bytes of the whole process tree. A shared page counts for each, or `proportional`ly (PSS)."""
         total = 0
         for process in [self.process, *self.process.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
-                total += process.memory_info().rss
+                total += process.memory_full_info().pss if proportional else process.memory_info().rss
         return total
 
     def peak_memory(self, action: Callable[[], object]) -> int:
-        """The most memory seen while `action` runs, looking 20 times a second."""
-        seen, done = [self.memory()], threading.Event()
+        return self.peak_rss_and_pss(action)[0]
+
+    def peak_rss_and_pss(self, action: Callable[[], object]) -> tuple[int, int]:
+        """The most memory seen while `action` runs, looking 20 times a second. PSS is slow, so is read at new peaks."""
+        seen, done = [(0, 0)], threading.Event()
+
+        def look() -> None:
+            if (resident := self.memory()) > seen[-1][0]:
+                seen.append((resident, self.memory(proportional=True)))
 
         def watch() -> None:
             while not done.wait(0.05):
-                seen.append(self.memory())
+                look()
 
+        look()
         threading.Thread(target=watch, daemon=True).start()
         try:
             action()
         finally:
             done.set()
-        return max(*seen, self.memory())
+        look()
+        return max(rss for rss, _ in seen), max(pss for _, pss in seen)
 
 
 @contextmanager

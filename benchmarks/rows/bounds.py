@@ -169,15 +169,18 @@ CASES: dict[str, Callable[[Client, Bench], Case]] = {
 def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
     """Latency counts from when a request was due, so that a stall counts for every request that it held back."""
     connection, latencies, due = http.client.HTTPConnection("127.0.0.1", port), [], time.perf_counter()
+    longest = 0.0
     pipe.send(None)
     while not pipe.poll(max(0, due - time.perf_counter())) or not latencies:
+        sent = time.perf_counter()
         connection.request("POST", path, b'[{"x": 1}]', {"Content-Type": JSON})
         reply = connection.getresponse()
         reply.read()
         latencies.append(time.perf_counter() - due if reply.status == 200 else np.inf)
+        longest = max(longest, time.perf_counter() - sent)
         due += PERIOD_SECONDS
     latencies += np.arange(0, time.perf_counter() - due, PERIOD_SECONDS).tolist()  # Those that were still due.
-    pipe.send(float(np.quantile(latencies, 0.99, method="higher")))
+    pipe.send((float(np.quantile(latencies, 0.99, method="higher")), longest))
 
 
 def _beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figure]:
@@ -188,12 +191,15 @@ def _beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figur
     theirs.close()
     ours.recv()
     try:
-        seconds, peak = timed(partial(server.peak_memory, case.action))
+        seconds, peaks = timed(partial(server.peak_rss_and_pss, case.action))
     finally:
         ours.send(None)
     yield Figure(work, "seconds", Target("≤"), seconds)
-    yield Figure(f"{work}: another model's p99", "seconds", Target("≤", 0.05), ours.recv())
-    yield Figure(f"{work}: peak memory", "bytes", Target("≤", 300e6 + 5 * case.size), peak)
+    p99, longest = ours.recv()
+    yield Figure(f"{work}: another model's p99", "seconds", Target("≤", 0.05), p99)
+    yield Figure(f"{work}: its longest single wait", "seconds", Target("≤"), longest)
+    for measure, peak in zip(("RSS", "PSS"), peaks, strict=True):
+        yield Figure(f"{work}: peak memory, {measure}", "bytes", Target("≤", 300e6 + 5 * case.size), peak)
 
 
 def costly_requests(bench: Bench) -> Iterator[Figure]:
