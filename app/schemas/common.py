@@ -27,6 +27,7 @@ from app.schemas.plain import Label as Label
 RawOptions = Mapping[str, Any]
 
 MAX_OPTIONS = 1000
+NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', starting with a letter or a digit"
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -126,6 +127,8 @@ def bad_options(errors: Iterable[RawOptions], known: Iterable[str] = ()) -> Inva
     for error in list(errors)[:10]:
         place = quoted(".".join(map(str, error["loc"])))
         message = error["msg"].removeprefix("Value error, ")
+        if NAME_PATTERN in error.get("ctx", {}).get("pattern", ""):
+            message = f"use {NAME_RULE}"
         if error["type"] == "extra_forbidden":
             messages.append(f"There is no option {place}" + (f"; there are {listed(list(known))}." if known else "."))
         elif error["type"] == "missing":

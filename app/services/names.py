@@ -3,6 +3,7 @@
 import re
 
 from app.errors import Invalid, NotFound, quoted
+from app.schemas.common import NAME_RULE
 from app.schemas.plain import NAME_PATTERN
 
 NAME = re.compile(NAME_PATTERN)
@@ -11,11 +12,7 @@ _REF = re.compile(rf"({NAME_PATTERN})(?::([0-9]{{1,9}}))?")
 
 def check_name(name: str) -> None:
     if not NAME.fullmatch(name):
-        raise Invalid(
-            "bad_name",
-            f"{quoted(name)} is not a name. Use up to 100 letters, digits, '_', '.' and '-', "
-            "starting with a letter or a digit.",
-        )
+        raise Invalid("bad_name", f"{quoted(name)} is not a name. Use {NAME_RULE}.")
 
 
 def parse_ref(ref: str) -> tuple[str, int | None]:

@@ -36,15 +36,23 @@ def _running(name, arguments, files, port):
                 process.terminate()
 
 
+def _certificate():
+    """A throwaway self-signed certificate for loopback, with its key."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=127.0.0.1 -keyout -"
+    command = [require(shutil.which("openssl"), "OpenSSL"), *request.split()]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 @contextmanager
-def nginx(upstream, directives=""):
-    """A stock `proxy_pass`. Gives its URL."""
-    port = free_port()
+def nginx(upstream, directives="", prefix="", https=False):
+    """A stock `proxy_pass`, of what lies under `prefix`. Gives its URL."""
+    port, files = free_port(), {"tls.pem": _certificate()} if https else {}
+    tls = " ssl; ssl_certificate tls.pem; ssl_certificate_key tls.pem" if https else ""
     folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    site = f"listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; {directives} }}"
+    site = f"listen 127.0.0.1:{port}{tls}; location {prefix}/ {{ proxy_pass {upstream}; {directives} }}"
     config = f"daemon off; pid pid; events {{}} http {{ access_log off; {folders} server {{ {site} }} }}"
-    with _running("nginx", ["-p", ".", "-c", "nginx.conf", "-e", "stderr"], {"nginx.conf": config}, port):
-        yield f"http://127.0.0.1:{port}"
+    with _running("nginx", ["-p", ".", "-c", "nginx.conf", "-e", "stderr"], files | {"nginx.conf": config}, port):
+        yield f"{'https' if https else 'http'}://127.0.0.1:{port}{prefix}"
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from app.schemas.models import VersionReport
 from app.services.models.fits import plan_fit
 from app.services.models.refits import plan_refit
 from app.services.names import check_name
-from app.services.views.fit_options import given_options
+from app.services.views.version_details import given_options
 
 router = new_router()
 

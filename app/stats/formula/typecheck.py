@@ -9,6 +9,7 @@ from app.columns import Field, match_name
 from app.errors import Invalid, listed, quoted
 from app.settings import Settings
 from app.stats.formula.argument_checks import agree, suits, usage, width_of
+from app.stats.formula.backticks import add_backticks
 from app.stats.formula.constants import constants
 from app.stats.formula.functions import ARITHMETIC, FUNCTIONS, returns
 from app.stats.formula.parser import parse
@@ -59,6 +60,20 @@ class Formula:
 
 def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) -> Formula:
     """With no `fields`, every name is taken to be a column of numbers."""
+    try:
+        return _read(text, fields, settings)
+    except Invalid as error:
+        mended, suggested = add_backticks(text, [field.name for field in fields or ()])
+        if suggested is None:
+            raise
+        try:
+            _read(mended, fields, settings)
+        except Invalid:
+            raise error from None
+        raise suggested from None
+
+
+def _read(text: str, fields: Sequence[Field] | None, settings: Settings) -> Formula:
     left, right = parse(text, settings)
     if fields is None:
         fields = [Field(name, "number") for name in dict.fromkeys(left.columns() + right.columns()) if name != "."]

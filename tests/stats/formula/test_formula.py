@@ -127,6 +127,23 @@ def test_a_refusal_names_the_cause(formula, words):
     assert words in fit_error(formula, FRAME).detail
 
 
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("y ~ Area (m2)", "write `Area (m2)`. At character 5"),
+        ("sale price ~ log(area (M2)) + y", "write `sale price`, `Area (m2)`."),
+        ("y ~ `sale price` + built-in", "write `built-in`."),
+        ("y ~ owner's age", "write `owner's age`."),
+        ("y ~ `Area (m2)` + nope", "There is no column 'nope'"),
+    ],
+)
+def test_a_name_that_needs_backticks_is_suggested_with_them(formula, words):
+    fields = [Field(name, "number") for name in ("y", "Area (m2)", "sale price", "built-in", "owner's age")]
+    with pytest.raises(Invalid) as refusal:
+        check_fit(FitOptions(formula=formula), fields, SETTINGS)
+    assert words in refusal.value.detail
+
+
 def test_formulas_at_the_limits_are_taken_and_explosive_ones_are_not_expanded():
     fields = [Field("y", "number"), *(Field(f"x{i}", "number") for i in range(1999))]
     for formula in (".", " + ".join(field.name for field in fields[1:]), "(" * 32 + "x1" + ")" * 32, "(x1 + x2)^1e9"):

@@ -1,0 +1,66 @@
+"""A file that has been predicted, given back with its predictions."""
+
+import secrets
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from fastapi import Response
+
+from app.columns import Column, Field, Floats, SparseCells
+from app.dashboard.rendering import HEADERS
+from app.errors import RowError
+from app.services.serving.results import PredictionPreview, PredictionResult, column_of
+
+SKIPPED_SHOWN = 1_000
+
+
+class PredictedFile(NamedTuple):
+    preview: PredictionPreview
+    replayed: int
+    errors: list[RowError]
+    csv: bytes
+
+
+def predicted_file(result: PredictionResult, start: int, stop: int) -> PredictedFile:
+    """The file's columns, then the answers. As in the ledger's export, a column named like one gets a prefix."""
+    from app.tabular.export import write_table
+
+    answers, frame = result.frame(start, stop), {}
+    if result.table.ids is not None:
+        del answers["id"]
+    for name, cells in result.table.cells.items():
+        while name in answers or name in frame:
+            name = f"inputs.{name}"
+        frame[name] = _as_column(cells[start:stop])
+    frame |= answers
+    csv = b"".join(write_table("csv", [Field(name, column.type) for name, column in frame.items()], [frame]))
+    bad = [] if result.skipped.bad is None else start + np.flatnonzero(result.skipped.bad[start:stop])[:SKIPPED_SHOWN]
+    errors = [result.skipped.of_row(int(row))[0] for row in bad]
+    replayed = sum(int(((each.rows >= start) & (each.rows < stop)).sum()) for each in result.replays)
+    return PredictedFile(result.preview(start, stop), replayed, errors, csv)
+
+
+def with_file(page: Response, csv: bytes) -> Response:
+    """Both in one reply, so that the service keeps no copy. forms.js hands the file to the page's download link."""
+    boundary = secrets.token_hex(16)
+    head = f"--{boundary}\r\nContent-Disposition: form-data; name=".encode()
+    parts = (
+        head + b'"page"\r\n\r\n',
+        page.body,
+        b"\r\n" + head + b'"file"; filename="predictions.csv"\r\nContent-Type: text/csv\r\n\r\n',
+        csv,
+        f"\r\n--{boundary}--\r\n".encode(),
+    )
+    return Response(b"".join(parts), headers=HEADERS, media_type=f"multipart/form-data; boundary={boundary}")
+
+
+def _as_column(cells: Floats | list[Any] | SparseCells) -> Column:
+    if isinstance(cells, np.ndarray):
+        return Column("number", cells)
+    values = cells.dense() if isinstance(cells, SparseCells) else cells
+    if set(map(type, values)) <= {bool, type(None)}:
+        return column_of(values)
+    return Column.of_text(
+        value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode() for value in values
+    )
