@@ -21,9 +21,9 @@ def number(value: float | None, digits: int = 4) -> str:
     return (f"{value:,.0f}" if whole else f"{value + 0.0:,.{digits}g}").replace("-", "−")
 
 
-def plain(value: float | None) -> str:
+def plain(value: float | None, digits: int = 4) -> str:
     """A number among a column's values. One of four digits has no separator, as it may be a year."""
-    text = number(value)
+    text = number(value, digits)
     return text.replace(",", "") if value is not None and abs(value) < 9999.5 else text
 
 
@@ -33,6 +33,16 @@ def span(low: float | None, high: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return NOTHING if share is None or not math.isfinite(share) else f"{share:,.1%}".replace(".0%", "%")
+
+
+def probability(value: float | None) -> str:
+    """Near 0 or 1 it keeps two digits of the distance to it, as a model is never certain."""
+    if value is None or not math.isfinite(value) or 0.01 <= value <= 0.99:
+        return percent(value)
+    distance = min(value, 1 - value)
+    if distance < 1e-6:
+        return "under 0.0001%" if value < 0.5 else "over 99.9999%"
+    return f"{value:.{-1 - math.floor(math.log10(distance))}%}"
 
 
 def p_value(value: float | None) -> str:
@@ -117,7 +127,7 @@ def positive_share(metrics: Metrics, side: Literal["predicted", "observed"]) -> 
     return sum(each["n"] * (each[side] or 0) for each in bins) / metrics["n"] if bins else None
 
 
-_NUMBERS = (number, plain, span, percent, p_value, counted, cell, segment)
+_NUMBERS = (number, plain, span, percent, probability, p_value, counted, cell, segment)
 _TIMES = (day, minute, moment, covered)
 _METRICS = (has_labels, error_name, error, against, change, positive_share)
 FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_NUMBERS, *_TIMES, *_METRICS)}

@@ -2,7 +2,18 @@
 
 from fastapi import APIRouter
 
-from app.dashboard.pages import datasets, fit_report, fits, ledger, lifecycle, login, predictions, reports, versions
+from app.dashboard.pages import (
+    datasets,
+    fit_report,
+    fits,
+    ledger,
+    lifecycle,
+    login,
+    predictions,
+    reports,
+    versions,
+    what_if,
+)
 
-_MODULES = (reports, datasets, fit_report, fits, ledger, lifecycle, predictions, versions, login)
+_MODULES = (reports, datasets, fit_report, fits, ledger, lifecycle, predictions, versions, what_if, login)
 router = APIRouter(routes=[route for each in _MODULES for route in each.router.routes])
