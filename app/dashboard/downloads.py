@@ -35,8 +35,8 @@ def predicted_file(result: PredictionResult, start: int, stop: int) -> Predicted
         frame[name] = _as_column(cells[start:stop])
     frame |= answers
     csv = b"".join(write_table("csv", [Field(name, column.type) for name, column in frame.items()], [frame]))
-    bad = [] if result.skipped.bad is None else start + np.flatnonzero(result.skipped.bad[start:stop])[:SKIPPED_SHOWN]
-    errors = [result.skipped.of_row(int(row))[0] for row in bad]
+    bad = np.flatnonzero(False if result.skipped.bad is None else result.skipped.bad[start:stop])
+    errors = [result.skipped.of_row(start + row)[0] for row in bad[:SKIPPED_SHOWN].tolist()]
     replayed = sum(int(((each.rows >= start) & (each.rows < stop)).sum()) for each in result.replays)
     return PredictedFile(result.preview(start, stop), replayed, errors, csv)
 

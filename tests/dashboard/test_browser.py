@@ -65,13 +65,13 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         press(page, "Use price ~ sqft + zone")
         page.locator("#formula").get_by_label("Model name").fill("houses")
         press(page, "Fit")
-        expect_charts(page, 3)
+        expect_charts(page, 5)
         expect(page.locator(".equation")).to_have_text(server.api.read("models/houses")["equation"])
 
         follow(page, "What-if")
         page.get_by_label("sqft").fill("1500")
         page.get_by_label("zone").select_option("2")
-        press(page, "Predict")
+        press(page, "Calculate")
         (answer,) = server.api.predict("houses", [{"sqft": 1500, "zone": "2"}], record=False)
         expect(page.locator(".answer")).to_have_text(f"{answer['prediction']:,.0f}")
         assert server.api.performance("houses")["predictions"] == 0
@@ -81,12 +81,12 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         page.locator("#predictions").get_by_label("File").set_input_files(as_file("later.csv", later))
         press(page, "Predict and record")
         with page.expect_download() as download:
-            follow(page, "Download those waiting for an actual")
+            follow(page, "Download this file with its predictions")
         ledger = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
         actuals = table(id=[row["id"] for row in ledger], sold=[row["price"] for row in later])
         page.locator("#actuals").get_by_label("File").set_input_files(as_file("sold.csv", actuals[:390]))
-        page.get_by_label("Actual column").fill("sold")
-        press(page, "Upload actuals")
+        page.get_by_label("Actual column").select_option("sold")
+        press(page, "Record the actuals")
         expect(page.locator("#reported")).to_contain_text("Matched 390 actuals")
 
         follow(page, "Models")

@@ -39,6 +39,6 @@ async def fit_page(model: VersionDep, context: ContextDep) -> Response:
         figures |= {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
         if not has_labels(model["family"]):
             figures["quantiles"] = charts.residual_quantiles(rows)
-    values = {"terms": await run(read_terms, name, number), "options": await run(given_options, name, number)}
-    values |= {"effects": effects, "levels_shown": LEVELS_SHOWN, "figures": figures, "sampled": len(rows)}
-    return await page(context, "fit.html", model=model, **values)
+    terms, options = await run(read_terms, name, number), await run(given_options, name, number)
+    values = {"effects": effects, "levels_shown": LEVELS_SHOWN, "figures": figures, "sampled": len(rows)}
+    return await page(context, "fit.html", model=model, terms=terms, options=options, **values)

@@ -23,7 +23,7 @@ class FileColumns(NamedTuple):
 
 def file_columns(context: Context, upload: Upload, query: RawOptions) -> FileColumns:
     options = parse_options(ReadOptions, {name: query[name] for name in query.keys() & ReadOptions.model_fields})
-    with opened(upload, context.settings) as source:
+    with opened(upload, context.settings, dataset=False) as source:
         table = read_request_table(source, options, context.settings, [], None)
     ids = [
         name
