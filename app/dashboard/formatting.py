@@ -11,6 +11,8 @@ from app.services.views.time_window import TimeWindow
 from app.stats.families import FAMILIES
 
 NOTHING = "–"
+# A probability nearer than this to 0 or 1 is not written out.
+_EXTREME = 1e-6
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -40,9 +42,17 @@ def probability(value: float | None) -> str:
     if value is None or not math.isfinite(value) or 0.01 <= value <= 0.99:
         return percent(value)
     distance = min(value, 1 - value)
-    if distance < 1e-6:
+    if distance < _EXTREME:
         return "under 0.0001%" if value < 0.5 else "over 99.9999%"
     return f"{value:.{-1 - math.floor(math.log10(distance))}%}"
+
+
+def probable_range(lower: float, upper: float) -> str:
+    if lower < _EXTREME and upper <= 1 - _EXTREME:
+        return f"under {probability(upper).removeprefix('under ')}"
+    if upper > 1 - _EXTREME and lower >= _EXTREME:
+        return f"over {probability(lower).removeprefix('over ')}"
+    return "anywhere" if lower < _EXTREME else f"between {probability(lower)} and {probability(upper)}"
 
 
 def p_value(value: float | None) -> str:
@@ -127,7 +137,7 @@ def positive_share(metrics: Metrics, side: Literal["predicted", "observed"]) -> 
     return sum(each["n"] * (each[side] or 0) for each in bins) / metrics["n"] if bins else None
 
 
-_NUMBERS = (number, plain, span, percent, probability, p_value, counted, cell, segment)
+_NUMBERS = (number, plain, span, percent, probability, probable_range, p_value, counted, cell, segment)
 _TIMES = (day, minute, moment, covered)
 _METRICS = (has_labels, error_name, error, against, change, positive_share)
 FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_NUMBERS, *_TIMES, *_METRICS)}

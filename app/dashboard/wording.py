@@ -9,6 +9,7 @@ _STEPS = {
     r" GET /v1/\S+ lists them\.": "",
     r" /docs lists what the service offers\.": "",
     r" See `errors` for the others\.": "",
+    r" See GET /v1/models/\S+\.": " See its Fit tab.",
     r" Its `error` says why\.": " Its Fit tab says why.",
     r", and is never overwritten\. Use another name, .*": ". Give another `name`, or replace it.",
     r"With `force=true` it is deleted all the same": "It can be deleted all the same",

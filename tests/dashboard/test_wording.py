@@ -79,6 +79,6 @@ def test_years_weights_reference_levels_and_extremes_read_plainly(site):
     assert all(words in fit for words in ("weighted by w", "robust (HC3)", "town is a"))
     assert "2001 to 2015, mean 2008" in shown(site.api, f"/ui/datasets/{model['dataset']}")
     name = site.api.fit(model["dataset"], "late ~ year")["name"]
-    for year, words in ((1900, "lies under 0.0001%."), (2100, "lies over 99.9999%."), (2001, "between 0.0")):
+    for year, words in ((1900, "lies under 0.0001%."), (2100, "lies over 99.9999%."), (2005, "between 0.0")):
         answer = shown(site.api, f"/ui/models/{name}/what-if", ask=1, **{"x.year": year})
         assert words in answer and "Trained on 2001 to 2015" in answer and " 0% " not in answer
