@@ -69,8 +69,8 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         expect(page.locator(".equation")).to_have_text(server.api.read("models/houses")["equation"])
 
         follow(page, "What-if")
-        page.get_by_label("sqft").fill("1500")
-        page.get_by_label("zone").select_option("2")
+        page.get_by_role("textbox", name="sqft").fill("1500")
+        page.get_by_role("combobox", name="zone").select_option("2")
         press(page, "Calculate")
         (answer,) = server.api.predict("houses", [{"sqft": 1500, "zone": "2"}], record=False)
         expect(page.locator(".answer")).to_have_text(f"{answer['prediction']:,.0f}")
