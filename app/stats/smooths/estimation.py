@@ -141,17 +141,19 @@ class Estimate:
         earlier = self.basis.gram_weights(*terms)
         whitened = self.solution.posterior.whitened(columns)
         variances: Floats = np.einsum("ij,ij->i", whitened, whitened)
-        shifts = self._bounded(variances * scores / np.maximum(1 - variances * earlier, _MIN_ONE_MINUS_LEVERAGE))
-        return LeftOut(eta - shifts, variances.astype(np.float64) / self.basis.unit_weight)
+        shifts = -variances * scores / np.maximum(1 - variances * earlier, _MIN_ONE_MINUS_LEVERAGE)
+        return LeftOut(self._stepped(eta, shifts), variances.astype(np.float64) / self.basis.unit_weight)
 
     def effects(self, columns: Singles) -> dict[Arguments, Floats]:
         """What each component adds to η."""
         spans = zip(self.coefficients.items(), self.basis.spans, strict=True)
         return {key: product(columns[span].T, coefficients) for (key, coefficients), span in spans}
 
-    def _bounded(self, shifts: Floats) -> Floats:
-        """With a link, a long Newton step overshoots."""
-        return shifts if self.basis.family.is_least_squares else np.clip(shifts, -_MAX_SHIFT, _MAX_SHIFT)
+    def _stepped(self, eta: Floats, step: Floats) -> Floats:
+        """With a link, a long Newton step overshoots, and one such row could rule the MSPE."""
+        if self.basis.family.is_least_squares:
+            return eta + step
+        return np.asarray(np.minimum(eta + np.clip(step, -_MAX_SHIFT, _MAX_SHIFT), eta.max()))
 
     def _by_component(self, values: Floats, spans: list[slice]) -> dict[Arguments, Floats]:
         return {part.arguments: values[span] for part, span in zip(self.basis.components, spans, strict=True)}
@@ -192,7 +194,7 @@ class SampleFit(Estimate):
             whitened = self.solution.posterior.whitened(columns) * roots[:, None]
             precision = np.linalg.inv(whitened @ whitened.T + np.eye(len(group)))
             residuals = scores / roots
-            etas.append(eta + self._bounded((residuals - precision @ residuals / np.diag(precision)) / roots))
+            etas.append(self._stepped(eta, (residuals - precision @ residuals / np.diag(precision)) / roots))
         return np.hstack(etas)
 
     def reallocated(self, terms: Sequence[Arguments], width: int) -> list[Component]:
