@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app.api import openapi
+from app.api import openapi, webhook_sender
 from app.api.auth import deny_undeclared
 from app.api.dependencies import get_settings
 from app.api.middleware import RequestMiddleware
@@ -22,6 +22,8 @@ from app.api.v2 import inference
 from app.dashboard import assets, pages
 from app.dashboard.rendering import error_response
 from app.errors import Problem
+from app.services.automation.deliveries import Deliverer
+from app.services.automation.scheduler import Scheduler
 from app.services.maintenance import migrated
 from app.services.runtime.dispatcher import running
 
@@ -35,12 +37,19 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     with migrated(settings):
         pass
     async with running(settings) as service:
-        watchers = [asyncio.create_task(each) for each in (metrics.watch_queue(service), service.keys.keep_recent())]
+        loops = (
+            metrics.watch_queue(service),
+            service.keys.keep_recent(),
+            Scheduler(service.executor).run(),
+            Deliverer(service.context.database, webhook_sender.post).run(),
+        )
+        watchers = [asyncio.create_task(each) for each in loops]
         try:
             yield {"service": service, "metrics": metrics}
         finally:
             for watcher in watchers:
                 watcher.cancel()
+            await asyncio.wait(watchers)
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

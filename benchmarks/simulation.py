@@ -12,8 +12,11 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from app.errors import Problem
 from app.schemas.fits import FitRequest
 from app.schemas.monitoring import DriftOptions
+from app.services.automation import jobs, monitor
+from app.services.automation.policy_job import PolicyRun
 from app.services.datasets import datasets
 from app.services.models import fits
 from app.services.monitoring.drift import drift
@@ -22,6 +25,7 @@ from app.services.serving.actuals import ACTUALS
 from app.services.serving.micro_batch import BatchRequest, Columns, submit
 from app.services.serving.predictions import PREDICTIONS
 from app.settings import Settings
+from app.storage import jobs as stored_jobs
 from app.storage.db.migrate import migrate
 from app.tabular.upload import Upload
 
@@ -38,13 +42,14 @@ class Simulation:
     def wait(self, hours: float) -> None:
         self._nanoseconds += int(hours * 3.6e12)
 
-    def fit(self, rows: pd.DataFrame | None, formula: str, **options: Any) -> str:
-        name = next(self._names)
+    def fit(self, rows: pd.DataFrame | None, formula: str | None, name: str | None = None, **options: Any) -> str:
+        dataset = next(self._names)
+        name = name or dataset
         if rows is not None:
             file = io.BytesIO()
             rows.to_parquet(file, index=False)
-            datasets.store(self.context, name, Upload(file.getvalue(), "application/vnd.apache.parquet"), {})
-            options["dataset"] = name
+            datasets.store(self.context, dataset, Upload(file.getvalue(), "application/vnd.apache.parquet"), {})
+            options["dataset"] = dataset
         fits.fit_now(self.context, fits.plan_fit(self.context, FitRequest(name=name, formula=formula, **options)), None)
         return name
 
@@ -60,6 +65,28 @@ class Simulation:
         if ids:
             table = Columns({"id": list(ids), "actual": np.asarray(actuals, float)}, len(ids))
             submit(self.context, ACTUALS, BatchRequest(name, table, {}, lambda *_: True))
+
+    def run_jobs(self) -> None:
+        """Runs the background jobs, with no rest between them, until none is due. A refit is done on the spot."""
+        works: dict[stored_jobs.Kind, jobs.Work] = {
+            "monitor": monitor.examine,
+            "policy": lambda context, job: PolicyRun(context, job, self._complete).run(),
+        }
+        for _ in range(20):
+            with self.context.database.read() as tx:
+                due = {kind: [model_id for model_id, _ in stored_jobs.due(tx, kind, 0)] for kind in works}
+            if not any(due.values()):
+                return
+            with patch.object(jobs, "MAX_REST", 0):
+                for kind in filter(due.get, works):
+                    jobs.run_batch(self.context, kind, works[kind], due[kind], 0)
+        raise RuntimeError("The jobs never come to rest.")
+
+    def _complete(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
+        try:
+            fits.complete(self.context, plan, pending)
+        except Problem as problem:
+            fits.mark_failed(self.context, pending, problem, plan.author)
 
     def concerns(self, name: str) -> set[str]:
         return {concern["code"] for concern in drift(self.context, name, DriftOptions())["concerns"]}

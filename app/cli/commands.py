@@ -20,10 +20,12 @@ COMMANDS = {
     },
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
     "Metrics": {"reports": ["performance", "drift", "compare"]},
+    "Running unattended": {"automation": ["events", "policy"]},
 }
 # Commands that have commands of their own: the module, and theirs.
 GROUPS = {
     "keys": ("keys", ["create", "list", "revoke"]),
+    "webhooks": ("webhooks", ["create", "list", "test", "delete"]),
     "delete": ("deletion", ["dataset", "model", "predictions", "actual"]),
 }
 

@@ -13,7 +13,7 @@ from aftercast import Version
 from app.cli.connection import Api
 from app.cli.display import note, progress, show
 from app.cli.models import Force, describe
-from app.cli.parameters import Fitting, IdempotencyKey, Name, Ref, Since, assignments
+from app.cli.parameters import Fitting, IdempotencyKey, Name, Reason, Ref, Since, assignments
 
 Live = Annotated[bool, Option("--live", help="Serve the new version at once. A first version always goes live.")]
 Wait = Annotated[bool, Option(help="With --no-wait the fit goes on in the service; `aftercast model` shows how far.")]
@@ -42,6 +42,7 @@ def fit(
     ] = None,
     live: Live = False,
     force: Force = False,
+    reason: Reason = None,
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
@@ -54,7 +55,7 @@ def fit(
         known = {term: float(number) for term, number in assignments(coefficient or []).items()}
     except ValueError:
         raise BadParameter("--coefficient takes TERM=NUMBER, as in Intercept=-44850.") from None
-    options = asdict(fitting) | {"coefficients": known or None, "live": live, "force": force}
+    options = asdict(fitting) | {"coefficients": known or None, "live": live, "force": force, "reason": reason}
     _run(api.client.fit, api.json, name, request | options, wait, idempotency_key)
 
 
@@ -69,11 +70,19 @@ def refit(
     tz: Annotated[str | None, Option(help="The IANA zone in which times are taken apart.")] = None,
     live: Live = False,
     force: Force = False,
+    reason: Reason = None,
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
-    request = {"dataset": dataset, "include_dataset": not no_dataset, "since": since, "live": live, "force": force}
+    request = {
+        "dataset": dataset,
+        "include_dataset": not no_dataset,
+        "since": since,
+        "live": live,
+        "force": force,
+        "reason": reason,
+    }
     options = {"test_fraction": test_fraction, "split": split, "tz": tz}
     _run(api.client.refit, api.json, ref, request | options, wait, idempotency_key)
 

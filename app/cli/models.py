@@ -8,7 +8,7 @@ from app.cli.connection import Api
 from app.cli.datasets import values_of
 from app.cli.display import Record, facts, say, show, table
 from app.cli.files import list_rows
-from app.cli.parameters import Level, Name, Output, Ref, assignments
+from app.cli.parameters import Level, Name, Output, Reason, Ref, assignments
 from app.cli.reports import metric_facts
 from app.services.names import parse_ref
 
@@ -33,12 +33,12 @@ def model(api: Api, ref: Ref) -> None:
     show(api.client.model(ref), api.json, describe)
 
 
-def promote(api: Api, ref: Ref, force: Force = False) -> None:
+def promote(api: Api, ref: Ref, force: Force = False, reason: Reason = None) -> None:
     """Make a version the live one, or roll back to it."""
     name, number = parse_ref(ref)
     if number is None:
         raise BadParameter(f"Name the version, as in {name}:2. `aftercast versions {name}` lists them.")
-    promoted = api.client.promote(name, number, force=force)
+    promoted = api.client.promote(name, number, force=force, reason=reason)
     show(promoted, api.json, lambda _: say(f"{ref} is live."))
 
 

@@ -44,6 +44,7 @@ OnError = Annotated[Literal["fail", "skip"] | None, Option(help="skip lets the g
 Output = Annotated[
     Path | None, Option("--output", "-o", dir_okay=False, help="Write all rows to this .csv or .parquet file.")
 ]
+Reason = Annotated[str | None, Option(help="Why. It is kept in the event.")]
 IdempotencyKey = Annotated[str | None, Option(help="For 24 hours, a retry with the same key does nothing again.")]
 
 TABLE_HELP = "CSV, TSV, JSON, NDJSON, Parquet or xlsx, perhaps as .gz; - for standard input."

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import insert, select, text
+from sqlalchemy import Text, insert, literal, select, text
 
-from app.storage.db.sql import DatabaseTime
+from app.storage.db.automation_tables import deliveries, webhooks
+from app.storage.db.sql import DatabaseTime, given
 from app.storage.db.tables import events
 from app.storage.db.transaction import Transaction
 
@@ -27,13 +28,29 @@ class EventRow(NamedTuple):
 # the table's own id, which nothing else that shares the database has reason to lock.
 _TAKE_TURN = text("SELECT pg_advisory_xact_lock(CAST(CAST(CAST('events' AS regclass) AS oid) AS bigint))")
 _ADD = insert(events).values(at=DatabaseTime()).returning(events.c.id)
+_GET = select(events).where(events.c.id == given("event"))
+_QUEUE_DELIVERIES = insert(deliveries).from_select(
+    ["webhook_id", "event_id", "attempts", "due_at"],
+    select(webhooks.c.id, given("event"), literal(0), DatabaseTime()).where(
+        webhooks.c.model.is_(None) | (webhooks.c.model == given("name", Text)),
+        (webhooks.c.types == "") | webhooks.c.types.contains(given("kind", Text)),
+    ),
+)
 
 
-def add(tx: Transaction, **values: str | int | None) -> int:
-    """Gives the event's id. Call it once the transaction has its model's lock, never before."""
+def take_turn(tx: Transaction) -> None:
     if tx.dialect == "postgresql":
         tx.run(_TAKE_TURN)
-    return int(tx.value(_ADD, **values))
+
+
+def add(tx: Transaction, **values: str | int | None) -> None:
+    """With a delivery for each webhook that wants it. Call it once the transaction has its model's lock, not before."""
+    take_turn(tx)
+    tx.run(_QUEUE_DELIVERIES, event=tx.value(_ADD, **values), name=values["model"], kind=values["type"])
+
+
+def get(tx: Transaction, event_id: int) -> EventRow:
+    return EventRow(*tx.rows(_GET, event=event_id)[0])
 
 
 def page(

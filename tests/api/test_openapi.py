@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from app.tabular.upload import MEDIA_TYPES
+from tests.support.receiver import receiving
 from tests.support.server import environment, new_name, ok, require
 
 GENERATOR = "openapi-python-client"
@@ -36,6 +37,12 @@ def generator(pytestconfig):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([os.path.join(programs, "pip"), "install", "--quiet", f"{GENERATOR}==0.29.1"], timeout=300)
     return require(shutil.which(GENERATOR, path=programs), GENERATOR)
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as server:
+        yield server
 
 
 def operations_of(document):
@@ -64,12 +71,12 @@ def test_the_document_is_valid_and_its_examples_fit_their_schemas(document):
                     check(document, media["schema"], media["example"])
 
 
-def test_every_example_request_works_and_every_reply_fits_its_schema(service, document, sales):
+def test_every_example_request_works_and_every_reply_fits_its_schema(service, document, sales, receiver):
     schemas, api = document["components"]["schemas"], service.api
     api.fit(api.upload(sales[["sqft", "region", "price"]].to_dict("records"), "sales"), "price ~ sqft", "houses")
     # An example runs after those that make what it needs, and before those that delete it.
-    first = ["fit_model", "promote_version", "predict", "report_actuals"]
-    last = ["withdraw_actual", "prune_ledger", "delete_model", "delete_dataset"]
+    first = ["fit_model", "promote_version", "predict", "report_actuals", "create_webhook"]
+    last = ["delete_webhook", "withdraw_actual", "prune_ledger", "delete_model", "delete_dataset"]
     order = {name: place for place, name in enumerate(first, -len(first))} | {name: n for n, name in enumerate(last, 1)}
     arguments = {"prune_ledger": {"until": "2000-01-01"}, "delete_model": {"force": True}}
     for method, path, operation in sorted(operations_of(document), key=lambda o: order.get(o[2]["operationId"], 0)):
@@ -81,6 +88,11 @@ def test_every_example_request_works_and_every_reply_fits_its_schema(service, do
         values = {each["name"]: next(iter(each["examples"].values()))["value"] for each in in_path}
         if name == "store_dataset":
             values["name"] = new_name()
+        if name == "create_webhook":
+            body = body | {"url": receiver.url}
+        if name == "store_policy":
+            # A refit by the policy would race with the other examples.
+            values["name"] = api.line()
         if name == "refit_model":
             # The example fits on recorded rows alone, from its date on.
             rows = sales[:30].assign(when=body["since"]).to_dict("records")

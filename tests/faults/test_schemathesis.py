@@ -1,6 +1,7 @@
 import subprocess
 
 from tests.faults.rig import SEED, failures, sized
+from tests.support.receiver import receiving
 from tests.support.server import PROGRAMS, environment, serving, table
 
 QUICK_ON = "postgres"
@@ -19,6 +20,15 @@ values = ["houses", "sales"]
 HOOKS = """
 import schemathesis
 schemathesis.serializer.alias("application/x-ndjson", "text/plain")
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    # Whatever was generated, the service is given no other address than the test's own receiver.
+    if case.path == "/v1/webhooks" and case.method.upper() == "POST":
+        case.body = {**case.body, "url": "RECEIVER"} if isinstance(case.body, dict) else None
+    if case.path.startswith("/v1/webhooks/") and isinstance(case.path_parameters.get("id"), int):
+        case.path_parameters["id"] = case.path_parameters["id"] % 3 + 1
 """
 
 
@@ -26,9 +36,10 @@ def test_no_request_made_from_the_openapi_document_gets_a_500_a_hang_or_an_undoc
     sqft = [900 + 70 * row for row in range(40)]
     rows = table(sqft=sqft, region=["north", "south"] * 20, price=[200 * each + each % 900 for each in sqft])
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
-    (tmp_path / "hooks.py").write_text(HOOKS)
-    with serving(database) as server:
+    with receiving() as receiver, serving(database) as server:
+        (tmp_path / "hooks.py").write_text(HOOKS.replace("RECEIVER", receiver.url))
         api = server.api
+        api.post("/v1/webhooks", json={"url": receiver.url})
         api.fit(api.upload(rows, "houses"), "price ~ sqft + region", "houses")
         api.fit(api.upload(rows, "sales"), "region ~ sqft", "sales", positive="north")
         api.settle("houses", [rows[0] | {"id": "order-17"}], [180_000])
@@ -48,4 +59,5 @@ def test_no_request_made_from_the_openapi_document_gets_a_500_a_hang_or_an_undoc
             )
             print(run.stdout[-600:] if run.returncode == 0 else run.stdout)
             assert run.returncode == 0, run.stderr + server.log().partition("ERROR")[2][:5000]
-        assert not failures(server)
+        assert {each["url"] for each in api.read_all("webhooks")} <= {receiver.url}
+        assert receiver.calls and not failures(server)

@@ -55,10 +55,13 @@ class FitRunner:
             raise Unavailable("overloaded", f"{MAX_BACKGROUND_FITS} fits are under way already. Try again shortly.")
         accepted, pending = await executor.run(fits.begin, plan, key)
         if pending:
-            task = asyncio.create_task(self._complete(plan, pending))
-            self.tasks.add(task)
-            task.add_done_callback(self.tasks.discard)
+            self.start(plan, pending)
         return accepted
+
+    def start(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
+        task = asyncio.create_task(self._complete(plan, pending))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
 
     async def _complete(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
         context = self._executor.context

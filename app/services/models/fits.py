@@ -115,7 +115,7 @@ def fit_now(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> Vers
     """Nothing is stored, and no number is taken, until the fit has succeeded."""
 
     def add() -> VersionReport:
-        model_row, number = _begin(tx, plan)
+        model_row, number = add_version(tx, plan)
         return _described(tx, _finish(context, tx, model_row, number, plan, fitted), number)
 
     with _fitted(context, plan, lambda _: None) as fitted, context.database.write() as tx:
@@ -129,7 +129,7 @@ def begin(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> tuple[
     begun: list[PendingVersion] = []
 
     def add() -> VersionReport:
-        model_row, number = _begin(tx, plan)
+        model_row, number = add_version(tx, plan)
         begun.append(PendingVersion(model_row.id, number))
         return _described(tx, model_row, number)
 
@@ -227,7 +227,8 @@ def _trained(context: Context, plan: FitPlan, progress: Callable[[float], None])
             yield _Fitted(model, staged, fields)
 
 
-def _begin(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
+def add_version(tx: Transaction, plan: FitPlan) -> tuple[ModelRow, int]:
+    """Takes the next number, for a version with the status `fitting`."""
     model_row = models.lock_or_create(tx, plan.name)
     if plan.recorded and plan.recorded.model_id != model_row.id:
         raise Conflict("model_deleted", f"{plan.name} was deleted while it was being refitted.")

@@ -73,13 +73,11 @@ def delete(context: Context, ref: str, force: bool, author: Author = NOBODY) -> 
             models.remove(tx, model_row)
             events.record(tx, "model.deleted", f"{model_row.name} was deleted.", author, model_row.name)
         else:
-            _delete_version(tx, model_row, _row(tx, model_row, number), has_entries)
-            text = f"{model_row.name}:{number} was deleted."
-            events.record(tx, "version.deleted", text, author, model_row.name, number)
+            delete_version(tx, model_row, _row(tx, model_row, number), has_entries, author)
     context.registry.invalidate()
 
 
-def _delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_entries: bool) -> None:
+def delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_entries: bool, author: Author) -> None:
     for partition in range(model_row.next_position // PARTITION_ROWS + 1) if has_entries else ():
         entries = LedgerSlice.partition(tx, model_row.id, partition).entries
         writer.erase(tx, model_row, partition, entries, entries["version"] == row.number)
@@ -87,6 +85,8 @@ def _delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_e
         pass
     versions.remove(tx, row)
     models.revise(tx, model_row)
+    text = f"{model_row.name}:{row.number} was deleted."
+    events.record(tx, "version.deleted", text, author, model_row.name, row.number)
 
 
 def _row(tx: Transaction, model_row: ModelRow, number: int | None) -> VersionRow:

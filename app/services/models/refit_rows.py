@@ -24,7 +24,8 @@ from app.tabular.request_table import read_cells
 class RecordedRows:
     """The rows of a model's ledger that have an actual, as the version to refit reads them.
 
-    `others` are columns that the version does not use, and that a new search may.
+    `others` are columns that the version does not use, and that a new search may. Of the rows at the very time
+    `since`, which may be a whole request's, only those from `since_position` on are used.
     """
 
     name: str
@@ -34,6 +35,7 @@ class RecordedRows:
     max_rows: int
     cluster: str | None = None
     others: Sequence[str] = ()
+    since_position: int = 0
 
 
 def copy_recorded(
@@ -59,7 +61,7 @@ def copy_recorded(
         fields += [field for field in known if field.name in unsent]
         source = TrainingSource(context, dataset.table, response.name, model.outcome.labels) if dataset else None
         selection = Selection(since=recorded.since)
-        for loaded, rows in rows_to_learn(ledger, selection):
+        for loaded, rows in rows_to_learn(ledger, selection, recorded.since_position):
             frame = _rows(model, loaded, rows, fields, response, source)
             if frame and len(frame[POSITION]):
                 staged.add(list(frame.values()))
@@ -72,7 +74,9 @@ def copy_recorded(
     return [*fields, response, Field(POSITION, "number")], unsent if staged.rows else set()
 
 
-def rows_to_learn(ledger: LedgerSnapshot, selection: Selection) -> Iterator[tuple[LedgerSlice, Ints]]:
+def rows_to_learn(
+    ledger: LedgerSnapshot, selection: Selection, since_position: int = 0
+) -> Iterator[tuple[LedgerSlice, Ints]]:
     """By partition, the selected rows that have an actual, and of a subject's only one, drawn at random.
 
     Its other rows have the same outcome. With them, a row left out would still be learnt from, and the expected error,
@@ -82,6 +86,10 @@ def rows_to_learn(ledger: LedgerSnapshot, selection: Selection) -> Iterator[tupl
     def answered() -> Iterator[tuple[LedgerSlice, Ints]]:
         for partition in ledger.partitions(selection):
             loaded, rows = ledger.load(partition, selection)
+            if since_position:
+                rows = rows[
+                    (loaded.entries["time"][rows] != selection.since) | (loaded.positions[rows] >= since_position)
+                ]
             yield loaded, rows[~np.isnan(loaded.actuals[rows])]
 
     if not ledger.has_subjects:

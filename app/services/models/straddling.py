@@ -23,7 +23,7 @@ def straddles_alarm(context: Context, recorded: RecordedRows, dataset: Dataset |
         row, before, after = versions.find(ledger.tx, ledger.model_row.id, change.version), 0, 0
         if dataset and row and row.dataset_id == dataset.id:
             before = dataset.table.rows
-        for loaded, rows in rows_to_learn(ledger, Selection(since=recorded.since)):
+        for loaded, rows in rows_to_learn(ledger, Selection(since=recorded.since), recorded.since_position):
             times, positions = loaded.entries["time"][rows], loaded.positions[rows]
             earlier = int(np.where(times == change.time, positions < change.position, times < change.time).sum())
             before, after = before + earlier, after + len(rows) - earlier

@@ -26,10 +26,12 @@ class ChangePoint(NamedTuple):
 def latest_change(ledger: LedgerSnapshot) -> ChangePoint | None:
     """Of the latest alarm that stands, or that stood until another version went live."""
     alarms = unresolved_alarms(ledger)
-    return _located(ledger, max(alarms, key=lambda alarm: np.datetime64(alarm["raised_at"][:-1]))) if alarms else None
+    return (
+        change_behind(ledger, max(alarms, key=lambda alarm: np.datetime64(alarm["raised_at"][:-1]))) if alarms else None
+    )
 
 
-def _located(ledger: LedgerSnapshot, alarm: Alarm) -> ChangePoint:
+def change_behind(ledger: LedgerSnapshot, alarm: Alarm) -> ChangePoint:
     ledger, number, after = ledger.view("sampled"), alarm["version"], alarm["after"]
     model = ledger.version(number).model
     counts = scored_partitions(ledger, model.outcome.family, Selection())[number]

@@ -14,6 +14,7 @@ from app.schemas.monitoring import Alarm, Cause, Drift, DriftOptions, Status
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, open_snapshot
 from app.services.models.registry import Version
 from app.services.monitoring import pruned_totals
+from app.services.monitoring.alarm_filter import is_ignored
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.input_shifts import latest_traffic, shifts
 from app.services.monitoring.summaries import scored_partitions
@@ -74,6 +75,12 @@ def status(ledger: LedgerSnapshot, version: Version) -> tuple[Status, Cause | No
     return _status(version, alarms), next((each["cause"] for each in alarms if each["cleared_at"] is None), None)
 
 
+def standing_alarms(ledger: LedgerSnapshot) -> list[Alarm]:
+    """Of all versions."""
+    scored = watched_partitions(ledger, ledger.version(None))
+    return [alarm for number in scored for alarm in _alarms(ledger, number, scored) if alarm["cleared_at"] is None]
+
+
 def unresolved_alarms(ledger: LedgerSnapshot) -> list[Alarm]:
     """Of all versions: the alarms that stand, and those that were cleared only by another version going live."""
     if ledger.model_row.live_version is None:
@@ -106,7 +113,11 @@ def alarms_before(ledger: LedgerSnapshot, only: int | None, until: int) -> dict[
                 latest = checkpoint.latest
             if latest is not None:
                 state = {name: getattr(checkpoint.detector, name) for name in _DETECTOR_STATE}
-                kept[number] = StoredAlarm(until=latest + 1, transitions=list(checkpoint.transitions), **state)
+                # An alarm that is over can't be judged again without its rows, so it is kept only if it is shown now.
+                count = len(checkpoint.transitions) // 2 * 2
+                over = _not_ignored(ledger, number, checkpoint.transitions[:count], since)
+                transitions = [*over, *checkpoint.transitions[count:]]
+                kept[number] = StoredAlarm(until=latest + 1, transitions=list(transitions), **state)
     return kept
 
 
@@ -138,7 +149,7 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
         state = hash((state, *group))
         advance = partial(_advance, ledger, selection, checkpoint, group)
         checkpoint = ledger.cached(("alarm", number, group[0].number), state, advance, _Checkpoint.size)
-    transitions = checkpoint.transitions
+    transitions = _not_ignored(ledger, number, checkpoint.transitions, since)
     retired = _retired_at(ledger, number) if transitions else None
     alarms: list[Alarm] = []
     for (after, raised, cause), clearing in zip_longest(transitions[::2], transitions[1::2]):
@@ -150,6 +161,18 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
             {"version": number, "cause": cause, "raised_at": time_text(raised), "after": after, "cleared_at": cleared}
         )
     return alarms
+
+
+def _not_ignored(
+    ledger: LedgerSnapshot, number: int, transitions: Sequence[_Transition], pruned_until: int | None
+) -> list[_Transition]:
+    """Leaves out the alarms that the model's policy ignores."""
+    kept = []
+    for rise, fall in zip_longest(transitions[::2], transitions[1::2]):
+        judged = fall and pruned_until is not None and fall.time < pruned_until
+        if judged or not is_ignored(ledger, number, rise.time, fall.time if fall else None):
+            kept += [rise, fall] if fall else [rise]
+    return kept
 
 
 def _retired_at(ledger: LedgerSnapshot, number: int) -> int | None:

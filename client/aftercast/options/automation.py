@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class ListEventsOptions(TypedDict, total=False):
@@ -32,3 +33,47 @@ class ListEventsOptions(TypedDict, total=False):
         | None
     )
     since: str | date | None
+
+
+class CreateWebhookOptions(TypedDict, total=False):
+    """The options of `create_webhook` in the API's reference."""
+
+    events: (
+        Sequence[
+            Literal[
+                "version.created",
+                "version.failed",
+                "version.promoted",
+                "version.deleted",
+                "model.deleted",
+                "alarm.raised",
+                "alarm.cleared",
+                "concern.raised",
+                "concern.cleared",
+                "ledger.pruned",
+                "ledger.erased",
+                "policy.changed",
+                "key.created",
+                "key.revoked",
+            ]
+        ]
+        | None
+    )
+    model: str | None
+
+
+class ListWebhooksOptions(TypedDict, total=False):
+    """The options of `list_webhooks` in the API's reference."""
+
+    limit: int | None
+    cursor: str | None
+
+
+class StorePolicyOptions(TypedDict, total=False):
+    """The options of `store_policy` in the API's reference."""
+
+    refit: Mapping[str, Any] | None
+    promote: Literal["never", "if_better"] | None
+    keep_days: float | None
+    alarm: Mapping[str, Any] | None
+    reason: str | None

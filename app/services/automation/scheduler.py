@@ -1,0 +1,95 @@
+"""Finds the background jobs that are due and runs them, at a pace that leaves the processor to predictions."""
+
+import asyncio
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
+
+from app.services.automation import monitor
+from app.services.automation.jobs import Work, logging_failures, run_batch
+from app.services.automation.policy_job import PolicyRun
+from app.services.models.fit_runner import FitRunner
+from app.services.models.fits import FitPlan, PendingVersion
+from app.services.runtime.context import Context
+from app.services.runtime.executor import Executor
+from app.storage import jobs
+from app.storage.jobs import Job, Kind
+
+POLL_SECONDS = 0.5
+# The first look at a long ledger is slow, so those have a queue and a thread of their own.
+LONG_LEDGER_ROWS = 200_000
+# In a process that is fully busy, a queue pauses this many times as long as it has worked, up to a limit.
+PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
+# Policies start no refit while this many of theirs are under way.
+MAX_FITS = 2
+
+Queue = tuple[Kind, bool]
+
+
+class Scheduler:
+    def __init__(self, executor: Executor) -> None:
+        self._context, self._fits = executor.context, FitRunner(executor)
+        self._process = secrets.randbits(62)
+        self._running: dict[Queue, asyncio.Task[None]] = {}
+        self._threads = ThreadPoolExecutor(2 * len(get_args(Kind)) + 1, "jobs")
+        self._load = _Load()
+
+    async def run(self) -> None:
+        """Until it is cancelled, which lets the batches and refits under way finish."""
+        self._loop = asyncio.get_running_loop()
+        try:
+            while True:
+                if self._running:
+                    await asyncio.wait(self._running.values(), timeout=POLL_SECONDS, return_when="FIRST_COMPLETED")
+                else:
+                    await asyncio.sleep(POLL_SECONDS)
+                self._running = {queue: task for queue, task in self._running.items() if not task.done()}
+                self._load.measure()
+                with logging_failures("Looking for background jobs failed"):
+                    for queue, model_ids in (await asyncio.wrap_future(self._threads.submit(self._due))).items():
+                        if queue not in self._running:
+                            self._running[queue] = asyncio.create_task(self._run_batch(queue[0], model_ids))
+        finally:
+            for task in self._running.values():
+                task.cancel()
+            await asyncio.to_thread(self._threads.shutdown)
+            await asyncio.gather(*self._fits.tasks)
+
+    def _due(self) -> dict[Queue, list[int]]:
+        queues: dict[Queue, list[int]] = defaultdict(list)
+        with self._context.database.read() as tx:
+            for kind in get_args(Kind):
+                for model_id, rows in jobs.due(tx, kind, self._process):
+                    queues[kind, rows > LONG_LEDGER_ROWS].append(model_id)
+        return queues
+
+    async def _run_batch(self, kind: Kind, model_ids: Sequence[int]) -> None:
+        work: Work = monitor.examine if kind == "monitor" else self._apply_policy
+        pause = POLL_SECONDS
+        with logging_failures("A batch of background jobs failed"):
+            batch = self._threads.submit(run_batch, self._context, kind, work, model_ids, self._process)
+            pause = min(await asyncio.wrap_future(batch) * PAUSE_FACTOR * self._load.share**2, MAX_PAUSE)
+        await asyncio.sleep(pause)
+
+    def _apply_policy(self, context: Context, job: Job) -> Job:
+        def start_fit(plan: FitPlan, pending: PendingVersion) -> None:
+            self._loop.call_soon_threadsafe(self._fits.start, plan, pending)
+
+        return PolicyRun(context, job, start_fit if len(self._fits.tasks) < MAX_FITS else None).run()
+
+
+class _Load:
+    """The share of a core that the event loop has lately used, which is where predictions are served."""
+
+    def __init__(self) -> None:
+        self.share, self._since, self._used = 0.0, time.monotonic(), time.thread_time()
+
+    def measure(self) -> None:
+        moment, used = time.monotonic(), time.thread_time()
+        if moment - self._since >= POLL_SECONDS:
+            # The rest of a busy loop's time is spent waiting for commits.
+            self.share = min(2 * (used - self._used) / (moment - self._since), 1)
+            self._since, self._used = moment, used
