@@ -86,7 +86,8 @@ def ranked_segments(
 
 
 def _ranked(groups: list[Group], earlier: list[Group]) -> tuple[list[Segment], bool]:
-    before = {str(each["key"]): (each["metrics"]["n"], mspe) for each in earlier if (mspe := each["metrics"]["mspe"])}
+    known = [(str(each["key"]), each["metrics"]) for each in earlier]
+    before = {key: (own["n"], own["mspe"]) for key, own in known if own["mspe"] is not None}
     rows = sum(n for n, _ in before.values())
     if rows < MIN_EARLIER_ROWS:
         before = {}
