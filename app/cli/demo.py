@@ -13,7 +13,7 @@ from app.cli.server import run_server, settings_from
 TOUR = """\
 The demo is at {url}. Its data is made up, and is erased when you press Ctrl-C.
 
-`churn` is healthy. The market for `houses` has turned, and its alarm is up. In another terminal:
+`churn` is as good as its fit promised. The market for `houses` has turned, and its alarm is up. In another terminal:
 {export}
   aftercast performance houses --every month
   aftercast drift houses

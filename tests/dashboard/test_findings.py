@@ -25,7 +25,13 @@ def sales(seed, count, broken_from=None):
     if broken_from is not None:
         noise[broken_from:] *= np.where(store[broken_from:] == 29, 7, 1.7 - 0.7 * (store[broken_from:] == 0))
     year, names = random.integers(1900, 2021, count), [f"store-{each:02}" for each in store]
-    return table(x=x.tolist(), store=names, built=year.tolist(), y=(2 * x + noise).tolist())
+    return table(
+        x=x.tolist(),
+        till=random.choice(list("abc"), count).tolist(),
+        store=names,
+        built=year.tolist(),
+        y=(2 * x + noise).tolist(),
+    )
 
 
 def serve(api, name, rows, first=0):
@@ -71,7 +77,7 @@ def test_every_figure_is_since_the_alarm_unless_another_window_is_chosen(site, a
 
 def test_the_segment_that_broke_leads_and_not_the_one_that_was_always_noisy(site, alarmed):
     name, rows, errors, raised = alarmed
-    ranked = segments(site.api, name, by="store")
+    ranked = segments(site.api, name)
     own = np.array([row["store"] == BROKEN for row in rows])
     assert (len(ranked), ranked[0][0], ranked[0][2]) == (20, BROKEN, rmse(errors[raised:][own[raised:]]))
     assert NOISY not in [row[0] for row in ranked]

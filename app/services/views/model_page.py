@@ -14,7 +14,7 @@ from app.services.monitoring.performance import measure
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.services.views import samples, timeline
-from app.services.views.segments import Segments, default_column, ranked_segments
+from app.services.views.segments import SegmentRanker, Segments
 from app.services.views.time_window import (
     Preset,
     TimeWindow,
@@ -81,9 +81,10 @@ def read_model_page(context: Context, ref: str, options: ModelPageOptions) -> Mo
         if metrics and family.has_labels:
             metrics = measure(ledger, own, Ungrouped(), weight=weight)["metrics"]
         scored = scored_partitions(ledger, family, Selection(number)).get(version.number, {})
-        column, segments = options.by or default_column(ledger, version.number), Segments(None, [])
-        if metrics and scored and column:
-            segments = ranked_segments(ledger, version.number, window, column, options.ranges, weight, scored)
+        sample, segments = samples.latest_scored(ledger, own, scored), Segments(None, [])
+        if sample.ids:
+            ranker, by = SegmentRanker(ledger, version.number, window, weight, scored), options.by
+            segments = ranker.of_column(by, options.ranges) if by else ranker.of_likeliest_column(sample.columns)
         lifetime = metrics_of(measure(snapshot, Selection(number), ByVersion(), with_auc=False), version.number)
         return ModelPage(
             window,
@@ -91,7 +92,7 @@ def read_model_page(context: Context, ref: str, options: ModelPageOptions) -> Mo
             whole,
             metrics,
             _periods(ledger, Selection(number) if window.follows_alarm else window.of(number), options),
-            samples.latest_scored(ledger, own, scored),
+            sample,
             segments,
             _shifts(snapshot, window.of(number)),
             lifetime["mspe"] if lifetime else None,

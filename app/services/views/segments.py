@@ -1,6 +1,10 @@
 """A version's errors by segment, ranked by how much worse each has become."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,14 +27,20 @@ MIN_EARLIER_ROWS = 30
 # A segment's earlier error is drawn towards that of all segments, which counts as this many rows.
 PRIOR_ROWS = 5
 _PARTITIONS_SAMPLED, _ROWS_SAMPLED = 4, 2_000
+# Each takes a pass over the ledger, once.
+_COLUMNS_TRIED = 5
 
 
 class Segment(NamedTuple):
-    """`key` is a value or a `Range`. `earlier` is the segment's MSPE before the window, where it had rows."""
+    """`key` is a value or a `Range`. `earlier` is the segment's MSPE before the window, where it had rows.
+
+    `growth` is a lower bound of the log of the MSPEs' ratio, so that a few unlucky rows do not lead.
+    """
 
     key: Any
     metrics: Metrics
     earlier: float | None
+    growth: float
 
 
 class Segments(NamedTuple):
@@ -46,43 +56,57 @@ class Segments(NamedTuple):
     error: str | None = None
 
 
-def default_column(ledger: LedgerSnapshot, number: int) -> str | None:
-    """The first input with few values, or else the first."""
-    inputs = ledger.version(number).model.describe()["inputs"]
-    few = [each for each in inputs if each["type"] == "boolean" or 0 < len(each.get("levels", ())) <= FEW_LEVELS]
-    return next((each["name"] for each in (*few, *inputs)), None)
+class _Profile(NamedTuple):
+    """What a sample says of a column: its ranges if it is of numbers or times, and whether it has `many` values."""
+
+    by_range: ByRange | None
+    many: bool
 
 
-def ranked_segments(
-    ledger: LedgerSnapshot,
-    number: int,
-    window: TimeWindow,
-    column: str,
-    in_ranges: bool | None,
-    weight: str | None,
-    scored: dict[Partition, int],
-) -> Segments:
-    """`scored` are the version's outcomes by partition, whatever the window."""
-    # Cut points that moved with each write would have the whole ledger summed again. These move when it has doubled.
-    stamp = sum(scored.values()).bit_length()
-    by_range, many = ledger.cached(("ranges", number, column), stamp, lambda: _ranges(ledger, number, column, scored))
-    in_ranges = None if by_range is None else many if in_ranges is None else in_ranges
-    grouping = by_range if by_range and in_ranges else ByColumn(column)
+@dataclass
+class SegmentRanker:
+    """Of one version in one window. `scored` are the version's outcomes by partition, whatever the window."""
 
-    def groups_of(selection: Selection) -> list[Group]:
-        groups = measure(ledger, selection, grouping, with_auc=False, weight=weight)["groups"]
+    ledger: LedgerSnapshot
+    number: int
+    window: TimeWindow
+    weight: str | None
+    scored: dict[Partition, int]
+
+    def of_likeliest_column(self, recorded: Sequence[str]) -> Segments:
+        """Under an alarm, the column with the segment that has worsened most. Else the first input with few values."""
+        inputs = {field.name: field for field in self.ledger.version(self.number).model.inputs}
+        categories = [name for name, field in inputs.items() if field.levels or field.type == "boolean"]
+        others = [name for name in recorded if name != "id" and match_name(name, inputs) is None]
+        few = (name for name in [*categories, *others][: 2 * _COLUMNS_TRIED] if not self._profile(name).many)
+        names = list(islice(few, _COLUMNS_TRIED if self.window.follows_alarm else 1)) or list(inputs)[:1]
+        found = [self.of_column(name) for name in names] or [Segments(None, [])]
+        return max(found, key=lambda each: (each.compared, each.ranked[0].growth if each.ranked else -math.inf))
+
+    def of_column(self, column: str, in_ranges: bool | None = None) -> Segments:
+        by_range, many = self._profile(column)
+        in_ranges = None if by_range is None else many if in_ranges is None else in_ranges
+        grouping, window = by_range if by_range and in_ranges else ByColumn(column), self.window
+        try:
+            groups = self._groups(window.of(self.number), grouping)
+        except Invalid as error:
+            return Segments(column, [], in_ranges=in_ranges, error=error.detail)
+        until = change_began(self.ledger, window.alarm) if window.alarm and window.follows_alarm else window.since
+        try:
+            earlier = [] if until is None else self._groups(Selection(self.number, None, until), grouping)
+        except Invalid:  # The earlier rows were recorded without this column, or without the weight.
+            earlier = []
+        return Segments(column, *_ranked(groups, earlier), in_ranges)
+
+    def _groups(self, selection: Selection, grouping: ByColumn) -> list[Group]:
+        groups = measure(self.ledger, selection, grouping, with_auc=False, weight=self.weight)["groups"]
         return [group for group in groups if group["metrics"]["n"]]
 
-    try:
-        groups = groups_of(window.of(number))
-    except Invalid as error:
-        return Segments(column, [], in_ranges=in_ranges, error=error.detail)
-    until = change_began(ledger, window.alarm) if window.alarm and window.follows_alarm else window.since
-    try:
-        earlier = [] if until is None else groups_of(Selection(number, None, until))
-    except Invalid:  # The earlier rows were recorded without this column, or without the weight.
-        earlier = []
-    return Segments(column, *_ranked(groups, earlier), in_ranges)
+    def _profile(self, column: str) -> _Profile:
+        """Cuts that moved with each write would have the whole ledger summed again. These move when it has doubled."""
+        stamp = sum(self.scored.values()).bit_length()
+        make = partial(_profile_of, self.ledger, self.number, column, sorted(self.scored))
+        return self.ledger.cached(("column profile", self.number, column), stamp, make)
 
 
 def _ranked(groups: list[Group], earlier: list[Group]) -> tuple[list[Segment], bool]:
@@ -93,24 +117,20 @@ def _ranked(groups: list[Group], earlier: list[Group]) -> tuple[list[Segment], b
         before = {}
     usual = sum(n / rows * mspe for n, mspe in before.values()) or 1
 
-    def growth(segment: Segment) -> float:
-        """A lower bound of the log of the MSPEs' ratio, so that a few unlucky rows do not lead. var ≈ 2 / n each."""
-        mspe, (n, own) = segment.metrics["mspe"], before.get(str(segment.key), (0, usual))
-        if not mspe:
-            return math.inf if mspe is None else -math.inf  # None has overflowed.
-        baseline = (n * own + PRIOR_ROWS * usual) / (n + PRIOR_ROWS)
-        variance = 2 / segment.metrics["n"] + (2 / (n + PRIOR_ROWS) if before else 0)
-        return math.log(mspe) - math.log(baseline) - 2 * math.sqrt(variance)
+    def segment(group: Group) -> Segment:
+        metrics, (n, own) = group["metrics"], before.get(str(group["key"]), (0, None))
+        if not metrics["mspe"]:  # None has overflowed.
+            return Segment(group["key"], metrics, own, math.inf if metrics["mspe"] is None else -math.inf)
+        baseline = (n * (own or 0) + PRIOR_ROWS * usual) / (n + PRIOR_ROWS)
+        variance = 2 / metrics["n"] + (2 / (n + PRIOR_ROWS) if before else 0)  # Of the log ratio, for normal errors.
+        growth = math.log(metrics["mspe"]) - math.log(baseline) - 2 * math.sqrt(variance)
+        return Segment(group["key"], metrics, own, growth)
 
-    segments = [Segment(each["key"], each["metrics"], before.get(str(each["key"]), (0, None))[1]) for each in groups]
-    return sorted(segments, key=growth, reverse=True), bool(before)
+    return sorted(map(segment, groups), key=lambda each: each.growth, reverse=True), bool(before)
 
 
-def _ranges(
-    ledger: LedgerSnapshot, number: int, name: str, scored: dict[Partition, int]
-) -> tuple[ByRange | None, bool]:
-    """The column's ranges, if it is of numbers or times, and whether it has too many values to list each."""
-    cells = _sample(ledger, number, name, sorted(scored))
+def _profile_of(ledger: LedgerSnapshot, number: int, name: str, partitions: list[Partition]) -> _Profile:
+    cells = _sample(ledger, number, name, partitions)
     known = {field.name: field for field in ledger.version(number).model.inputs}
     is_category = (own := match_name(name, known)) is not None and bool(known[own].levels)
     for field in () if is_category else (Field(name, "number"), Field(name, "datetime")):
@@ -119,8 +139,8 @@ def _ranges(
         if len(values) > 0.9 * len(cells):
             whole = field.type == "number" and bool((values == np.trunc(values)).all())
             many = len(np.unique(values)) > (FEW_LEVELS if whole else FEW_FRACTIONS)
-            return ByRange(name, type=field.type, cuts=_cuts(values, field, whole)), many
-    return None, False
+            return _Profile(ByRange(name, type=field.type, cuts=_cuts(values, field, whole)), many)
+    return _Profile(None, len(set(map(str, cells))) > FEW_LEVELS)
 
 
 def _sample(ledger: LedgerSnapshot, number: int, name: str, partitions: list[Partition]) -> list[Any]:
