@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.test_browser import expect_charts, follow, press, tile
 from tests.dashboard.test_findings import BROKEN, hours, sales, serve
-from tests.support.server import table
+from tests.support.server import ok, table
 
 
 def confirm(page, title, button, **fields):
@@ -97,3 +97,24 @@ def test_one_period_has_a_readable_axis_and_charts_follow_the_dark_theme(page, s
     card = page.evaluate("getComputedStyle(document.querySelector('.card')).backgroundColor")
     assert max(map(int, re.findall(r"\d+", card))) < 80
     expect(chart(page, "Coverage").locator(".main-svg").first).to_have_css("background-color", card)
+
+
+def test_a_customer_and_a_prediction_are_erased_and_old_rows_are_pruned(page, site):
+    rows = [row | {"id": f"p{at}", "customer": f"c{at % 10}"} for at, row in enumerate(sales(2, 100))]
+    name = site.api.fit(sales(1, 100), "y ~ x")["name"]
+    serve(site.api, name, rows)
+    ok(site.api.post(f"/v1/models/{name}/refit", json={}), 201)
+    page.goto(f"{site.url}/ui/models/{name}:2/ledger")
+    confirm(page, f"Erase predictions of {name}", "Erase", Column="customer", Value="c3", Reason="Ticket 12")
+    expect(page.get_by_role("status")).to_contain_text("Erased 10 predictions. What v2 learnt")
+    assert site.api.read("events", model=name, type="ledger.erased")["items"][0]["reason"] == "Ticket 12"
+
+    page.goto(f"{site.url}/ui/models/{name}/ledger")
+    follow(page, "p99")
+    confirm(page, "Erase the prediction", "Erase")
+    expect(page.get_by_role("status")).to_contain_text("Erased 1 prediction.")
+    confirm(page, f"Prune the predictions of {name}", "Prune", Until="2020-01-02")
+    expect(page.get_by_role("status")).to_have_text("Pruned 21 predictions.")
+    left = [entry["id"] for entry in site.api.read_all(f"models/{name}/predictions")]
+    assert left == [f"p{at}" for at in range(24, 99) if at % 10 != 3]
+    assert site.api.performance(name)["metrics"]["n"] == 89

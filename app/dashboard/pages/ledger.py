@@ -16,7 +16,8 @@ from app.dashboard.pages.reports import VersionDep
 from app.dashboard.rendering import HEADERS, new_router, page, redirect
 from app.errors import Invalid, NotFound
 from app.schemas.common import parse_options
-from app.schemas.ledger import LedgerOptions, PruneOptions
+from app.schemas.ledger import ErasureOptions, LedgerOptions, PruneOptions
+from app.services.erasure import erasure
 from app.services.ledger import entries, retention
 from app.services.ledger.pending import pending_actuals
 from app.services.serving import actuals
@@ -111,12 +112,29 @@ async def prune_ledger(ref: str, fields: PostedForm, context: ContextDep) -> Res
     return redirect(context, LEDGER.format(ref=ref), f"Pruned {counted(pruned['deleted'], 'prediction')}.")
 
 
-def _with_where(form: Filled) -> dict[str, Any]:
+@router.post(LEDGER + "/erase", dependencies=[ADMIN])
+async def erase_entries(ref: str, model: VersionDep, fields: PostedForm, context: ContextDep) -> Response:
+    """One `id`, or all that have a `value` in a `column`, whichever version's page the form was on."""
+    form = fields.filled()
+    if (key := form.pop("id", None)) is not None:
+        author = context.author(parse_options(ErasureOptions, form).reason)
+        erased = await context.service.run(erasure.erase_one, model["name"], key, author)
+    else:
+        options = parse_options(PruneOptions, _with_where(form, required=True))
+        author = context.author(options.reason)
+        erased = await context.service.run(erasure.erase_matching, model["name"], options, author)
+    said = f"Erased {counted(erased['deleted'], 'prediction')}."
+    if learnt_by := ", ".join(f"v{number}" for number in erased.get("learnt_by", ())):
+        said += f" What {learnt_by} learnt from the erased rows stays: refit, and then delete {learnt_by}."
+    return redirect(context, LEDGER.format(ref=ref), said)
+
+
+def _with_where(form: Filled, required: bool = False) -> dict[str, Any]:
     """A form has two fields for the API's `where`."""
     options: dict[str, Any] = dict(form)
     column, value = options.pop("column", None), options.pop("value", None)
-    if (column is None) != (value is None):
-        raise Invalid("bad_options", "Give both `column` and `value`, or neither.")
+    if (required or column or value) and not (column and value and value.strip()):
+        raise Invalid("bad_options", "Give both `column` and `value`.")
     return options | ({"where": [f"{column}:{value}"]} if column else {})
 
 
