@@ -3,24 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import mul
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from app.errors import Invalid
+from app.errors import Invalid, TooLarge, listed
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
+from app.tabular.formats.parquet_sizes import TEXT_TYPES, column_chunks, text_bytes
 from app.tabular.formats.parquet_types import declared_types, range_indexes
 from app.tabular.types.batches import CHUNK_BYTES, Batch, RawTable, chunk_rows, column_names, reading_of
 from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source, check_size
 
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 _NO_DICTIONARY = (OSError, pa.ArrowNotImplementedError)  # pyarrow can't read the delta encodings into a dictionary.
 _MAX_DECODED_BYTES = 8 * CHUNK_BYTES
-_MIN_DELTA_ROWS = 1024
+_MIN_DELTA_ROWS = 4
 _MAX_DICTIONARY = 50_000
 
 
@@ -38,39 +40,65 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
         indexes = range_indexes(schema, rows)
         names = column_names([*kept, *indexes], settings)
         check_size(max(sum(group.total_byte_size for group in groups), 8 * rows * len(names)), source.limit, settings)
-    texts = [field.name for field in schema if field.type in _TEXT_TYPES]
+        nested = [field.name for field in schema if pa.types.is_nested(getattr(field.type, "storage_type", field.type))]
+        leaves = [metadata.schema.column(leaf) for leaf in range(metadata.num_columns)]
+        texts = [field.name for field in schema if field.type in TEXT_TYPES]
+        inner_texts = [
+            leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.path not in schema.names
+        ]
+        # The bytes of each group's values, but for text.
+        widths = [max(8, leaf.length or 0) for leaf in leaves]
+        sizes = [group.num_rows * sum(widths) for group in groups]
+        in_lists = 0
+        for place in (place for place, group in enumerate(groups) if nested and group.num_rows):
+            counts = [max(0, chunk.num_values - groups[place].num_rows) for chunk in column_chunks(metadata, place)]
+            in_lists += (size := sum(map(mul, counts, widths)))
+            sizes[place] += size
+        _check_nested(in_lists, nested, settings)
+        check_size(sum(sizes), source.limit, settings)
 
-    def read(place: int, step: int, as_dictionaries: list[str]) -> Iterator[pa.RecordBatch]:
+    def read(place: int, step: int, as_dictionaries: list[str], only: list[str] | None = None) -> Iterator[Any]:
         reader = open_file(metadata=metadata, read_dictionary=as_dictionaries, buffer_size=2**16)
-        return reader.iter_batches(step, [place], use_threads=False)
+        return reader.iter_batches(step, [place], only, use_threads=False)
 
     def longest_text(place: int, name: str) -> int:
         """The most bytes that a cell may have, beyond those that it takes in the file."""
-        try:
-            reader = open_file(metadata=metadata, read_dictionary=[name], buffer_size=2**16)
-            first: Raw = next(reader.iter_batches(1, [place], [name], use_threads=False))[0]
-        except (*_NO_DICTIONARY, StopIteration):  # A delta encoding can repeat any text of the group.
-            return min(groups[place].total_byte_size, _MAX_DECODED_BYTES // _MIN_DELTA_ROWS)
-        return pc.max(pc.binary_length(first.dictionary)).as_py() or 0 if pa.types.is_dictionary(first.type) else 0
+        with suppress(*_NO_DICTIONARY, StopIteration):
+            first: Raw = next(read(place, 1, [name], [name]))[0]
+            return pc.max(pc.binary_length(first.dictionary)).as_py() or 0 if pa.types.is_dictionary(first.type) else 0
+        # A delta encoding can repeat any text of its column, and only decoding shows which it does.
+        own = [chunk for chunk in column_chunks(metadata, place) if chunk.path_in_schema == name]
+        if not any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in own):
+            return 0
+        stored, longest, total = max(1, *(chunk.total_uncompressed_size for chunk in own)), 0, 0
+        for batch in read(place, max(_MIN_DELTA_ROWS, _MAX_DECODED_BYTES // stored), [], [name]):
+            size = batch.get_total_buffer_size()
+            longest, total = max(longest, size), total + size
+            check_size(total // 2, source.limit, settings)  # A buffer may be half empty.
+        return longest if name in inner_texts else min(stored, longest)
 
     def group_batches(place: int) -> Iterator[pa.RecordBatch]:
-        size, done = groups[place].total_byte_size, 0
-        step = max(1, min(chunk_rows(len(names)), CHUNK_BYTES * groups[place].num_rows // max(1, size)))
+        size, count, done = groups[place].total_byte_size, groups[place].num_rows, 0
+        step = max(1, min(chunk_rows(len(names)), CHUNK_BYTES * count // max(1, size, sizes[place])))
         # Text that is stored once stays so in memory. Each batch copies the dictionary so far, though, so a column
         # of mostly distinct texts is read plainly.
-        repeating = []
-        if size < 2 * CHUNK_BYTES or not groups[place].num_rows:
+        repeating: list[str] = []
+        if size < 2 * CHUNK_BYTES or not count:
             with suppress(*_NO_DICTIONARY):
-                for batch in read(place, step, texts):
+                for batch in read(place, step, texts + inner_texts):
                     yield batch
                     done += batch.num_rows
                     few = [name for name in texts if _distinct(batch[name]) <= _MAX_DICTIONARY]
-                    if len(few) < len(texts) and groups[place].num_rows > 3 * done:
+                    if len(few) < len(texts) and count > 3 * done:
                         repeating = few
                         break
                 else:
                     return
-        plain = [name for name in texts if name not in repeating]
+        for path in inner_texts:
+            with suppress(*_NO_DICTIONARY, StopIteration):
+                next(read(place, 1, [path], [path]))
+                repeating.append(path)
+        plain = [name for name in texts + inner_texts if name not in repeating]
         step = max(1, min(step, _MAX_DECODED_BYTES // max(1, sum(longest_text(place, name) for name in plain))))
         for batch in read(place, step, repeating):
             if done < batch.num_rows:
@@ -78,12 +106,14 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
             done = max(0, done - batch.num_rows)
 
     def batches() -> Iterator[Batch]:
-        row = decoded = 0
+        row, decoded, decoded_nested = 0, 0, in_lists
         with _readable():
             for batch in (batch for place in range(len(groups)) for batch in group_batches(place)):
                 batch.validate(full=True)
-                decoded += sum(column.nbytes for column in batch.columns if column.type in _TEXT_TYPES)
-                check_size(decoded, source.limit, settings)
+                decoded += sum(column.nbytes for column in batch.columns if column.type in TEXT_TYPES)
+                decoded_nested += sum(text_bytes(batch[name]) for name in nested)
+                _check_nested(decoded_nested, nested, settings)
+                check_size(decoded + decoded_nested, source.limit, settings)
                 columns = [decode(batch[name]) if (decode := declared[name][1]) else batch[name] for name in kept]
                 labels = (index[row : row + batch.num_rows] for index in indexes.values())
                 columns += (pa.array(np.arange(part.start, part.stop, part.step)) for part in labels)
@@ -96,6 +126,13 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
 
     types = {name: type for name, given in zip(names, kept, strict=False) if (type := declared[given][0])}
     return RawTable(batches, reading_of("parquet"), rows=rows, types=types)
+
+
+def _check_nested(size: int, nested: list[str], settings: Settings) -> None:
+    """One cell may hold all of it, so the limit of a table in memory holds for a dataset too."""
+    if size > settings.max_body_bytes:
+        detail = f"The lists or objects in {listed(nested)} unpack to more than {settings.limit('max_body_bytes')}."
+        raise TooLarge("too_large", f"{detail} Leave them out, or flatten them.")
 
 
 def _distinct(column: Raw) -> int:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from app.columns import Field
+from app.errors import Problem
 from app.settings import Settings
 from tests.tabular.reading import PARQUET, error_of, parquet, read, request_table
 
@@ -134,3 +135,68 @@ def test_a_long_text_that_is_stored_once_is_decoded_in_bounded_batches():
     table = pa.table({"long": repeated, "delta": ["a"] * 5000})
     file = written(table, use_dictionary=["long"], column_encoding={"delta": "DELTA_BYTE_ARRAY"}, store_schema=False)
     assert error_of(file, PARQUET, settings=Settings(max_dataset_bytes=10**8)).status == 413
+
+
+def _lists(rows, each, values):
+    return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * each, values)
+
+
+def _repeated(text, count):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
+
+
+_DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+# Each is over 60 MB once decoded, and under 2 MB in the file.
+PACKED = {
+    "one long list": lambda: (_lists(1, 8_000_000, np.zeros(8_000_000, np.int8)), {}),
+    "a text repeated in one list": lambda: (_lists(1, 1000, _repeated("x" * 10**5, 1000)), {}),
+    "a text repeated in objects": lambda: (pa.StructArray.from_arrays([_repeated("x" * 10**5, 1000)], ["t"]), {}),
+    "bytes of a fixed length": lambda: (pa.array([b"x" * 10**5] * 700, pa.binary(10**5)), {}),
+    "long cells in a delta encoding": lambda: (["a"] * 3000 + ["x" * 10**6] * 600, _DELTA),
+}
+
+
+@pytest.mark.parametrize("case", PACKED)
+def test_what_unpacks_past_the_limit_is_refused_before_it_is_all_decoded(case):
+    values, options = PACKED[case]()
+    file = written(pa.table({"cell": values}), store_schema=False, compression="zstd", **options)
+    script = "import sys; " + "; ".join(
+        [
+            "import pyarrow as pa, app.tabular.formats.parquet as reader",
+            "from tests.tabular.reading import *",
+            "reader._MAX_DECODED_BYTES, small = 2**22, Settings(max_body_bytes=10**7)",
+            "error = error_of(sys.stdin.buffer.read(), [], PARQUET, by=request_table, settings=small)",
+            "print(error.status, pa.default_memory_pool().max_memory() < 3 * 10**7)",
+        ]
+    )
+    result = subprocess.run([sys.executable, "-c", script], input=file, capture_output=True)
+    assert result.stdout.split() == [b"413", b"True"], result.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_dictionary": False, "column_encoding": {"tags.list.element": "DELTA_BYTE_ARRAY"}}]
+)
+def test_lists_and_objects_beside_the_inputs_are_kept_as_text(options):
+    columns = {"tags": [["a", None], [], None], "place": [{"city": "Oslo"}, {"city": None}, None]}
+    pairs = pa.array([[("k", "v")], [], None], pa.map_(pa.string(), pa.string()))
+    cells = request_table(written(pa.table(columns | {"pairs": pairs, "x": [1, 2, 3]}), **options), [], PARQUET).cells
+    assert cells["tags"] == ["['a', None]", "[]", None]
+    assert cells["place"] == ["{'city': 'Oslo'}", "{'city': None}", None]
+    assert cells["pairs"] == ["[('k', 'v')]", "[]", None]
+
+
+def test_damage_to_the_description_of_a_list_column_is_an_error_and_no_crash():
+    file = written(pa.table({"a": [[1, 2], [3]], "s": [["x"], ["y"]]}), store_schema=False)
+    statuses = set()
+    for place in range(len(file) - 8 - int.from_bytes(file[-8:-4], "little"), len(file) - 8):
+        try:
+            request_table(file[:place] + bytes([file[place] ^ 2]) + file[place + 1 :], [], PARQUET)
+        except Problem as error:
+            statuses.add(error.status)
+    assert 422 in statuses and statuses <= {413, 422}
+
+
+def test_distinct_ids_beside_a_repeated_text_are_read_whole():
+    ids = [f"r{row}" for row in range(210_000)]
+    table = request_table(parquet(id=ids, shop=["a", "b", None] * 70_000), [], PARQUET)
+    assert (table.ids, table.cells["shop"]) == (ids, ["a", "b", None] * 70_000)
