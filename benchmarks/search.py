@@ -42,7 +42,7 @@ def accuracy(api: Client, table: RealTable, ebm_rows: int) -> Accuracy:
     mspe, lightgbm = float(np.mean((y - predictions) ** 2)), table.peer("lightgbm")["mspe"]
     thirds = np.array_split(((lower <= y) & (y <= upper))[np.argsort(predictions)], 3)
     coverage = None if model["family"] == "logistic" else min(float(third.mean()) for third in thirds)
-    ebm = table.peer("ebm")["mspe"] / lightgbm if rows <= ebm_rows else None
+    ebm = table.peer("ebm")["mspe"] / lightgbm if rows <= ebm_rows or (table.folder / "ebm.json").exists() else None
     return Accuracy(rows, model["family"], mspe / lightgbm, ebm, model["expected_mspe"] / mspe, coverage)
 
 
@@ -69,7 +69,9 @@ def summary(group: str, results: list[Accuracy]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the names of the tables to run (default: all)")
-    parser.add_argument("--ebm-rows", type=int, default=10**9, help="skips the slow EBM on tables with more rows")
+    parser.add_argument(
+        "--ebm-rows", type=int, default=10**9, help="does not fit the slow EBM to tables with more rows"
+    )
     options, lines = parser.parse_args(), []
     with aftercast() as server:
         for group, tables in GROUPS.items():

@@ -92,7 +92,7 @@ def test_cells_never_raise():
 
 CLEAN = {
     "x": st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**70), 2**70),
-    "zone": st.sampled_from(["NA", "02139", "é"]),
+    "zone": st.sampled_from(["NA", "02139", "é", "WD ", "WD", " "]),
     "new": st.booleans(),
     "at": st.sampled_from(["2026-01-31", "2026-01-31T10:00:00.25+02:00"]),
     "id": st.integers() | st.sampled_from(["a", "NA"]),

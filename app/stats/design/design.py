@@ -169,10 +169,15 @@ class Design:
     def unscorable(self, values: Sequence[Any], results: Floats, filled: Filled | None = None) -> Mask:
         """The rows that lack a level or a smooth's argument with no excuse, or whose result is not finite."""
         bad = ~np.isfinite(results)
-        for index in {*self._limits[2], *self.smoothed}:
-            absent = self.variables[index].lacking(values[index])
-            bad |= absent & ~filled.excused[index] if filled and index in filled.excused else absent
-        return bad
+        checked, floors = self._floors
+        if not checked:
+            return bad
+        stacked = np.concatenate([values[index] for index in checked]).reshape(len(checked), -1)
+        absent = ~((floors <= stacked) & (stacked < np.inf))
+        for index, rows in filled.excused.items() if filled else ():
+            if index in checked:
+                absent[checked[index]] &= ~rows
+        return np.asarray(bad | absent.any(axis=0))
 
     def _sparse_matrix(self, values: Sequence[Any], count: int) -> Sparse:
         numbers, entries, places = [np.ones((int(self.intercept), count))], [], []
@@ -222,6 +227,13 @@ class Design:
         limits = [(inputs[name].low, inputs[name].high) for name in self.ranged] + [(0, np.inf)] * len(categorical)
         low, high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
         return low[:, None].copy(), high[:, None].copy(), categorical
+
+    @cached_property
+    def _floors(self) -> tuple[dict[int, int], Floats]:
+        """The place of each category and smooth's argument, and the least value that it may have."""
+        checked = sorted({*self._limits[2], *self.smoothed})
+        floors = [0 if self.variables[index].levels else np.finfo(np.float64).min for index in checked]
+        return {index: place for place, index in enumerate(checked)}, np.array(floors, np.float64)[:, None]
 
     @cached_property
     def _texts(self) -> list[Input]:

@@ -132,7 +132,8 @@ def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
         return None
     if field.type == "text":
         column = Column.of_text(sent)
-        return (column, sent) if all(level and level == text_of(level) for level in column.levels) else None
+        tidied = [text_of(level) or None for level in column.levels]
+        return column if tidied == column.levels else Column.of_text([*tidied, None])[column.values], sent
     if field.type == "boolean":
         return Column("boolean", np.array(sent, np.float64)), sent
     column = Column("datetime", np.array([np.nan if cell is None else iso_time(cell) for cell in sent]))
