@@ -133,7 +133,10 @@ def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
     if field.type == "text":
         column = Column.of_text(sent)
         tidied = [text_of(level) or None for level in column.levels]
-        return column if tidied == column.levels else Column.of_text([*tidied, None])[column.values], sent
+        if tidied == column.levels:
+            return column, sent
+        column = Column.of_text([*tidied, None])[column.values]
+        return column, column.cells()
     if field.type == "boolean":
         return Column("boolean", np.array(sent, np.float64)), sent
     column = Column("datetime", np.array([np.nan if cell is None else iso_time(cell) for cell in sent]))
