@@ -36,7 +36,9 @@ async def fit_page(model: VersionDep, context: ContextDep) -> Response:
     times = {each["name"] for each in model["inputs"] if each["type"] == "datetime"}
     figures: dict[str, Any] = {"effects": [effect_figure(effect, times) for effect in effects[:EFFECTS_SHOWN]]}
     if rows:
-        figures |= {"residuals": charts.residuals_against_fitted(rows), "influence": charts.influence(rows)}
+        figures["residuals"] = charts.residuals_against_fitted(rows)
+        if any(row["cooks_distance"] is not None for row in rows):
+            figures["influence"] = charts.influence(rows)
         if not has_labels(model["family"]):
             figures["quantiles"] = charts.residual_quantiles(rows)
     terms, options = await run(read_terms, name, number), await run(given_options, name, number)

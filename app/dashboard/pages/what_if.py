@@ -73,6 +73,8 @@ def _typical(known: InputReport) -> str:
     low, high = known.get("min"), known.get("max")
     if isinstance(low, int | float) and isinstance(high, int | float):
         middle = low / 2 + high / 2
+        if float(low).is_integer() and float(high).is_integer() and high - low <= 20:
+            return cell(float(round(middle)))
         rounded = (float(f"{middle:.{digits}g}") for digits in range(2, 18))
         return cell(next(value for value in rounded if abs(value - middle) <= high / 20 - low / 20))
     return "" if high is None else str(high)

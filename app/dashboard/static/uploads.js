@@ -33,6 +33,7 @@ for (const form of document.querySelectorAll("form:has([type=file])")) {
   const options = form.querySelector("details");
   const again = () => result?.querySelector("[data-again]");
   let [suggested, previous] = ["", ""];
+  let outdated = false; // An option changed while the file was being read.
 
   file.addEventListener("change", () => {
     result?.replaceChildren();
@@ -46,11 +47,16 @@ for (const form of document.querySelectorAll("form:has([type=file])")) {
     if (form.hasAttribute("data-ask")) send(form, null);
   });
   name?.addEventListener("input", () => result.replaceChildren());
-  options.addEventListener("change", () => {
+  const readAgain = () => {
+    outdated = Boolean(form.ariaBusy);
     if (form.hasAttribute("data-ask") && file.files.length) send(form, null);
     else if (again()) form.requestSubmit(again());
-  });
+  };
+  options.addEventListener("change", readAgain);
   result?.addEventListener("change", ({ target }) => target.dataset.column && retype(form, target, again()));
-  // What has been recorded can't be sent again by mistake.
-  form.addEventListener("answered", () => result.querySelector("[data-recorded]") && (file.value = ""));
+  form.addEventListener("answered", () => {
+    // What has been recorded can't be sent again by mistake.
+    if (result.querySelector("[data-recorded]")) file.value = "";
+    else if (outdated) readAgain();
+  });
 }
