@@ -35,9 +35,11 @@ class Problem(Exception):
         self.code = code
         self.detail = detail
         self.errors = list(errors[:ERRORS_SHOWN])
+        # Where rows got no prediction: how many were at fault, by cause.
+        self.rejected_rows: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.code, self.detail, self.errors)
+        return type(self), (self.code, self.detail, self.errors), self.__dict__
 
 
 class Unauthorized(Problem):

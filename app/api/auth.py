@@ -14,6 +14,7 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import cookie_parser
 
 from app.api.dependencies import ContextDep, RequestContext, get_context
+from app.api.model_keys import check_route
 from app.api.peers import is_own_account
 from app.errors import Forbidden, Unauthorized, Unavailable
 from app.services import sessions
@@ -70,7 +71,7 @@ def session_token(context: RequestContext) -> str:
 async def authorize(
     required: SecurityScopes, context: ContextDep, caller: Annotated[Caller | None, Depends(authenticate)]
 ) -> None:
-    check_scopes(context, caller, required.scopes)
+    check_access(context, caller, required.scopes, context.scope["route"])
 
 
 async def allow_anyone() -> None:
@@ -118,7 +119,7 @@ def find_caller(context: RequestContext) -> Caller | None:
     return LOCAL
 
 
-def check_scopes(context: RequestContext, caller: Caller | None, scopes: Sequence[Any]) -> None:
+def check_access(context: RequestContext, caller: Caller | None, scopes: Sequence[Any], route: APIRoute) -> None:
     context.caller = caller
     if caller is None:
         cause = "The API key is unknown or revoked." if _api_key(context) else "This needs an API key."
@@ -127,6 +128,8 @@ def check_scopes(context: RequestContext, caller: Caller | None, scopes: Sequenc
         if not caller.may(scope):
             held = ", ".join(sorted(caller.scopes))
             raise Forbidden("scope_required", f"This needs a key with the scope `{scope}`, and yours has {held}.")
+    if caller.model is not None:
+        check_route(caller.model, context.scope["method"], route.path, context.model_in_path())
 
 
 def _api_key(context: RequestContext) -> bytes:

@@ -51,6 +51,8 @@ def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDo
         log_failure(f"request={context.id.decode()} failed", error)
         problem = Problem("internal_error", "The service failed. Its log has the cause, under the X-Request-ID.")
     context.error_code = problem.code
+    if problem.rejected_rows:
+        context.scope["state"]["metrics"].count_rejected(context.model_in_path(), problem.rejected_rows)
     document = ProblemDocument(title=HTTPStatus(status).phrase, status=status, code=problem.code, detail=problem.detail)
     if problem.errors:
         document["errors"] = problem.errors

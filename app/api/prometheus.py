@@ -2,16 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest, multiprocess
-from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from app.schemas.monitoring import Cause, ConcernCode
-from app.services.monitoring.model_status import ModelStatus
+from app.api.model_gauges import ModelGauges, Scrape
 from app.services.runtime.dispatcher import Dispatcher
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -29,6 +26,8 @@ class PrometheusMetrics:
             "aftercast_request_seconds", "Time to answer.", labels, buckets=_SECONDS, registry=registry
         )
         self.queue_depth = Gauge("aftercast_queue_depth", waiting, multiprocess_mode="livesum", registry=registry)
+        meaning = "Bad rows for which a whole request for predictions was refused."
+        self._rejected = Counter("aftercast_model_rows_rejected", meaning, ["model", "cause"], registry=registry)
         self._series = lru_cache(maxsize=1024)(self._find_series)
 
     def count(self, method: str, route: str, status: int, seconds: float) -> None:
@@ -46,61 +45,28 @@ class PrometheusMetrics:
         method = method if method in _METHODS else "other"
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)
 
-    def exposition(self, models: Iterable[ModelStatus] | None) -> bytes:
-        """`models` is None where they could not be read."""
-        registry = CollectorRegistry()
+    def count_rejected(self, model: str, rows_by_cause: Mapping[str, int]) -> None:
+        for cause, rows in rows_by_cause.items():
+            self._rejected.labels(model, cause).inc(rows)
+
+    def exposition(self, scrape: Scrape | None, only: str | None = None) -> bytes:
+        """`scrape` is None where the database could not be read. With `only`, just what concerns that model."""
+        counts = self._registry
         if SHARED_FOLDER in os.environ:
-            multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        else:
-            registry.register(self._registry)
-        registry.register(_Models(None if models is None else list(models)))
+            counts = CollectorRegistry()
+            multiprocess.MultiProcessCollector(counts)  # type: ignore[no-untyped-call]
+        registry = CollectorRegistry()
+        registry.register(counts if only is None else _OfOneModel(counts, only))
+        registry.register(ModelGauges(scrape))
         return generate_latest(registry)
 
 
-class _Models(Collector):
-    def __init__(self, models: list[ModelStatus] | None) -> None:
-        self._models = models
+class _OfOneModel(Collector):
+    def __init__(self, counts: Collector, model: str) -> None:
+        self._counts, self._model = counts, model
 
     def collect(self) -> Iterator[Metric]:
-        was_read = self._models is not None
-        yield GaugeMetricFamily("aftercast_database_up", "1 where this scrape could read the models.", was_read)
-        for name, meaning in {
-            "version": "The live version.",
-            "predictions": "Predictions in the ledger.",
-            "waiting": "Predictions that have no actual yet.",
-            "pending_actuals": "Actuals that have no prediction yet.",
-            "mspe": "The live version's mean squared prediction error, after the fact.",
-            "scored": "The live version's predictions that have been scored against an actual.",
-            "effective_n": "The number of independent rows that would pin the live version's MSPE down as well.",
-            "expected_mspe": "The out-of-sample error that the live version was expected to have.",
-            "alarm": "1 while the live version's drift alarm is raised.",
-        }.items():
-            family = GaugeMetricFamily(f"aftercast_model_{name}", meaning, labels=["model"])
-            for model in self._models or ():
-                value = model.status == "alarm" if name == "alarm" else getattr(model, name)
-                if value is not None:
-                    family.add_metric([model.name], value)
-            yield family
-        yield self._alarm_causes()
-        yield from self._concerns()
-
-    def _alarm_causes(self) -> Metric:
-        meaning = "1 while the live version's drift alarm is raised for `cause`."
-        causes = GaugeMetricFamily("aftercast_model_alarm_cause", meaning, labels=["model", "cause"])
-        for model in self._models or ():
-            for cause in get_args(Cause):
-                causes.add_metric([model.name, cause], model.cause == cause)
-        return causes
-
-    def _concerns(self) -> Iterator[Metric]:
-        meaning = "1 while the live version has the concern `code`."
-        concerns = GaugeMetricFamily("aftercast_model_concern", meaning, labels=["model", "code"])
-        meaning = "Rows in the ledger that were skipped with no prediction."
-        refused = GaugeMetricFamily("aftercast_model_rows_refused", meaning, labels=["model", "cause"])
-        for model in self._models or ():
-            standing = {concern["code"] for concern in model.concerns}
-            for code in get_args(ConcernCode):
-                concerns.add_metric([model.name, code], code in standing)
-            for cause, rows in model.refused.items():
-                refused.add_metric([model.name, cause], rows)
-        yield from (concerns, refused)
+        for family in self._counts.collect():
+            family.samples = [sample for sample in family.samples if sample.labels.get("model") == self._model]
+            if family.samples:
+                yield family

@@ -44,6 +44,9 @@ OnError = Annotated[Literal["fail", "skip"] | None, Option(help="skip lets the g
 Output = Annotated[
     Path | None, Option("--output", "-o", dir_okay=False, help="Write all rows to this .csv or .parquet file.")
 ]
+Where = Annotated[
+    list[str] | None, Option(metavar="COLUMN:VALUE", help="Only rows that were sent with this value. Repeatable.")
+]
 Reason = Annotated[str | None, Option(help="Why. It is kept in the event.")]
 IdempotencyKey = Annotated[str | None, Option(help="For 24 hours, a retry with the same key does nothing again.")]
 

@@ -1,5 +1,6 @@
 """The commands for predictions and actuals."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +22,7 @@ from app.cli.parameters import (
     Ref,
     Since,
     Until,
+    Where,
     assignments,
 )
 
@@ -97,11 +99,22 @@ def ledger(
         Literal["waiting", "resolved", "voided"] | None,
         Option(help="Only those that wait for an actual, that have one, or that never will."),
     ] = None,
+    where: Where = None,
+    changed_since: Annotated[
+        str | None, Option(metavar="TIME", help="Only those recorded, or whose actual changed, from then on.")
+    ] = None,
+    order: Annotated[
+        Literal["oldest", "newest", "worst"] | None, Option(help="worst is by the size of the residual.")
+    ] = None,
     output: Output = None,
 ) -> None:
     """Read the recorded predictions, oldest first."""
     columns = ["id", "version", "predicted_at", "prediction", "lower", "upper", "actual", "residual"]
-    options = {"since": since, "until": until, "status": status}
+    options = {"since": since, "until": until, "status": status, "where": where, "changed_since": changed_since}
+    if order not in (None, "oldest") and not output:
+        # Only pages have another order than the ledger's, so a pipe gets them as JSON lines.
+        api.json = api.json or not sys.stdout.isatty()
+    options["order"] = order
     list_rows(api, api.client.ledger, api.client.export_ledger, ref, output, columns, **options)
 
 

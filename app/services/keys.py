@@ -28,6 +28,8 @@ class Caller(NamedTuple):
     owner: str
     scopes: frozenset[str]
     name: str = ""
+    # The one model that the key reaches, by name.
+    model: str | None = None
 
     def may(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes
@@ -39,6 +41,7 @@ LOCAL = Caller("local", frozenset({"admin"}))
 class KeyReport(TypedDict):
     name: str
     scopes: list[str]
+    model: str | None
     created_at: str
     revoked_at: str | None
 
@@ -52,7 +55,7 @@ class Keyring:
             stored = keys.every(tx)
         self.required = bool(stored or settings.api_key)
         self.callers = {
-            key.hash: Caller(str(key.id), frozenset(key.scopes.split()), key.name)
+            key.hash: Caller(str(key.id), frozenset(key.scopes.split()), key.name, key.model)
             for key in stored
             if key.revoked_at is None
         }
@@ -65,15 +68,21 @@ class Keyring:
         return self.callers.get(hashed(key))
 
 
-def create(database: Database, name: str, scopes: Iterable[Scope], reason: str | None = None) -> str:
+def create(
+    database: Database, name: str, scopes: Iterable[Scope], reason: str | None = None, model: str | None = None
+) -> str:
     """Gives the key, which is never shown again. When this returns, every process knows it."""
     check_name(name)
+    if model is not None:
+        check_name(model)
     key, held = f"ac_{secrets.token_hex(24)}", sorted(set(scopes))
     with database.write() as tx:
-        if not keys.create(tx, name, hashed(key.encode()), " ".join(held)):
+        if not keys.create(tx, name, hashed(key.encode()), " ".join(held), model):
             raise Conflict("key_exists", f"There is a key named {name} already. Revoke it, or use another name.")
-        text = f"The key {name} was made, for {', '.join(held)}."
-        events.record(tx, "key.created", text, events.Author(LOCAL.owner, reason), key=name, scopes=held)
+        text = f"The key {name} was made, for {', '.join(held)}{f' on {model} alone' if model else ''}."
+        events.record(
+            tx, "key.created", text, events.Author(LOCAL.owner, reason), key=name, scopes=held, only_model=model
+        )
     time.sleep(CACHE_SECONDS)
     return key
 
@@ -94,6 +103,7 @@ def listing(database: Database) -> list[KeyReport]:
         {
             "name": key.name,
             "scopes": key.scopes.split(),
+            "model": key.model,
             "created_at": time_text(key.created_at),
             "revoked_at": None if key.revoked_at is None else time_text(key.revoked_at),
         }

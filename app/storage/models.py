@@ -77,8 +77,9 @@ def find(tx: Transaction, name: str) -> ModelRow | None:
     return next(map(ModelRow._make, tx.rows(_BY_NAME, name=name)), None)
 
 
-def page(tx: Transaction, after: str, count: int) -> list[ModelRow]:
-    return list(map(ModelRow._make, tx.rows(_PAGE, after=after, count=count)))
+def page(tx: Transaction, after: str, count: int, only: str | None = None) -> list[ModelRow]:
+    query = _PAGE if only is None else _PAGE.where(models.c.name == only)
+    return list(map(ModelRow._make, tx.rows(query, after=after, count=count)))
 
 
 def lock(tx: Transaction, model_id: int) -> ModelRow | None:

@@ -7,6 +7,7 @@ from fastapi import Path, Query
 from app.api import webhook_sender
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, ServiceDep
+from app.api.model_keys import check_names, model_of
 from app.api.routing import Name, new_router
 from app.schemas.common import Page, PageOptions, named_page
 from app.schemas.events import Event, EventOptions
@@ -21,9 +22,11 @@ WebhookId = Annotated[int, Path(ge=1, le=10**15, openapi_examples={"1": {"value"
 
 
 @router.get("/v1/events", dependencies=[READ], response_model=EventPage)
-async def list_events(options: Annotated[EventOptions, Query()], service: ServiceDep) -> Page[Event]:
+async def list_events(options: Annotated[EventOptions, Query()], context: ContextDep) -> Page[Event]:
     """What has happened, oldest first. To follow the log, pass the last `id` that you have seen as `cursor`."""
-    return await service.run(events.listing, options)
+    check_names(context.caller, options.model)
+    options = options.model_copy(update={"model": model_of(context.caller) or options.model})
+    return await context.service.run(events.listing, options)
 
 
 @router.post("/v1/webhooks", dependencies=[ADMIN], status_code=201)

@@ -9,6 +9,7 @@ from fastapi import Body, Header, Query, Request, Response
 from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.disconnect import while_connected
+from app.api.model_keys import check_names, model_of
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY
 from app.api.routing import Name, Ref, as_table, new_router, prefers_async, table_format
 from app.schemas.common import DeleteModelOptions, Page, PageOptions, named_page
@@ -51,6 +52,7 @@ async def fit_model(
     body: FitRequest, request: Request, response: Response, context: ContextDep, prefer: Prefer = ""
 ) -> VersionReport:
     """Fits the next version of `name`, or registers a known equation."""
+    check_names(context.caller, body.name, dataset=body.dataset)
     return await _fit(
         request, response, context, partial(context.service.fit, body, author=context.author(body.reason))
     )
@@ -67,14 +69,15 @@ async def refit_model(
 ) -> VersionReport:
     """Fits this version's formula, or searches again, on its dataset plus the recorded rows that have an actual."""
     body = body or RefitRequest()
+    check_names(context.caller, dataset=body.dataset)
     refit = partial(context.service.refit, ref, body, author=context.author(body.reason))
     return await _fit(request, response, context, refit)
 
 
 @router.get("/v1/models", dependencies=[READ], response_model=VersionPage)
-async def list_models(options: Annotated[PageOptions, Query()], service: ServiceDep) -> Page[VersionReport]:
+async def list_models(options: Annotated[PageOptions, Query()], context: ContextDep) -> Page[VersionReport]:
     """Each model's live version, by name."""
-    return await service.run(models.listing, options)
+    return await context.service.run(models.listing, options, model_of(context.caller))
 
 
 @router.get("/v1/models/{ref}", dependencies=[READ])

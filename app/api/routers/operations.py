@@ -10,10 +10,11 @@ from typing_extensions import TypedDict
 
 from app.api.auth import METRICS, PUBLIC, READ
 from app.api.dependencies import ContextDep, ServiceDep
+from app.api.model_gauges import read_scrape
+from app.api.model_keys import model_of
 from app.api.prometheus import PrometheusMetrics
 from app.api.routing import new_router
 from app.errors import Unavailable
-from app.services.monitoring import model_status
 
 router = new_router("Operations")
 
@@ -37,12 +38,12 @@ async def check_ready(service: ServiceDep) -> Alive:
 
 @router.get(METRICS, dependencies=[READ], response_class=PlainTextResponse)
 async def read_metrics(request: Request, context: ContextDep) -> Response:
-    """For Prometheus: requests, latency, queue depth, and each model's live MSPE, waiting count and alarm."""
+    """For Prometheus: requests, latency, queue depth, and each model's errors, alarm and concerns."""
     metrics: PrometheusMetrics = request.state.metrics
     metrics.queue_depth.set(context.service.queue_depth)
-    models = None
+    scrape, only = None, model_of(context.caller)
     # The counters are most wanted in an outage or an overload.
     if not context.stale_keys:
         with suppress(Unavailable):
-            models = await context.service.run(lambda shared: list(model_status.of_all_models(shared)))
-    return Response(await asyncio.to_thread(metrics.exposition, models), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+            scrape = await context.service.run(read_scrape, only)
+    return Response(await asyncio.to_thread(metrics.exposition, scrape, only), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -7,6 +7,7 @@ from fastapi import Query, Request
 from app.api.auth import READ
 from app.api.dependencies import ContextDep, ServiceDep
 from app.api.disconnect import while_connected
+from app.api.model_keys import check_names
 from app.api.openapi import takes_json
 from app.api.routing import Ref, new_router
 from app.schemas.evaluations import Evaluation, EvaluationRequest
@@ -34,9 +35,10 @@ async def read_drift(ref: Ref, options: Annotated[DriftOptions, Query()], servic
 
 
 @router.post("/v1/evaluations", dependencies=[READ])
-async def evaluate(body: EvaluationRequest, request: Request, service: ServiceDep) -> Evaluation:
+async def evaluate(body: EvaluationRequest, request: Request, context: ContextDep) -> Evaluation:
     """Ranks candidates on the same rows. A row that any of them was trained on is never scored."""
-    return await while_connected(request, service.evaluate(body))
+    check_names(context.caller, body.actuals, *body.models or (), dataset=body.dataset)
+    return await while_connected(request, context.service.evaluate(body))
 
 
 @router.post("/v1/scores", dependencies=[READ], openapi_extra=takes_json("ScoresRequest"))

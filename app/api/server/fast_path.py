@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from fastapi.routing import APIRoute
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from app.api.auth import check_scopes, find_caller, keys_expired, required_scopes
+from app.api.auth import check_access, find_caller, keys_expired, required_scopes
 from app.api.dependencies import SMALL_BYTES, RequestContext
 from app.api.middleware import assign_id, observe
 from app.api.problems import problem_reply
@@ -170,7 +170,7 @@ class FastPathConnection(Connection):
 
 def _handle(context: RequestContext, target: FastRoute, body: bytes) -> Awaitable[Reply]:
     """As a rule this gives a plain future, which costs much less than a task."""
-    check_scopes(context, find_caller(context), target.scopes)
+    check_access(context, find_caller(context), target.scopes, target.route)
     return target.handler(context, body, *target.parameters)
 
 

@@ -6,10 +6,11 @@ from fastapi import Depends, Response
 
 from app.api.auth import READ
 from app.api.dependencies import ContextDep
+from app.api.model_keys import model_of
 from app.dashboard import charts, time_charts
 from app.dashboard.formatting import cell, error, has_labels
 from app.dashboard.forms import PageNumber, QueryForm
-from app.dashboard.rendering import new_router, page
+from app.dashboard.rendering import new_router, page, redirect
 from app.errors import Invalid
 from app.schemas.common import PageOptions, parse_options
 from app.schemas.monitoring import Drift, DriftOptions
@@ -34,6 +35,8 @@ VersionDep = Annotated[dict[str, Any], Depends(describe_version)]
 
 @router.get("/", dependencies=[READ])
 async def front_page(context: ContextDep, search: str = "", number: PageNumber = 1) -> Response:
+    if only := model_of(context.caller):
+        return redirect(context, f"/ui/models/{only}")
     search = search.strip()
     found = await context.service.run(overview, search, (number - 1) * MODELS_SHOWN, MODELS_SHOWN)
     if not found.found and not search:

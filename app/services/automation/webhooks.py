@@ -17,6 +17,14 @@ from app.storage.webhooks import DeliveryRow, WebhookRow
 MAX_WEBHOOKS = 2_000
 
 
+Failures = webhooks.Failures
+
+
+def failures(context: Context) -> list[Failures]:
+    with context.database.read() as tx:
+        return webhooks.failures(tx)
+
+
 def create(context: Context, request: WebhookRequest) -> NewWebhook:
     """The caller has checked the URL. The webhook gets the events that commit from now on."""
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

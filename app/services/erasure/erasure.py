@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from app.columns import Ints, canonical_id
-from app.errors import Invalid
+from app.errors import TooLarge
 from app.schemas.common import microseconds
 from app.schemas.ledger import Erased, PruneOptions
 from app.services.automation import events
@@ -89,7 +89,7 @@ def erase_matching(context: Context, ref: str, options: PruneOptions, author: Au
             found.append(loaded.positions[where.narrow(loaded, rows)])
             if (count := count + len(found[-1])) > MAX_ROWS:
                 detail = f"More than {MAX_ROWS:,} entries match, and none was erased. Erase them in parts with `until`."
-                raise Invalid("too_many_rows", detail)
+                raise TooLarge("too_many_rows", detail)
         # Under several conditions, no one of their values stands for what is erased.
         values = [each.value for each in where.conditions] if len(where.conditions) == 1 else []
         everywhere = where.conditions if selection == Selection() else []

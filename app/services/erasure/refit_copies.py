@@ -12,8 +12,7 @@ from app.services.ledger.filters import Condition
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.fit_spec import FitSpec, fields_of
 from app.services.models.leakage import POSITION, LeakageFilter
-from app.services.monitoring.groupings import ByColumn
-from app.services.monitoring.groupings import _segment as segment_of
+from app.services.monitoring.groupings import ByColumn, segment_of
 from app.storage import dataset_chunks, datasets, versions
 from app.storage.dataset_chunks import Chunk, Layout
 from app.storage.db.sql import as_json

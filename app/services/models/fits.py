@@ -25,7 +25,7 @@ from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.models.straddling import straddles_alarm
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
-from app.storage import dataset_chunks, datasets, models, versions
+from app.storage import dataset_chunks, datasets, erasures, models, versions
 from app.storage.dataset_chunks import StagedRows
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
@@ -241,8 +241,10 @@ def _finish(
     context: Context, tx: Transaction, model_row: ModelRow, number: int, plan: FitPlan, fitted: _Fitted
 ) -> ModelRow:
     model, staged, fields, objection, straddling = fitted
+    if plan.recorded and plan.recorded.last_erasure != erasures.last(tx, model_row.id):
+        raise Conflict("rows_erased", f"Entries of {plan.name} were erased while it was being refitted. Refit again.")
     if model_row.live_version is not None:
-        _check_same_outcome(model_row.name, context.registry.model(tx, model_row.id, model_row.live_version), model)
+        _check_same_outcome(model_row.name, context.registry.version(tx, model_row, None).model, model)
     recorded_id, recorded_rows = None, 0
     if staged and staged.rows:
         recorded_id, recorded_rows = datasets.create_hidden(tx, staged.rows, as_json(column_types(fields))), staged.rows

@@ -44,10 +44,10 @@ def _describe(tx: Transaction, model_row: ModelRow, number: int | None) -> Versi
     return fit_spec.describe(tx, model_row, _row(tx, model_row, number))
 
 
-def listing(context: Context, options: PageOptions) -> Page[VersionReport]:
+def listing(context: Context, options: PageOptions, only: str | None = None) -> Page[VersionReport]:
     """Each model's live version, or its newest where none is live yet."""
     with context.database.read() as tx:
-        rows = models.page(tx, name_cursor(options), options.limit + 1)
+        rows = models.page(tx, name_cursor(options), options.limit + 1, only)
         return page_of(rows, options.limit, lambda row: _describe(tx, row, None), lambda row: row.name)
 
 

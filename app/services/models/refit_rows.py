@@ -36,6 +36,8 @@ class RecordedRows:
     cluster: str | None = None
     others: Sequence[str] = ()
     since_position: int = 0
+    # The model's last erasure when the refit was planned.
+    last_erasure: int = 0
 
 
 def copy_recorded(

@@ -12,7 +12,7 @@ from app.services.models.model_columns import used_fields
 from app.services.models.refit_rows import RecordedRows
 from app.services.models.registry import check_served_here, find_model
 from app.services.runtime.context import Context
-from app.storage import datasets
+from app.storage import datasets, erasures
 
 
 def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
@@ -28,7 +28,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
             "or fit a version of this name with `target` or `formula` and compare the two",
         )
         leakage = LeakageFilter(context, tx, version)
-        dataset_id, dataset = leakage.dataset_id, None
+        dataset_id, dataset, last_erasure = leakage.dataset_id, None, erasures.last(tx, model_row.id)
         if request.dataset is not None:
             dataset = snapshot(tx, find(tx, request.dataset))
             dataset_id = dataset.id
@@ -72,6 +72,7 @@ def plan_refit(context: Context, ref: str, request: RefitRequest) -> FitPlan:
         model_row.next_position,
         options.cluster,
         others,
+        last_erasure=last_erasure,
     )
     return FitPlan(
         model_row.name, options, request.live, fields, dataset, dataset_id, recorded=recorded, force=request.force

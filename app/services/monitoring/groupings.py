@@ -90,7 +90,7 @@ class ByColumn:
                 distinct = match_levels(
                     Column.of_text(text_of(value) or None for value in distinct), self.levels
                 ).cells()
-            found = [places.setdefault(_segment(value), len(places)) for value in distinct]
+            found = [places.setdefault(segment_of(value), len(places)) for value in distinct]
             of_row[group.rows] = np.array(found)[codes]
         return Groups(list(places), of_row, frozenset(columns))
 
@@ -173,7 +173,7 @@ def _distinct(values: Any) -> tuple[list[Any], Ints]:
     return Column("number", numbers).cells(), codes
 
 
-def _segment(value: object) -> Segment:
+def segment_of(value: object) -> Segment:
     text = msgspec.json.encode(value).decode() if isinstance(value, list | dict) else text_of(value)
     segment = Segment(text)
     if isinstance(value, int | float):

@@ -1,6 +1,6 @@
 """Each model's counts, error, alarm status and concerns, for the dashboard and for Prometheus."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from app.schemas.monitoring import Cause, Concern, Status
@@ -9,8 +9,6 @@ from app.services.monitoring import drift
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.performance import measure
-from app.services.runtime.context import Context
-from app.storage import models
 from app.storage.ledger import refusals
 
 
@@ -38,18 +36,6 @@ def of_model(ledger: LedgerSnapshot) -> ModelStatus:
     status = ledger.cached("status", ledger.model_row.write_counter, lambda: _measure(ledger))
     found = findings(ledger, None)
     return status._replace(concerns=found.concerns(), unanswered=found.delay.unanswered)
-
-
-def of_all_models(context: Context) -> Iterator[ModelStatus]:
-    after = ""
-    while True:
-        with context.database.read() as tx:
-            rows = models.page(tx, after, 100)
-            found = [of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version]
-        if not rows:
-            return
-        yield from found
-        after = rows[-1].name
 
 
 def _measure(ledger: LedgerSnapshot) -> ModelStatus:

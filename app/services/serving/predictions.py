@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from app.columns import Field, Floats, Ints, all_distinct, match_name
-from app.errors import Conflict, Invalid, Problem, quoted
+from app.columns import Field, Floats, Ints, Mask, all_distinct, match_name
+from app.errors import Conflict, Invalid, Problem, bad_rows, quoted
 from app.schemas.predictions import PredictionOptions
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import with_missing_columns
@@ -13,7 +13,7 @@ from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.serving.duplicate_ids import DuplicateIdCheck
 from app.services.serving.micro_batch import BatchHandler, ReadTable
-from app.services.serving.refusals import refusals_of, times_of_refused
+from app.services.serving.refusals import count_causes, refusals_of, times_of_refused
 from app.services.serving.results import PredictionResult, Replay
 from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
 from app.services.serving.subjects import read_subjects, subject_field
@@ -110,8 +110,19 @@ class PredictionJob:
         return names
 
     def _check(self, row_errors: RowErrors) -> None:
-        if self._options.on_error == "fail":
-            row_errors.raise_any()
+        if self._options.on_error == "fail" and row_errors.bad is not None:
+            raise self._counted(bad_rows(row_errors.first()), row_errors.bad)
+
+    def _counted(self, problem: Problem, bad: Mask) -> Problem:
+        if self._options.record:
+            problem.rejected_rows = count_causes(self._version.model, self._table, bad, self._id_or_time_faults())
+        return problem
+
+    def _id_or_time_faults(self) -> Mask:
+        """A row whose inputs are sound can only have been refused for its id."""
+        none = np.zeros(self.count, bool)
+        own, in_inputs = (none if bad is None else bad for bad in (self._bad_id_or_time, self._input_errors.bad))
+        return own | ~in_inputs
 
     @property
     def unrecorded(self) -> PredictionResult | None:
@@ -126,13 +137,11 @@ class PredictionJob:
         return result
 
     def _record_refused(self, tx: Transaction, model_row: ModelRow, skipped: RowErrors) -> None:
-        none, times = np.zeros(self.count, bool), np.full(self.count, self._now)
-        id_or_time = none if self._bad_id_or_time is None else self._bad_id_or_time
+        times = np.full(self.count, self._now)
         if self._times is not None:
-            times = times_of_refused(self._times, ~id_or_time, self._now)
-        # A row that is sound in itself was skipped because its id is taken.
-        id_or_time = id_or_time | ~(none if self._input_errors.bad is None else self._input_errors.bad)
-        found = refusals_of(self._version.model, self._table, skipped, id_or_time, times)
+            readable = np.ones(self.count, bool) if self._bad_id_or_time is None else ~self._bad_id_or_time
+            times = times_of_refused(self._times, readable, self._now)
+        found = refusals_of(self._version.model, self._table, skipped, self._id_or_time_faults(), times)
         refusals.record(tx, model_row, self._version.number, found)
 
     def _commit_predictions(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
@@ -170,7 +179,7 @@ class PredictionJob:
             )
             replays = duplicates.replay(again, positions[again])
             if duplicates.conflicts.bad is not None and self._options.on_error == "fail":
-                raise _id_taken(duplicates.conflicts)
+                raise self._counted(_id_taken(duplicates.conflicts), duplicates.conflicts.bad)
         row_errors.add_all(duplicates.conflicts, True)
         return self._result(self._table.ids or [], row_errors, replays)
 

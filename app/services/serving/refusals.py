@@ -1,5 +1,6 @@
 """What is recorded of a row that `on_error=skip` leaves without a prediction: when, why, and its inputs' bins."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,7 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
     """
     assert errors.bad is not None
     rows = np.random.default_rng(0).permutation(np.flatnonzero(errors.bad))
-    watched = [known.field() for known in model.watched]
-    fields, unread = (
-        [*model.inputs, *watched],
-        {name: table.cells[name] for name in columns_for(watched, list(table.cells))},
-    )
-    sent = with_missing_columns(table.frame | read_cells(unread, table.count, watched).frame, fields, table.count)
-    frame = {
-        field.name: match_levels(sent[field.name], field.levels) if field.type == "text" else sent[field.name]
-        for field in fields
-    }
+    frame = _as_read(model, table)
     bins = np.zeros((len(rows), len(model.bins)), np.uint8)
     for place, name in enumerate(model.bins):
         bins[:, place] = bin_numbers(model.bins[name], frame[name][rows])
@@ -42,6 +34,22 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
         columns[row] = errors.of_row(row)[0]["column"]
     parts = times[rows].tolist(), _id_hashes(table.ids, rows), causes[rows], columns[rows], map(bytes, bins)
     return list(map(Refusal, *parts))
+
+
+def count_causes(model: Model, table: RequestTable, bad: Mask, id_or_time: Mask) -> dict[str, int]:
+    """How many of the `bad` rows have each cause."""
+    return dict(Counter(_causes(model, table, _as_read(model, table), id_or_time)[0][bad].tolist()))
+
+
+def _as_read(model: Model, table: RequestTable) -> Frame:
+    watched = [known.field() for known in model.watched]
+    unread = {name: table.cells[name] for name in columns_for(watched, list(table.cells))}
+    fields = [*model.inputs, *watched]
+    sent = with_missing_columns(table.frame | read_cells(unread, table.count, watched).frame, fields, table.count)
+    return {
+        field.name: match_levels(sent[field.name], field.levels) if field.type == "text" else sent[field.name]
+        for field in fields
+    }
 
 
 def _causes(model: Model, table: RequestTable, frame: Frame, id_or_time: Mask) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -4,7 +4,7 @@ import pytest
 from app.services.automation import monitor
 from app.services.automation.jobs import Overtaken
 from app.services.models.promotion import promote
-from app.services.monitoring.model_status import of_all_models
+from app.services.monitoring.version_status import of_models
 from app.storage import jobs
 from tests.support.unattended import Watched
 
@@ -105,9 +105,9 @@ def test_a_tolerance_hides_a_small_change_everywhere_but_not_a_large_one(world):
     model = Watched(world, alarm={"tolerance": 0.5})
     model.serve(3000, step=500, spread=1.35)
     assert (model.drift()["alarms"], model.told("alarm")) == ([], [])
-    assert [each.status for each in of_all_models(world.context)] == ["ok"]
+    assert [each.model.status for each in of_models(world.context)] == ["ok"]
     model.set_policy()
-    assert [each.status for each in of_all_models(world.context)] == ["alarm"]
+    assert [each.model.status for each in of_models(world.context)] == ["alarm"]
     model.set_policy(alarm={"tolerance": 0.5})
     model.serve(400, spread=2)
     assert (model.drift()["status"], model.told("alarm")) == ("alarm", [("alarm.raised", 1)])

@@ -10,6 +10,12 @@ import pytest
 from pytest import approx
 from sqlalchemy import select
 
+from app.errors import Conflict
+from app.schemas.fits import RefitRequest
+from app.services.models.fits import fit_now
+from app.services.models.refits import plan_refit
+from app.services.runtime.context import Context
+from app.settings import Settings
 from app.storage.db import tables
 from app.storage.db.database import Database
 from tests.faults.rig import eventually
@@ -196,3 +202,16 @@ def test_sqlites_log_is_cleared_once_a_long_reader_has_gone():
             ok(server.api.delete(f"/v1/models/{name}/predictions/order-of-acme"))
         eventually(lambda: not stored_in(server, "order-of-acme"))
         database.close()
+
+
+def test_a_refit_that_an_erasure_overtakes_stores_nothing(server):
+    api = server.api
+    name = trained(api)
+    api.settle(name, *traffic("overtaken"))
+    context = Context(Settings(database=server.database))
+    plan = plan_refit(context, name, RefitRequest())
+    erase(api, name, where="customer:overtaken")
+    with pytest.raises(Conflict, match="were erased"):
+        fit_now(context, plan, None)
+    context.database.close()
+    assert len(api.read(f"models/{name}/versions")["items"]) == 1

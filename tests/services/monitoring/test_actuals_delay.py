@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.services.monitoring.model_status import of_all_models
+from app.services.monitoring.version_status import of_models
 from app.services.serving.actuals import ACTUALS
 from app.services.serving.micro_batch import BatchRequest, Columns, submit
 from benchmarks.concerns import KINDS, concerns_of
@@ -47,10 +47,12 @@ def test_a_stop_is_seen_by_the_models_own_rhythm(world, hours, lag, quiet, seen)
     age = len(waiting) * hours
     waiting.append(predict(world))
     world.wait(quiet - age)
-    assert (world.concerns(world.name), next(of_all_models(world.context)).concerns) == (set(), [])
+    assert (world.concerns(world.name), next(of_models(world.context)).model.concerns) == (set(), [])
     world.wait(seen - quiet)
     assert (
-        world.concerns(world.name) == STALLED == {each["code"] for each in next(of_all_models(world.context)).concerns}
+        world.concerns(world.name)
+        == STALLED
+        == {each["code"] for each in next(of_models(world.context)).model.concerns}
     )
     report(world, [key for ids in waiting for key in ids])
     world.wait(10_000)

@@ -1,0 +1,117 @@
+"""The recent errors of every version that serves traffic, for Prometheus."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from app.columns import Ints
+from app.schemas.monitoring import Concern, Group
+from app.services.ledger.filters import last_report
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.monitoring import drift, model_status
+from app.services.monitoring.concerns import findings
+from app.services.monitoring.groupings import ByVersion
+from app.services.monitoring.latest import RECENT, latest
+from app.services.monitoring.model_status import ModelStatus
+from app.services.monitoring.performance import measure
+from app.services.monitoring.summaries import scored_partitions
+from app.services.runtime.context import Context
+from app.storage import models
+from app.storage.ledger import actuals
+from app.storage.ledger.reader import LedgerSlice
+
+# A version serves traffic if it answered within this many microseconds of its model's latest prediction.
+SERVING = 24 * 3_600_000_000
+
+
+class VersionStatus(NamedTuple):
+    """The recent errors are those of its latest `RECENT` predictions that have actuals."""
+
+    number: int
+    live: bool
+    predictions: int
+    waiting: int
+    scored: int
+    mspe: float | None
+    expected_mspe: float | None
+    recent_scored: int
+    recent_mspe: float | None
+    recent_bias: float | None
+    alarm: bool
+    concerns: Sequence[Concern] = ()
+
+
+class Monitored(NamedTuple):
+    """`versions` starts with the live one. `last_actual` is when any was last reported, in microseconds."""
+
+    model: ModelStatus
+    versions: list[VersionStatus]
+    last_actual: int | None
+
+
+def of_models(context: Context, only: str | None = None) -> Iterator[Monitored]:
+    after = ""
+    while True:
+        with context.database.read() as tx:
+            rows = models.page(tx, after, 100, only)
+            found = [_of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version]
+        if not rows:
+            return
+        yield from found
+        after = rows[-1].name
+
+
+def _of_model(ledger: LedgerSnapshot) -> Monitored:
+    model, stamp = model_status.of_model(ledger), ledger.model_row.write_counter
+    versions, last_actual = ledger.cached("versions", stamp, lambda: (_versions(ledger), _last_actual(ledger)))
+    versions = [
+        each._replace(concerns=model.concerns if each.live else findings(ledger, each.number).concerns())
+        for each in versions
+    ]
+    return Monitored(model, versions, last_actual)
+
+
+def _versions(ledger: LedgerSnapshot) -> list[VersionStatus]:
+    live, last = ledger.version(None).number, dict[int, int]()
+    for part in ledger.summaries(Summariser("last served", _last_served, lambda _: 200), Selection()).values():
+        last |= {number: max(time, last.get(number, time)) for number, time in part.items()}
+    newest = max(last.values(), default=0)
+    serving = sorted(number for number, time in last.items() if time >= newest - SERVING and number != live)
+    groups = {group["key"]: group for group in measure(ledger, Selection(), ByVersion(), with_auc=False)["groups"]}
+    return [_of_version(ledger, number, groups.get(number)) for number in (live, *serving)]
+
+
+def _last_served(loaded: LedgerSlice, rows: Ints) -> dict[int, int]:
+    numbers, times = loaded.entries["version"][rows], loaded.entries["time"][rows]
+    return {number: int(times[numbers == number].max()) for number in np.unique(numbers).tolist()}
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _of_version(ledger: LedgerSnapshot, number: int, group: Group | None) -> VersionStatus:
+    version = ledger.version(number)
+    partitions = scored_partitions(ledger, version.model.outcome.family, Selection()).get(number, {})
+    parts = latest(ledger, Selection(number), RECENT, partitions, scored=True)
+    errors = np.concatenate(
+        [[], *(loaded.actuals[rows] - loaded.entries["prediction"][rows] for loaded, rows in parts)]
+    )
+    return VersionStatus(
+        number=number,
+        live=number == ledger.model_row.live_version,
+        predictions=group["predictions"] if group else 0,
+        waiting=group["waiting"] if group else 0,
+        scored=group["metrics"]["n"] if group else 0,
+        mspe=group["metrics"]["mspe"] if group else None,
+        expected_mspe=version.model.expected_mspe,
+        recent_scored=len(errors),
+        recent_mspe=float(np.mean(errors * errors)) if len(errors) else None,
+        recent_bias=float(errors.mean()) if len(errors) else None,
+        alarm=drift.status(ledger, version)[0] == "alarm",
+    )
+
+
+def _last_actual(ledger: LedgerSnapshot) -> int | None:
+    """An actual that still waits for its prediction counts too."""
+    times = [last_report(ledger, partition) for partition in ledger.partitions(Selection())]
+    times += [time for _, time in actuals.latest_pending(ledger.tx, ledger.model_row.id, 0, 1)]
+    return max((time for time in times if time > 0), default=None)
