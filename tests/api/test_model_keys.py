@@ -49,7 +49,7 @@ def test_no_route_gives_or_changes_anything_of_another_model_or_a_dataset(world,
         reply = world.api.request(method, filled(path, name), json=None if method == "GET" else [{"x": 1}])
         assert "secret" not in reply.text if is_open else reply.status_code == 403
     if method == "GET":
-        reply = world.api.get(filled(path, MINE))
+        reply = world.api.get(filled(path, MINE), params={"id": 1} if path.endswith("/entry") else None)
         assert (reply.status_code < 400) == (is_open or key in model_keys.BY_PATH)
         assert "secret" not in reply.text
 
