@@ -112,12 +112,18 @@ def _upkeep(history: Ledger) -> Iterator[Step]:
     yield Step("First page of the ledger", partial(api.page, entries))
     yield Step("A page from the last day", partial(api.page, entries, since="2026-03-31T00:00:00Z"))
     yield Step("A page of waiting entries, with none", partial(api.page, entries, status="waiting"))
+    yield Step("A page of the worst entries", partial(api.page, entries, order="worst"))
+    yield Step("A page of one store's entries, with none", partial(api.page, entries, where="store:none"))
+    yield Step("A sync that finds no change", partial(api.page, entries, changed_since="2100-01-01"))
     yield Step("One entry", partial(api.get, f"{entries}/{history.parts[-1]['id'][0]}"))
     yield Step("Dashboard", partial(api.get, "/"))
     yield Step("Export as Parquet", partial(api.export, entries, PARQUET), once=True)
     yield Step("Export as CSV", partial(api.export, entries, CSV), once=True)
     yield Step("Refit", partial(api.post, f"{history.path}/refit", json={}), once=True)
+    yield Step("Erase one entry", partial(api.delete, f"{entries}/{history.parts[-1]['id'][0]}"), once=True)
     yield Step("Prune 30 days", partial(api.delete, entries, params={"until": "2026-01-31T00:00:00Z"}), once=True)
+    keeping = {"until": "2026-03-02T00:00:00Z", "keep_totals": True}
+    yield Step("Prune 30 days, keeping totals", partial(api.delete, entries, params=keeping), once=True)
     yield Step("Delete the model", partial(api.delete, history.path, params={"force": True}), once=True)
 
 
