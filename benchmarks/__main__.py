@@ -10,7 +10,7 @@ import httpx
 from benchmarks.bench import Bench, Row
 from benchmarks.client import Mismatch
 from benchmarks.results import Figure, Result, Timing, figures_table, timings_table
-from benchmarks.rows import actuals, bounds, fitting, interfaces, large, ledger, search, serving, wide
+from benchmarks.rows import actuals, bounds, fitting, interfaces, large, ledger, python_client, search, serving, wide
 
 GROUPS: dict[str, list[Row]] = {
     "peers": [
@@ -38,6 +38,7 @@ GROUPS: dict[str, list[Row]] = {
         serving.busy,
     ],
     "search": [search.search_time, search.search_large, search.search_single],
+    "client": [python_client.client_single, python_client.client_frame],
     "uploads": [large.upload, large.upload_memory],
     "monitoring": [ledger.daily, ledger.ledger, ledger.ledger_logistic],
     "bounds": [bounds.costly_requests, bounds.wide_cache],
