@@ -14,7 +14,7 @@ from aftercast.calls.models import ModelCalls
 from aftercast.calls.operations import OperationCalls
 from aftercast.calls.predictions import PredictionCalls
 from aftercast.connection import new_http, timeouts
-from aftercast.files import CHUNK_BYTES, FileBody
+from aftercast.files import CHUNK_BYTES, Stream
 from aftercast.listings import AsyncListing, Listing
 from aftercast.steps import Compute, Pages, Send, Sleep, Steps
 
@@ -93,7 +93,7 @@ class Client(_Calls):
             return time.sleep(step.seconds)
         if isinstance(step, Compute):
             return step.function()
-        content: bytes | Iterable[bytes] | None = step.body.chunks() if isinstance(step.body, FileBody) else step.body
+        content: bytes | Iterable[bytes] | None = step.body.chunks() if isinstance(step.body, Stream) else step.body
         reply = self._http.send(self._request(step, self._defaults, content), stream=True)
         try:
             if step.sink and _is_wanted(step, reply):
@@ -166,7 +166,7 @@ class AsyncClient(_Calls):
             return await anyio.sleep(step.seconds)
         if isinstance(step, Compute):
             return await anyio.to_thread.run_sync(step.function)
-        content = step.body.chunks_async() if isinstance(step.body, FileBody) else step.body
+        content = step.body.chunks_async() if isinstance(step.body, Stream) else step.body
         reply = await self._http.send(self._request(step, self._defaults, content), stream=True)
         try:
             if step.sink and _is_wanted(step, reply):

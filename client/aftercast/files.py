@@ -51,25 +51,12 @@ class File:
         return self.format or self.name.removesuffix(".gz").rpartition(".")[2]
 
 
-class FileBody:
-    """A request's body that can be sent again from its start."""
+@dataclass
+class Stream:
+    """A request's body that `chunks` gives anew for each try. `size` is None where it is not known ahead."""
 
-    def __init__(self, file: IO[bytes], progress: Callable[[int, int], None] | None = None) -> None:
-        self.file, self.progress, self.start = file, progress, file.tell()
-        self.size = file.seek(0, os.SEEK_END) - self.start
-
-    def chunks(self) -> Iterator[bytes]:
-        """Just the bytes that were announced, also of a file that is still growing."""
-        self.file.seek(self.start)
-        sent = 0
-        while sent < self.size:
-            chunk = self.file.read(min(CHUNK_BYTES, self.size - sent))
-            if not chunk:
-                raise OSError("The file shrank while it was being sent")
-            yield chunk
-            sent += len(chunk)
-            if self.progress:
-                self.progress(sent, self.size)
+    chunks: Callable[[], Iterator[bytes]]
+    size: int | None = None
 
     async def chunks_async(self) -> AsyncIterator[bytes]:
         from anyio import to_thread
@@ -79,7 +66,27 @@ class FileBody:
             yield chunk
 
 
-def open_body(source: File, stack: ExitStack) -> tuple[FileBody, dict[str, str]]:
+def stream_of(file: IO[bytes], progress: Callable[[int, int], None] | None = None) -> Stream:
+    """The rest of a file as it is now, also where it is still growing."""
+    start = file.tell()
+    size = file.seek(0, os.SEEK_END) - start
+
+    def chunks() -> Iterator[bytes]:
+        file.seek(start)
+        sent = 0
+        while sent < size:
+            chunk = file.read(min(CHUNK_BYTES, size - sent))
+            if not chunk:
+                raise OSError("The file shrank while it was being sent")
+            yield chunk
+            sent += len(chunk)
+            if progress:
+                progress(sent, size)
+
+    return Stream(chunks, size)
+
+
+def open_body(source: File, stack: ExitStack) -> tuple[Stream, dict[str, str]]:
     """The body and its headers. What has to be closed afterwards goes on `stack`."""
     headers = {"Content-Type": MEDIA_TYPES.get(source.extension, MEDIA_TYPES["csv"])}
     if source.name.endswith(".gz") and _is_plain(source.location):
@@ -94,7 +101,7 @@ def open_body(source: File, stack: ExitStack) -> tuple[FileBody, dict[str, str]]
         shutil.copyfileobj(file, spool := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
         spool.seek(0)
         file = spool
-    return FileBody(file, source.progress), headers
+    return stream_of(file, source.progress), headers
 
 
 def _is_plain(location: Location) -> bool:

@@ -1,12 +1,16 @@
 """Data frames to Parquet and back. No library is imported before a caller has used it or asked for it."""
 
 import io
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, Protocol
 
+from aftercast.files import CHUNK_BYTES, Stream
+
 Library = Literal["pandas", "polars", "arrow"]
+
+ROW_GROUP_BYTES, MIN_ROW_GROUP_ROWS = 2**23, 10_000
 
 
 class Frame(Protocol):
@@ -34,29 +38,60 @@ def reads_parquet(library: Library) -> bool:
     return library != "pandas" or find_spec("pyarrow") is not None
 
 
-def to_parquet(frame: Any, library: Library) -> io.BytesIO | None:
+def to_parquet(frame: Any, library: Library) -> bytes | Stream | None:
     """None for a pandas frame where pyarrow is absent, or where a column mixes types."""
-    file = io.BytesIO()
     if library == "polars":
-        frame.lazy().collect().write_parquet(file, compression="snappy", statistics=False)
-    elif not reads_parquet(library):
+        frame.lazy().collect().write_parquet(file := io.BytesIO(), compression="snappy", statistics=False)
+        return file.getvalue()
+    if not reads_parquet(library):
         return None
-    else:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+    import pyarrow as pa
 
-        try:
-            table = pa.table(frame) if library == "arrow" else _arrow_table(frame)
-        except (pa.ArrowException, OverflowError):
-            if library == "arrow":
-                raise
-            return None
-        # Measured numbers seldom repeat or compress, and trying takes most of the time.
-        repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-        codecs: Any = {name: "snappy" if name in repeating else "none" for name in table.column_names}
-        pq.write_table(table, file, compression=codecs, use_dictionary=repeating, write_statistics=False)  # type: ignore[arg-type]
-    file.seek(0)
-    return file
+    try:
+        table = pa.table(frame) if library == "arrow" else _arrow_table(frame)
+    except (pa.ArrowException, OverflowError):
+        if library == "arrow":
+            raise
+        return None
+    return Stream(lambda: _parquet(table)) if table.nbytes > ROW_GROUP_BYTES else b"".join(_parquet(table))
+
+
+class _Sink(io.RawIOBase):
+    """Keeps what is written until it is taken."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, piece: Any) -> int:
+        self._pieces.append(bytes(piece))
+        return len(piece)
+
+    def take(self) -> Iterator[bytes]:
+        pieces, self._pieces = self._pieces, []
+        for piece in pieces:
+            yield from (piece[at : at + CHUNK_BYTES] for at in range(0, len(piece), CHUNK_BYTES))
+
+
+def _parquet(table: Any) -> Iterator[bytes]:
+    """A row group at a time, so that a large frame is never held twice, and is sent while it is encoded."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    # Measured numbers seldom repeat or compress, and trying takes most of the time.
+    repeating: Any = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    codecs: Any = {name: "snappy" if name in repeating else "none" for name in table.column_names}
+    rows = max(MIN_ROW_GROUP_ROWS, len(table) * ROW_GROUP_BYTES // max(table.nbytes, 1))
+    sink: Any = _Sink()
+    with pq.ParquetWriter(
+        sink, table.schema, compression=codecs, use_dictionary=repeating, write_statistics=False
+    ) as writer:
+        for start in range(0, len(table), rows):
+            writer.write_table(table.slice(start, rows))
+            yield from sink.take()
+    yield from sink.take()
 
 
 def _arrow_table(frame: Any) -> Any:

@@ -13,7 +13,7 @@ from aftercast import frames
 from aftercast.connection import authorization, service_url
 from aftercast.encoding import given, query_string, to_json
 from aftercast.errors import warn_of
-from aftercast.files import CHUNK_BYTES, MEDIA_TYPES, File, FileBody, Location, export_type, writing
+from aftercast.files import CHUNK_BYTES, MEDIA_TYPES, File, Location, Stream, export_type, stream_of, writing
 from aftercast.frames import Library
 from aftercast.retries import exchange, not_aftercast
 from aftercast.steps import Pages, Send, Steps, computed
@@ -71,8 +71,8 @@ class Requests:
         headers = {"Accept": _JSON, **self._headers, **(body.headers if body else {}), **(headers or {})}
         content = body.content if body else None
         if isinstance(content, bytes) and len(content) > CHUNK_BYTES:
-            content = FileBody(io.BytesIO(content))  # httpx takes quadratic time to send one large `bytes`.
-        if isinstance(content, FileBody):
+            content = stream_of(io.BytesIO(content))  # httpx takes quadratic time to send one large `bytes`.
+        if isinstance(content, Stream) and content.size is not None:
             headers["Content-Length"] = str(content.size)
         words = query_string(query) if query else ""
         send = Send(method, _parsed(self._prefix + path + (words and f"?{words}")), headers, content, sink)

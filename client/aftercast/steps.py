@@ -12,7 +12,7 @@ from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, Protocol, 
 
 import httpx
 
-from aftercast.files import FileBody
+from aftercast.files import Stream
 from aftercast.listings import AsyncListing, Listing
 
 P = ParamSpec("P")
@@ -26,7 +26,7 @@ class Send:
     method: str
     url: httpx.URL
     headers: dict[str, str]
-    body: bytes | FileBody | None
+    body: bytes | Stream | None
     sink: IO[bytes] | None
 
 

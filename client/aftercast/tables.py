@@ -1,6 +1,5 @@
 """Whatever a caller gives as a table, as the body of a request."""
 
-import io
 import os
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from typing import Any
 
 from aftercast import frames
 from aftercast.encoding import to_json
-from aftercast.files import MEDIA_TYPES, File, FileBody, Location, open_body
+from aftercast.files import MEDIA_TYPES, File, Location, Stream, open_body
 from aftercast.frames import Frame, Library
 from aftercast.steps import Steps, computed
 
@@ -26,7 +25,7 @@ _JSON = {"Content-Type": MEDIA_TYPES["json"]}
 class Body:
     """`digits` names a frame's text columns that went as JSON, where the service would take them for numbers."""
 
-    content: bytes | FileBody
+    content: bytes | Stream
     headers: dict[str, str]
     library: Library | None = None
     one_row: bool = False
@@ -60,9 +59,8 @@ def _is_column(value: object) -> bool:
 
 
 def _frame_body(frame: Any, library: Library) -> Body:
-    file: io.BytesIO | None = frames.to_parquet(frame, library)
-    if file is not None:
-        return Body(FileBody(file), {"Content-Type": MEDIA_TYPES["parquet"]}, library)
+    if parquet := frames.to_parquet(frame, library):
+        return Body(parquet, {"Content-Type": MEDIA_TYPES["parquet"]}, library)
     columns = frames.to_lists(frame)
     digits = tuple(name for name, cells in columns.items() if _is_text_of_digits(cells))
     return Body(to_json({"columns": columns}), _JSON, library, digits=digits)

@@ -9,7 +9,7 @@ import httpx
 import pandas as pd
 import pytest
 
-from aftercast import AftercastError, retries
+from aftercast import AftercastError, frames, retries
 from aftercast.steps import Sleep
 from tests.support.server import new_name, table
 
@@ -27,7 +27,8 @@ def network(service):
     """Each fault takes one request, and a function that forwards it. Later requests go through."""
 
     def forward(request):
-        reply = service.api.request(request.method, request.url, headers=request.headers, content=request.content)
+        headers = {name: value for name, value in request.headers.items() if name != "transfer-encoding"}
+        reply = service.api.request(request.method, request.url, headers=headers, content=request.content)
         return httpx.Response(reply.status_code, headers=reply.headers, content=reply.content)
 
     def network(*faults):
@@ -83,6 +84,15 @@ def test_a_write_whose_reply_is_lost_counts_once(connect, network, service, faul
     with pytest.raises(AftercastError) as caught:
         connect().delete_model(name)
     assert caught.value.status == 404
+
+
+def test_a_frame_that_is_encoded_while_it_is_sent_is_the_same_on_each_try(connect, network, service, monkeypatch):
+    monkeypatch.setattr(frames, "ROW_GROUP_BYTES", 1000)
+    name, frame = service.api.line(), pd.DataFrame({"x": range(25_000), "shop": pd.Categorical(list("abcde") * 5000)})
+    answers = connect(through=network(lose_reply)).predict(name, frame)
+    assert list(answers.prediction) == list(range(0, 50_000, 2))
+    assert connect().predict(name, frame, record=False).prediction.equals(answers.prediction)
+    assert service.api.performance(name)["predictions"] == 25_000
 
 
 def test_a_download_that_is_cut_short_starts_again(connect, network, service, tmp_path):

@@ -22,6 +22,8 @@ class LedgerCalls(Requests):
     @call
     def export_ledger(self, ref: str, to: Target, **options: Unpack[ReadLedgerOptions]) -> Steps[Any]:
         """The ledger as a frame of "pandas", "polars" or "arrow", or written to a .csv or .parquet file."""
+        if options.get("limit") is not None or options.get("cursor") is not None:
+            raise ValueError("An export is whole. For a `limit` or a `cursor`, iterate over `ledger`.")
         if not needs_json(to):
             return (yield from self._table(to, "GET", model_path(ref, "/predictions"), options))
         entries = yield from self._all_items(model_path(ref, "/predictions"), options)

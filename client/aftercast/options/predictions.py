@@ -44,8 +44,16 @@ class ReadLedgerOptions(TypedDict, total=False):
 class PruneLedgerOptions(TypedDict, total=False):
     """The options of `prune_ledger` in the API's reference."""
 
+    until: str | date | None
+    where: Sequence[str] | None
     keep_totals: bool | None
     force: bool | None
+    reason: str | None
+
+
+class ErasePredictionOptions(TypedDict, total=False):
+    """The options of `erase_prediction` in the API's reference."""
+
     reason: str | None
 
 

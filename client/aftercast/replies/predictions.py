@@ -89,6 +89,13 @@ class Pruned(Record):
     deleted_rows_refused: int | None
 
 
+class Erased(Record):
+    """How many entries were erased. `learnt_by` lists the versions that were fitted on any of them."""
+
+    deleted: int
+    learnt_by: list[int] | None
+
+
 class ActualsReport(Record):
     """How the rows were matched. The six counts sum to the rows sent; the lists show the first 20 ids or subjects."""
 
