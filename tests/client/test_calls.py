@@ -36,8 +36,11 @@ def test_the_loop_gives_statsmodels_figures_as_typed_replies(client, sales, refe
     assert client.refit(f"{name}:2").fit.rows_used == 300
     assert client.promote(name, 3, reason="newer").live
     assert [version.live for version in client.versions(name)] == [False, False, True]
-    assert list(client.events(model=name, type=["version.promoted"]))[-1].reason == "newer"
-    assert client.delete_predictions(name, date.today() + timedelta(2)).deleted == 100
+    assert list(client.events(model=name, type="version.promoted"))[-1].reason == "newer"
+    assert client.delete_prediction(name, answers.id[200]).learnt_by == [3]
+    north = (later.region[1:] == "north").sum()
+    assert client.delete_predictions(name, where={"region": "north"}).deleted == north
+    assert client.delete_predictions(name, until=date.today() + timedelta(2)).deleted == 99 - north
     client.delete_model(name)
     client.delete_dataset(name)
     assert name not in [each.name for each in (*client.models(), *client.datasets())]

@@ -26,7 +26,7 @@ ROUTES = {
 }
 CALLS = [name for name in dir(Client) if not name.startswith("_") and name != "close"]
 # Any other argument is given as text.
-ARGUMENTS = {"table": [], "rows": [], "actuals": [], "to": io.BytesIO(), "limit": 1}
+ARGUMENTS = {"table": [], "rows": [], "actuals": [], "to": io.BytesIO(), "limit": 1, "id": 1}
 
 
 class Sent(Exception):

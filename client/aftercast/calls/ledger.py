@@ -1,16 +1,19 @@
 """The calls that read and erase recorded predictions."""
 
 from collections.abc import Mapping
-from datetime import date
 from typing import Any, Unpack
 
 from aftercast import frames
 from aftercast.calls.models import model_path
 from aftercast.encoding import id_in_path
-from aftercast.options.predictions import PruneLedgerOptions, ReadLedgerOptions
-from aftercast.replies.predictions import Entry, Pruned
+from aftercast.options.predictions import ErasePredictionOptions, PruneLedgerOptions, ReadLedgerOptions
+from aftercast.replies.predictions import Entry, Erased, Pruned
 from aftercast.requests import Requests, Target, needs_json
 from aftercast.steps import Pages, Steps, call, listing
+
+
+class Deleted(Pruned, Erased):
+    """A pruning has no `learnt_by`, and an erasure has only that and `deleted`."""
 
 
 class LedgerCalls(Requests):
@@ -35,9 +38,14 @@ class LedgerCalls(Requests):
         return self._fetch(Entry, "GET", model_path(ref, f"/predictions/{id_in_path(id)}"))
 
     @call
-    def delete_predictions(self, ref: str, until: str | date, **options: Unpack[PruneLedgerOptions]) -> Steps[Pruned]:
-        """Erases the entries from before `until`, with their actuals."""
-        return self._fetch(Pruned, "DELETE", model_path(ref, "/predictions"), {"until": until, **options})
+    def delete_predictions(self, ref: str, **options: Unpack[PruneLedgerOptions]) -> Steps[Deleted]:
+        """Prunes the entries from before `until`, or erases those that match `where` with every copy of them."""
+        return self._fetch(Deleted, "DELETE", model_path(ref, "/predictions"), options)
+
+    @call
+    def delete_prediction(self, ref: str, id: str | int, **options: Unpack[ErasePredictionOptions]) -> Steps[Erased]:
+        """Erases one entry with its actual, and every copy that the service made of them."""
+        return self._fetch(Erased, "DELETE", model_path(ref, f"/predictions/{id_in_path(id)}"), options)
 
 
 _NOT_EXPORTED = ("inputs", "history", "level", "subject")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class StoreDatasetOptions(TypedDict, total=False):
@@ -16,7 +16,7 @@ class StoreDatasetOptions(TypedDict, total=False):
     sheet: str | None
     totals_row: bool | None
     missing_values: Sequence[str] | None
-    types: Sequence[str] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
+    types: Sequence[str] | Mapping[str, Any] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
 
 
 class DeleteDatasetOptions(TypedDict, total=False):
@@ -35,7 +35,7 @@ class AppendRowsOptions(TypedDict, total=False):
     sheet: str | None
     totals_row: bool | None
     missing_values: Sequence[str] | None
-    types: Sequence[str] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
+    types: Sequence[str] | Mapping[str, Any] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
 
 
 class ReadRowsOptions(TypedDict, total=False):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class PredictOptions(TypedDict, total=False):
@@ -17,7 +17,7 @@ class PredictOptions(TypedDict, total=False):
     sheet: str | None
     totals_row: bool | None
     missing_values: Sequence[str] | None
-    types: Sequence[str] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
+    types: Sequence[str] | Mapping[str, Any] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
     on_error: Literal["fail", "skip"] | None
     id_column: str | None
     time_column: str | None
@@ -36,7 +36,7 @@ class ReadLedgerOptions(TypedDict, total=False):
     since: str | date | None
     until: str | date | None
     status: Literal["waiting", "resolved", "voided"] | None
-    where: Sequence[str] | None
+    where: Sequence[str] | Mapping[str, Any] | None
     changed_since: str | date | None
     order: Literal["oldest", "newest", "worst"] | None
 
@@ -45,7 +45,7 @@ class PruneLedgerOptions(TypedDict, total=False):
     """The options of `prune_ledger` in the API's reference."""
 
     until: str | date | None
-    where: Sequence[str] | None
+    where: Sequence[str] | Mapping[str, Any] | None
     keep_totals: bool | None
     force: bool | None
     reason: str | None
@@ -67,7 +67,7 @@ class ReportActualsOptions(TypedDict, total=False):
     sheet: str | None
     totals_row: bool | None
     missing_values: Sequence[str] | None
-    types: Sequence[str] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
+    types: Sequence[str] | Mapping[str, Any] | Mapping[str, Literal["number", "text", "boolean", "datetime"]] | None
     on_error: Literal["fail", "skip"] | None
     id_column: str | None
     subject_column: str | None
