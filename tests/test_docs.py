@@ -25,19 +25,29 @@ def run(*command):
     return done.stdout
 
 
-def test_the_readmes_commands_run_the_loop():
+def test_the_readmes_commands_and_its_python_run_the_loop():
     require(shutil.which("curl"), "curl")
     with serving() as server:
         output = run("bash", "-ec", code_of("README.md", "bash", server))
+        printed = run(sys.executable, "-c", code_of("README.md", "python", server)).splitlines()
     replies = []
     while output:
         reply, end = json.JSONDecoder().raw_decode(output)
         replies.append(reply)
         output = output[end:]
-    dataset, model, answers, actuals, performance = replies
-    assert (dataset["rows"], model["warnings"], actuals["matched"]) == (60, [], 2)
+    dataset, searched, written, answers, actuals, performance = replies
+    assert (dataset["rows"], searched["warnings"], written["warnings"], actuals["matched"]) == (60, [], [], 2)
+    assert (searched["target"], written["version"], answers["version"]) == ("price", 2, 1)
     first, second = (entry["prediction"] for entry in answers["predictions"])
     assert performance["metrics"]["mspe"] == pytest.approx(((622000 - first) ** 2 + (301500 - second) ** 2) / 2)
+    assert printed[0].endswith(searched["formula"])
+    assert float(printed[-1]) == pytest.approx((622000 - first) ** 2)
+
+
+def test_the_clients_examples_go_as_they_say():
+    with serving() as server:
+        run(sys.executable, "-c", code_of("docs/client.md", "python", server))
+        assert server.api.performance("houses")["predictions"] == 12
 
 
 def test_the_walk_through_goes_as_it_says():

@@ -37,7 +37,7 @@ def test_the_loop_gives_statsmodels_figures_as_typed_replies(client, sales, refe
     assert client.promote(name, 3, reason="newer").live
     assert [version.live for version in client.versions(name)] == [False, False, True]
     assert list(client.events(model=name, type="version.promoted"))[-1].reason == "newer"
-    assert client.delete_prediction(name, answers.id[200]).learnt_by == [3]
+    assert client.erase_prediction(name, answers.id[200]).learnt_by == [3]
     north = (later.region[1:] == "north").sum()
     assert client.delete_predictions(name, where={"region": "north"}).deleted == north
     assert client.delete_predictions(name, until=date.today() + timedelta(2)).deleted == 99 - north

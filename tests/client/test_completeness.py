@@ -25,16 +25,14 @@ ROUTES = {
     if not path.startswith("/v2")
 }
 CALLS = [name for name in dir(Client) if not name.startswith("_") and name != "close"]
-# Any other argument is given as text.
-ARGUMENTS = {"table": [], "rows": [], "actuals": [], "to": io.BytesIO(), "limit": 1, "id": 1}
 
 
 class Sent(Exception):
     """Ends a call at its first request."""
 
 
-def requests_of(call):
-    """The request that a call makes with its required arguments, and one with each of the others."""
+def requests_of(call, arguments):
+    """A call's request with its required arguments, and one with each of the others. By default they are text."""
     parameters = inspect.signature(call).parameters.values()
     required = {each.name for each in parameters if each.default is each.empty and each.kind != each.VAR_KEYWORD}
     optional = {each.name for each in parameters if each.default is not each.empty}
@@ -44,20 +42,22 @@ def requests_of(call):
     for names in [required, *(required | {name} for name in optional)]:
         try:
             with suppress(ValueError):
-                list(call(**{name: ARGUMENTS.get(name, "x") for name in names}))
+                list(call(**{name: arguments.get(name, "x") for name in names}))
         except Sent as sent:
             yield sent.args[0]
 
 
 @pytest.fixture(scope="module")
-def reached():
+def reached(tmp_path_factory):
     """For each route that some call reaches, all that calls can send to it."""
 
     def record(request):
         raise Sent(request)
 
+    (table := tmp_path_factory.mktemp("client") / "table.json.gz").write_text("{}")
+    arguments = {"table": table, "rows": table, "actuals": table, "to": io.BytesIO(), "limit": 1, "id": 1}
     client, found = Client("127.0.0.1:1", http=httpx.Client(transport=httpx.MockTransport(record))), defaultdict(set)
-    for request in (request for name in CALLS for request in requests_of(getattr(client, name))):
+    for request in (request for name in CALLS for request in requests_of(getattr(client, name), arguments)):
         (route,) = (
             (method, path)
             for method, path in ROUTES
@@ -72,7 +72,7 @@ def options_of(operation):
     body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
     for name in re.findall(r"#/components/schemas/(\w+)", json.dumps(body)):
         names |= DOCUMENT["components"]["schemas"][name]["properties"].keys()
-    return names - {"columns"}  # The other way to give `rows`.
+    return names - {"rows", "columns"}  # The table itself.
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=" ".join)

@@ -43,7 +43,7 @@ class LedgerCalls(Requests):
         return self._fetch(Deleted, "DELETE", model_path(ref, "/predictions"), options)
 
     @call
-    def delete_prediction(self, ref: str, id: str | int, **options: Unpack[ErasePredictionOptions]) -> Steps[Erased]:
+    def erase_prediction(self, ref: str, id: str | int, **options: Unpack[ErasePredictionOptions]) -> Steps[Erased]:
         """Erases one entry with its actual, and every copy that the service made of them."""
         return self._fetch(Erased, "DELETE", model_path(ref, f"/predictions/{id_in_path(id)}"), options)
 
