@@ -1,12 +1,12 @@
-"""Delete a dataset, a model or version, old predictions, or an actual."""
+"""Delete a dataset, a model or version, predictions, or an actual."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from app.cli.connection import Api
 from app.cli.display import facts, note, show
-from app.cli.parameters import Name, Ref
+from app.cli.parameters import Name, Reason, Ref, Where
 
 
 def delete_dataset(
@@ -30,11 +30,23 @@ def delete_model(
 def delete_predictions(
     api: Api,
     ref: Ref,
-    until: Annotated[str, Option(metavar="TIME", help="Erase those made before this time.")],
-    force: Annotated[bool, Option("--force", help="Also those that still wait for an actual.")] = False,
+    until: Annotated[str | None, Option(metavar="TIME", help="Only those made before this time.")] = None,
+    force: Annotated[bool, Option("--force", help="Prune also those that still wait for an actual.")] = False,
+    keep_totals: Annotated[bool, Option("--keep-totals", help="Keep the history of performance and alarms.")] = False,
+    where: Where = None,
+    id: Annotated[str | None, Option(help="Erase this one prediction.")] = None,
+    reason: Reason = None,
 ) -> None:
-    """Erase old predictions with their actuals."""
-    show(api.client.delete_predictions(ref, until=until, force=force), api.json, facts)
+    """Prune old predictions with --until, or erase some, and every copy of them, with --where or --id."""
+    if id is not None and (until or where or keep_totals):
+        raise BadParameter("--id goes with no --until, --where or --keep-totals.")
+    if id is not None:
+        show(api.client.erase_prediction(ref, id, reason=reason), api.json, facts)
+    elif until or where:
+        options: Any = {"where": where, "force": force, "keep_totals": keep_totals, "reason": reason}
+        show(api.client.delete_predictions(ref, until=until, **options), api.json, facts)
+    else:
+        raise BadParameter("Give --until, --where or --id.")
 
 
 def delete_actual(
