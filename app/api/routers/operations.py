@@ -46,4 +46,5 @@ async def read_metrics(request: Request, context: ContextDep) -> Response:
     if not context.stale_keys:
         with suppress(Unavailable):
             scrape = await context.service.run(read_scrape, only)
+    metrics.publish()
     return Response(await asyncio.to_thread(metrics.exposition, scrape, only), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -148,10 +148,7 @@ class FastPathConnection(Connection):
             if self._defaults is not (defaults := self.server_state.default_headers):
                 self._defaults, self._default_lines = defaults, b"".join([b"%b: %b\r\n" % pair for pair in defaults])
             more = self._default_lines if exchange.keep_alive else self._default_lines + b"connection: close\r\n"
-            if exchange.context.negotiated:
-                more += b"vary: Accept\r\n"
-            for name, value in headers:
-                more += f"{name}: {value}\r\n".encode()
+            more += _header_lines(headers, exchange.context.negotiated)
             parts = (STATUS_LINE[status], media_type.encode(), len(body), exchange.context.id, more, body)
             self.transport.write(_REPLY % parts)
             if not exchange.keep_alive:
@@ -166,6 +163,11 @@ class FastPathConnection(Connection):
         if is_idle and self.timeout_keep_alive_task is None:
             self.on_response_complete()
         super()._check_timeouts()
+
+
+@lru_cache(maxsize=256)
+def _header_lines(headers: tuple[tuple[str, str], ...], negotiated: bool) -> bytes:
+    return b"vary: Accept\r\n" * negotiated + "".join(f"{name}: {value}\r\n" for name, value in headers).encode()
 
 
 def _handle(context: RequestContext, target: FastRoute, body: bytes) -> Awaitable[Reply]:
