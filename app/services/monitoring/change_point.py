@@ -34,13 +34,19 @@ def latest_change(ledger: LedgerSnapshot) -> ChangePoint | None:
 def change_behind(ledger: LedgerSnapshot, alarm: Alarm) -> ChangePoint:
     ledger, number, after = ledger.view("sampled"), alarm["version"], alarm["after"]
     model = ledger.version(number).model
-    counts = scored_partitions(ledger, model.outcome.family, Selection())[number]
+    selection = Selection()
+    if pruned := ledger.pruned_alarms.get(number):
+        selection, after = Selection(since=pruned.until), after - pruned.seen
+    if after <= 0:
+        # The outcomes that led up to it have been pruned, so its rise is all that is known.
+        return ChangePoint(number, int(np.datetime64(alarm["raised_at"][:-1], "us").astype(np.int64)), 0)
+    counts = scored_partitions(ledger, model.outcome.family, selection)[number]
     parts, seen, skipped = [], 0, 0
     for partition in sorted(counts, key=lambda partition: (partition.earliest, partition.number)):
         if seen + counts[partition] <= after - _ROWS_SEARCHED:
             skipped += counts[partition]
         elif seen < after + _LEVEL_AFTER:
-            loaded, rows = ledger.load_scored(partition, Selection(number))
+            loaded, rows = ledger.load_scored(partition, selection._replace(version=number))
             errors = loaded.actuals[rows] - loaded.entries["prediction"][rows]
             parts.append((loaded.entries["time"][rows], loaded.positions[rows], errors))
         seen += counts[partition]

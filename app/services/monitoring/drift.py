@@ -117,7 +117,12 @@ def alarms_before(ledger: LedgerSnapshot, only: int | None, until: int) -> dict[
                 count = len(checkpoint.transitions) // 2 * 2
                 over = _not_ignored(ledger, number, checkpoint.transitions[:count], since)
                 transitions = [*over, *checkpoint.transitions[count:]]
-                kept[number] = StoredAlarm(until=latest + 1, transitions=list(transitions), **state)
+                shown = None
+                if checkpoint.detector.alarmed:
+                    raised = checkpoint.transitions[-1].time
+                    alarms = _alarms(ledger, number, {number: partitions})
+                    shown = raised if any(each["raised_at"] == time_text(raised) for each in alarms) else None
+                kept[number] = StoredAlarm(until=latest + 1, transitions=list(transitions), shown=shown, **state)
     return kept
 
 
@@ -167,10 +172,11 @@ def _not_ignored(
     ledger: LedgerSnapshot, number: int, transitions: Sequence[_Transition], pruned_until: int | None
 ) -> list[_Transition]:
     """Leaves out the alarms that the model's policy ignores."""
-    kept = []
+    kept, stored = [], ledger.pruned_alarms.get(number)
     for rise, fall in zip_longest(transitions[::2], transitions[1::2]):
         judged = fall and pruned_until is not None and fall.time < pruned_until
-        if judged or not is_ignored(ledger, number, rise.time, fall.time if fall else None):
+        was_shown = stored is not None and stored.shown == rise.time
+        if judged or was_shown or not is_ignored(ledger, number, rise.time, fall.time if fall else None):
             kept += [rise, fall] if fall else [rise]
     return kept
 

@@ -42,6 +42,8 @@ class StoredAlarm(msgspec.Struct):
     quiet: int
     learnt_at: int
     window: bytes
+    # When the last alarm rose, if that still stood and no policy ignored it.
+    shown: int | None = None
 
 
 _TOTALS, _ALARMS = pruned_totals.c, pruned_alarms.c

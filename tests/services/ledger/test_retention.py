@@ -100,3 +100,15 @@ def test_a_deleted_version_takes_its_totals_and_alarms_with_it(api):
     ok(api.delete(f"/v1/models/{name}:2", params={"force": True}), 204)
     assert [group["key"] for group in api.performance(name, by="version")["groups"]] == [1]
     assert {alarm["version"] for alarm in api.read(f"models/{name}/drift")["alarms"]} == {1}
+
+
+@pytest.mark.parametrize("until", ["2020-01-10", "2021-01-01"])
+def test_an_alarm_that_stands_outlives_its_rows_under_a_policy_and_the_model_is_still_refitted(api, until):
+    name = served(api, False, count=2000)
+    ok(api.put(f"/v1/models/{name}/policy", json={"alarm": {"tolerance": 0.25, "hours": 24}}))
+    before = api.read(f"models/{name}/drift")
+    prune(api, name, until, keep_totals=True, force=True)
+    after = api.read(f"models/{name}/drift")
+    assert (before["status"], after["status"], after["alarms"]) == ("alarm", "alarm", before["alarms"])
+    ok(api.post(f"/v1/models/{name}/refit", json={}), 201)
+    assert api.get(f"/ui/models/{name}").status_code == 200
