@@ -36,7 +36,7 @@ def test_the_readmes_commands_and_its_python_run_the_loop():
         replies.append(reply)
         output = output[end:]
     dataset, searched, written, answers, actuals, performance = replies
-    assert (dataset["rows"], searched["warnings"], written["warnings"], actuals["matched"]) == (60, [], [], 2)
+    assert (dataset["rows"], searched["warnings"], written["warnings"], actuals["matched"]) == (200, [], [], 2)
     assert (searched["target"], written["version"], answers["version"]) == ("price", 2, 1)
     first, second = (entry["prediction"] for entry in answers["predictions"])
     assert performance["metrics"]["mspe"] == pytest.approx(((622000 - first) ** 2 + (301500 - second) ** 2) / 2)

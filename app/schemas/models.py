@@ -138,8 +138,9 @@ Status = Literal["fitting", "ready", "failed"]
 
 
 class Failure(TypedDict):
-    """Why a fit in the background failed."""
+    """Why a fit in the background failed. `status` is the one that it would have answered with at once."""
 
+    status: NotRequired[int]
     code: str
     detail: str
     errors: list[RowError]

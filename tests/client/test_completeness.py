@@ -54,7 +54,8 @@ def reached(tmp_path_factory):
     def record(request):
         raise Sent(request)
 
-    (table := tmp_path_factory.mktemp("client") / "table.json.gz").write_text("{}")
+    (path := tmp_path_factory.mktemp("client") / "table.json.gz").write_text("{}")
+    table = str(path)
     arguments = {"table": table, "rows": table, "actuals": table, "to": io.BytesIO(), "limit": 1, "id": 1}
     client, found = Client("127.0.0.1:1", http=httpx.Client(transport=httpx.MockTransport(record))), defaultdict(set)
     for request in (request for name in CALLS for request in requests_of(getattr(client, name), arguments)):

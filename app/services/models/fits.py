@@ -160,7 +160,7 @@ def complete(context: Context, plan: FitPlan, pending: PendingVersion) -> None:
 
 def mark_failed(context: Context, pending: PendingVersion, problem: Problem, author: Author = NOBODY) -> None:
     """Marks a version as failed, if it is still fitting. After an outage, `fail_abandoned` does it."""
-    failure: Failure = {"code": problem.code, "detail": problem.detail, "errors": problem.errors}
+    failure = Failure(status=problem.status, code=problem.code, detail=problem.detail, errors=problem.errors)
     with suppress(Unavailable), context.database.write() as tx:
         model_row = models.lock(tx, pending.model_id)
         if model_row and versions.status_of(tx, *pending) == "fitting":

@@ -157,10 +157,8 @@ class ModelCalls(Requests):
 
 
 def _unless_failed(version: Version) -> Version:
-    if version.error is None:
+    if (failure := version.error) is None:
         return version
-    error = AftercastError(
-        version.error.get("status", 422), version.error.code, version.error.detail, version.error.errors
-    )
-    error.document = dict(version.error)
+    error = AftercastError(failure.status, failure.code, failure.detail, failure.errors)
+    error.document = dict(failure)
     raise error

@@ -9,8 +9,9 @@ from aftercast.replies.common import Metrics, Notice, RowError
 
 
 class Failure(Record):
-    """Why a fit in the background failed."""
+    """Why a fit in the background failed. `status` is the one that it would have answered with at once."""
 
+    status: int | None
     code: str
     detail: str
     errors: list[RowError]
