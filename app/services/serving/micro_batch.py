@@ -19,6 +19,7 @@ from app.schemas.predictions import RowOptions
 from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_once
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
+from app.services.serving import staged_commit
 from app.services.serving.json_rows import JsonRows, NeedsInference, bare_json, options_of, parse_rows, read_rows
 from app.services.serving.work import admit
 from app.storage.db.database import LOCK_TIMEOUT
@@ -168,15 +169,10 @@ class MicroBatch(Generic[R]):
             if staged.model_row.revision != group.version.revision:
                 raise staging.Interrupted
             result = group.job.commit(staged, staged.model_row)
-            replies = group.render(result) if keys else []
-
-            def publish() -> list[Any]:
-                staged.publish(tx)
-                return replies
-
-            with staged.last_step() as tx:
-                stored = write_batch_once(tx, keys, publish)
-        return (stored or group.render(result))[0]
+            if keys:
+                return staged_commit.publish_once(staged, keys[0], group.render(result)[0])
+            staged_commit.publish(staged)
+        return group.render(result)[0]
 
     def _replay_stored(self) -> None:
         if keyed := [member for member in self._members if member.request.idempotency_key]:

@@ -247,6 +247,10 @@ replies = Table(
     Column("model", Name),
 )
 
+# The body of a large reply, under the token of the reservation that wrote it.
+_piece = (_key("owner", Name), _key("key", Name), _key("token"), _key("start"), _required("data", LargeBinary))
+reply_pieces = Table("reply_pieces", metadata, *_piece)
+
 api_keys = Table(
     "api_keys",
     metadata,

@@ -62,7 +62,7 @@ class Interrupted(Exception):
 
 class Reservation:
     def __init__(self, database: Database, model_id: int) -> None:
-        self.database, self.model_id, self._token = database, model_id, random.getrandbits(62)
+        self.database, self.model_id, self.token = database, model_id, random.getrandbits(62)
         self._data_version, self._sharing_until = None, 0.0
 
     def take(self, deadline: float) -> ModelRow:
@@ -75,14 +75,14 @@ class Reservation:
                     continue
                 if (model_row := models.lock(tx, self.model_id)) is None:
                     raise Interrupted
-                tx.run(_RESERVE[tx.dialect], model_id=self.model_id, token=self._token, lease_until=0)
+                tx.run(_RESERVE[tx.dialect], model_id=self.model_id, token=self.token, lease_until=0)
                 self.renew(tx)
             if is_live is not None:
                 self.erase(release=False)
             return model_row
 
     def renew(self, tx: Transaction) -> bool:
-        return bool(tx.run(_RENEW, model=self.model_id, holder=self._token))
+        return bool(tx.run(_RENEW, model=self.model_id, holder=self.token))
 
     @contextmanager
     def step(self) -> Iterator[Transaction]:
@@ -109,7 +109,7 @@ class Reservation:
                     tx.run(_DROP_BLOCK, model=self.model_id, block=first)
                 if not staged:
                     if release:
-                        tx.run(_RELEASE, model=self.model_id, holder=self._token)
+                        tx.run(_RELEASE, model=self.model_id, holder=self.token)
                     return
 
 
@@ -167,7 +167,7 @@ class StagedWrite(Transaction):
     """Stands for the transaction in which `model_row` was locked. Its deferred writes are not seen by its reads."""
 
     def __init__(self, reservation: Reservation, model_row: ModelRow) -> None:
-        self._reservation, self.model_row = reservation, model_row
+        self.reservation, self.model_row = reservation, model_row
         self._cursor = self.raw = _StagingCursor(reservation)
         self.dialect = self.raw.dialect
 
@@ -175,7 +175,7 @@ class StagedWrite(Transaction):
         return self._cursor.run(statement, **parameters)
 
     def rows(self, statement: ClauseElement, /, **parameters: Any) -> list[Any]:
-        with self._reservation.database.read() as tx:
+        with self.reservation.database.read() as tx:
             return tx.rows(statement, **parameters)
 
     def value(self, statement: ClauseElement, /, **parameters: Any) -> Any:
@@ -191,7 +191,7 @@ class StagedWrite(Transaction):
     def last_step(self) -> Iterator[Transaction]:
         """The transaction in which to `publish`. No other write may have had the model's lock meanwhile."""
         self._cursor.flush()
-        with self._reservation.step() as tx:
+        with self.reservation.step() as tx:
             locked = models.lock(tx, self.model_row.id)
             if locked is None or locked.write_counter != self.model_row.write_counter + 1:
                 raise Interrupted

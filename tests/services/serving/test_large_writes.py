@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from app.storage import models
+from app.storage import idempotency, models
 from app.storage.db.database import Database
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.ledger import staging, writer
 from app.storage.ledger.blocks import blank_entries
-from tests.faults.rig import eventually
+from tests.faults.rig import eventually, sql
 from tests.support.postgres import new_database
 from tests.support.server import ok, problem, serving
 
@@ -129,3 +129,31 @@ def test_on_postgres_only_the_locked_model_waits(postgres_url):
         waiting[1].result()
         assert api.performance(name)["metrics"]["mspe"] == 1
         database.close()
+
+
+def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(sqlite_server, line):
+    api, (name, model_id, database) = sqlite_server.api, line
+
+    def send(key):
+        rows = [{"id": f"{key}-{row}", "x": row / 7} for row in range(ROWS)]
+        return api.post(f"/v1/models/{name}/predictions", json=rows, headers={"Idempotency-Key": key})
+
+    def pieces(key):
+        return sql(sqlite_server.database, f"SELECT count(*) FROM reply_pieces WHERE key = '{key}'")[0][0]
+
+    for key in ("expiring", "erased"):
+        first = send(key)
+        assert pieces(key) == -(-len(first.content) // idempotency.PIECE_BYTES) > 1
+        assert send(key).content == first.content
+    sql(sqlite_server.database, "UPDATE replies SET created_at = 0 WHERE key = 'expiring'")
+    eventually(lambda: not pieces("expiring"))
+    ok(api.delete(f"/v1/models/{name}/predictions/erased-{ROWS - 1}"))
+    assert not pieces("erased")
+    problem(send("erased"), 409, "reply_erased")
+
+    with staging.staged_write(database, model_id, time.monotonic() + 30) as write:
+        with write.reservation.step() as tx:
+            idempotency.save_piece(tx, "", "unfinished", write.reservation.token, b"reply", 0)
+        idempotency.sweep_pieces(database)
+        assert pieces("unfinished") == 1
+    eventually(lambda: not pieces("unfinished"))
