@@ -4,7 +4,7 @@ With s = Σwex over each of G clusters, and B = (XᵀWX)⁻¹, the covariance is
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from app.stats.design.prepare import Blueprint, TrainingData
 from app.stats.inference.coefficients import standard_errors
 from app.stats.inference.influence import Influence
 from app.stats.models.model import Model
+from app.stats.models.predictor import USUAL_LEVEL, Sandwich, quantile
 from app.stats.numerics.factor import RFactor
 
 # Where no column names the clusters, serially dependent rows are cut into this many stretches.
@@ -40,6 +41,13 @@ class ClusteredCovariance:
     def standard_errors(self) -> Floats:
         return standard_errors(self.model.predictor.design, self.root)
 
+    def sandwich(self) -> Sandwich | None:
+        """What the model keeps for its predictions. None where the rows are too few to tell."""
+        factor, df = self.model.predictor.factor, self.clusters - 1
+        if factor is None or not np.isfinite(self.root).all():
+            return None
+        return Sandwich(replace(factor, inverse=self.root), float(df), quantile(USUAL_LEVEL, df))
+
     def wald_test(self, coefficients: Floats) -> tuple[float, float]:
         """F and its p-value, for all terms but the intercept. NaN where the clusters are too few to test so many."""
         from scipy.special import fdtrc
@@ -55,11 +63,16 @@ class ClusteredCovariance:
 
 
 def by_column(model: Model, training: TrainingData, name: str) -> ClusteredCovariance:
+    return _covariance(model, training, partial(_column_keys, name), clusters_used(training, name))
+
+
+def clusters_used(training: TrainingData, name: str) -> Ints:
+    """The keys of the clusters that a fit learns from, in order."""
     keys_of, columns = partial(_column_keys, name), training.blueprint.columns
     keys = np.unique(np.concatenate(list(training.rows.map(partial(_present, training.blueprint, keys_of), columns))))
     if len(keys) < 2:
         raise one_cluster(name)
-    return _covariance(model, training, keys_of, keys)
+    return keys
 
 
 def by_stretch(model: Model, training: TrainingData, rows: Ints) -> ClusteredCovariance:

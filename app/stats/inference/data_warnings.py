@@ -23,7 +23,7 @@ def data_warnings(
     """`in_runs` says that neighbours' errors are alike, and `widening` the most that this raised a standard error."""
     details = {
         "rows_dropped": rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
-        "dependent_errors": _dependent_errors(model, widening) if in_runs else None,
+        "dependent_errors": dependent_errors(model, widening) if in_runs else None,
         "biased_total": biased_total(model, sums.predicted, sums.actual),
     }
     return [{"code": code, "detail": detail} for code, detail in details.items() if detail]
@@ -50,7 +50,7 @@ def _unusable(blueprint: Blueprint, first_row: int, frame: Frame) -> dict[str, i
     return counts
 
 
-def _dependent_errors(model: Model, widening: float | None) -> str:
+def dependent_errors(model: Model, widening: float | None) -> str:
     sentences = [
         "Neighbouring rows have alike errors, as in a time series or a table sorted by what the formula misses."
     ]
@@ -59,7 +59,9 @@ def _dependent_errors(model: Model, widening: float | None) -> str:
             f"Go by each coefficient's `adjusted` figures, whose standard errors are up to {widening:,.1f} times the "
             "usual ones."
         )
-    sentences.append("If a column tells which rows belong together, name it as `cluster`.")
+    sentences.append(
+        "If a column tells which rows belong together, name it as `cluster`: confidence bounds then allow for it too."
+    )
     if model.split.held and model.split.kind == "random":
         sentences.append("Rows held out at random flatter the model: in a time series, use `split: last`.")
     return " ".join(sentences)

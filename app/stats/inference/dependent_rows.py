@@ -8,6 +8,7 @@ from app.columns import Floats, Ints
 from app.schemas.models import Coefficient, FitReport
 from app.stats.design.prepare import TrainingData
 from app.stats.inference import clustered
+from app.stats.inference.clustered import ClusteredCovariance
 from app.stats.inference.coefficients import coefficient_table
 from app.stats.inference.diagnostics import TrainingSums
 from app.stats.inference.left_out_groups import group_count, left_out_mspe
@@ -17,30 +18,32 @@ from app.stats.models.predictor import USUAL_LEVEL, quantile
 from app.stats.models.report import finite
 
 
-def allow_for_dependence(
-    model: Model, training: TrainingData, sums: TrainingSums, table: list[Coefficient], fit: FitReport
-) -> float | None:
-    """Revises the table and the overall test by `cluster`, or adds `adjusted` where neighbours' errors are alike.
+def dependent_covariance(
+    model: Model, training: TrainingData, sums: TrainingSums, in_runs: bool
+) -> ClusteredCovariance | None:
+    """By `cluster`, or else by stretches where neighbours' errors are alike. None for independent rows."""
+    if (cluster := training.blueprint.cluster) is not None:
+        return clustered.by_column(model, training, cluster)
+    return clustered.by_stretch(model, training, _sampled_rows(sums)) if in_runs else None
 
-    In that last case it gives the largest factor by which a standard error grew.
-    """
-    cluster, noisy = training.blueprint.cluster, model.predictor.sigma > 0
-    if cluster is not None:
-        covariance = clustered.by_column(model, training, cluster)
-        fit["clusters"] = covariance.clusters
-        if noisy:
-            table[:] = _with_errors(model, table, covariance.standard_errors(), covariance.clusters - 1)
-            f_statistic, fit["p_value"] = map(finite, covariance.wald_test(model.predictor.coefficients))
-            if "f_statistic" in fit:
-                fit["f_statistic"] = f_statistic
-        return None
 
-    if not errors_come_in_runs(model, sums):
-        return None
+def revise_by_cluster(covariance: ClusteredCovariance, table: list[Coefficient], fit: FitReport) -> None:
+    """Replaces the table's standard errors and the overall test."""
+    model = covariance.model
+    if model.predictor.sigma > 0:
+        table[:] = _with_errors(model, table, covariance.standard_errors(), covariance.clusters - 1)
+        f_statistic, fit["p_value"] = map(finite, covariance.wald_test(model.predictor.coefficients))
+        if "f_statistic" in fit:
+            fit["f_statistic"] = f_statistic
+
+
+def add_adjusted(covariance: ClusteredCovariance, table: list[Coefficient]) -> float:
+    """Gives each coefficient its `adjusted` figures, and returns the largest factor by which a standard error grew."""
+    model = covariance.model
     usual = _by_column(model, table, "std_error")
     # A stretch can't judge a term that lies within it, so no standard error may shrink.
-    wider = np.maximum(usual, clustered.by_stretch(model, training, _sampled_rows(sums)).standard_errors())
-    for row, other in zip(table, _with_errors(model, table, wider, clustered.STRETCHES - 1), strict=True):
+    wider = np.maximum(usual, covariance.standard_errors())
+    for row, other in zip(table, _with_errors(model, table, wider, covariance.clusters - 1), strict=True):
         row["adjusted"] = {
             "std_error": other["std_error"],
             "p_value": other["p_value"],
@@ -50,8 +53,9 @@ def allow_for_dependence(
     return float(np.fmax.reduce(wider / usual, initial=1))
 
 
-def errors_come_in_runs(model: Model, sums: TrainingSums) -> bool:
-    actual, errors, _ = np.hstack(sums.stretches)
+def errors_come_in_runs(model: Model, stretches: list[Floats]) -> bool:
+    """`stretches` have a row of outcomes, and one of their errors."""
+    actual, errors, *_ = np.hstack(stretches)
     response = model.outcome.on_formula_scale(actual)
     # The errors of an exact fit are its rounding, which runs in patterns.
     rounding = 1e-12 * np.abs(response).max(initial=0)

@@ -22,6 +22,7 @@ from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL
 from app.stats.models.scoring import score
 from app.stats.monitoring.metrics import MetricsAccumulator, Outcomes
+from app.stats.monitoring.reference import MIN_ERRORS
 from app.stats.numerics.factor import RFactor
 
 _ERRORS_KEPT = 100_000
@@ -82,6 +83,15 @@ class HeldOutTest(NamedTuple):
         The last rows may differ from the others, so their errors count however few they are.
         """
         return self.accumulator.n >= (1 if model.split.kind == "last" else min(_ENOUGH_ERRORS, max(len(errors), 1)))
+
+    def alarm_errors(self, left_out: Floats) -> Floats:
+        """Its errors, made up to as many as an alarm needs with `left_out` ones that are scaled to be no smaller."""
+        lacking = min(MIN_ERRORS - len(self.errors), len(left_out))
+        if lacking <= 0:
+            return self.errors
+        typical = np.quantile(left_out, (np.arange(lacking) + 0.5) / lacking)
+        growth = np.sqrt(np.mean(self.errors**2) / np.mean(left_out**2))
+        return np.concatenate([typical * (growth if 1 < growth < np.inf else 1), self.errors])
 
 
 def training_sums(model: Model, training: TrainingData) -> TrainingSums:

@@ -13,6 +13,7 @@ from app.stats.design.blocks import Block
 from app.stats.design.prepare import TrainingData
 from app.stats.formula.typecheck import Formula
 from app.stats.inference.calibration import conformal_of, conformal_on, effect_variances
+from app.stats.inference.clustered import clusters_used
 from app.stats.inference.coefficients import coefficient_table, in_data_units
 from app.stats.inference.data_warnings import biased_total, rows_dropped
 from app.stats.inference.diagnostics import held_out_test
@@ -95,7 +96,8 @@ def additive_model(
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]
     if test.replaces(model, errors):
-        errors, model = test.errors, replace(model, conformal=conformal_of(model, training, held_out=True))
+        errors = test.alarm_errors(errors)
+        model = replace(model, conformal=conformal_of(model, training, held_out=True))
     scale = float(np.abs(sample.actual).max())
     return replace(
         model,
@@ -145,6 +147,8 @@ def _goodness(model: Model, training: TrainingData, fit: AdditiveFit, totals: _T
         "p_value": None,
         "aic": None,
     }
+    if (cluster := training.blueprint.cluster) is not None:
+        report["clusters"] = len(clusters_used(training, cluster))
     if family.is_least_squares:
         return report | {
             "r_squared": finite(1 - totals.deviance / null),

@@ -14,9 +14,16 @@ from app.stats.design.blocks import Block
 from app.stats.design.chunks import ProgressRows, Rows, cached_if_small
 from app.stats.design.prepare import TrainingData, prepare
 from app.stats.inference.calibration import conformal_of, effect_variances
+from app.stats.inference.clustered import ClusteredCovariance
 from app.stats.inference.coefficients import coefficient_table, exact_estimates, standard_errors
 from app.stats.inference.data_warnings import data_warnings
-from app.stats.inference.dependent_rows import allow_for_dependence, errors_come_in_runs, left_out_error
+from app.stats.inference.dependent_rows import (
+    add_adjusted,
+    dependent_covariance,
+    errors_come_in_runs,
+    left_out_error,
+    revise_by_cluster,
+)
 from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_test, robust_errors, training_sums
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
@@ -27,6 +34,7 @@ from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
+from app.stats.models.revalidation import revalidated, with_warning_of_runs
 from app.stats.monitoring.input_drift import bins_of
 from app.stats.monitoring.reference import reference_of_fit
 from app.stats.numerics.compensated import exactly
@@ -59,10 +67,26 @@ def fit(
     """`progress` hears a share from 0 to 1 after each chunk, and may raise to cancel."""
     request = resolve_fit(options, fields, settings)
     rows = ProgressRows(cached_if_small(rows, request.columns), progress)
+
+    def fitted(request: ResolvedFit, training: TrainingData) -> tuple[Model, bool]:
+        if not training.smoothing:
+            return _fit_without_smooths(request, training)
+        model = additive_model(request.formula, training, fit_additive(training, training, rows.report))
+        return with_warning_of_runs(model, training)
+
+    def without_last(share: float) -> Model:
+        changes = {"test_fraction": share, "split": "last", "strength": model.describe()["strength"]}
+        trial = resolve_fit(options.model_copy(update=changes), fields, settings)
+        return fitted(trial, prepare(trial, rows, settings))[0]
+
     training = prepare(request, rows, settings)
-    if training.smoothing:
-        return additive_model(request.formula, training, fit_additive(training, training, rows.report))
-    family = training.blueprint.outcome.family
+    model, in_runs = fitted(request, training)
+    return revalidated(model, training, in_runs, options.seed, without_last)
+
+
+def _fit_without_smooths(request: ResolvedFit, training: TrainingData) -> tuple[Model, bool]:
+    """With whether neighbouring rows have alike errors."""
+    options, family = request.options, training.blueprint.outcome.family
     solution = _solve(training, options)
     subsample = training.subsample()
     model, sums = _model(training, solution, subsample.x.dense())
@@ -73,12 +97,18 @@ def fit(
         effect_variances=effect_variances(model, training.sample),
     )
 
+    in_runs = errors_come_in_runs(model, sums.stretches)
+    covariance = dependent_covariance(model, training, sums, in_runs)
+    if covariance is not None and request.cluster is not None:
+        model = replace(model, predictor=replace(model.predictor, sandwich=covariance.sandwich()))
+
     test = held_out_test(model, training)
-    report = _report(request, training, solution, model, sums, test, subsample)
+    report = _report(request, training, solution, model, sums, test, subsample, covariance)
 
     errors = np.hstack(sums.errors)
     if test.replaces(model, errors):
-        errors, model = test.errors, replace(model, conformal=conformal_of(model, training, held_out=True))
+        errors = test.alarm_errors(errors)
+        model = replace(model, conformal=conformal_of(model, training, held_out=True))
     scale = float(np.abs(subsample.actual).max())
     return replace(
         model,
@@ -86,7 +116,7 @@ def fit(
         expected_mspe=report["expected_mspe"],
         reference=reference_of_fit(model.outcome, errors, training.sample, scale),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
-    )
+    ), in_runs
 
 
 def _solve(training: TrainingData, options: FitOptions) -> Solution:
@@ -104,6 +134,7 @@ def _report(
     sums: TrainingSums,
     test: HeldOutTest,
     subsample: Block,
+    covariance: ClusteredCovariance | None,
 ) -> ModelReport:
     table = _coefficients(model, training, solution, request.options.robust and not request.cluster)
     report = model_report(request.formula, model.outcome, model.predictor.design, table)
@@ -118,10 +149,13 @@ def _report(
         goodness = linear_fit(solution, sums, training, dropped)
     report["fit"], report["interval"] = goodness, model.interval
     report["importance"] = importance(model.predictor, subsample)
-    widening = None if request.options.penalty else allow_for_dependence(model, training, sums, table, goodness)
-    in_runs = widening is not None or (
-        request.options.penalty is not None and not request.cluster and errors_come_in_runs(model, sums)
-    )
+    widening, in_runs = None, covariance is not None and request.cluster is None
+    if covariance is not None and request.cluster is not None:
+        goodness["clusters"] = covariance.clusters
+        if not request.options.penalty:
+            revise_by_cluster(covariance, table, goodness)
+    elif covariance is not None and not request.options.penalty:
+        widening = add_adjusted(covariance, table)
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]

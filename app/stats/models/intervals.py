@@ -42,6 +42,8 @@ def with_bounds(
         if filled is None:
             return bounds
         reach = (bounds - centre) * OUTWARDS
+    elif family.has_labels and predictor.sandwich is not None:
+        reach = sides(1.0) * predictor.margins(matrix, variance, level)
     else:
         deviation = np.sqrt(variance if family.has_labels else variance + 1 / weight)
         reach = sides(predictor.sigma * predictor.quantile(level)) * deviation

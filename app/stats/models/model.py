@@ -18,7 +18,7 @@ from app.stats.formula.tree import Node
 from app.stats.inference.conformal import Conformal
 from app.stats.inference.extrapolation import TrainingDomain
 from app.stats.models import stored_format, stored_smooths
-from app.stats.models.predictor import LinearPredictor
+from app.stats.models.predictor import LinearPredictor, Sandwich
 from app.stats.monitoring.input_drift import Bins
 from app.stats.monitoring.reference import Bet, Reference, ScoreFunction
 from app.stats.numerics.factor import Factor
@@ -37,6 +37,7 @@ _STORED_AS: dict[type, type] = {
     Design: stored_format.Design,
     Conformal: stored_format.Conformal,
     Factor: stored_format.Factor,
+    Sandwich: stored_format.Sandwich,
     TrainingDomain: stored_format.Region,
     Split: stored_format.Split,
     Bet: stored_format.Bet,
@@ -138,6 +139,7 @@ class Model:
             effect_variances=self.effect_variances,
             external=self.external,
             watched=_stored(self.watched),
+            sandwich=_stored(own.sandwich),
         )
         return stored_format.encode(stored)
 
@@ -155,6 +157,7 @@ class Model:
                 *uncertainty,
                 _loaded(stored.region),
                 _loaded(stored.smooths),
+                _loaded(stored.sandwich),
             ),
             report=stored.report,
             weights=stored.weights,

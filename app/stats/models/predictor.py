@@ -21,6 +21,15 @@ USUAL_LEVEL = 0.95
 
 
 @dataclass(frozen=True)
+class Sandwich:
+    """β's covariance where rows come in clusters, as `factor.covariance`, and Student's t for it."""
+
+    factor: Factor
+    df: float
+    usual_quantile: float
+
+
+@dataclass(frozen=True)
 class LinearPredictor:
     """β for the solver's columns, with covariance σ²(XᵀWX)⁻¹. With no `factor` there is no covariance.
 
@@ -36,6 +45,7 @@ class LinearPredictor:
     usual_quantile: float = math.nan
     domain: TrainingDomain = field(default_factory=TrainingDomain)
     smooths: Smooths | None = None
+    sandwich: Sandwich | None = None
 
     def eta(self, x: Matrix, offset: Floats | None, arguments: Floats | None) -> tuple[Floats, Matrix]:
         """With the columns that conformal intervals may vary by: the design's, or else the smooths' contributions."""
@@ -55,6 +65,17 @@ class LinearPredictor:
         if self.smooths is None:
             return np.full(len(eta), np.nan)
         return np.interp(eta, self.smooths.etas, self.smooths.variances)
+
+    def margins(self, x: Matrix, variances: Floats, level: float) -> Floats:
+        """Half the width of η's confidence interval.
+
+        A sandwich can't judge a term that lies within one cluster, so it never narrows the interval.
+        """
+        usual: Floats = self.sigma * self.quantile(level) * np.sqrt(variances)
+        if (own := self.sandwich) is None:
+            return usual
+        t = own.usual_quantile if level == USUAL_LEVEL else quantile(level, own.df)
+        return np.maximum(usual, t * np.sqrt(own.factor.variances(x)))
 
     def with_dispersion(self, family: Family, rss: float, df: float) -> Self:
         """σ² is Pearson's χ² over its degrees of freedom, which for least squares is Σwe² / (n − p), or else 1."""

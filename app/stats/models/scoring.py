@@ -176,7 +176,7 @@ def _score_block(
     scores = Scores(results[0], results[1], results[2], predictor.domain.excludes(matrix, variance))
 
     if "confidence" in include:
-        around = sides(predictor.sigma * predictor.quantile(level))[1:] * np.sqrt(variance)
+        around = sides(1.0)[1:] * predictor.margins(matrix, variance, level)
         scores.confidence = _finite(outcome.in_response_units(eta + around)).T
     if "leverage" in include:
         family, own = outcome.family, np.full(count, np.nan) if predictor.factor is None else variance

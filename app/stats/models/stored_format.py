@@ -103,6 +103,12 @@ class Estimate(Struct):
     usual_quantile: float
 
 
+class Sandwich(Struct):
+    factor: Factor
+    df: float
+    usual_quantile: float
+
+
 class Region(Struct):
     variance: float
     relation: Floats | None
@@ -186,6 +192,7 @@ class Model(Struct):
     smooths: Smooths | None = None
     external: bool = False
     watched: list[Input] = []
+    sandwich: Sandwich | None = None
 
 
 def encode(model: Model) -> bytes:

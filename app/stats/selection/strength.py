@@ -13,11 +13,13 @@ import numpy as np
 
 from app.columns import Floats
 from app.schemas.fits import FitOptions
+from app.schemas.plain import Penalty
 from app.stats.design.blocks import Block
-from app.stats.design.chunks import total
+from app.stats.design.chunks import length, total
 from app.stats.design.prepare import TrainingData
 from app.stats.design.split import evenly_sampled
 from app.stats.families.base import Family
+from app.stats.inference.row_order import errors_depend_on_neighbours
 from app.stats.selection.folds import Folds, dealt_folds, outside_fold
 from app.stats.solvers.penalised import Expansion, PenalisedProblem, PenalisedSolution, expansion_at, null_coefficients
 
@@ -40,6 +42,23 @@ def fit_penalised(training: TrainingData, options: FitOptions) -> PenalisedSolut
         return PenalisedProblem.of(family, penalty, intercept, rows).minimise(training, strength, beta, rows)
 
     folds = _folds(training, options)
+    solution = _cross_validated(training, penalty, folds, beta)
+    if folds.kind == "random" and folds.clusters is None and _errors_come_in_runs(training, solution):
+        # Random folds reward a weak penalty for tracing the noise around each row.
+        return _cross_validated(training, penalty, replace(folds, kind="blocks"), beta)
+    return solution
+
+
+def _errors_come_in_runs(training: TrainingData, solution: PenalisedSolution) -> bool:
+    """Judged on the training sample, which is all the rows wherever they are few enough for the strength to matter."""
+    outcome, sample = training.blueprint.outcome, training.sample
+    blocks = training.blueprint.blocks(0, sample, np.arange(length(sample)))
+    y, eta = np.hstack([(block.y, block.eta(solution.coefficients)) for block in blocks])
+    return errors_depend_on_neighbours(y, y - outcome.family.link.inverse(eta))
+
+
+def _cross_validated(training: TrainingData, penalty: Penalty, folds: Folds, beta: Floats) -> PenalisedSolution:
+    family, intercept = training.blueprint.outcome.family, training.blueprint.design.intercept
     by_fold = training.sum(partial(_expansions, family, beta, folds))
     rows = total(by_fold.values())
     problem = PenalisedProblem.of(family, penalty, intercept, rows)

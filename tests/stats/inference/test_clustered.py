@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
+from scipy import stats
 
 from app.columns import take
 from app.stats.inference import clustered
@@ -47,6 +48,31 @@ def test_standard_errors_agree_with_statsmodels(formula, theirs, options):
         assert report["p_value"] is None
     else:
         assert report["p_value"] == approx(expected.f_test("x = z = 0").pvalue, rel=1e-3)
+
+
+@pytest.mark.parametrize(("formula", "family"), [("y ~ x", sm.families.Gaussian), ("won ~ x", sm.families.Binomial)])
+def test_confidence_bounds_allow_for_clusters(formula, family):
+    data, new = shops(), np.array([47.0, 50, 53])
+    theirs = smf.glm(formula, pd.DataFrame(data), family=family())
+    theirs = theirs.fit(cov_type="cluster", cov_kwds={"groups": data["shop"]})
+    x = np.column_stack([np.ones(3), new])
+    margins = stats.t.ppf(0.95, 22) * np.sqrt(np.diag(x @ theirs.cov_params().to_numpy() @ x.T))
+    expected = family().link.inverse((x @ theirs.params.to_numpy())[:, None] + np.outer(margins, [-1, 1]))
+    model = Model.from_bytes(fitted(formula, table(**data), cluster="shop").to_bytes())
+    scores = scored(model, table(x=new), level=0.9, include=["confidence"])
+    assert scores.confidence == approx(expected, rel=1e-5)
+    if formula.startswith("won"):
+        assert np.column_stack([scores.lower, scores.upper]) == approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(shop)", "y ~ C(kind) + C(shop)"])
+def test_clusters_never_narrow_confidence_bounds(formula):
+    frame = table(**shops())
+    usual, by_shop = (
+        np.diff(scored(fitted(formula, frame, **options), frame, include=["confidence"]).confidence)
+        for options in ({}, {"cluster": "shop"})
+    )
+    assert (by_shop >= usual * (1 - 1e-9)).all()
 
 
 def test_more_passes_text_keys_and_distant_workers_give_the_same(monkeypatch):
@@ -134,9 +160,9 @@ def test_the_expected_error_leaves_out_whole_clusters_or_stretches():
 
     rng, t = np.random.default_rng(2), np.arange(1000)
     x = runs(rng, 1000)
-    frame = table(x=x, t=t, y=x + runs(rng, 1000))
-    model = fitted("y ~ x + t", frame, 97)
-    assert model.expected_mspe == approx(without_each("y ~ x + t", frame, t // 50))
+    frame = table(x=x, z=np.sin(t / 100), y=x + runs(rng, 1000))
+    model = fitted("y ~ x + z", frame, 97)
+    assert model.expected_mspe == approx(without_each("y ~ x + z", frame, t // 50))
     assert model.expected_mspe > model.describe()["fit"]["loo_mspe"]
-    penalised = fitted("y ~ x + t", frame, penalty="ridge", strength=1e-9)
+    penalised = fitted("y ~ x + z", frame, penalty="ridge", strength=1e-9)
     assert penalised.expected_mspe == approx(model.expected_mspe, 1e-4) and "dependent_errors" in warnings(penalised)
