@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from app.columns import Column, Field, Floats, Frame, take
+from app.columns import Column, Field, Floats, Frame, Mask, take
 from app.schemas.models import LeftOut, LeftOutReason
 from app.settings import Settings
 from app.stats.design.chunks import total
@@ -20,6 +20,7 @@ from app.stats.formula.tree import Node
 
 _SAMPLE_ROWS = 15_000
 _SAMPLE_CELLS = 8_000_000
+_MIN_LABEL_SHARE = 0.15
 # A text column with more distinct values than this share of its rows can't be learnt from.
 _MAX_DISTINCT = 0.5
 _FREE_TEXT_WORDS = 3
@@ -44,21 +45,29 @@ class Candidate:
 class Table:
     """An even sample of the training rows, in their order. `levels` counts each text column's, in all the rows.
 
-    `lowest` is the target's least value in all of them.
+    `lowest` is the target's least value in all of them. A rare label would be too scarce in a sample, so more of its
+    rows are added to those that are `even`. That raises the sample's log-odds by `shift`, and changes no effect.
     """
 
     frame: Frame
     levels: dict[str, int]
     rows: int
     lowest: float
+    even: Mask
+    shift: float
 
     @classmethod
     def of(cls, training: TrainingData, columns: Sequence[str], settings: Settings) -> "Table":
-        share = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)) / training.count
-        sampler = partial(_sample, training.blueprint, share, settings.max_design_columns + 1)
-        parts, levels, lows = total(training.rows.map(sampler, columns))
+        blueprint, wanted = training.blueprint, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns))
+        shares = np.full(2, min(wanted / training.count, 1))
+        if blueprint.outcome.labels:
+            counts = 1 + np.bincount(blueprint.actuals(training.sample).astype(np.int64), minlength=2)
+            shares = np.minimum(shares * np.maximum(_MIN_LABEL_SHARE * counts.sum() / counts, 1), 1)
+        sampler = partial(_sample, blueprint, shares, settings.max_design_columns + 1)
+        parts, levels, lows, even = total(training.rows.map(sampler, columns))
         frame = {name: Column.joined([part[name] for part in parts]) for name in columns}
-        return cls(frame, {name: len(own) for name, own in levels.items()}, training.rows.count, min(lows))
+        sizes, shift = {name: len(own) for name, own in levels.items()}, float(np.log(shares[1] / shares[0]))
+        return cls(frame, sizes, training.rows.count, min(lows), np.hstack(even), shift)
 
     def unusable(self, fields: Sequence[Field], settings: Settings) -> list[LeftOut]:
         reasons = ((field.name, self._reason(field, settings)) for field in fields)
@@ -116,14 +125,17 @@ class Table:
 
 
 def _sample(
-    blueprint: Blueprint, share: float, max_levels: int, first_row: int, frame: Frame
-) -> tuple[list[Frame], dict[str, set[str]], list[float]]:
+    blueprint: Blueprint, shares: Floats, max_levels: int, first_row: int, frame: Frame
+) -> tuple[list[Frame], dict[str, set[str]], list[float], list[Mask]]:
+    """`shares` are those to take of the negative and the positive label's rows, and are equal for numbers."""
     used = blueprint.used(first_row, frame)
-    sample = take(frame, used[evenly_sampled(first_row + used, share)])
+    y, rows = blueprint.actuals(frame)[used], first_row + used
+    taken = np.where(y == 1, evenly_sampled(rows, shares[1]), evenly_sampled(rows, shares[0]))
+    sample = take(frame, used[taken])
     levels = {
         name: {column.levels[code] for code in np.unique(column.values[used])[-max_levels:].tolist() if code >= 0}
         for name, column in frame.items()
         if column.type == "text"
     }
     sample |= {name: compact(sample[name]) for name in levels}
-    return [sample], levels, [float(blueprint.actuals(frame)[used].min(initial=np.inf))]
+    return [sample], levels, [float(y.min(initial=np.inf))], [evenly_sampled(rows[taken], shares.min())]

@@ -177,13 +177,17 @@ def _judged(final: TrainingData, fit: AdditiveFit, table: Table, choice: Choice,
     Those flatter a search, so they are inflated by what the choice lost on the rows that it had not seen. That
     comparison is row by row, and much steadier than the held-out errors alone. Rows past the sample dilute it.
     """
-    block = Block.joined([*final.blueprint.blocks(0, take(table.frame, choice.rows), np.arange(len(choice.rows)))])
+    link, even = choice.family.link, table.even[choice.rows]
+    rows, predictions = choice.rows[even], choice.predictions[even]
+    if table.shift:
+        predictions = link.inverse(link.apply(predictions) - table.shift)
+    block = Block.joined([*final.blueprint.blocks(0, take(table.frame, rows), np.arange(len(rows)))])
     if forwards:
-        return OutOfSample(block, choice.family.link.apply(choice.predictions))
-    left_out = choice.family.link.inverse(fit.estimate.left_out(fit.read(block)).eta)
-    honest, own = (np.sum((block.y - predictions) ** 2) for predictions in (choice.predictions, left_out))
+        return OutOfSample(block, link.apply(predictions))
+    left_out = link.inverse(fit.estimate.left_out(fit.read(block)).eta)
+    honest, own = (np.sum((block.y - each) ** 2) for each in (predictions, left_out))
     optimism = honest / own - 1 if honest > own > 0 else 0
-    return float(np.sqrt(1 + optimism * length(table.frame) / final.count))
+    return float(np.sqrt(1 + optimism * table.even.sum() / final.count))
 
 
 def _warnings(training: TrainingData, leaks: list[str], helps: bool) -> list[Notice]:

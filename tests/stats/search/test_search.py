@@ -11,6 +11,7 @@ from app.columns import OFFSETS, take
 from app.errors import Invalid
 from app.schemas.fits import FitRequest
 from app.stats.design.chunks import FrameRows
+from app.stats.search import candidates
 from app.stats.search.search import search
 from tests.stats.tables import SETTINGS, fields_of, fitted, scored, table, warnings
 
@@ -108,6 +109,17 @@ def test_the_family_follows_the_target():
     for family, y in (targets | {"linear": a + b + rng.normal(size=400)}).items():
         assert searched(table(a=a, b=b, y=y)).describe()["family"] == family
     assert searched(table(a=a, b=b, y=targets["tweedie"]), family="gamma").describe()["family"] == "gamma"
+
+
+@pytest.mark.parametrize("order", ["row", "day"])
+def test_a_rare_label_is_not_lost_in_the_sample(order, monkeypatch):
+    monkeypatch.setattr(candidates, "_SAMPLE_ROWS", 1000)
+    rng, n = np.random.default_rng(8), 100_000
+    a, junk = rng.normal(size=(2, n))
+    chance = 1 / (1 + np.exp(7.5 - 1.5 * np.abs(a)))
+    frame = table(a=a, junk=junk, y=rng.random(n) < chance, **{order: np.arange(n) // 1000})
+    predictions = scored(searched(frame), frame).prediction
+    assert np.mean((predictions - chance) ** 2) < 0.2 * chance.var()
 
 
 def days(seed, trend):
