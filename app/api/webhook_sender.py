@@ -71,7 +71,7 @@ def addresses_of(url: "httpx.URL", flags: int = 0) -> list[str]:
 
 
 async def post(text: str, headers: dict[str, str], body: bytes) -> Attempt:
-    """An error names no part of the URL, which is a secret to some receivers."""
+    """An error never quotes the URL's path, which is a secret to some receivers."""
     import httpx
 
     try:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from app.errors import Problem, Unavailable
+from app.errors import NotFound, Unavailable
 from app.logs import log, log_failure
 from app.services.runtime.context import Context
 from app.storage import jobs
@@ -24,7 +24,7 @@ DAY = 86_400 * SECOND
 BATCH_JOBS = 24
 BATCH_SECONDS = 0.1
 # After a run, a job rests this many times as long as it took, within these bounds in seconds.
-REST_FACTOR, MIN_REST, MAX_REST = 50, 0.4, 2.0
+REST_FACTOR, MIN_REST, MAX_REST = 50, 0.8, 2.0
 RETRY_AFTER_FAULT = 60 * SECOND
 
 # Does a job, and gives it back with its new `seen` and `due_at`.
@@ -67,7 +67,7 @@ def _run(context: Context, work: Work, job: Job) -> Job:
     """One model's fault stops no other's job."""
     try:
         return work(context, job)
-    except (Overtaken, locks.ModelBusy, Problem):
+    except (Overtaken, locks.ModelBusy, NotFound, Unavailable):
         return job._replace(due_at=now())
     except Exception as error:
         log_failure(f"The {job.kind} job of a model failed", error)
