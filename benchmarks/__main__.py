@@ -10,7 +10,19 @@ import httpx
 from benchmarks.bench import Bench, Row
 from benchmarks.client import Mismatch
 from benchmarks.results import Figure, Result, Timing, figures_table, timings_table
-from benchmarks.rows import actuals, bounds, fitting, interfaces, large, ledger, python_client, search, serving, wide
+from benchmarks.rows import (
+    actuals,
+    automation,
+    bounds,
+    fitting,
+    interfaces,
+    large,
+    ledger,
+    python_client,
+    search,
+    serving,
+    wide,
+)
 
 GROUPS: dict[str, list[Row]] = {
     "peers": [
@@ -42,6 +54,7 @@ GROUPS: dict[str, list[Row]] = {
     "uploads": [large.upload, large.upload_memory],
     "monitoring": [ledger.daily, ledger.ledger, ledger.ledger_logistic],
     "bounds": [bounds.costly_requests, bounds.wide_cache],
+    "unattended": [automation.idle_and_alarm, automation.single_policy],
     "scale": [serving.workers, large.past_memory],
     "wide": [
         wide.wide_statistics,

@@ -65,7 +65,7 @@ def _processor_seconds(server: Server, seconds: float) -> float:
     return float(sum(server.process.cpu_times()[:2]) - before)
 
 
-def unattended(bench: Bench) -> Iterator[Figure]:
+def idle_and_alarm(bench: Bench) -> Iterator[Figure]:
     """1,000 models with policies and some traffic: processor time while idle, and from an actual to its webhook."""
     count = bench.size(1000, 10)
     with aftercast() as server, _webhook(server.api) as arrivals:
