@@ -132,12 +132,7 @@ def test_replicas_tell_an_alarm_once_and_refit_and_promote_once(database, tmp_pa
             eventually(lambda: len(receiver.calls) >= len(events))
         finally:
             other.stop()
-    kinds = Counter(each["type"] for each in events)
-    assert [kinds[each] for each in ("alarm.raised", "alarm.cleared", "version.created", "version.promoted")] == [
-        1,
-        1,
-        2,
-        2,
-    ]
-    assert set(Counter(call.event["id"] for call in receiver.calls).values()) == {1}
         assert not failures(server) + failures(other)
+    expected = {"alarm.raised": 1, "alarm.cleared": 1, "version.created": 2, "version.promoted": 2}
+    assert Counter(each["type"] for each in events if each["type"] in expected) == expected
+    assert set(Counter(call.event["id"] for call in receiver.calls).values()) == {1}
