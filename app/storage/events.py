@@ -54,9 +54,12 @@ def get(tx: Transaction, event_id: int) -> EventRow:
 
 
 def page(
-    tx: Transaction, after: int, count: int, model: str | None, kind: str | None, since: int | None
+    tx: Transaction, past: int, count: int, model: str | None, kind: str | None, since: int | None, newest_first: bool
 ) -> list[EventRow]:
-    query = select(events).where(events.c.id > after).order_by(events.c.id).limit(count)
+    """Those that follow the id `past` in this order, or with 0 the first."""
+    query = select(events).order_by(events.c.id.desc() if newest_first else events.c.id).limit(count)
+    if past:
+        query = query.where(events.c.id < past if newest_first else events.c.id > past)
     if model is not None:
         query = query.where(events.c.model == model)
     if kind is not None:

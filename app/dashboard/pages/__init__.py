@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from app.dashboard.pages import (
+    automation,
     datasets,
     fit_report,
     fits,
@@ -15,5 +16,5 @@ from app.dashboard.pages import (
     what_if,
 )
 
-_MODULES = (reports, datasets, fit_report, fits, ledger, lifecycle, predictions, versions, what_if, login)
+_MODULES = (reports, datasets, fit_report, fits, ledger, lifecycle, predictions, versions, what_if, automation, login)
 router = APIRouter(routes=[route for each in _MODULES for route in each.router.routes])

@@ -43,10 +43,10 @@ def record(
     events.add(tx, type=kind, model=model, version=version, text=text, data=as_json(data), **author._asdict())
 
 
-def listing(context: Context, options: EventOptions) -> Page[Event]:
-    after, since = number_cursor(options), microseconds(options.since)
+def listing(context: Context, options: EventOptions, newest_first: bool = False) -> Page[Event]:
+    past, since = number_cursor(options), microseconds(options.since)
     with context.database.read() as tx:
-        rows = events.page(tx, after, options.limit + 1, options.model, options.type, since)
+        rows = events.page(tx, past, options.limit + 1, options.model, options.type, since, newest_first)
     return page_of(rows, options.limit, describe, lambda row: row.id)
 
 
