@@ -101,6 +101,7 @@ CONTROLS = {
     "model": Control("Model"),
     "type": _choice("Event", "Any", **{each: each.replace(".", " ").capitalize() for each in get_args(EventType)}),
     "url": Control("Address", "https://chat.example.com/hooks/on-call"),
+    "refit": Control("Refit"),
     "on_alarm": _checkbox("Refit when an alarm rises"),
     "every_days": Control("Refit every so many days", "Never", type="number"),
     "window_days": Control("Days of rows to learn from", "All", type="number"),

@@ -23,7 +23,7 @@ _STEPS = {
     r"Check its Content-Type, save it as UTF-8, or name its charset, .*": "Save it as UTF-8.",
     r"A logistic model's `target`": "A logistic model's “Wanted outcome”",
     r"; in a formula, write `\. - column`": ", not for a formula",
-    r"`by` takes": "Choose from",
+    r"`(by|where)` takes": "Choose from",
     r"'(\w+)'(?= cannot be | is required\.)": r"`\1`",
 }
 # An option, with or without a value. A user's text stands in quotes, and is passed over.
