@@ -10,6 +10,7 @@ _STEPS = {
     r" /docs lists what the service offers\.": "",
     r" See `errors` for the others\.": "",
     r" See GET /v1/models/\S+\.": " See its Fit tab.",
+    r" `aftercast drift \S+` says more\.": " The model’s page says more.",
     r" Its `error` says why\.": " Its Fit tab says why.",
     r", and is never overwritten\. Use another name, .*": ". Give another `name`, or replace it.",
     r"With `force=true` it is deleted all the same": "It can be deleted all the same",

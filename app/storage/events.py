@@ -54,7 +54,13 @@ def get(tx: Transaction, event_id: int) -> EventRow:
 
 
 def page(
-    tx: Transaction, past: int, count: int, model: str | None, kind: str | None, since: int | None, newest_first: bool
+    tx: Transaction,
+    past: int,
+    count: int,
+    model: str | None,
+    kind: str | None,
+    since: int | None,
+    newest_first: bool = False,
 ) -> list[EventRow]:
     """Those that follow the id `past` in this order, or with 0 the first."""
     query = select(events).order_by(events.c.id.desc() if newest_first else events.c.id).limit(count)

@@ -74,4 +74,5 @@ def test_a_policy_is_saved_read_back_and_seen_to_refit(page, site):
     reload_until(page, "#status", "The challenger v2")
     follow(page, "The events")
     expect(page.locator(".events")).to_contain_text("by policy")
+    expect(page.locator(".events")).not_to_contain_text("`")
     expect(page.locator(".events")).to_contain_text("“Nobody is on call”")
