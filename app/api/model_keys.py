@@ -16,8 +16,8 @@ BY_PATH = frozenset(
         *(f"GET {_V2}{version}{tail}" for version in ("", "/versions/{}") for tail in ("", "/ready")),
         *(f"POST {_V2}{version}/infer" for version in ("", "/versions/{}")),
         *(f"GET {_UI}{tail}" for tail in ("", "/what-if", "/record", "/ledger.csv")),
-        *(f"GET {_UI}{tail}" for tail in ("/ledger", "/ledger/pending", "/ledger/entry")),
-        *(f"POST {_UI}{tail}" for tail in ("/predictions", "/actuals", "/record/{}")),
+        *(f"GET {_UI}{tail}" for tail in ("/ledger", "/ledger/pending", "/ledger/entry", "/events", "/policy")),
+        *(f"POST {_UI}{tail}" for tail in ("/predictions", "/actuals", "/record/{}", "/policy")),
         *(f"POST {_UI}{tail}" for tail in ("/ledger/actual", "/ledger/withdraw", "/ledger/prune", "/ledger/erase")),
     }
 )
