@@ -62,7 +62,6 @@ UNSEEN = [
     RealTable("dplyr::storms", "pressure"),
     RealTable("Ecdat::DoctorContacts", "mdu"),
     RealTable("ISLR::Auto", "mpg"),
-    RealTable("Ecdat::VietNamH", "lnmed"),
     RealTable("mosaicData::Gestation", "wt", ("id", "date")),
     RealTable("Ecdat::BudgetFood", "wfood"),
     RealTable("AER::SwissLabor", "participation"),

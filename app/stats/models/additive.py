@@ -26,6 +26,7 @@ from app.stats.monitoring.input_drift import bins_of
 from app.stats.monitoring.reference import reference_of_fit
 from app.stats.smooths.export import smooths_of
 from app.stats.smooths.fitting import AdditiveFit
+from app.stats.smooths.threads import one_blas_thread
 
 
 class OutOfSample(NamedTuple):
@@ -44,6 +45,7 @@ class _Totals(NamedTuple):
     misclassified: int
 
 
+@one_blas_thread()
 def fitted_model(training: TrainingData, fit: AdditiveFit, judged: OutOfSample | None = None) -> Model:
     """All that a prediction needs. Its intervals go by leave-one-out errors, unless other rows are `judged`."""
     assert training.smoothing is not None
@@ -59,6 +61,7 @@ def fitted_model(training: TrainingData, fit: AdditiveFit, judged: OutOfSample |
     )
 
 
+@one_blas_thread()
 def additive_model(
     formula: Formula, training: TrainingData, fit: AdditiveFit, judged: OutOfSample | float = 1.0
 ) -> Model:

@@ -30,6 +30,7 @@ from app.stats.search.options import input_fields, with_formula
 from app.stats.search.screening import explained_alone, mean_ranks
 from app.stats.search.validation import FOLDS, Choice, Sample, choose_at_random
 from app.stats.smooths.fitting import AdditiveFit, fit_additive
+from app.stats.smooths.threads import one_blas_thread
 
 MIN_ROWS = 10
 # With fewer rows, only the inputs that explain most alone are tried, one for this many rows.
@@ -137,6 +138,7 @@ def _screened(candidates: list[Candidate], y: Floats) -> tuple[list[Candidate], 
     return [candidates[at] for at in np.sort(np.argsort(-shares, kind="stable")[:most])], [*dict.fromkeys(leaks)]
 
 
+@one_blas_thread()
 def _choose(
     null: ResolvedFit,
     training: TrainingData,
@@ -171,6 +173,7 @@ def _families(null: ResolvedFit, default: Family, lowest: float, y: Floats) -> l
     return [default, family_of("poisson" if counts else "tweedie")]
 
 
+@one_blas_thread()
 def _judged(final: TrainingData, fit: AdditiveFit, table: Table, choice: Choice, forwards: bool) -> OutOfSample | float:
     """Forwards, the errors on the last rows stand for those to come. Else the fit's own leave-one-out errors do.
 

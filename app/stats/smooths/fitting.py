@@ -16,10 +16,12 @@ from app.stats.smooths.basis import Basis, Observations
 from app.stats.smooths.estimation import Estimate, LeftOut, SampleFit, fit_terms, margins_of, minimum_width
 from app.stats.smooths.smoothing import Refresh, Sums
 from app.stats.smooths.tables import Grid
+from app.stats.smooths.threads import one_blas_thread
 from app.stats.solvers.least_squares import least_squares
 
 SAMPLE_ROWS = 8_000
 _PASS_ROWS = 4_096
+_MIN_THREADED_ROWS = 40_000
 # A fit ends when one more step would gain less than this share of the deviance.
 _TOLERANCE = 2e-3
 _MAX_GRAM_PASSES = 5
@@ -86,8 +88,10 @@ def fit_additive(training: TrainingData, blocks: Blocks, checkpoint: Callable[[]
         whitening, kept = factor.inverse * np.sqrt(weight), factor.kept
     read = Reader(Grid([margin.knots for margin in margins]), whitening, kept)
     rows = read(sample)
-    pilot = fit_terms(Estimate.null(family, margins, rows, checkpoint), arguments, rows, limit)
-    estimate = pilot if len(rows) == blocks.count else _on_all_rows(pilot, blocks, read)
+    with one_blas_thread():
+        pilot = fit_terms(Estimate.null(family, margins, rows, checkpoint), arguments, rows, limit)
+    with one_blas_thread(but_numpy=blocks.count >= _MIN_THREADED_ROWS):
+        estimate = pilot if len(rows) == blocks.count else _on_all_rows(pilot, blocks, read)
     return AdditiveFit(estimate, pilot, sample, read)
 
 
