@@ -76,7 +76,7 @@ def test_every_example_request_works_and_every_reply_fits_its_schema(service, do
     api.fit(api.upload(sales[["sqft", "region", "price"]].to_dict("records"), "sales"), "price ~ sqft", "houses")
     # An example runs after those that make what it needs, and before those that delete it.
     first = ["fit_model", "promote_version", "predict", "report_actuals", "create_webhook"]
-    last = ["delete_webhook", "withdraw_actual", "prune_ledger", "delete_model", "delete_dataset"]
+    last = ["delete_webhook", "withdraw_actual", "erase_prediction", "prune_ledger", "delete_model", "delete_dataset"]
     order = {name: place for place, name in enumerate(first, -len(first))} | {name: n for n, name in enumerate(last, 1)}
     arguments = {"prune_ledger": {"until": "2000-01-01"}, "delete_model": {"force": True}}
     for method, path, operation in sorted(operations_of(document), key=lambda o: order.get(o[2]["operationId"], 0)):
