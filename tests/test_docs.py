@@ -53,7 +53,7 @@ def test_the_clients_examples_go_as_they_say():
 def test_the_walk_through_goes_as_it_says():
     with serving() as server:
         run(sys.executable, "-c", code_of("docs/walkthrough.md", "python", server))
-        assert server.api.read("models/wait")["version"] == 2
+        assert server.api.read("models/wait")["version"] == 3
 
 
 def test_a_scikit_learn_model_is_watched_as_its_page_says():

@@ -20,10 +20,13 @@ def delete_dataset(
 
 
 def delete_model(
-    api: Api, ref: Ref, force: Annotated[bool, Option("--force", help="With its recorded predictions.")] = False
+    api: Api,
+    ref: Ref,
+    force: Annotated[bool, Option("--force", help="With its recorded predictions.")] = False,
+    reason: Reason = None,
 ) -> None:
     """Delete a version, or with a bare name the whole model."""
-    api.client.delete_model(ref, force=force)
+    api.client.delete_model(ref, force=force, reason=reason)
     note(f"Deleted {ref}.")
 
 
