@@ -43,12 +43,12 @@ class Server:
         return self.peak_rss_and_pss(action)[0]
 
     def peak_rss_and_pss(self, action: Callable[[], object]) -> tuple[int, int]:
-        """The most memory seen while `action` runs, looking 20 times a second. PSS is slow, so is read at new peaks."""
+        """The most memory seen while `action` runs, looking 20 times a second. PSS is slow, so is read on growth."""
         seen, done = [(0, 0)], threading.Event()
 
         def look() -> None:
-            if (resident := self.memory()) > seen[-1][0]:
-                seen.append((resident, self.memory(proportional=True)))
+            resident = self.memory()
+            seen.append((resident, self.memory(proportional=True) if resident > seen[-1][0] else 0))
 
         def watch() -> None:
             while not done.wait(0.05):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from app.api.auth import required_scopes
 from app.api.problems import MEDIA_TYPE, ProblemDocument
-from app.api.routing import TABLE_TYPES
+from app.api.replies import TABLE_TYPES
 from app.api.v2.inference_request import BINARY, JSON_LENGTH, OPTIONS, InferenceRequest
 from app.schemas.metrics import ScoresRequest
 from app.schemas.predictions import ActualOptions, PredictionOptions

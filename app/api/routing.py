@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response, params
 from fastapi import Path as PathParameter
@@ -15,14 +15,13 @@ from fastapi.routing import APIRoute
 
 from app.api.auth import authorize
 from app.api.dependencies import RequestContext
+from app.api.replies import TABLE_TYPES, TableFormat
 from app.errors import Invalid, TooLarge, listed
 from app.services.idempotency import Reply
 from app.services.pagination import Export
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES
 from app.tabular.formats.json_body import decode_json
 
-TableFormat = Literal["csv", "parquet"]
-TABLE_TYPES: dict[TableFormat, str] = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 _ACCEPTED: dict[str, TableFormat | None] = {
     "application/json": None,
     "text/csv": "csv",

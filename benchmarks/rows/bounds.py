@@ -133,6 +133,15 @@ def _callers_ids(api: Client, bench: Bench, path: str = "") -> Case:
     return Case(partial(api.send_table, path or _line(api), parquet_of(table), accept=PARQUET), table.nbytes)
 
 
+def _many(api: Client, bench: Bench, column: str, value: float, key: str = "", **options: str) -> Case:
+    """Predictions or actuals under new ids, answered in JSON."""
+    count, path = bench.size(500_000), _line(api)
+    table = pa.table({"id": [f"order-{row}" for row in range(count)], column: np.full(count, value)})
+    path = path.replace("predictions", "actuals") if column == "actual" else path
+    headers = {"Content-Type": PARQUET} | ({"Idempotency-Key": key} if key else {})
+    return Case(partial(api.post, path, content=parquet_of(table), headers=headers, params=options), table.nbytes)
+
+
 def _bulk_beside_live(api: Client, bench: Bench) -> Case:
     path = _line(api)
     load = _callers_ids(api, bench, path)
@@ -163,6 +172,9 @@ CASES: dict[str, Callable[[Client, Bench], Case]] = {
     "Three abandoned cross-validations, then a fit": _abandoned,
     "500,000 callers' ids": _callers_ids,
     "The same on Postgres, into a model with a live caller": _bulk_beside_live,
+    "500,000 rows with an Idempotency-Key, answered in JSON": lambda api, bench: _many(api, bench, "x", 1 / 7, "key"),
+    "500,000 actuals before their predictions": lambda api, bench: _many(api, bench, "actual", 1),
+    "500,000 rows that are all skipped": lambda api, bench: _many(api, bench, "x", np.nan, on_error="skip"),
 }
 
 

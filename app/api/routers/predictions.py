@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -13,26 +12,15 @@ from app.api.auth import ADMIN, PREDICT, READ
 from app.api.dependencies import ContextDep, RequestContext, ServiceDep
 from app.api.disconnect import while_connected
 from app.api.openapi import AS_TABLES, IDEMPOTENCY_KEY, takes_table
-from app.api.routing import (
-    TABLE_TYPES,
-    Name,
-    Ref,
-    TableFormat,
-    as_response,
-    new_router,
-    path_parameter,
-    table_format,
-)
-from app.columns import Field
+from app.api.replies import TABLE_TYPES, actuals_reply, predictions_reply, table_reply
+from app.api.routing import Name, Ref, as_response, new_router, path_parameter, table_format
 from app.schemas.ledger import Entry, Erased, ErasureOptions, LedgerOptions, LedgerPage, Pruned, PruneOptions
 from app.schemas.predictions import ActualsReport, Predictions, WithdrawalOptions
 from app.services.erasure import erasure
 from app.services.idempotency import Reply
 from app.services.ledger import entries, retention
 from app.services.serving import actuals
-from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest
-from app.services.serving.results import PredictionResult
 
 router = new_router("Predictions and actuals")
 
@@ -41,36 +29,17 @@ ACTUALS = "/v1/models/{name}/actuals"
 
 Id = Annotated[str, path_parameter("order-17", "The prediction's id.")]
 
-_encode = msgspec.json.Encoder().encode
-
 
 def submit_predictions(context: RequestContext, body: bytes | Path, ref: str) -> Awaitable[Reply]:
     file_format = table_format(context)
-    render = _predictions_reply if file_format is None else partial(_table_reply, file_format)
+    render = predictions_reply if file_format is None else partial(table_reply, file_format)
     key = context.idempotency_key(body)
     return context.service.predict(BatchRequest(ref, context.as_upload(body), context.query(), render, key))
 
 
 def submit_actuals(context: RequestContext, body: bytes | Path, name: str) -> Awaitable[Reply]:
     key = context.idempotency_key(body)
-    return context.service.report(BatchRequest(name, context.as_upload(body), context.query(), _actuals_reply, key))
-
-
-def _predictions_reply(result: PredictionResult, start: int, stop: int) -> Reply:
-    return Reply(_encode(result.document(start, stop)), 200, "application/json", result.headers(start, stop))
-
-
-def _actuals_reply(result: ActualsResult, start: int, stop: int) -> Reply:
-    return Reply(_encode(result.document(start, stop)))
-
-
-def _table_reply(file_format: TableFormat, result: PredictionResult, start: int, stop: int) -> Reply:
-    from app.tabular.export import write_table
-
-    frame = result.frame(start, stop)
-    fields = [Field(name, column.type) for name, column in frame.items()]
-    content = b"".join(write_table(file_format, fields, [frame]))
-    return Reply(content, 200, TABLE_TYPES[file_format], result.headers(start, stop))
+    return context.service.report(BatchRequest(name, context.as_upload(body), context.query(), actuals_reply, key))
 
 
 @router.post(

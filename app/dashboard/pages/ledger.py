@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, RequestContext
-from app.api.routing import TABLE_TYPES
+from app.api.replies import TABLE_TYPES
 from app.columns import Cells
 from app.dashboard.formatting import counted
 from app.dashboard.forms import Filled, PageNumber, PostedForm, QueryForm

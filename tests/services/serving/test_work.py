@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from app.api.routers.predictions import _table_reply
+from app.api.replies import table_reply
 from app.errors import TooLarge
 from app.services.runtime.dispatcher import MAX_QUEUED_ROWS, MAX_QUEUED_SECONDS, MAX_QUEUED_TABLE_BYTES
 from app.services.serving.micro_batch import MicroBatch
@@ -29,7 +29,7 @@ def test_another_callers_retry_adds_no_columns_to_a_table_reply(line):  # noqa: 
     line.batch(ask({"id": "a", "x": 1})).finish()
     requests = [ask({"id": "a", "x": 1}), ask({"id": "b", "x": 2})]
     for request in requests:
-        request.render = partial(_table_reply, "csv")
+        request.render = partial(table_reply, "csv")
     retry, mine = (answer.body.decode().splitlines() for answer in line.batch(*requests).finish())
     assert line.jobs == [1, 2]
     assert mine == ["id,prediction,lower,upper,extrapolated", '"b",4,,,false']
