@@ -69,7 +69,9 @@ class Design:
     @cached_property
     def ranged(self) -> list[str]:
         """The inputs that count as numbers: a date that only gives its weekday has no range to leave."""
-        numeric = {name for variable in self.variables if not variable.levels for name in variable.node.columns()}
+        nodes = [variable.node for variable in self.variables if not variable.levels]
+        nodes = [node for node in nodes if not (returns(node, "smooth") and returns(node.operands[0], "calendar"))]
+        numeric = {name for node in nodes for name in node.columns()}
         return [known.name for known in self.inputs if known.name in numeric and known.type in ("number", "datetime")]
 
     @cached_property

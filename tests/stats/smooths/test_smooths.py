@@ -137,6 +137,13 @@ def test_a_curve_is_flat_past_its_range_and_says_so():
     assert np.ptp(scores.prediction) == 0 and scores.extrapolated.tolist() == [False, True, True]
 
 
+def test_a_later_date_extrapolates_a_trend_but_not_a_curve_of_the_hour():
+    frame = table(at=np.datetime64("2026-01-01T00") + np.arange(100), y=np.sin(np.arange(100)))
+    later = table(at=[np.datetime64("2027-01-01T05")])
+    flags = [scored(fitted(f"y ~ s({x})", frame), later).extrapolated[0] for x in ("at", "hour(at)")]
+    assert flags == [True, False]
+
+
 def test_gaps_and_new_levels_are_refused_unless_they_are_learnt_and_pooled():
     columns = additive(5, 1500)
     columns["a"][:200], columns["linear"][:200] = np.nan, columns["linear"][:200] + 5
