@@ -107,7 +107,7 @@ CONTROLS = {
     "window_days": Control("Days of rows to learn from", "All", type="number"),
     "min_rows": Control("Rows to wait for", "500", type="number"),
     "promote": _choice("Promote the challenger", "Never", if_better="Once it proves better"),
-    "tolerance": Control("Tolerance", "0.25 ignores an RMSE 25% up", type="number"),
+    "tolerance": Control("Tolerance", "0", type="number"),
     "hours": Control("Hours that it must last", "0", type="number"),
     "keep_days": Control("Days to keep", "For ever", type="number"),
 }

@@ -94,7 +94,7 @@ def test_a_key_opens_just_the_routes_of_its_scope(locked, scope):
                 continue
             allowed = {
                 "predict": route in ANY_KEY or (method == "POST" and route in PREDICT),
-                "read": (method in ("GET", "HEAD") and route != "/v1/webhooks") or route in STORE_NOTHING,
+                "read": (method in ("GET", "HEAD") and not route.endswith("/webhooks")) or route in STORE_NOTHING,
                 "admin": True,
             }
             assert refused(client.request(method, path)) != allowed[scope], f"{method} {route}"

@@ -119,13 +119,15 @@ def test_a_version_retired_under_alarm_says_so_and_a_comparison_gives_its_dates(
 def test_a_logistic_model_has_wrong_labels_and_calibration_by_period_and_segment(site):
     request = {"name": "coin", "formula": "y ~ 0 + x", "family": "logistic", "coefficients": {"x": np.log(3)}}
     ok(site.api.post("/v1/models", json=request), 201)
-    rows = table(x=[1] * 8, shop=list("aaaabbbb"), at=["2020-01-01"] * 4 + ["2020-02-01"] * 4)
-    site.api.settle("coin", rows, [1, 1, 1, 0, 1, 0, 0, 0], time_column="at")
+    rows = table(
+        x=[1] * 8, y=[1, 1, 1, 0, 1, 0, 0, 0], shop=list("aaaabbbb"), at=["2020-01-01"] * 4 + ["2020-02-01"] * 4
+    )
+    site.api.settle("coin", rows, [row["y"] for row in rows], time_column="at")
     drawn = figures(site.api, "/ui/models/coin")
     assert drawn["Wrong labels over time"]["data"][0]["y"] == [0.25, 0.75]
     predicted, observed = drawn["Calibration over time"]["data"]
     assert (predicted["y"][:2], observed["y"]) == (pytest.approx([0.75, 0.75]), [0.75, 0.25])
-    ranked = [[row[0], *row[-4:]] for row in segments(site.api, "coin", by="shop")]
+    ranked = [[row[0], *row[-4:]] for row in segments(site.api, "coin")]
     assert ranked == [["b", "75%", "75%", "25%", "4"], ["a", "25%", "75%", "75%", "4"]]
 
 
@@ -137,3 +139,23 @@ def test_rows_can_be_weighted_and_a_subject_counted_once(site):
     assert f"Live RMSE {(26 / 8) ** 0.5:.3g} " in shown(site.api, here, weight_column="seats")
     assert f"Live RMSE {(5 / 2) ** 0.5:.3g} " in shown(site.api, here, per_subject="last")
     assert "which is no number" in shown(site.api, here, 422, weight_column="flight")
+
+
+@pytest.mark.parametrize(
+    ("values", "in_ranges"),
+    [
+        ([-1.7e308, 0.5, 1.7e308, *range(97)], True),
+        ([1e-300 * n for n in range(100)], True),
+        ([0] * 88 + [n + 0.5 for n in range(12)], True),
+        ([*(n / 7 for n in range(96)), None, "n/a", [1], {"a": 1}], True),
+        ([3.5] * 100, False),
+        ([None] * 99 + ["a"], False),
+    ],
+)
+def test_every_scored_row_is_in_one_segment_whatever_the_column_holds(site, values, in_ranges):
+    name = site.api.line()
+    site.api.settle(name, table(x=[1] * 100, odd=values), range(100))
+    for query in ({}, {"ranges": "true"}):
+        ranked = segments(site.api, name, by="odd", **query)
+        assert sum(int(row[-1]) for row in ranked) == 100
+    assert any("and up" in row[0] for row in segments(site.api, name, by="odd")) == in_ranges

@@ -75,9 +75,10 @@ class SegmentRanker:
 
     def of_likeliest_column(self, recorded: Sequence[str]) -> Segments:
         """Under an alarm, the column with the segment that has worsened most. Else the first input with few values."""
-        inputs = {field.name: field for field in self.ledger.version(self.number).model.inputs}
+        model = self.ledger.version(self.number).model
+        inputs = {field.name: field for field in model.inputs}
         categories = [name for name, field in inputs.items() if field.levels or field.type == "boolean"]
-        others = [name for name in recorded if name != "id" and match_name(name, inputs) is None]
+        others = [name for name in recorded if match_name(name, {*inputs, "id", model.outcome.column.name}) is None]
         few = (name for name in [*categories, *others][: 2 * _COLUMNS_TRIED] if not self._profile(name).many)
         names = list(islice(few, _COLUMNS_TRIED if self.window.follows_alarm else 1)) or list(inputs)[:1]
         found = [self.of_column(name) for name in names] or [Segments(None, [])]
