@@ -1,6 +1,7 @@
 """The options that name a running service, and the client's errors in the command line's words."""
 
 import json
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Self
@@ -35,6 +36,8 @@ class Api:
 
     @cached_property
     def client(self) -> "Client":
+        # httpx does without its own command line where that fails to import, and loading it takes as long as ours.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from aftercast import Client
 
         return Client(self.url, self.key, timeout=None, retries=RETRIES, warn=False)

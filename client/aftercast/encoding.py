@@ -4,12 +4,11 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from urllib.parse import quote, urlencode
-from uuid import UUID
 
 from aftercast.errors import AftercastError
 
@@ -69,13 +68,17 @@ def plain(value: Any) -> Any:
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else plain(float(value))
-    if isinstance(value, UUID):
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if type(value).__name__ == "Period":
+        return plain(value.start_time)
+    if type(value).__name__ in ("UUID", "Interval"):
         return str(value)
     if isinstance(value, Enum):
         return plain(value.value)
     if type(value).__module__ == "numpy":
         # At finer units than microseconds, NumPy gives times as integers.
-        return plain((value.astype("datetime64[us]") if value.dtype.kind == "M" else value).tolist())
+        return plain((value.astype(f"{value.dtype.kind}8[us]") if value.dtype.kind in "Mm" else value).tolist())
     if hasattr(value, "to_pylist"):
         return plain(value.to_pylist())
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):

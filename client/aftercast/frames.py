@@ -111,7 +111,16 @@ def _pandas_columns(frame: Any) -> dict[str, Any]:
         for place, name in enumerate(frame.index.names)
         if name is not None and str(name) not in columns
     }
-    return levels | columns
+    return {name: _plain_column(column) for name, column in (levels | columns).items()}
+
+
+def _plain_column(column: Any) -> Any:
+    """Durations are seconds, and the bins of `pandas.cut` are their names."""
+    if column.dtype.kind == "m":
+        return column / import_module("pandas").Timedelta(seconds=1)
+    if getattr(column.dtype, "categories", column).dtype.name == "interval":
+        return column.astype("category").map(str, na_action="ignore")
+    return column
 
 
 def to_lists(frame: Any) -> dict[str, list[Any]]:

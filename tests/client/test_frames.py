@@ -92,6 +92,18 @@ def test_an_empty_ledger_is_an_empty_frame(client, service, no_pyarrow, pyarrow)
     assert list(client.export_ledger(service.api.line(), "pandas").prediction) == []
 
 
+@pytest.mark.parametrize("pyarrow", [True, False])
+def test_bins_durations_and_periods_mean_the_same_in_a_frame_and_in_one_row(client, service, no_pyarrow, pyarrow):
+    if not pyarrow:
+        no_pyarrow()
+    frame = pd.DataFrame({"x": [1, 2], "bin": pd.cut([3, 50], [0, 5]), "wait": pd.to_timedelta(["1500000us", None])})
+    frame["month"] = pd.period_range("2026-01", periods=2, freq="M")
+    client.predict(name := service.api.line(), frame)
+    client.predict(name, frame.iloc[0])
+    found = [(*map(each.inputs.get, ("bin", "wait")), each.inputs["month"][:10]) for each in client.ledger(name)]
+    assert found == [("(0, 5]", 1.5, "2026-01-01"), (None, None, "2026-02-01"), ("(0, 5]", 1.5, "2026-01-01")]
+
+
 def test_a_column_of_mixed_types_is_judged_by_the_service(client, service):
     name = service.api.line()
     answers = client.predict(name, pd.DataFrame({"x": [1, "2"], 0: ["a", 5]}, index=[5, 6]))
