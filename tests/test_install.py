@@ -23,3 +23,6 @@ def test_a_built_wheel_migrates_and_runs_the_loop(database, tmp_path):
         server.api.settle(name, [{"x": 5}], [13])
         assert round(server.api.performance(name)["metrics"]["mspe"], 9) == 9
         assert name in server.api.get("/").text
+        listed = subprocess.run([home / "bin/aftercast", "models", "--url", server.url], capture_output=True, text=True)
+        assert name in listed.stdout
+    assert (packages / "aftercast/py.typed").exists()

@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 
 from app.errors import Invalid, listed, quoted
 from app.schemas.plain import NAME_PATTERN as NAME_PATTERN
+from app.schemas.plain import NAME_RULE as NAME_RULE
 from app.schemas.plain import FamilyName as FamilyName
 from app.schemas.plain import Label as Label
 
@@ -27,7 +28,6 @@ from app.schemas.plain import Label as Label
 RawOptions = Mapping[str, Any]
 
 MAX_OPTIONS = 1000
-NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', starting with a letter or a digit"
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

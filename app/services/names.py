@@ -3,8 +3,7 @@
 import re
 
 from app.errors import Invalid, NotFound, quoted
-from app.schemas.common import NAME_RULE
-from app.schemas.plain import NAME_PATTERN
+from app.schemas.plain import NAME_PATTERN, NAME_RULE
 
 NAME = re.compile(NAME_PATTERN)
 _REF = re.compile(rf"({NAME_PATTERN})(?::([0-9]{{1,9}}))?")
