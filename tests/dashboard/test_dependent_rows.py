@@ -30,6 +30,15 @@ def test_the_dashboard_shows_the_figures_to_go_by_and_takes_the_options(server):
     assert "Each fold is predicted from the rows before it" in page
 
 
+def test_a_far_higher_error_from_one_wild_row_is_not_called_close(server):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 3, 300)
+    x[0] = 12
+    dataset = server.api.upload(table(x=x.tolist(), y=(5 * x + rng.uniform(-1, 1, 300)).tolist()))
+    page = server.api.get(f"/ui/datasets/{dataset}", params={"formulas": "y ~ x\nlog(y) ~ x"}).text
+    assert "Higher, not proved" in page and "Too close to call" not in page
+
+
 def test_the_command_line_does_too(server):
     dataset = series(server.api)
 

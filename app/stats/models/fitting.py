@@ -34,7 +34,7 @@ from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
-from app.stats.models.revalidation import revalidated, with_warning_of_runs
+from app.stats.models.revalidation import Fitted, revalidated, with_warning_of_runs
 from app.stats.monitoring.input_drift import bins_of
 from app.stats.monitoring.reference import reference_of_fit
 from app.stats.numerics.compensated import exactly
@@ -68,24 +68,23 @@ def fit(
     request = resolve_fit(options, fields, settings)
     rows = ProgressRows(cached_if_small(rows, request.columns), progress)
 
-    def fitted(request: ResolvedFit, training: TrainingData) -> tuple[Model, bool]:
+    def fitted(request: ResolvedFit, training: TrainingData) -> Fitted:
         if not training.smoothing:
             return _fit_without_smooths(request, training)
         model = additive_model(request.formula, training, fit_additive(training, training, rows.report))
         return with_warning_of_runs(model, training)
 
     def without_last(share: float) -> Model:
-        changes = {"test_fraction": share, "split": "last", "strength": model.describe()["strength"]}
+        changes = {"test_fraction": share, "split": "last", "strength": whole.model.describe()["strength"]}
         trial = resolve_fit(options.model_copy(update=changes), fields, settings)
-        return fitted(trial, prepare(trial, rows, settings))[0]
+        return fitted(trial, prepare(trial, rows, settings)).model
 
     training = prepare(request, rows, settings)
-    model, in_runs = fitted(request, training)
-    return revalidated(model, training, in_runs, options.seed, without_last)
+    whole = fitted(request, training)
+    return revalidated(whole, training, options.seed, without_last)
 
 
-def _fit_without_smooths(request: ResolvedFit, training: TrainingData) -> tuple[Model, bool]:
-    """With whether neighbouring rows have alike errors."""
+def _fit_without_smooths(request: ResolvedFit, training: TrainingData) -> Fitted:
     options, family = request.options, training.blueprint.outcome.family
     solution = _solve(training, options)
     subsample = training.subsample()
@@ -110,13 +109,14 @@ def _fit_without_smooths(request: ResolvedFit, training: TrainingData) -> tuple[
         errors = test.alarm_errors(errors)
         model = replace(model, conformal=conformal_of(model, training, held_out=True))
     scale = float(np.abs(subsample.actual).max())
-    return replace(
+    model = replace(
         model,
         report=report,
         expected_mspe=report["expected_mspe"],
         reference=reference_of_fit(model.outcome, errors, training.sample, scale),
         bins={field.name: bins_of(training.sample[field.name]) for field in model.inputs},
-    ), in_runs
+    )
+    return Fitted(model, in_runs, solution if isinstance(solution, PenalisedSolution) else None)
 
 
 def _solve(training: TrainingData, options: FitOptions) -> Solution:
@@ -159,6 +159,9 @@ def _report(
     if test.accumulator.n:
         report["test"] = tested = test.accumulator.metrics()
         report["expected_mspe"] = tested["mspe"]
+    elif sums.left_out_rows and request.options.penalty == "lasso":
+        # Without a whole group it would use other columns, so its groups are judged by fitting again.
+        report["expected_mspe"] = finite(sums.left_out_unit_squares / sums.left_out_rows)
     elif sums.left_out_rows:
         report["expected_mspe"] = left_out_error(model, training, sums, in_runs)
     robust = request.options.robust or request.cluster is not None

@@ -56,6 +56,16 @@ def with_bounds(
     return np.maximum(bounds, 0) if log_link else bounds
 
 
+def confidence_bounds(
+    model: Model, eta: Floats, matrix: Matrix, variance: Floats, filled: Filled | None, level: float
+) -> Floats:
+    """Rows of the two bounds of η. The mean of a row with a filled input also hangs on what that input really is."""
+    margins = model.predictor.margins(matrix, variance, level)
+    if filled is not None:
+        margins = np.hypot(margins, quantile(level, np.inf) * np.sqrt(_unknown_effects(model, filled, "model")))
+    return eta + sides(1.0)[1:] * margins
+
+
 @lru_cache(maxsize=1024)
 def sides(half_width: float) -> Floats:
     return np.array([[0.0], [-half_width], [half_width]])

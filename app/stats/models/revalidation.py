@@ -1,7 +1,8 @@
 """The expected error of a fit that its own rows flatter, found by fitting it again without some of them.
 
 A fit's left-out errors come from its own sums, and can't show what it does on a later day or in a new cluster: there a
-curve in time has nothing to go by, and a level of the cluster is unknown. Smooths have no such sums for a whole group.
+curve in time has nothing to go by, and a level of the cluster is unknown. Nor do those sums tell what smooths or a
+lasso would be without a whole group.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from app.stats.monitoring.input_runs import is_sorted
 from app.stats.monitoring.reference import Reference, reference_of_fit
 from app.stats.selection.cross_validation import validate_folds
 from app.stats.selection.folds import dealt_folds
+from app.stats.solvers.penalised import PenalisedSolution
 
 _LATER_SHARE = 0.2
 _FOLDS = 5
@@ -31,18 +33,25 @@ _FOLDS = 5
 _MAX_STEP_RATIO = 10
 
 
+class Fitted(NamedTuple):
+    """`in_runs` says that neighbouring rows have alike errors."""
+
+    model: Model
+    in_runs: bool
+    penalised: PenalisedSolution | None = None
+
+
 class _Validation(NamedTuple):
     mspe: float | None
     reference: Reference | None
 
 
-def revalidated(
-    model: Model, training: TrainingData, in_runs: bool, seed: int, without_last: Callable[[float], Model]
-) -> Model:
+def revalidated(fitted: Fitted, training: TrainingData, seed: int, without_last: Callable[[float], Model]) -> Model:
     """The model with the expected MSPE, conformal intervals and alarm of the harder test, where one applies.
 
     `without_last` fits it again with that share of the last rows held out.
     """
+    model, in_runs, penalised = fitted
     if model.split.held or not model.expected_mspe:
         return model
     design, cluster, report = model.predictor.design, training.blueprint.cluster, model.describe()
@@ -52,8 +61,8 @@ def revalidated(
         if clocks:
             trial = without_last(_LATER_SHARE)
             found = _Validation(trial.expected_mspe, trial.reference)
-        elif (training.smoothing and (in_runs or cluster)) or (by_cluster and not report["penalty"]):
-            found = _in_folds(training, seed)
+        elif by_cluster or ((in_runs or cluster) and (training.smoothing or report["penalty"] == "lasso")):
+            found = _in_folds(training, seed, penalised)
         else:
             return model
     except Invalid:  # Part of the rows may not bear a fit, as with only one label.
@@ -70,7 +79,7 @@ def revalidated(
     return replace(model, report=report, expected_mspe=found.mspe, conformal=conformal, reference=reference)
 
 
-def with_warning_of_runs(model: Model, training: TrainingData) -> tuple[Model, bool]:
+def with_warning_of_runs(model: Model, training: TrainingData) -> Fitted:
     """For a model with smooths: whether neighbouring rows have alike errors, and the warning if there is no cluster."""
     in_runs = errors_come_in_runs(model, training.sum(partial(_stretches, model, training.rows.count)))
     report = model.describe()
@@ -79,7 +88,7 @@ def with_warning_of_runs(model: Model, training: TrainingData) -> tuple[Model, b
             *report["warnings"],
             Notice(code="dependent_errors", detail=dependent_errors(model, None)),
         ]
-    return replace(model, report=report), in_runs
+    return Fitted(replace(model, report=report), in_runs)
 
 
 def _stretches(model: Model, count: int, block: Block) -> list[Floats]:
@@ -97,11 +106,12 @@ def _is_clock(column: Column) -> bool:
     return len(steps) > 0 and 0 < steps.max() <= _MAX_STEP_RATIO * steps.min()
 
 
-def _in_folds(training: TrainingData, seed: int) -> _Validation:
+def _in_folds(training: TrainingData, seed: int, penalised: PenalisedSolution | None) -> _Validation:
     """Folds of whole clusters, or else stretches. A row that its fold's model can't score is left out."""
     cluster = training.blueprint.cluster
     folds = dealt_folds(training.rows, _FOLDS, seed, cluster)
-    actual, errors = validate_folds([""], [training], folds if cluster else replace(folds, kind="blocks")).sample
+    folds = folds if cluster else replace(folds, kind="blocks")
+    actual, errors = validate_folds([""], [training], folds, [penalised]).sample
     if 2 * len(errors) < min(training.count, len(training.sample[training.blueprint.outcome.column.name])):
         return _Validation(None, None)
     reference = reference_of_fit(training.blueprint.outcome, errors, training.sample, float(np.abs(actual).max()))

@@ -20,7 +20,7 @@ from app.stats.design.matrices import Dense
 from app.stats.design.row_errors import explain_row
 from app.stats.families.power import PowerFamily
 from app.stats.inference.coefficients import in_data_units
-from app.stats.models.intervals import sides, with_bounds
+from app.stats.models.intervals import confidence_bounds, with_bounds
 from app.stats.models.model import Model
 
 _MAX_CONTRIBUTIONS = 50_000_000
@@ -176,8 +176,8 @@ def _score_block(
     scores = Scores(results[0], results[1], results[2], predictor.domain.excludes(matrix, variance))
 
     if "confidence" in include:
-        around = sides(1.0)[1:] * predictor.margins(matrix, variance, level)
-        scores.confidence = _finite(outcome.in_response_units(eta + around)).T
+        around = confidence_bounds(model, eta, matrix, variance, filled, level)
+        scores.confidence = _finite(outcome.in_response_units(around)).T
     if "leverage" in include:
         family, own = outcome.family, np.full(count, np.nan) if predictor.factor is None else variance
         scores.leverage = _finite(own * (weight * family.working_weights(family.link.inverse(eta))))

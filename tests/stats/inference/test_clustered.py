@@ -166,3 +166,10 @@ def test_the_expected_error_leaves_out_whole_clusters_or_stretches():
     assert model.expected_mspe > model.describe()["fit"]["loo_mspe"]
     penalised = fitted("y ~ x + z", frame, penalty="ridge", strength=1e-9)
     assert penalised.expected_mspe == approx(model.expected_mspe, 1e-4) and "dependent_errors" in warnings(penalised)
+
+
+@pytest.mark.parametrize("strength", [0.01, 0.05])
+def test_a_lasso_unlearns_the_level_of_a_cluster_that_is_left_out(strength):
+    frame, options = table(**shops()), {"cluster": "shop", "penalty": "lasso", "strength": strength, "unseen": "pool"}
+    (ranked,) = compared(["y ~ x + C(shop)"], frame, 23, **options).ranking()
+    assert fitted("y ~ x + C(shop)", frame, **options).expected_mspe == approx(ranked["metrics"]["mspe"], rel=0.2)

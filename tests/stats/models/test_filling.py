@@ -92,3 +92,13 @@ def test_cross_validation_pools_a_level_that_only_its_own_fold_has():
         comparison = cross_validate([options], fields_of(frame), FrameRows(frame), 5, 0, SETTINGS).comparison
         refused.append(comparison.skipped + comparison.refused[0])
     assert refused == [1, 0]
+
+
+def test_the_confidence_bounds_of_a_new_level_hold_most_levels_means():
+    rng = np.random.default_rng(0)
+    level, effects = rng.integers(0, 40, 4000), rng.normal(size=40)
+    frame = table(g=[f"g{each}" for each in level], y=effects[level] + rng.normal(size=4000))
+    ((lower, upper),) = scored(
+        fitted("y ~ g", frame, unseen="pool"), table(g=["new"]), include=["confidence"]
+    ).confidence
+    assert (upper - lower) / 2 == approx(1.96 * effects.std(), rel=0.1)
