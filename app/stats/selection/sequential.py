@@ -26,6 +26,8 @@ MIN_EFFECTIVE_ROWS = 25
 _SAFETY = 2.0
 # The variance of the mixture over effect sizes, in standard deviations of a difference.
 _PRIOR_VARIANCE = 0.1
+# A lead that needs no test: on this many rows, at most this share of the live version's MSPE in each stretch of them.
+_DOMINANT_ROWS, _DOMINANT_SHARE, _STRETCHES = 500, 0.25, 8
 
 
 @np.errstate(all="ignore")
@@ -37,12 +39,20 @@ def verdict(live: Floats, challenger: Floats) -> Verdict:
     gains = (1 - MARGIN) * live - challenger
     if len(gains) < MIN_ROWS or not np.isfinite(gains).all() or not gains.any():
         return "undecided"
+    if _dominates(live, challenger):
+        return "better"
     gains = gains / np.abs(gains).max()
     if log_e_value(gains) < -math.log(ALPHA):
         return "undecided"
     if gains.mean() < 0:
         return "worse"
     return "better" if gains[-len(gains) // 4 :].mean() > 0 else "undecided"
+
+
+def _dominates(live: Floats, challenger: Floats) -> bool:
+    """A stale model's errors swing with the seasons, so slowly that they are worth next to no independent rows."""
+    stretches = np.array_split(_DOMINANT_SHARE * live - challenger, _STRETCHES)
+    return len(live) >= _DOMINANT_ROWS and all(each.mean() > 0 for each in stretches)
 
 
 def log_e_value(values: Floats) -> float:

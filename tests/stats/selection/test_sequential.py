@@ -43,3 +43,11 @@ def test_a_clear_difference_is_seen_at_the_first_look_either_way():
 def test_a_lead_that_is_over_promotes_nothing():
     errors = np.random.default_rng(3).normal(size=2000) + np.repeat([2, 0], [1500, 500])
     assert verdict(errors**2, (errors - 2) ** 2) == "undecided"
+
+
+def test_a_live_version_that_drifts_ever_further_off_is_beaten():
+    """Such errors are one long run, in which the test itself can show nothing."""
+    errors = np.random.default_rng(4).normal(size=1000)
+    live = (errors + 20 + 10 * np.sin(np.arange(1000) / 100)) ** 2
+    assert log_e_value(live - errors**2) == 0
+    assert verdict(live, errors**2) == "better"
