@@ -107,7 +107,7 @@ def test_the_whole_loop_runs_in_the_browser(page, key):
         press(page, "Compare")
         expect(page.locator(".ranking tbody tr")).to_contain_text(["houses:2", "Worse"])
         assert server.api.read("models/houses")["version"] == 1
-        press(page, "Promote v2")
+        press(page.locator("#versions"), "Promote v2")
         press(page, "Promote")
         expect(page.locator("#versions tbody tr").first).to_contain_text("Live")
         assert server.api.read("models/houses")["version"] == 2
