@@ -1,4 +1,4 @@
-"""What each term adds to the linear predictor, over the range or the levels of its inputs."""
+"""What each term adds to the linear predictor: how much, and over the range or the levels of its inputs."""
 
 from itertools import product
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 
 from app.columns import Column, Floats, Frame, Ints
 from app.schemas.effects import Effect
+from app.schemas.models import Importance
+from app.stats.design.blocks import Block
 from app.stats.design.design import Design
 from app.stats.design.variables import Input
 from app.stats.formula.functions import MICROSECONDS_A_DAY, returns
@@ -26,6 +28,21 @@ class _Axis(NamedTuple):
     categorical: bool
     values: Floats
     cells: list[Any]
+
+
+def importance(predictor: LinearPredictor, sample: Block) -> list[Importance]:
+    """The variance of each term's contribution over a sample of the training rows, as a share of their sum."""
+    design, x = predictor.design, sample.x.dense()
+    variances = {
+        label: float((predictor.coefficients[span] @ x[span]).var())
+        for label, span in zip(design.term_labels, design.spans, strict=True)
+    }
+    variances |= {term.label: term.variance for term in (predictor.smooths.terms if predictor.smooths else ())}
+    total = sum(variances.values())
+    ranked = sorted(variances.items(), key=lambda item: -item[1])
+    return [
+        {"term": label, "share": variance / total if 0 < total < float("inf") else 0.0} for label, variance in ranked
+    ]
 
 
 @np.errstate(all="ignore")

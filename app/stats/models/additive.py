@@ -17,7 +17,7 @@ from app.stats.inference.clustered import clusters_used
 from app.stats.inference.coefficients import coefficient_table, in_data_units
 from app.stats.inference.data_warnings import biased_total, rows_dropped
 from app.stats.inference.diagnostics import held_out_test
-from app.stats.inference.importance import importance
+from app.stats.inference.effects import importance
 from app.stats.inference.null_model import null_model
 from app.stats.models.model import Model
 from app.stats.models.predictor import LinearPredictor

@@ -25,10 +25,10 @@ from app.stats.inference.dependent_rows import (
     revise_by_cluster,
 )
 from app.stats.inference.diagnostics import HeldOutTest, TrainingSums, held_out_test, robust_errors, training_sums
+from app.stats.inference.effects import importance
 from app.stats.inference.extrapolation import TrainingDomain, collinearity
 from app.stats.inference.fit_warnings import FitWarnings
 from app.stats.inference.goodness import glm_fit, linear_fit, penalised_fit, residual_sum_of_squares
-from app.stats.inference.importance import importance
 from app.stats.models.additive import additive_model
 from app.stats.models.model import Model
 from app.stats.models.options import ResolvedFit, resolve_fit
