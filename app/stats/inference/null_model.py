@@ -59,7 +59,9 @@ def _deviance(family: Family, block: Block) -> float:
 
 def _power_sums(family: PowerFamily, intercept: float, block: Block) -> tuple[float, ...]:
     """The deviance, Σwyμ¹⁻ᵖ, Σwμ²⁻ᵖ, the saturated terms and Σw."""
-    y, eta = block.y, block.eta(np.array([intercept]))
+    y, beta = block.y, np.array([intercept])
+    eta = beta if block.offset is None else block.eta(beta)  # One η for all rows saves its exponentials.
     _, scores, weights = family.irls_terms(y, eta)
+    weights = np.broadcast_to(weights, y.shape)
     rows = (family.unit_deviance(y, eta), scores + weights, weights, family.saturated_terms(y), np.ones(len(y)))
     return tuple(float(block.weighted(values).sum()) for values in rows)
