@@ -12,7 +12,14 @@ from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, S
 from app.services.models.registry import Version
 from app.services.monitoring.latest import RECENT, field_of, latest, reported_at
 from app.services.monitoring.summaries import scored_partitions
-from app.stats.monitoring.wild_errors import BEYOND_DOUBT, Usual, is_far_above, usual_from_fit, usual_from_traffic
+from app.stats.monitoring.wild_errors import (
+    BEYOND_DOUBT,
+    Usual,
+    is_far_above,
+    is_far_above_when_trimmed,
+    usual_from_fit,
+    usual_from_traffic,
+)
 from app.storage.ledger.reader import LedgerSlice
 
 WORST_KEPT, WORST_NAMED = 20, 5
@@ -38,17 +45,22 @@ def large_errors(ledger: LedgerSnapshot, version: Version) -> str | None:
     usual = usual_from_fit(model, predictions) or _usual_at_first(ledger, selection, partitions)
     if usual is None:
         return None
-    too_large = partial(is_far_above, usual, model.outcome.family.has_labels, scale=float(np.abs(predictions).max()))
+    has_labels, scale = model.outcome.family.has_labels, float(np.abs(predictions).max())
+    too_large = partial(is_far_above, usual, has_labels, scale=scale)
     errors = _merged([_errors_of(*part) for part in parts])
     if not too_large(errors.n, errors.total):
         if errors.n < RECENT:
             return None
+        # A known equation's usual MSPE is trimmed itself, and so too low for this test.
+        fitted = model.expected_mspe is not None and not has_labels
+        if fitted and is_far_above_when_trimmed(usual, errors.n, errors.total, errors.worst, scale):
+            return _detail(ledger, errors, usual, from_fit=True)
         errors = _reported_last(ledger, selection, partitions)
         # A bad spell in the middle of loaded history is over, and the alarm has told of it.
         few = errors.worst.sum() > errors.total / 2 or errors.total > BEYOND_DOUBT * errors.n * usual.mspe
         if not (few and too_large(errors.n, errors.total)):
             return None
-    return _detail(ledger, errors, usual, model.expected_mspe is not None or model.outcome.family.has_labels)
+    return _detail(ledger, errors, usual, model.expected_mspe is not None or has_labels)
 
 
 def _detail(ledger: LedgerSnapshot, errors: _Errors, usual: Usual, from_fit: bool) -> str:

@@ -16,6 +16,10 @@ TAIL_ALLOWANCE = 10
 # For labels: minus the log of the chance of so large a sum.
 LABEL_EVIDENCE = 16
 MIN_EARLY_ERRORS = 30
+# An excess that outlasts the removal of this many worst errors among a thousand is no work of a heavy tail.
+TRIMMED = 10
+# It must also be past what a steady world's spells of high variance reach.
+BEYOND_SPELLS = 6
 
 
 class Usual(NamedTuple):
@@ -56,10 +60,20 @@ def usual_from_traffic(errors: Floats) -> Usual | None:
 
 def is_far_above(usual: Usual, has_labels: bool, n: int, total: float, scale: float) -> bool:
     """`total` is the sum of `n` squared errors, and `scale` the size of the predictions."""
-    expected = n * max(usual.mspe, (ROUNDING * scale) * (ROUNDING * scale), 1e-300)
+    expected = _expected_total(usual, n, scale)
     if not total > SEVERAL_TIMES * expected:
         return False
     if has_labels:
         # Chernoff's bound on a sum of terms between 0 and 1.
         return total * math.log(total / expected) - total + expected > LABEL_EVIDENCE
     return total > BEYOND_DOUBT * expected or math.sqrt(total - expected) > TAIL_ALLOWANCE * usual.largest
+
+
+def is_far_above_when_trimmed(usual: Usual, n: int, total: float, worst: Floats, scale: float) -> bool:
+    """Whether the MSPE is several times the usual one even without the first of the `worst` squared errors."""
+    expected = _expected_total(usual, n, scale)
+    return bool(total > BEYOND_SPELLS * expected and total - worst[:TRIMMED].sum() > SEVERAL_TIMES * expected)
+
+
+def _expected_total(usual: Usual, n: int, scale: float) -> float:
+    return n * max(usual.mspe, (ROUNDING * scale) * (ROUNDING * scale), 1e-300)

@@ -44,6 +44,16 @@ def test_wild_rows_are_named_until_they_are_corrected_or_long_past(api, fitted, 
     assert concerns(api, name) == {}
 
 
+def test_one_wild_training_row_does_not_excuse_errors_that_are_large_all_round(api, random):
+    x, errors = random.normal(size=(2, 1000))
+    errors[0] = 30
+    name = api.fit(table(x=x.tolist(), y=(2 * x + errors).tolist()), "y ~ x")["name"]
+    steady(api, name, random, 1000)
+    assert concerns(api, name) == {}
+    api.settle(name, table(x=x.tolist()), (2 * x + 4 * random.normal(size=1000)).tolist())
+    assert list(concerns(api, name)) == ["large_errors"]
+
+
 def test_a_few_outcomes_at_17_times_the_expected_error_are_enough(api, fitted):
     api.settle(fitted, table(x=[0, 0, 0]), [17, -17, 17])
     assert list(concerns(api, fitted)) == ["large_errors"]
