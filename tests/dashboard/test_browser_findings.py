@@ -1,6 +1,7 @@
 """Finding out what went wrong, in Chromium. All data is made up."""
 
 import re
+from urllib.parse import quote
 
 from playwright.sync_api import expect
 
@@ -118,3 +119,16 @@ def test_a_customer_and_a_prediction_are_erased_and_old_rows_are_pruned(page, si
     left = [entry["id"] for entry in site.api.read_all(f"models/{name}/predictions")]
     assert left == [f"p{at}" for at in range(24, 99) if at % 10 != 3]
     assert site.api.performance(name)["metrics"]["n"] == 89
+
+
+def test_users_text_stays_text_in_the_lists_which_fit_a_phone(page, site):
+    name, text = site.api.line(), '"><i id=x>' + "long" * 20
+    site.api.settle(name, [{"id": text, "x": 1, text: text, "who": text}], [2], subject_column="who")
+    site.api.report(name, {f"{text}2": 1})
+    ok(site.api.put(f"/v1/models/{name}/policy", json={"promote": "if_better", "reason": text}))
+    page.set_viewport_size({"width": 360, "height": 700})
+    for tail in (f"?by={quote(text)}", "/ledger", f"/ledger/entry?id={quote(text)}", "/ledger/pending", "/events"):
+        page.goto(f"{site.url}/ui/models/{name}{tail}")
+        expect(page.locator("main")).to_contain_text(text[:20])
+        expect(page.locator("#x")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, tail

@@ -88,6 +88,15 @@ def test_a_pruned_model_keeps_its_error_chart(site):
     assert "No prediction matches" in shown(site.api, f"{here}/ledger")
 
 
+def test_an_alarm_whose_rows_are_pruned_still_has_its_pages(site):
+    name = site.api.fit(line(500), "y ~ x")["name"]
+    serve(site.api, name, [row | {"y": row["y"] + 8 * (at >= 2000)} for at, row in enumerate(line(2070, seed=2))])
+    for until in ("2020-03-01", "2021-01-01"):
+        ok(site.api.delete(f"/v1/models/{name}/predictions", params={"until": until, "keep_totals": True}))
+        assert "Alarm since" in shown(site.api, f"/ui/models/{name}")
+        assert "1 with an alarm" in shown(site.api, "/", search=name)
+
+
 def test_a_reading_key_sees_the_ledger_and_changes_nothing():
     with serving(api_key="a-made-up-key") as server:
         name = server.api.line()
