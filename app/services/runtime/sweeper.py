@@ -1,4 +1,4 @@
-"""Clears what deletions and dead processes have left, and ends idle workers."""
+"""Clears what deletions and dead processes have left, ends idle workers, and gives back freed memory."""
 
 import asyncio
 
@@ -7,6 +7,7 @@ from app.logs import log, log_failure
 from app.services.models import fits
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
+from app.services.runtime.memory import release_memory
 from app.storage import dataset_chunks, erasures, idempotency, models
 from app.storage.ledger import staging
 
@@ -32,6 +33,7 @@ def _sweep(context: Context) -> None:
     for store in (dataset_chunks, models, idempotency, staging):
         store.sweep(context.database)
     context.database.trim_log()
+    release_memory()
 
 
 def _finish_erasures(context: Context, finished: dict[int, int]) -> None:
