@@ -6,11 +6,13 @@ from app.dashboard.controls import CONTROLS
 
 # Advice that only a program can follow, and what a page says in its place.
 _STEPS = {
+    r"^Not Found\.": "There is no page at this address.",
     r" GET /v1/\S+ lists them\.": "",
     r" /docs lists what the service offers\.": "",
     r" See `errors` for the others\.": "",
     r" See GET /v1/models/\S+\.": " See its Fit tab.",
     r" `aftercast drift \S+` says more\.": " The model’s page says more.",
+    r"`expected_mspe` is that figure": "the expected error goes by that figure",
     r" Its `error` says why\.": " Its Fit tab says why.",
     r", and is never overwritten\. Use another name, .*": ". Give another `name`, or replace it.",
     r"With `force=true` it is deleted all the same": "It can be deleted all the same",
