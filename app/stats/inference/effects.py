@@ -19,6 +19,9 @@ from app.stats.smooths.tables import GAP, Smooths
 
 _CURVE_POINTS = 50
 _SURFACE_POINTS = 25
+_MAX_SVD_COLUMNS = 32
+# Keeps the cross products of aliased columns solvable.
+_RIDGE = 1e-12
 
 
 class _Axis(NamedTuple):
@@ -31,18 +34,59 @@ class _Axis(NamedTuple):
 
 
 def importance(predictor: LinearPredictor, sample: Block) -> list[Importance]:
-    """The variance of each term's contribution over a sample of the training rows, as a share of their sum."""
-    design, x = predictor.design, sample.x.dense()
-    variances = {
-        label: float((predictor.coefficients[span] @ x[span]).var())
-        for label, span in zip(design.term_labels, design.spans, strict=True)
-    }
+    """The variance of each term's contribution over a sample of the training rows, as a share of their sum.
+
+    What the terms that it contains can express of a term counts as theirs. Otherwise `a`, `b` and `a:b` would be large
+    and cancel each other wherever the inputs lie far from zero.
+    """
+    design, x, coefficients = predictor.design, sample.x.dense(), predictor.coefficients.copy()
+    labels = design.term_labels
+    variances = dict.fromkeys(labels, 0.0)
+    for index, columns in reversed(_contained_columns(design)):
+        contribution = coefficients[design.spans[index]] @ x[design.spans[index]]
+        if columns:
+            simpler = x[columns]
+            slopes = _slopes(simpler, contribution)
+            contribution -= slopes @ simpler
+            coefficients[columns] += slopes
+        variances[labels[index]] = float(contribution.var())
     variances |= {term.label: term.variance for term in (predictor.smooths.terms if predictor.smooths else ())}
     total = sum(variances.values())
     ranked = sorted(variances.items(), key=lambda item: -item[1])
     return [
         {"term": label, "share": variance / total if 0 < total < float("inf") else 0.0} for label, variance in ranked
     ]
+
+
+def _contained_columns(design: Design) -> list[tuple[int, list[int]]]:
+    """The terms from the simplest on, each with the columns of the simpler ones that read only its inputs."""
+    nodes = [[design.variables[part.variable].node for part in term] for term in design.terms]
+    inputs = [{name for node in own for name in node.columns()} for own in nodes]
+    complexity = [
+        (len(names), len(own), sum(node.kind != "name" for node in own))
+        for names, own in zip(inputs, nodes, strict=True)
+    ]
+    by_first_input: dict[str, list[int]] = {}
+    found = []
+    for index in sorted(range(len(nodes)), key=complexity.__getitem__):
+        simpler = sorted(other for name in inputs[index] for other in by_first_input.get(name, ()))
+        spans = [design.spans[other] for other in simpler if inputs[other] <= inputs[index]]
+        found.append((index, [column for span in spans for column in range(span.start, span.stop)]))
+        by_first_input.setdefault(min(inputs[index], default=""), []).append(index)
+    return found
+
+
+def _slopes(columns: Floats, values: Floats) -> Floats:
+    """Of least squares with an intercept. Many columns are a category's, for which cross products suffice."""
+    centred = columns - columns.mean(axis=1, keepdims=True)
+    norms = np.linalg.norm(centred, axis=1)
+    norms[np.ptp(columns, axis=1) == 0] = np.inf
+    centred /= norms[:, None]
+    values = values - values.mean()
+    if len(centred) <= _MAX_SVD_COLUMNS:
+        return np.asarray(np.linalg.lstsq(centred.T, values)[0] / norms)
+    products = centred @ centred.T + _RIDGE * np.eye(len(centred))
+    return np.asarray(np.linalg.solve(products, centred @ values) / norms)
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 import statsmodels.api as sm
 from pytest import approx
 
@@ -55,3 +56,27 @@ def test_times_booleans_gaps_and_surfaces_are_spelt_as_the_table_spells_them():
     assert surface["x"][-1] is None and np.shape(surface["surface"]) == (len(surface["x"]), 12)
     assert found["s(a, b, d)"]["inputs"] == ["a", "b", "d"] and found["weekday(at)"]["x"] == list("1234567")
     assert set(found["b"]["lower"]) == {None}
+
+
+def shares(formula, **columns):
+    return {each["term"]: each["share"] for each in fitted(formula, table(**columns)).describe()["importance"]}
+
+
+def test_the_shares_of_a_balanced_table_are_its_sums_of_squares():
+    year, month = (own.ravel() for own in np.meshgrid(np.arange(2000.0, 2016), np.arange(1.0, 13)))
+    parts = {"year": 3 * (year - year.mean()), "month": month - month.mean()}
+    parts["year:month"] = parts["year"] * parts["month"] / 10
+    total = sum(part.var() for part in parts.values())
+    found = shares("y ~ year*month", y=sum(parts.values()), year=year, month=month)
+    assert found == approx({term: part.var() / total for term, part in parts.items()})
+
+
+@pytest.mark.parametrize("terms", ["x*z", "x*z*w", "g*x + z", "g/x", "I(x^2) + x + I(x^3)", "x + z + I(x*z)"])
+@pytest.mark.parametrize("levels", [3, 80])
+def test_shares_do_not_depend_on_where_the_inputs_zeros_lie(terms, levels):
+    rng = np.random.default_rng(0)
+    x, z, w, noise = rng.normal(size=(4, 1000)) * 5
+    z, codes = z + x / 2, rng.integers(levels, size=1000)
+    others = {"y": x * (1 + codes % 3) + z + w + x * z / 5 + noise, "g": [f"g{code}" for code in codes]}
+    moved = shares(f"y ~ {terms}", x=x + 2000, z=z - 70, w=w + 10, **others)
+    assert moved == approx(shares(f"y ~ {terms}", x=x, z=z, w=w, **others), abs=1e-5)
