@@ -36,7 +36,7 @@ def predict_on_a_new_line(client):
 
 def test_the_dashboard_offers_each_column_as_a_formula_must_spell_it():
     with TestClient(app) as client:
-        client.put("/v1/datasets/odd", json=[{"TRUE": n, "a`b": n % 2, "y": n * n} for n in range(6)])
+        client.put("/v1/datasets/odd", json=[{"TRUE": n, "a`b": n % 2, "y": n * n} for n in range(30)])
         formula = "y ~ `TRUE` + `a\\`b`"
         assert formula in client.get("/ui/datasets/odd").text
         fitted = client.post("/ui/datasets/odd/fit", data={"name": "odd", "formula": formula, "seed": ""})

@@ -64,6 +64,6 @@ def test_the_command_line_and_the_dashboard_refuse_and_offer_force(server):
     api.fit(ROWS, "y ~ g", name)
     path, headers = f"/ui/models/{name}:3/promote", {"Origin": server.url}
     page = api.post(path, headers=headers)
-    assert page.status_code == 409 and "west" in page.text and "Promote v3 anyway" in page.text
+    assert page.status_code == 409 and "west" in page.text and "Make it live anyway" in page.text
     assert api.post(path, data={"force": "true"}, headers=headers).status_code == 303
     assert api.read(f"models/{name}")["version"] == 3
