@@ -11,14 +11,14 @@ from app.services.models.model_columns import columns_for, with_missing_columns
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.monitoring.input_drift import bin_numbers
-from app.storage.ledger.refusals import Refusal, hash_of
+from app.storage.ledger.refusals import Refusals, hash_of
 from app.tabular.request_table import RequestTable, read_cells
 
 # Where only scoring a row alone names the column at fault, that is done for this many: the model's lock is held.
 MAX_EXPLAINED = 100
 
 
-def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time: Mask, times: Ints) -> list[Refusal]:
+def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time: Mask, times: Ints) -> Refusals:
     """One for each bad row, shuffled, so that the last few of a large request are a fair sample of it.
 
     `id_or_time` marks the rows whose fault lies there, and not in their inputs.
@@ -32,8 +32,7 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
     causes, columns = _causes(model, table, frame, id_or_time)
     for row in rows[causes[rows] == "undefined"][:MAX_EXPLAINED].tolist():
         columns[row] = errors.of_row(row)[0]["column"]
-    parts = times[rows].tolist(), _id_hashes(table.ids, rows), causes[rows], columns[rows], map(bytes, bins)
-    return list(map(Refusal, *parts))
+    return Refusals(times[rows], _id_hashes(table.ids, rows), causes[rows], columns[rows], bins)
 
 
 def count_causes(model: Model, table: RequestTable, bad: Mask, id_or_time: Mask) -> dict[str, int]:
@@ -54,7 +53,8 @@ def _as_read(model: Model, table: RequestTable) -> Frame:
 
 def _causes(model: Model, table: RequestTable, frame: Frame, id_or_time: Mask) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each row, were it refused: the cause, and the first column at fault where that shows without scoring it."""
-    causes, columns = np.full(table.count, "undefined", object), np.full(table.count, None)
+    causes, columns = np.empty(table.count, object), np.full(table.count, None)
+    causes[:] = "undefined"  # `np.full` would make a copy of the text for each row.
     for field in reversed(model.inputs):
         column = frame[field.name]
         if field.type == "text":
@@ -68,12 +68,12 @@ def _causes(model: Model, table: RequestTable, frame: Frame, id_or_time: Mask) -
     return causes, columns
 
 
-def _id_hashes(ids: list[str | None] | None, rows: Ints) -> list[int | None]:
+def _id_hashes(ids: list[str | None] | None, rows: Ints) -> Ints | None:
     """A row with an empty id is known again by its place among the request's other ids."""
     if ids is None or not any(ids):
-        return [None] * len(rows)
+        return None
     request = hash_of("\0".join(filter(None, ids))) if None in ids else 0
-    return [hash_of(ids[row] or f"\0{request} {row}") for row in rows.tolist()]
+    return np.fromiter((hash_of(ids[row] or f"\0{request} {row}") for row in map(int, rows)), np.int64, len(rows))
 
 
 def times_of_refused(times: Ints, readable: Mask, now: int) -> Ints:

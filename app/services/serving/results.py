@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import UNSET
 
 from app.columns import Column, Floats, Frame, Ints
+from app.errors import RowError
 from app.schemas.predictions import Prediction, Predictions
 from app.services.models.registry import Version
 from app.services.pagination import Record
@@ -19,6 +20,8 @@ from app.tabular.request_table import RequestTable
 
 # The same as a struct, which is quicker to make and write than a dict. Its keys are in the same order.
 _Entry: Any = msgspec.defstruct("Entry", [(name, Any, UNSET) for name in Prediction.__annotations__], gc=False)
+_Error: Any = msgspec.defstruct("Error", [(name, Any, UNSET) for name in RowError.__annotations__], gc=False)
+_Skipped: Any = msgspec.defstruct("Skipped", ["error"], gc=False)
 
 
 PREVIEW_ROWS = 10
@@ -105,8 +108,11 @@ class PredictionResult:
                 for row, entry in zip(rows, again, strict=True):
                     entries[row], entry.replayed, entry.version = entry, True, replay.version.number
             if self.skipped.bad is not None:
-                for row in np.flatnonzero(self.skipped.bad).tolist():
-                    entries[row] = {"error": self.skipped.of_row(row)[0]}
+                details: dict[str, str] = {}  # Rows with one fault share its text.
+                for row in map(int, np.flatnonzero(self.skipped.bad)):
+                    error = _Error(**self.skipped.of_row(row)[0])
+                    error.detail = details.setdefault(error.detail, error.detail)
+                    entries[row] = _Skipped(error)
         return self._entries
 
     def values(self, name: str) -> Floats:

@@ -4,9 +4,9 @@ Reports are kept by page of positions, so that one actual rewrites a few kilobyt
 rows. An actual that came before its prediction waits under its id, or under `SUBJECT` and its subject.
 """
 
+from array import array
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,12 +84,12 @@ def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Float
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
     held = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
     reports, size, time = new_reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
-    rows = [
+    rows = (
         (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
-        for row, text in enumerate(ids)
-        if text not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
-    ]
-    tx.raw.many(_PUT_PENDING[tx.dialect], sorted(rows, key=itemgetter(1)))
+        for row in array("q", sorted(range(len(ids)), key=ids.__getitem__))
+        if (text := ids[row]) not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
+    )
+    tx.raw.many(_PUT_PENDING[tx.dialect], rows)
     models.count_pending(tx, model_row.id, len(ids) - len(held))
 
 

@@ -4,12 +4,15 @@ No value of such a row is kept: only which training bin each input fell in, and 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import delete, func, insert, select, tuple_
 
+from app.columns import Ints, Mask
 from app.storage.db.sql import Among, as_json, given, upsert
 from app.storage.db.tables import refusal_totals, refusals, refused_ids
 from app.storage.db.transaction import Transaction
@@ -19,6 +22,7 @@ HOUR = 3_600_000_000
 # Bounds that leave out no time, and no version.
 _EVER, _LAST_VERSION = 2**62, 2**31
 PRUNED_AT_ONCE = 10_000
+_LISTED_AT_ONCE = 4096
 
 
 class Refusal(NamedTuple):
@@ -29,6 +33,16 @@ class Refusal(NamedTuple):
     cause: str
     column: str | None
     bins: bytes
+
+
+class Refusals(NamedTuple):
+    """The refused rows of one request, with an array for each field of `Refusal`. Either all have ids, or none."""
+
+    times: Ints
+    id_hashes: Ints | None
+    causes: NDArray[Any]
+    columns: NDArray[Any]
+    bins: NDArray[np.uint8]
 
 
 _ROW, _TOTAL = refusals.c, refusal_totals.c
@@ -63,17 +77,35 @@ def hash_of(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
-def record(tx: Transaction, model_row: ModelRow, version: int, rows: Sequence[Refusal]) -> None:
-    """Stores the rows, but for those whose ids have been refused before."""
-    by_id = {row.id_hash: row for row in rows if row.id_hash is not None}
-    if by_id:
-        for (known,) in tx.raw.rows(_KNOWN, model=model_row.id, hashes=as_json(sorted(by_id))):
-            del by_id[known]
-        tx.raw.many(_INDEX, [(model_row.id, id_hash) for id_hash in sorted(by_id)])
-    new = [row for row in rows if row.id_hash is None or by_id.get(row.id_hash) is row]
-    write = model_row.write_counter
-    tx.raw.many(_INSERT, [(model_row.id, version, row.time, write, at, *row[1:]) for at, row in enumerate(new)])
-    _add(tx, model_row.id, version, ((row.time, row.cause) for row in new), 1)
+def record(tx: Transaction, model_row: ModelRow, version: int, rows: Refusals) -> None:
+    """Stores the rows, but for those whose ids have been refused before. Of rows with one id, the last is stored."""
+    model, write = model_row.id, model_row.write_counter
+    new = np.arange(len(rows.times))
+    if rows.id_hashes is not None:
+        hashes, from_end = np.unique(rows.id_hashes[::-1], return_index=True)
+        unknown = ~_are_known(tx, model, hashes)
+        tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes[unknown])))
+        new = np.sort(new[::-1][from_end[unknown]])
+    times, causes = rows.times[new], rows.causes[new]
+    id_hashes = np.full(len(new), None) if rows.id_hashes is None else rows.id_hashes[new]
+    fields = zip(_listed(times), _listed(id_hashes), causes, rows.columns[new], map(bytes, rows.bins[new]), strict=True)
+    tx.raw.many(_INSERT, ((model, version, row[0], write, at, *row[1:]) for at, row in enumerate(fields)))
+    _add(tx, model, version, zip(_listed(times), causes, strict=True), 1)
+
+
+def _are_known(tx: Transaction, model_id: int, hashes: Ints) -> Mask:
+    """`hashes` are distinct and in order."""
+    known = np.zeros(len(hashes), bool)
+    for start in range(0, len(hashes), _LISTED_AT_ONCE):
+        found = tx.raw.rows(_KNOWN, model=model_id, hashes=as_json(hashes[start : start + _LISTED_AT_ONCE].tolist()))
+        known[np.searchsorted(hashes, np.array([id_hash for (id_hash,) in found], np.int64))] = True
+    return known
+
+
+def _listed(values: NDArray[Any]) -> Iterator[Any]:
+    """As Python's values, of which only a few exist at a time."""
+    for start in range(0, len(values), _LISTED_AT_ONCE):
+        yield from values[start : start + _LISTED_AT_ONCE].tolist()
 
 
 def _add(tx: Transaction, model_id: int, version: int, rows: Iterable[tuple[int, str]], sign: int) -> None:

@@ -5,11 +5,12 @@ transactions, at positions from the model's `next_position` on, where no reader 
 other changes and advances `next_position`. What an unfinished write leaves is erased before the model is free again.
 """
 
+import pickle
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -143,12 +144,14 @@ class _StagingCursor(RawCursor):
         return 0
 
     def many(self, statement: Insert, rows: Iterable[Sequence[Any]]) -> None:
-        if statement.table is not caller_ids:
-            held = list(rows)
-            return self.deferred.append(lambda tx: tx.raw.many(statement, held))
-        self.flush()
         left = iter(rows)
-        while some := list(islice(left, IDS_AT_ONCE)):
+        parts = iter(lambda: list(islice(left, IDS_AT_ONCE)), [])
+        if statement.table is not caller_ids:
+            # Packed, as a row's objects take several times the memory of its values.
+            held = list(map(pickle.dumps, parts))
+            return self.deferred.append(lambda tx: tx.raw.many(statement, chain.from_iterable(map(pickle.loads, held))))
+        self.flush()
+        for some in parts:
             with self._reservation.step() as tx:
                 tx.raw.many(statement, some)
         return None

@@ -157,3 +157,24 @@ def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(sqlite_serv
         idempotency.sweep_pieces(database)
         assert pieces("unfinished") == 1
     eventually(lambda: not pieces("unfinished"))
+
+
+def test_a_large_request_counts_each_skipped_id_once_and_explains_every_row(api):
+    name = api.line()
+    for ids, refused in (([*range(ROWS), 7], ROWS), (range(ROWS // 2, 2 * ROWS), 2 * ROWS)):
+        rows = [{"id": row, "x": None if row % 2 else "many"} for row in ids] + [{"id": "good", "x": 1}]
+        *skipped, good = ok(api.post(f"/v1/models/{name}/predictions?on_error=skip", json=rows))["predictions"]
+        assert good["prediction"] == 2
+        assert [(entry["error"]["row"], entry["error"]["column"]) for entry in skipped] == [
+            (row, "x") for row in range(len(ids))
+        ]
+        assert ["many" in entry["error"]["detail"] for entry in skipped] == [row % 2 == 0 for row in ids]
+        assert api.performance(name)["rows_refused"] == refused
+
+
+def test_many_early_actuals_each_reach_their_own_prediction(api):
+    name = api.line()
+    assert api.report(name, {row: 2 * row + 3 for row in reversed(range(ROWS))})["pending"] == ROWS
+    api.predict(name, [{"id": row, "x": row} for row in range(ROWS)])
+    result = api.performance(name)
+    assert (result["metrics"]["mspe"], result["pending_actuals"]) == (9, 0)
