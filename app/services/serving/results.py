@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET
 
-from app.columns import Column, Floats, Frame, Ints
+from app.columns import Column, Floats, Frame, Ints, Mask
 from app.errors import RowError
 from app.schemas.predictions import Prediction, Predictions
 from app.services.models.registry import Version
@@ -101,7 +101,7 @@ class PredictionResult:
 
     def entries(self) -> list[Any]:
         if self._entries is None:
-            entries = self._entries = _entries(self.version.model, self.ids, self.scores)
+            entries = self._entries = _entries(self.version.model, self.ids, self.scores, self.skipped.bad)
             for replay in self.replays:
                 rows = replay.rows.tolist()
                 again = _entries(replay.version.model, [self.ids[row] for row in rows], replay.scores)
@@ -159,9 +159,18 @@ class PredictionResult:
         return frame
 
 
-def _entries(model: Model, ids: list[Any], scores: Scores) -> list[Any]:
+def _entries(model: Model, ids: list[Any], scores: Scores, skipped: Mask | None = None) -> list[Any]:
+    """The `skipped` rows share one entry, for the caller to replace."""
     flags = scores.extrapolated.tolist()
-    entries = list(map(_Entry, ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags))
+    if skipped is None:
+        entries = list(
+            map(_Entry, ids, scores.prediction.tolist(), scores.lower.tolist(), scores.upper.tolist(), flags)
+        )
+    else:
+        entries, good = [_Entry(None, np.nan)] * len(flags), np.flatnonzero(~skipped)
+        numbers = (values[good].tolist() for values in (scores.prediction, scores.lower, scores.upper))
+        for row, prediction, lower, upper in zip(good.tolist(), *numbers, strict=True):
+            entries[row] = _Entry(ids[row], prediction, lower, upper, flags[row])
     if labels := model.outcome.labels:
         for entry in entries:
             entry.label = labels[entry.prediction >= model.outcome.threshold]
