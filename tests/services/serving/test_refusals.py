@@ -52,8 +52,8 @@ def test_a_refused_row_leaves_its_cause_and_none_of_its_values(tmp_path):
     with serving(f"sqlite:///{path}") as server:
         name = server.api.fit(ZONES, "y ~ log(x) + zone")["name"]
         server.api.predict(name, [{"id": "taken", "x": 1, "zone": "a"}])
-        ids, zones = ["secret-1", "secret-2", "secret-3", "secret-4", "taken"], ["a", "secret", "A", "a", "a"]
-        server.api.predict(name, table(id=ids, x=[None, 1, "secret", -1, 2], zone=zones), on_error="skip")
+        ids, zones = ["hidden-1", "hidden-2", "hidden-3", "hidden-4", "taken"], ["a", "hidden", "A", "a", "a"]
+        server.api.predict(name, table(id=ids, x=[None, 1, "hidden", -1, 2], zone=zones), on_error="skip")
         with closing(sqlite3.connect(path)) as stored:
             assert sorted(stored.execute('SELECT cause, "column" FROM refusals')) == [
                 ("id_or_time", None),
@@ -62,7 +62,7 @@ def test_a_refused_row_leaves_its_cause_and_none_of_its_values(tmp_path):
                 ("unreadable", "x"),
                 ("unseen_level", "zone"),
             ]
-        assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("refused.db*"))
+        assert not any(b"hidden" in file.read_bytes() for file in tmp_path.glob("refused.db*"))
 
 
 def test_pruning_deletes_refused_rows_and_forgets_their_ids(api):
