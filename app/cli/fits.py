@@ -74,7 +74,7 @@ def refit(
     wait: Wait = True,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Fit the same formula again, on the dataset plus the recorded rows that have an actual."""
+    """Fit the formula or search again, on the dataset plus the recorded rows that have an actual."""
     request = {
         "dataset": dataset,
         "include_dataset": not no_dataset,
