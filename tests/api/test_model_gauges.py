@@ -63,7 +63,8 @@ def test_rules_and_panels_use_only_metrics_and_labels_that_the_service_gives():
     with serving() as server, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         api = server.api
-        hook = ok(api.post("/v1/webhooks", json={"url": f"http://127.0.0.1:{deaf.getsockname()[1]}/"}), 201)
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/"
+        hook = ok(api.post("/v1/webhooks", json={"url": url, "events": ["version.created"]}), 201)
         name = api.fit(table(x=range(50), y=[row % 7 for row in range(50)]), "y ~ x")["name"]
         api.settle(name, table(x=[1]), [1])
         api.predict(name, table(x=[None]), on_error="skip")
