@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Floats, Ints, Mask
+from app.columns import Floats
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.evaluations import ModelComparison
 from app.services.monitoring.latest import field_of, latest
 from app.services.monitoring.summaries import scored_partitions
 from app.stats.families.base import Family
-from app.stats.monitoring.subject_sums import Subjects
-from app.stats.selection.ranking import CandidateScores, Comparison
+from app.stats.monitoring.metrics import Outcomes
+from app.stats.selection.ranking import Comparison
 from app.stats.selection.sequential import Verdict, verdict
 
 # A comparison ends undecided after this many outcomes.
@@ -35,19 +35,9 @@ class _SquaredErrors(Comparison):
         self.squares: list[Floats] = [np.empty((len(candidates), 0))]
 
     @np.errstate(over="ignore")
-    def add_scores(
-        self,
-        actual: Floats,
-        candidates: Sequence[CandidateScores],
-        time: Ints | None = None,
-        cluster: Ints | None = None,
-        subjects: Subjects | None = None,
-    ) -> Mask:
-        predictions = [np.where(np.isnan(each.prediction), each.fallback, each.prediction) for each in candidates]
-        squares = (actual - np.array(predictions)) ** 2
-        good: Mask = ~np.isnan([each.prediction for each in candidates]).all(axis=0) & ~np.isnan(squares).any(axis=0)
-        self.squares.append(squares[:, good])
-        return good
+    def add(self, outcomes: Sequence[Outcomes]) -> None:
+        squares = np.array([(own.actual - own.prediction) ** 2 for own in outcomes])
+        self.squares.append(squares[:, ~np.isnan(squares).any(axis=0)])
 
 
 def compare(ledger: LedgerSnapshot, number: int, since: int, count: int) -> Result:
