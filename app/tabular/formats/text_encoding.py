@@ -11,7 +11,7 @@ from app.errors import Invalid, quoted
 BLOCK_BYTES = 4 * 2**20
 MAX_ROW_BYTES = 16 * 2**20
 UNKNOWN_BYTES = "application/octet-stream"
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def encoding_of(file: IO[bytes], declared: str | None) -> str:
@@ -26,7 +26,8 @@ def encoding_of(file: IO[bytes], declared: str | None) -> str:
     encoding, media_type = detect(file)
     if not encoding and media_type != UNKNOWN_BYTES:
         raise Invalid("bad_encoding", f"The file is {media_type}, not a table in text. Check its Content-Type.")
-    return (encoding or "utf-8").removesuffix("-sig")  # Text may hold control characters, which chardet can't place.
+    # Text may hold control characters, which chardet can't place.
+    return "utf-8" if encoding in (None, "ascii", "utf-8-sig") else str(encoding)
 
 
 def detect(file: IO[bytes]) -> tuple[str | None, str]:

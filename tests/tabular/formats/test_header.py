@@ -55,6 +55,10 @@ def test_the_reading_says_what_was_found():
     }
 
 
+def test_plain_ascii_is_reported_as_utf_8():
+    assert read("sqft,region\n2640,north\n1180,west\n").reading["encoding"] == "utf-8"
+
+
 def test_a_declared_charset_is_used():
     assert read("x\nМир\n".encode("cp1251"), f"{CSV}; charset=windows-1251").cells == {"x": ["Мир"]}
     assert error_of("x\n1\n", f"{CSV}; charset=hex").code == "bad_encoding"
