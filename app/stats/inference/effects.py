@@ -1,5 +1,6 @@
 """What each term adds to the linear predictor: how much, and over the range or the levels of its inputs."""
 
+from collections.abc import Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -93,7 +94,9 @@ def _slopes(columns: Floats, values: Floats) -> Floats:
 def effects(model: Model) -> list[Effect]:
     """The most important first, where that is known."""
     predictor = model.predictor
-    found = [_linear_effect(predictor, index) for index in range(len(predictor.design.terms))]
+    medians = {name: bins.median() for name, bins in model.bins.items()}
+    typical = predictor.design.evaluate(_frame(predictor.design, medians, 1))
+    found = [_linear_effect(predictor, index, typical) for index in range(len(predictor.design.terms))]
     if predictor.smooths:
         found += [_smooth_effect(predictor.design, predictor.smooths, at) for at in range(len(predictor.smooths.terms))]
     shares = {each["term"]: each["share"] for each in model.describe().get("importance") or ()}
@@ -139,9 +142,9 @@ def _slot_axis(design: Design, smooths: Smooths, argument: int, slots: Ints) -> 
     return _Axis(node.label(), kind == "boolean", values, Column(kind, shown).cells())
 
 
-def _linear_effect(predictor: LinearPredictor, index: int) -> Effect:
-    """A curve is centred on its own mean. Levels and surfaces are measured from the reference level, and from 0."""
-    design, span = predictor.design, predictor.design.spans[index]
+def _linear_effect(predictor: LinearPredictor, index: int, typical: list[Any]) -> Effect:
+    """A curve is centred on its own mean, and levels are measured from the reference level."""
+    design = predictor.design
     label, variables = design.term_labels[index], [design.variables[part.variable] for part in design.terms[index]]
     inputs = {known.name: known for known in design.inputs}
     used = [inputs[name] for name in dict.fromkeys(name for own in variables for name in own.node.columns())]
@@ -165,7 +168,7 @@ def _linear_effect(predictor: LinearPredictor, index: int) -> Effect:
         given = {known.name: own for known, own in zip(used, points, strict=True)}
         values = design.evaluate(_frame(design, given, points.shape[1]))
 
-    columns = design.raw_matrix(values, points.shape[1]).dense()[span]
+    span, columns = _anchored_columns(design, index, values, typical, points.shape[1])
     if design.scale is not None:
         columns *= design.scale[span, None]
     if len(axes) == 1 and not axes[0].categorical and (defined := np.isfinite(columns).all(axis=0)).any():
@@ -175,6 +178,31 @@ def _linear_effect(predictor: LinearPredictor, index: int) -> Effect:
         errors = np.linalg.norm(predictor.factor.inverse[span].T @ columns, axis=0)
         half_widths = predictor.usual_quantile * predictor.sigma * errors
     return _effect(label, axes, predictor.coefficients[span] @ columns, half_widths)
+
+
+def _anchored_columns(
+    design: Design, index: int, values: list[Any], typical: list[Any], count: int
+) -> tuple[Ints, Floats]:
+    """The columns of a term and of the interactions that contain it, with their places in the design.
+
+    This is the anchored ANOVA decomposition. Other variables stand at their `typical` value or their reference level,
+    and an interaction keeps only what its simpler terms don't show. So no effect depends on where an input's zero lies.
+    """
+    terms = [{part.variable for part in term} for term in design.terms]
+    own = terms[index]
+    containing = [at for at, term in enumerate(terms) if own <= term]
+    for at in set[int]().union(*(terms[at] for at in containing)):
+        if design.variables[at].levels:
+            values[at] = values[at] if at in own else np.zeros(count, np.int64)
+        elif at not in own:
+            values[at] = np.repeat(typical[at], count, axis=-1)
+        elif own - {at} in terms:
+            values[at] = values[at] - typical[at]
+    span = np.r_[tuple(design.spans[at] for at in containing)]
+    columns = design.raw_matrix(values, count).dense()[span]
+    if len(own) == 1 and design.terms[index][0].first:
+        columns -= columns[:, :1].copy()
+    return span, columns
 
 
 def _input_axis(design: Design, known: Input, count: int) -> _Axis:
@@ -188,12 +216,12 @@ def _input_axis(design: Design, known: Input, count: int) -> _Axis:
     return _Axis(known.name, levels is not None, values, Column(known.type, values).cells())
 
 
-def _frame(design: Design, given: dict[str, Floats], count: int) -> Frame:
+def _frame(design: Design, given: Mapping[str, Floats | float], count: int) -> Frame:
     """The inputs that a term does not use may be anything."""
     return {
         known.name: Column(known.type, own.astype(np.int32) if known.type == "text" else own, known.levels)
         for known in design.inputs
-        for own in [given.get(known.name, np.zeros(count))]
+        for own in [np.zeros(count) + given.get(known.name, 0)]
     }
 
 

@@ -26,6 +26,11 @@ class Bins(msgspec.Struct, frozen=True):
     missing: int = 0
     in_runs: bool = False
 
+    def median(self) -> float:
+        """Of a number's training values, as the edge of the bin that holds it. 0 for text."""
+        middle = int(np.searchsorted(np.cumsum(self.counts), sum(self.counts) / 2))
+        return self.edges[min(middle, len(self.edges) - 1)] if self.edges else 0.0
+
 
 def bins_of(column: Column) -> Bins:
     """The bins of a training column."""

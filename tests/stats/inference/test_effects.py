@@ -40,9 +40,33 @@ def test_plain_terms_have_the_bands_of_least_squares():
     design = np.column_stack([np.ones(len(x)), x, a == "q", a == "r", x * z, x * z * columns["w"]])
     reference = sm.OLS(columns["y"], design).fit()
     assert found["a"]["x"] == ["p", "q", "r"] and found["a"]["upper"] == approx([0, *reference.conf_int()[2:4, 1]])
-    assert found["x"]["lower"][-1] == approx(reference.conf_int()[1, 0] * np.ptp(x) / 2)
-    assert found["x:z"]["surface"][0][-1] == approx(reference.params[4] * x.min() * z.max())
     assert found["x:z:w"]["kind"] == "joint"
+    slope = np.array([0, 1, 0, 0, 1, np.sort(columns["w"])[(len(x) - 1) // 2]])
+    slope[4:] *= np.sort(z)[(len(x) - 1) // 2]
+    assert found["x"]["lower"][-1] == approx(reference.t_test(slope).conf_int()[0, 0] * np.ptp(x) / 2)
+
+
+def test_a_term_of_an_interaction_is_drawn_at_the_median_of_the_other_input():
+    rng = np.random.default_rng(0)
+    year, size, noise = rng.uniform(2000, 2020, 301), rng.uniform(50, 90, 301), rng.normal(size=301)
+    x, z, late = year - np.median(year), size - np.median(size), np.arange(301) % 2
+    y = 2 * x + 3 * z + x * z / 4 + late * (5 + x) + noise
+    found = by_term(fitted("y ~ year*size + year*g", table(y=y, year=year, size=size, g=np.array(["p", "q"])[late])))
+    reference = sm.OLS(y, np.column_stack([np.ones(301), x, z, x * z, late, late * x])).fit()
+    lower, _ = reference.conf_int().T
+    assert found["year"]["lower"][-1] == approx(lower[1] * np.ptp(x) / 2)
+    assert found["size"]["lower"][-1] == approx(lower[2] * np.ptp(z) / 2)
+    assert found["g"]["lower"] == approx([0, lower[4]])
+    assert found["year:size"]["surface"][0][-1] == approx(reference.params[3] * x.min() * z.max())
+    assert found["year:g"]["surface"][0] == approx([0, reference.params[5] * x.min()])
+
+
+def test_nested_slopes_are_drawn_whole_and_their_levels_at_the_median():
+    x, late = np.linspace(100, 110, 101), np.arange(101) % 2
+    y = np.where(late, 7 + 3 * (x - 105), x - 105)
+    found = by_term(fitted("y ~ g/x", table(y=y, x=x, g=np.array(["p", "q"])[late])))
+    assert found["g"]["effect"] == approx([0, 7])
+    assert [slopes[-1] for slopes in found["g:x"]["surface"]] == approx([5, 15])
 
 
 def test_times_booleans_gaps_and_surfaces_are_spelt_as_the_table_spells_them():
