@@ -110,7 +110,7 @@ class Client(_Calls):
 
 
 class AsyncClient(_Calls):
-    """`Client` for asyncio or Trio: await its calls, and read its lists with `async for`."""
+    """`Client` for asyncio: await its calls, and read its lists with `async for`."""
 
     _awaited: Literal[True] = True
 

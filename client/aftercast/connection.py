@@ -15,7 +15,9 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
 def service_url(url: str | None) -> httpx.URL:
-    address = url or os.environ.get("AFTERCAST_URL") or f"127.0.0.1:{os.environ.get('AFTERCAST_PORT') or 8000}"
+    # Kubernetes sets AFTERCAST_PORT=tcp://IP:PORT for a Service named aftercast, which the service ignores too.
+    port = os.environ.get("AFTERCAST_PORT", "")
+    address = url or os.environ.get("AFTERCAST_URL") or f"127.0.0.1:{8000 if not port or '://' in port else port}"
     try:
         parsed = httpx.URL(address if "://" in address else f"http://{address}")
     except httpx.InvalidURL:

@@ -158,3 +158,11 @@ def test_threads_share_a_client(service):
     with Client(service.url) as client, ThreadPoolExecutor(8) as threads:
         found = threads.map(lambda x: client.predict(name, {"x": x}).prediction, range(100))
         assert list(found) == list(range(0, 200, 2))
+
+
+@pytest.mark.parametrize(("variable", "port"), [("8123", 8123), ("", 8000), ("tcp://10.0.0.7:80", 8000)])
+def test_the_default_address_has_the_port_that_the_service_would_listen_on(monkeypatch, variable, port):
+    monkeypatch.delenv("AFTERCAST_URL", raising=False)
+    monkeypatch.setenv("AFTERCAST_PORT", variable)
+    with Client() as client:
+        assert f"127.0.0.1:{port}" in repr(client)
