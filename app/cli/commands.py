@@ -16,7 +16,7 @@ COMMANDS = {
     "Datasets": {"datasets": ["upload", "datasets", "dataset", "rows"]},
     "Models": {
         "fits": ["fit", "refit"],
-        "models": ["promote", "models", "model", "versions", "residuals", "inverse"],
+        "models": ["promote", "models", "model", "versions", "effects", "residuals", "inverse"],
     },
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
     "Metrics": {"reports": ["performance", "drift", "compare"]},

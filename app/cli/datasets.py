@@ -59,6 +59,8 @@ def rows(api: Api, name: Name, output: Output = None) -> None:
 
 def _describe(stored: Record) -> None:
     say(f"{stored['name']}: {stored['rows']:,} rows, {len(stored['columns']):,} columns")
+    reading = [f"{name} {value!r}" for name, value in stored["reading"].items() if value is not None]
+    say(f"Read with {', '.join(reading)}.")
     say()
     columns = [{**column, "values": values_of(column)} for column in stored["columns"]]
     table(columns, ["name", "type", "missing", "mean", "values"])

@@ -6,10 +6,11 @@ from typer import Argument, BadParameter, Option
 
 from app.cli.connection import Api
 from app.cli.datasets import values_of
-from app.cli.display import Record, facts, say, show, table
+from app.cli.display import Record, facts, note, say, show, span, table
 from app.cli.files import list_rows
 from app.cli.parameters import Level, Name, Output, Reason, Ref, assignments
 from app.cli.reports import metric_facts
+from app.errors import listed, quoted
 from app.services.names import parse_ref
 
 Force = Annotated[bool, Option("--force", help="Go live even if it would refuse over 1% of the latest recorded rows.")]
@@ -47,6 +48,40 @@ def residuals(api: Api, ref: Ref, output: Output = None) -> None:
     list_rows(api, api.client.residuals, api.client.export_residuals, ref, output)
 
 
+def effects(
+    api: Api, ref: Ref, term: Annotated[str | None, Argument(help="One term to show in full, as 's(sqft)'.")] = None
+) -> None:
+    """Show what each term adds to the prediction, the most important first."""
+    reply = api.client.effects(ref)
+    if term is None:
+        return show(reply, api.json, _list_effects)
+    by_term = {each["term"]: each for each in reply["effects"]}
+    if term not in by_term:
+        raise BadParameter(f"{ref} has no term {quoted(term)}. Its terms are {listed(list(by_term))}.")
+    return show(by_term[term], api.json, _show_effect)
+
+
+def _list_effects(reply: Record) -> None:
+    def line(effect: Record) -> Record:
+        values = [each for row in effect.get("surface", [effect.get("effect", ())]) for each in row if each is not None]
+        adds = span([min(values), max(values)]) if values else None
+        return {name: effect[name] for name in ("term", "kind", "share")} | {f"adds to {reply['scale']}": adds}
+
+    table(list(map(line, reply["effects"])), empty="It has no term but the intercept.")
+
+
+def _show_effect(effect: Record) -> None:
+    if effect["kind"] == "joint":
+        note("This term has more than two inputs, or no training rows, so it has no curve to show.")
+    elif effect["kind"] == "surface":
+        rows = zip(effect["x"], effect["surface"], strict=True)
+        say("x is {}, and y is {}.".format(*effect["inputs"]))
+        table([{"x": x, "y": y, "effect": each} for x, row in rows for y, each in zip(effect["y"], row, strict=True)])
+    else:
+        names = ("x", "effect", "lower", "upper")
+        table([{name: effect[name][at] for name in names} for at in range(len(effect["x"]))])
+
+
 def inverse(
     api: Api,
     ref: Ref,
@@ -81,8 +116,14 @@ def describe(version: Record) -> None:
         left_out = [each["column"] for each in version["left_out"]]
         own = {name: version[name] or None for name in ("dataset", "watched")} | {"not_watched": left_out or None}
         return facts(own | (metric_facts(version["test"]) if version["test"] else {"expected_mspe": "unknown"}))
-    tested = version["fit"] and not version.get("penalty")
+    tested = any(each["std_error"] is not None for each in version["coefficients"])
     table([_coefficient_row(each) for each in version["coefficients"]], None if tested else ["term", "estimate"])
+    if len(version.get("importance") or ()) > 1:
+        say()
+        table([{"term": each["term"], "importance": each["share"]} for each in version["importance"]])
+    if version.get("left_out"):
+        say()
+        table([{"left out": each["column"], "reason": each["reason"]} for each in version["left_out"]])
     if version["inputs"]:
         say()
         table([{"input": each["name"], "type": each["type"], "values": values_of(each)} for each in version["inputs"]])

@@ -19,3 +19,12 @@ def test_the_ledger_is_filtered_erased_and_pruned(server):
     run("delete", "predictions", name, "--until", "2100-01-01", "--keep-totals")
     assert [api.performance(name)[key] for key in ("predictions", "rows_pruned")] == [2, 2]
     assert [each["reason"] for each in api.read("events", model=name, type="ledger.erased")["items"]] == ["asked"] * 2
+
+
+def test_a_sync_says_where_the_next_one_starts(server):
+    api, name = server.api, server.api.line()
+    api.settle(name, table(id=["a"], x=[0]), [1])
+    first = aftercast("ledger", name, "--changed-since", "1970-01-01", "--url", server.url)
+    api.settle(name, table(id=["b"], x=[0]), [2])
+    second = aftercast("ledger", name, "--changed-since", first.stderr.split()[-1], "--json", "--url", server.url)
+    assert [json.loads(line)["id"] for line in second.stdout.splitlines()] == ["b"]
