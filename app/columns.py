@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,6 +28,30 @@ _MANY = 10_000
 _AS_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0+|-?[1-9](?:\.\d+)?e\+(?:0\d|1[0-5])", re.ASCII)
 
 
+class AsciiTexts(Sequence[str]):
+    """Texts of one length, such as issued ids, with no Python object for each until they are read one by one.
+
+    `characters` has a row of ASCII codes for each text. None is a space or a control character.
+    """
+
+    __slots__ = ("characters",)
+
+    def __init__(self, characters: NDArray[np.uint8]) -> None:
+        self.characters = characters
+
+    def __len__(self) -> int:
+        return len(self.characters)
+
+    def __getitem__(self, rows: Any) -> Any:
+        picked = self.characters[rows]
+        return AsciiTexts(picked) if picked.ndim == 2 else picked.tobytes().decode()
+
+    def __iter__(self) -> Iterator[str]:
+        spaced = np.full((len(self), self.characters.shape[1] + 1), ord(" "), np.uint8)
+        spaced[:, :-1] = self.characters
+        return iter(str(spaced.data, "ascii").split(" ")[:-1])
+
+
 @dataclass(slots=True)
 class Column:
     """One column's values.
@@ -47,9 +71,9 @@ class Column:
         return cls("text", values, [level for level in codes if level is not None])
 
     @classmethod
-    def of_ids(cls, ids: list[Any]) -> Self:
-        """As `of_text`, for texts that seldom repeat."""
-        if None in ids or not all_distinct(ids):
+    def of_ids(cls, ids: Sequence[Any]) -> Self:
+        """As `of_text`, for texts that seldom repeat. `AsciiTexts` must not repeat."""
+        if not isinstance(ids, AsciiTexts) and (None in ids or not all_distinct(ids)):
             return cls.of_text(ids)
         return cls("text", np.arange(len(ids), dtype=np.int32), ids)
 
@@ -83,7 +107,9 @@ class Column:
 
     def text_lengths(self) -> Ints:
         """The characters of each cell of a text column, so that a level counts at each use."""
-        lengths: Ints = np.array([*map(len, self.levels), 0], np.int64)[self.values]
+        if isinstance(self.levels, AsciiTexts):
+            return np.where(self.values < 0, 0, self.levels.characters.shape[1])
+        lengths: Ints = np.fromiter(chain(map(len, self.levels), [0]), np.int64)[self.values]
         return lengths
 
     def cells(self) -> list[Any]:

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -13,14 +13,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from app.columns import Column, Field, Frame, take
+from app.columns import AsciiTexts, Column, Field, Frame, take
 from app.schemas.reading import ReadOptions
+from app.tabular.threads import map_in_threads
 from app.tabular.types.batches import reading_of
 from app.tabular.types.cells import EXACT_WHOLE, MISSING_WORDS, is_escaped, is_formula, read_text, total_label
 from app.tabular.types.chunks import FormatCount, Raw
 from app.tabular.types.infer import FormatCounts, TypeInferrer, among_codes, forms_of
 
-MAX_TEXT_BYTES = 8 * 2**20
+# What is written at a time.
+MAX_TEXT_BYTES = 4 * 2**20
+MAX_CSV_CELLS = 2**19
+MAX_GROUP_ROWS = 2**17
+
+_SAMPLE_ROWS = 4096
+_WORDS = pa.array(sorted(MISSING_WORDS))
 
 _ARROW_TYPES: dict[str, Any] = {
     "number": pa.float64(),
@@ -37,26 +44,56 @@ def write_table(
 
     `integers` names the numbers that are always whole.
     """
-    filled = (part for frame in chunks if fields and len(frame[fields[0].name]) for part in _within_bytes(frame))
-    return _csv(fields, filled) if format == "csv" else _parquet(fields, filled, integers)
+    most_rows = max(1, MAX_CSV_CELLS // max(len(fields), 1)) if format == "csv" else MAX_GROUP_ROWS
+    filled = (frame for frame in chunks if fields and len(frame[fields[0].name]))
+    parts = (part for frame in filled for part in _parts(frame, most_rows))
+    return _csv(fields, parts) if format == "csv" else _parquet(fields, parts, integers)
 
 
-def _within_bytes(frame: Frame) -> list[Frame]:
+def _parts(frame: Frame, most_rows: int) -> list[Frame]:
     """A text that a column holds once is written at each use, so a small chunk may need cutting."""
+    count = len(next(iter(frame.values())))
+    starts = set(range(0, count, most_rows))
     lengths = [column.text_lengths() for column in frame.values() if column.type == "text"]
-    if sum(each.sum() for each in lengths) <= MAX_TEXT_BYTES:
+    if sum(each.sum() for each in lengths) > MAX_TEXT_BYTES:
+        part_of_row = reduce(np.add, lengths).cumsum() // MAX_TEXT_BYTES
+        starts.update((np.flatnonzero(np.diff(part_of_row)) + 1).tolist())
+    if len(starts) == 1:
         return [frame]
-    part_of_row = reduce(np.add, lengths).cumsum() // MAX_TEXT_BYTES
-    bounds = [0, *(np.flatnonzero(np.diff(part_of_row)) + 1).tolist(), len(part_of_row)]
-    return [take(frame, slice(start, stop)) for start, stop in pairwise(bounds)]
+    return [take(frame, slice(start, stop)) for start, stop in pairwise([*sorted(starts), count])]
 
 
-def _array(column: Column) -> Raw:
+def _array(column: Column, whole: bool = False) -> Raw:
+    """Numbers are not copied, unless they are to be `whole`."""
     missing = column.missing()
+    gaps = missing if missing.any() else None
     if column.type == "text":
-        return pa.array(list(column.levels), pa.string()).take(pa.array(column.values, mask=missing))
-    dtype = {"number": np.float64, "boolean": np.bool_, "datetime": np.int64}[column.type]
-    return pa.array(np.where(missing, 0, column.values).astype(dtype), _ARROW_TYPES[column.type], mask=missing)
+        levels, codes = _levels(column)
+        return levels.take(pa.array(codes, mask=gaps))
+    if column.type == "number" and not whole:
+        return pa.array(np.asarray(column.values, np.float64), mask=gaps)
+    values = column.values if gaps is None else np.where(gaps, 0, column.values)
+    if column.type == "boolean":
+        return pa.array(values != 0, mask=gaps)
+    return pa.array(values.astype(np.int64), pa.int64() if whole else _ARROW_TYPES["datetime"], mask=gaps)
+
+
+def _levels(column: Column) -> tuple[Raw, Raw]:
+    """A text column's levels, without most of those that its rows don't use, and the codes into them."""
+    levels, codes = column.levels, column.values
+    if len(levels) > len(codes):  # A part of a longer column.
+        low, high = int(codes.min(initial=len(levels), where=codes >= 0)), int(codes.max()) + 1
+        if high - low <= len(codes):
+            levels, codes = levels[low:high], np.maximum(codes - low, -1)
+        else:
+            used, codes = np.unique(codes, return_inverse=True)
+            levels = [levels[code] for code in used.tolist()]
+    if not isinstance(levels, AsciiTexts):
+        return pa.array(levels, pa.string()), codes
+    count, width = levels.characters.shape
+    starts = np.arange(0, (count + 1) * width, width, dtype=np.int32)
+    buffers: Any = [None, pa.py_buffer(starts.data), pa.py_buffer(np.ascontiguousarray(levels.characters).data)]
+    return pa.Array.from_buffers(pa.string(), count, buffers), codes
 
 
 class _StreamingSink(io.BytesIO):
@@ -71,25 +108,41 @@ class _StreamingSink(io.BytesIO):
 
 def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Iterator[bytes]:
     schema = pa.schema((f.name, pa.int64() if f.name in integers else _ARROW_TYPES[f.type]) for f in fields)
-    sink = _StreamingSink()
-    with pq.ParquetWriter(sink, schema, use_dictionary=[f.name for f in fields if f.type == "text"]) as writer:  # type: ignore[arg-type]
-        for frame in chunks:
-            writer.write_batch(pa.record_batch([_array(frame[field.name]) for field in fields], schema=schema))
-            yield sink.drain()
+    sink, first = _StreamingSink(), list(islice(chunks, 1))
+    repeating: Any = [name for frame in first for name, column in frame.items() if _repeats(column)]
+    with pq.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
+
+        def write(arrays: list[Raw]) -> bytes:
+            writer.write_batch(pa.record_batch(arrays, schema=schema))
+            return sink.drain()
+
+        frames = chain((first.pop() for _ in range(len(first))), chunks)
+        yield from map_in_threads(
+            write, ([_array(each[f.name], f.name in integers) for f in fields] for each in frames)
+        )
     yield sink.drain()
+
+
+def _repeats(column: Column) -> bool:
+    """Whether Parquet's dictionary encoding may pay. On ids it takes three times as long, for a larger file."""
+    if column.type != "text":
+        return False
+    codes = column.values[:_SAMPLE_ROWS]
+    return len(codes) < _SAMPLE_ROWS or len(np.unique(codes)) < 0.99 * len(codes)
 
 
 def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
     yield (",".join(_header_cell(field.name) for field in fields) + "\n").encode()
     mistakable = {field.name for field in fields if _passes_for_another_type(field)}
-    frame = next(chunks, None)
-    while frame is not None:
-        following = next(chunks, None)
-        if following is None:  # A last row that says Total would be taken for one.
-            yield _csv_rows(fields, take(frame, slice(-1)), mistakable, last=False)
-            frame = take(frame, slice(-1, None))
-        yield _csv_rows(fields, frame, mistakable, last=following is None)
-        frame = following
+
+    def tables() -> Iterator[pa.Table]:
+        frame = next(chunks, None)
+        while frame is not None:
+            following = next(chunks, None)
+            yield _csv_table(fields, frame, mistakable, ends=following is None)
+            frame = following
+
+    yield from map_in_threads(_csv_rows, tables(), threads=2)
 
 
 def _header_cell(name: str) -> str:
@@ -109,36 +162,55 @@ def _passes_for_another_type(field: Field) -> bool:
     return plan.type != "text" or plan.stray is not None
 
 
-def _csv_rows(fields: Sequence[Field], frame: Frame, mistakable: set[str], last: bool) -> bytes:
-    arrays = [_csv_array(frame[field.name], field, field.name in mistakable, last) for field in fields]
-    empty = reduce(np.logical_and, (frame[field.name].missing() for field in fields))
-    if empty.any():  # A row of empty cells would be skipped as blank.
-        arrays[0] = pc.if_else(pa.array(empty), "NaN", arrays[0].cast(pa.string()))
+def _csv_rows(table: pa.Table) -> bytes:
     sink = io.BytesIO()
-    table = pa.table(arrays, [field.name for field in fields])
     pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
     return sink.getvalue()
 
 
-def _csv_array(column: Column, field: Field, mistakable: bool, last: bool) -> Raw:
+def _csv_table(fields: Sequence[Field], frame: Frame, mistakable: set[str], ends: bool) -> pa.Table:
+    """`ends` says that the file ends with these rows."""
+    arrays = [_csv_array(frame[field.name], field, field.name in mistakable, ends) for field in fields]
+    empty = reduce(np.logical_and, (frame[field.name].missing() for field in fields))
+    if empty.any():  # A row of empty cells would be skipped as blank.
+        arrays[0] = pc.if_else(pa.array(empty), "NaN", arrays[0].cast(pa.string()))
+    return pa.table(arrays, [field.name for field in fields])
+
+
+def _csv_array(column: Column, field: Field, mistakable: bool, ends: bool) -> Raw:
     if column.type == "datetime":
-        return pa.array(column.cells(), pa.string())
+        return _time_texts(_array(column))
     if column.type == "text":
-        used, codes = np.unique(column.values, return_inverse=True)
-        levels = [column.levels[code] if code >= 0 else None for code in used.tolist()]
-        words = MISSING_WORDS
-        if "NA" in levels and among_codes(forms_of(field.levels or column.levels)):
-            words -= {"NA"}
+        return _escaped(column, field, mistakable, ends)
+    values = column.values
+    with np.errstate(invalid="ignore"):
+        inexact = (np.abs(values - np.trunc(values)) > 0) | (np.abs(values) >= EXACT_WHOLE)
+    return _array(column, whole=column.type == "number" and not inexact.any())
 
-        def needs_escape(text: str) -> bool:
-            if text in words or (last and total_label(text)) or (mistakable and is_escaped(f"'{text}")):
-                return True
-            # Text that starts with a letter is no formula and is not escaped, which spares ids the closer look.
-            return not text[0].isalpha() and (is_formula(text) or is_escaped(text))
 
-        escaped = [f"'{text}" if text and needs_escape(text) else text for text in levels]
-        return pa.array(escaped, pa.string()).take(codes)
-    array = _array(column)
-    values = column.values[~column.missing()]
-    whole = column.type == "number" and (values == np.trunc(values)).all() and (np.abs(values) < EXACT_WHOLE).all()
-    return array.cast(pa.int64()) if whole else array
+def _time_texts(times: Raw) -> Raw:
+    """As `columns.time_texts`, five times as fast."""
+    texts = pc.binary_replace_slice(times.view(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
+    return pc.replace_substring(pc.binary_replace_slice(texts, 26, 26, "Z"), ".000000", "")
+
+
+def _escaped(column: Column, field: Field, mistakable: bool, ends: bool) -> Raw:
+    """With an apostrophe before each text that would be read as anything else."""
+    levels, codes = _levels(column)
+    # Other text is no formula, is not escaped and is not missing, which spares ids the closer look.
+    doubtful = pc.or_(pc.invert(pc.ascii_is_alnum(pc.utf8_slice_codeunits(levels, 0, 1))), pc.is_in(levels, _WORDS))
+    doubtful = pa.repeat(True, len(levels)) if mistakable else doubtful
+    texts, words = levels.filter(doubtful).to_pylist(), MISSING_WORDS
+    if "NA" in texts and among_codes(forms_of(field.levels or column.levels)):
+        words -= {"NA"}
+
+    def needs_escape(text: str) -> bool:
+        return text in words or (mistakable and is_escaped(f"'{text}")) or is_formula(text) or is_escaped(text)
+
+    escaped = [f"'{text}" if text and needs_escape(text) else text for text in texts]
+    if escaped != texts:
+        levels = pc.replace_with_mask(levels, doubtful, pa.array(escaped, pa.string()))
+    cells = levels.take(pa.array(codes, mask=column.missing()))
+    if ends and total_label(last := cells[-1].as_py() or ""):  # A last row that says Total would be taken for one.
+        return pa.concat_arrays([cells[:-1], pa.array([f"'{last}"])])
+    return cells
