@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from scipy.special import expit
@@ -17,6 +18,7 @@ REGIONS = ["centre", "east", "north", "south", "west"]
 CHANNELS = ["phone", "shop", "web"]
 START = np.datetime64("2026-01-01", "us")
 DAYS = 90
+US_TIMES = "%m/%d/%Y %H:%M:%S"
 _PART = 250_000
 
 
@@ -56,6 +58,11 @@ def sales(rows: int, seed: int = 0, days: tuple[float, float] = (0, DAYS)) -> pa
         table = table.append_column(name, pa.array(levels).take(rng.permutation(rows) % len(levels)))
     times = START + (np.linspace(*days, rows, endpoint=False) * 86_400).astype("timedelta64[s]")
     return table.append_column("at", pa.array(times, pa.timestamp("us", "UTC")))
+
+
+def sales_in_us_times(rows: int, seed: int = 0) -> pa.Table:
+    table = sales(rows, seed)
+    return table.drop_columns("at").append_column("at", pc.strftime(table["at"].cast(pa.timestamp("s")), US_TIMES))
 
 
 def file_of(make: Callable[[int, int], pa.Table], rows: int, kind: Literal["csv", "parquet"]) -> Path:

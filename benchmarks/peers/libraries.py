@@ -1,6 +1,7 @@
 """The peer libraries at work. `python libraries.py TASK` reads the task's arguments as JSON and prints its result.
 
-Each task times only the work itself: imports and loading its input come before the clock starts.
+Each task times only the work itself: imports and loading its input come before the clock starts. It gives the best
+of several runs, since page faults can make one run three times as long as the next.
 """
 
 import json
@@ -9,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ import pandas as pd
 
 # Coefficients agree when they differ by less than this share of the largest.
 SAME_DIGITS = 1e-7
+BEST_OF = 3
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -24,12 +27,39 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def read_csv(path: str) -> dict[str, Any]:
-    seconds, frame = timed(lambda: pd.read_csv(path))
-    return {"seconds": seconds, "rows": len(frame)}
+def best(work: Callable[[], Any], runs: int = BEST_OF) -> tuple[float, Any]:
+    seconds, result = timed(work)
+    return min([seconds, *(timed(work)[0] for _ in range(runs - 1))]), result
 
 
-def statsmodels_fit(path: str, inputs: list[str], with_reading: bool) -> dict[str, Any]:
+def fastest(works: dict[str, Callable[[], Any]]) -> tuple[str, float, Any]:
+    """The name, the best time and the result of the fastest. One that starts far behind gets no second run."""
+    first = {name: timed(work) for name, work in works.items()}
+    ahead = min(seconds for seconds, _ in first.values())
+    times = {
+        name: min(seconds, best(works[name], BEST_OF - 1)[0])
+        for name, (seconds, _) in first.items()
+        if seconds < 3 * ahead
+    }
+    name = min(times, key=times.__getitem__)
+    return name, times[name], first[name][1]
+
+
+def read_csv(path: str, date_format: str | None) -> dict[str, Any]:
+    """By the faster engine. With a `date_format`, the column `at` must come out as times, told that format or not."""
+    parsed = {"parse_dates": ["at"]}
+    options = {"": parsed, ", told the format": parsed | {"date_format": date_format}} if date_format else {"": {}}
+    readers = {
+        f"{engine} engine{how}": partial(pd.read_csv, path, engine=engine, **given)
+        for engine in ("pyarrow", "c")
+        for how, given in options.items()
+    }
+    name, seconds, frame = fastest(readers)
+    times = [frame["at"].min().timestamp(), frame["at"].max().timestamp()] if date_format else []
+    return {"name": name, "seconds": seconds, "rows": len(frame), "times": times}
+
+
+def statsmodels_fit(path: str, inputs: list[str]) -> dict[str, Any]:
     """Least squares with its coefficient table and summary figures. pandas reads the CSV with its fastest engine."""
     import statsmodels.api as sm
 
@@ -44,14 +74,12 @@ def statsmodels_fit(path: str, inputs: list[str], with_reading: bool) -> dict[st
             "summary": [result.rsquared, result.fvalue, result.aic, result.bic],
         }
 
-    reading, frame = timed(lambda: pd.read_csv(path, engine="pyarrow"))
-    fitting, result = min((timed(partial(fit, frame, method)) for method in ("pinv", "qr")), key=lambda run: run[0])
-    return {"seconds": fitting + (reading if with_reading else 0), **result}
+    reading, frame = best(lambda: pd.read_csv(path, engine="pyarrow"))
+    _, fitting, result = fastest({method: partial(fit, frame, method) for method in ("pinv", "qr")})
+    return {"reading": reading, "fitting": fitting, **result}
 
 
-def fastest_solver(
-    path: str, inputs: list[str], response: str, family: str, expected: list[float], runs: int
-) -> dict[str, Any]:
+def fastest_solver(path: str, inputs: list[str], response: str, family: str, expected: list[float]) -> dict[str, Any]:
     """The fastest of glum's and scikit-learn's solvers, each at the loosest tolerance that gives `expected`."""
     from glum import GeneralizedLinearRegressor as Glum
     from sklearn import set_config
@@ -80,18 +108,46 @@ def fastest_solver(
         estimates = np.r_[model.intercept_, model.coef_.ravel()]
         return bool(np.abs(estimates - expected).max() < SAME_DIGITS * np.abs(expected).max())
 
-    times = {}
+    works = {}
     for name, make in solvers.items():
         tolerance = next((tol for tol in np.logspace(-4, -12, 9).tolist() if agrees(make(tol).fit(x, y))), None)
         if tolerance is not None:
-            times[name] = [timed(partial(make(tolerance).fit, x, y))[0] for _ in range(runs)]
-    if not times:
+            works[name] = partial(make(tolerance).fit, x, y)
+    if not works:
         raise SystemExit("No peer solver gives the same coefficients.")
-    fastest = min(times, key=lambda name: np.median(times[name]))
-    return {"name": fastest, "seconds": times[fastest]}
+    name, seconds, _ = fastest(works)
+    return {"name": name, "seconds": seconds}
 
 
-def lasso(path: str, inputs: list[str], strength: float, runs: int) -> dict[str, Any]:
+def cross_validate(path: str, candidates: list[list[str]], response: str, folds: int) -> dict[str, Any]:
+    """Each candidate's out-of-fold Brier score, at the default tolerance.
+
+    The solver and the number of threads are those that are fastest on a quarter of the rows.
+    """
+    from joblib import parallel_config
+    from sklearn import set_config
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import KFold, cross_val_predict
+    from threadpoolctl import threadpool_limits
+
+    set_config(assume_finite=True)
+    frame = pd.read_parquet(path)
+    tables, y = [frame[inputs].to_numpy() for inputs in candidates], frame[response].to_numpy()
+
+    def scores(solver: str, threads: int, rows: int) -> list[float]:
+        model, split = LogisticRegression(C=np.inf, solver=solver), KFold(folds, shuffle=True, random_state=0)
+        predict = partial(cross_val_predict, model, y=y[:rows], cv=split, n_jobs=threads, method="predict_proba")
+        with parallel_config("threading"), threadpool_limits(None if threads == 1 else 1):
+            return [float(np.mean((predict(x[:rows])[:, 1] - y[:rows]) ** 2)) for x in tables]
+
+    ways = product(("lbfgs", "newton-cholesky"), (1, -1))
+    solver, threads = min(ways, key=lambda way: timed(partial(scores, *way, len(y) // 4))[0])
+    seconds, brier = best(partial(scores, solver, threads, len(y)))
+    name = f"scikit-learn, {solver}{', folds in threads' * (threads != 1)}"
+    return {"name": name, "seconds": seconds, "brier": brier}
+
+
+def lasso(path: str, inputs: list[str], strength: float) -> dict[str, Any]:
     """The time of `LassoCV` on columns that are scaled already, and the coefficients of `Lasso` at our strength."""
     from sklearn import set_config
     from sklearn.linear_model import Lasso, LassoCV
@@ -102,7 +158,7 @@ def lasso(path: str, inputs: list[str], strength: float, runs: int) -> dict[str,
     spread = x.std(axis=0)
     scaled = x / spread
     exact = Lasso(strength, precompute=True, tol=1e-14, max_iter=100_000).fit(scaled, y)
-    seconds = [timed(lambda: LassoCV(n_jobs=-1).fit(scaled, y))[0] for _ in range(runs)]
+    seconds, _ = best(lambda: LassoCV(n_jobs=-1).fit(scaled, y))
     return {"seconds": seconds, "estimates": [exact.intercept_, *(exact.coef_ / spread).tolist()]}
 
 

@@ -1,7 +1,9 @@
 """Large files: how fast they are stored, and in how little memory."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 from benchmarks import data
 from benchmarks.bench import Bench, timed
@@ -11,22 +13,35 @@ from benchmarks.results import Figure, Target, shown
 from benchmarks.servers import Server, aftercast
 
 
-def upload(bench: Bench) -> Iterator[Figure]:
-    """200 MB of CSV uploaded, typed and stored, beside pandas only parsing it."""
+def _upload(bench: Bench, path: Path, holding: str, target: Target, date_format: str | None = None) -> Iterator[Figure]:
     with aftercast() as server:
-        api = server.api
-        api.upload(data.file_of(data.numbers, bench.size(100_000), "csv"))
-        for make, rows, holding in (
-            (data.numbers, 1_000_000, "numbers"),
-            (data.sales, 1_400_000, "numbers, text and times"),
-        ):
-            path = data.file_of(make, bench.size(rows), "csv")
-            for _ in range(bench.runs):
-                seconds, dataset = timed(partial(api.upload, path))
-                theirs = ask_libraries("read_csv", path=path)
-                expect(api.get(f"/v1/datasets/{dataset}").json()["rows"] == theirs["rows"], "The row counts differ")
-                work = f"Upload a CSV of {holding}, {shown(path.stat().st_size, 'bytes')}"
-                yield Figure(work, "seconds", Target("≤", 3), seconds, theirs["seconds"], "`pandas.read_csv`")
+        runs = [timed(partial(server.api.upload, path)) for _ in range(bench.runs)]
+        stored = server.api.get(f"/v1/datasets/{runs[0][1]}").json()
+    theirs = ask_libraries("read_csv", path=path, date_format=date_format)
+    expect(stored["rows"] == theirs["rows"], "The row counts differ")
+    times = [column[end] for column in stored["columns"] if column["type"] == "datetime" for end in ("min", "max")]
+    expect([datetime.fromisoformat(time).timestamp() for time in times] == theirs["times"], "The times differ")
+    work = f"Store a CSV of {holding}, {shown(path.stat().st_size, 'bytes')}"
+    peer = f"`pandas.read_csv`{' with `parse_dates`' * bool(date_format)}, {theirs['name']}"
+    for seconds, _ in runs:
+        yield Figure(work, "seconds", target, seconds, theirs["seconds"], peer)
+
+
+def upload(bench: Bench) -> Iterator[Figure]:
+    """200 MB of numbers as CSV, uploaded, typed and stored, beside pandas only parsing it."""
+    return _upload(bench, data.file_of(data.numbers, bench.size(1_000_000), "csv"), "numbers", Target("≥"))
+
+
+def upload_iso_times(bench: Bench) -> Iterator[Figure]:
+    """The same with text, and times in ISO 8601 that pandas parses too."""
+    path = data.file_of(data.sales, bench.size(1_400_000), "csv")
+    return _upload(bench, path, "numbers, text and ISO times", Target("≥", 1, 2), "ISO8601")
+
+
+def upload_other_times(bench: Bench) -> Iterator[Figure]:
+    """The same with times such as 03/15/2026 14:22:31."""
+    path = data.file_of(data.sales_in_us_times, bench.size(1_500_000), "csv")
+    return _upload(bench, path, "numbers, text and US times", Target("≥", 1, 2), data.US_TIMES)
 
 
 def _time_and_memory(server: Server, work: str, action: Callable[[], object]) -> Iterator[Figure]:
