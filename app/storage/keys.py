@@ -25,7 +25,7 @@ _REVOKE = update(api_keys).where(api_keys.c.name == given("key", Text), api_keys
 
 
 def every(tx: Transaction) -> list[KeyRow]:
-    return list(map(KeyRow._make, tx.rows(_ALL)))
+    return list(map(KeyRow._make, tx.raw.rows(_ALL)))
 
 
 def create(tx: Transaction, name: str, key_hash: str, scopes: str, model: str | None = None) -> bool:

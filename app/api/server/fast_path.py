@@ -23,6 +23,7 @@ from app.api.server.connection import Connection
 from app.api.v2 import inference
 from app.services.idempotency import Reply
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES
+from app.services.serving.group_commit import EagerFuture
 
 # The memory for all the larger bodies that are still arriving. Past it they go to FastAPI, which spools them.
 MAX_RESERVED_BYTES = 16 * 2**20
@@ -117,12 +118,15 @@ class FastPathConnection(Connection):
             pending = (_handle_with_fresh_keys if keys_expired(context) else _handle)(context, target, body)
         except Exception as error:
             return self._send(problem_reply(context, error))
-        if not isinstance(pending, asyncio.Future):
-            pending = asyncio.ensure_future(pending)
-            # A shutdown waits for these.
-            self.tasks.add(pending)
-            pending.add_done_callback(self.tasks.discard)
-        return pending.add_done_callback(self._on_done)
+        if type(pending) is EagerFuture:
+            pending.on_done = self._on_done
+            return None
+        task: Any = asyncio.ensure_future(pending)
+        # A shutdown waits for these.
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(self._on_done)
+        return None
 
     def _reserve(self, length: int) -> bool:
         """Reserves memory for this connection's next body, and gives back what the last one had."""
@@ -177,7 +181,9 @@ def _handle(context: RequestContext, target: FastRoute, body: bytes) -> Awaitabl
 
 
 async def _handle_with_fresh_keys(context: RequestContext, target: FastRoute, body: bytes) -> Reply:
-    await context.service.keys.refresh()
+    # All the requests that arrive in one turn of the event loop come here, and only the first need read the keys.
+    if keys_expired(context):
+        await context.service.keys.refresh()
     return await _handle(context, target, body)
 
 

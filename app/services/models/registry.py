@@ -110,17 +110,20 @@ class ModelRegistry:
         if entry is None or entry[0] < moment:
             if len(recent) >= MAX_CACHED_REFS:
                 recent.clear()
-            entry = recent[ref] = (moment + CACHE_SECONDS, self.resolve(ref))
+            version = self.resolve(ref) if entry is None or self._has_changed(entry[1]) else entry[1]
+            entry = recent[ref] = (moment + CACHE_SECONDS, version)
         return entry[1]
 
     def is_outdated(self, version: Version) -> bool:
         """Whether its model has changed since `recent` gave it. Nothing may be refused by a version that is."""
-        with self._database.read() as tx:
-            model_row = models.find(tx, version.name)
-        outdated = model_row is None or (model_row.id, model_row.revision) != (version.model_id, version.revision)
-        if outdated:
+        if outdated := self._has_changed(version):
             self.invalidate()
         return outdated
+
+    def _has_changed(self, version: Version) -> bool:
+        with self._database.read() as tx:
+            model_row = models.find(tx, version.name)
+        return model_row is None or (model_row.id, model_row.revision) != (version.model_id, version.revision)
 
     def forget(self, model_id: int) -> None:
         self._models.drop_all(model_id)

@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from app.errors import TooLarge, Unavailable
+from app.logs import log_failure
 from app.services.runtime.context import Context
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, MicroBatch
 from app.storage.db.database import Locked
@@ -22,8 +22,32 @@ MAX_BATCH_BYTES = 2**20
 MAX_QUEUE_BYTES = 64 * 2**20
 # Each model that is waited for takes a thread, and on Postgres a connection.
 THREADS = 8
+# A request that fails so is tried again elsewhere.
+_RETRIED = (ModelBusy, TooLarge)
 
-_Waiting = tuple[BatchRequest[R, Any], int, asyncio.Future[Any]]
+
+class EagerFuture(asyncio.Future[T]):
+    """Calls `on_done` as soon as it is settled. An ordinary callback waits for the event loop's next turn."""
+
+    __slots__ = ("on_done",)
+
+    on_done: Callable[[asyncio.Future[T]], object] | None
+
+    def settle(self, result: Any) -> None:
+        if self.cancelled():
+            return
+        if isinstance(result, BaseException):
+            self.set_exception(result)
+        else:
+            self.set_result(result)
+        if self.on_done is not None:
+            try:
+                self.on_done(self)
+            except Exception as error:  # The other requests of the commit must still be answered.
+                log_failure("Sending a reply failed", error)
+
+
+_Waiting = tuple[BatchRequest[R, Any], int, EagerFuture[Any]]
 
 
 @dataclass(slots=True)
@@ -57,13 +81,14 @@ class GroupCommit(Generic[R]):
         self._overflowed: set[asyncio.Task[Any]] = set()
         self.depth = self._bytes = 0
 
-    def submit(self, request: BatchRequest[R, T], size: int) -> asyncio.Future[T]:
+    def submit(self, request: BatchRequest[R, T], size: int) -> EagerFuture[T]:
         settings = self._context.settings
         if self.depth >= settings.max_queue or self._bytes > MAX_QUEUE_BYTES:
             raise Unavailable(
                 "overloaded", f"The queue is full, at {settings.limit('max_queue')} or 64 MB. Try again shortly."
             )
-        future = self._loop.create_future()
+        future: EagerFuture[T] = EagerFuture(loop=self._loop)
+        future.on_done = None
         self._put(self._busy.get(request.ref, self._shared), (request, size, future))
         return future
 
@@ -124,29 +149,22 @@ class GroupCommit(Generic[R]):
 
     def _settle(self, queue: _Queue[R], taken: list[_Waiting[R]], results: Sequence[object]) -> None:
         for (request, size, future), result in zip(taken, results, strict=True):
-            if future.cancelled():
-                continue
-            if not isinstance(result, BaseException):
-                future.set_result(result)
+            if not isinstance(result, _RETRIED) or future.cancelled():
+                future.settle(result)
             elif isinstance(result, ModelBusy):
                 self._put(self._busy.setdefault(request.ref, _Queue(request.ref)), (request, size, future))
-            elif isinstance(result, TooLarge):
+            else:
                 task = self._loop.create_task(self._run_overflow(request, future))
                 self._overflowed.add(task)
                 task.add_done_callback(self._overflowed.discard)
-            else:
-                future.set_exception(result)
         queue.running = bool(queue.waiting)
         if queue.running:
             self._loop.call_soon(self._next_batch, queue)
         else:
             self._busy.pop(queue.ref, None)
 
-    async def _run_overflow(self, request: BatchRequest[R, Any], future: asyncio.Future[Any]) -> None:
-        with suppress(asyncio.InvalidStateError):  # The future may have been cancelled.
-            try:
-                result = await self._overflow(request)
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
+    async def _run_overflow(self, request: BatchRequest[R, Any], future: EagerFuture[Any]) -> None:
+        try:
+            future.settle(await self._overflow(request))
+        except Exception as error:
+            future.settle(error)
