@@ -26,6 +26,7 @@ class Effect(TypedDict):
 
     A `curve` or `levels` has `effect` at each `x`, with its 95% band. A `surface` has `surface[i][j]` at `x[i]` and
     `y[j]`. A `joint` term has too many inputs to draw. `edf` is a smooth's effective degrees of freedom.
+    A term that is also in an interaction is drawn with it, where the interaction's other inputs are as in `at`.
     """
 
     term: str
@@ -33,6 +34,7 @@ class Effect(TypedDict):
     inputs: list[str]
     share: float | None
     edf: float | None
+    at: NotRequired[dict[str, Label | None]]
     x: NotRequired[Places]
     y: NotRequired[Places]
     effect: NotRequired[list[float | None]]

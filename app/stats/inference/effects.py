@@ -1,18 +1,26 @@
 """What each term adds to the linear predictor: how much, and over the range or the levels of its inputs."""
 
-from collections.abc import Mapping
 from itertools import product
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.columns import Column, Floats, Frame, Ints
+from app.columns import Column, Floats, Ints
 from app.schemas.effects import Effect
 from app.schemas.models import Importance
 from app.stats.design.blocks import Block
 from app.stats.design.design import Design
 from app.stats.design.variables import Input
 from app.stats.formula.functions import MICROSECONDS_A_DAY, returns
+from app.stats.formula.tree import Node
+from app.stats.inference.interactions import (
+    Axis,
+    Interactions,
+    codes_of,
+    column_of,
+    places_of,
+    term_columns,
+    typical_row,
+)
 from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL, LinearPredictor, quantile
 from app.stats.models.report import finite
@@ -23,15 +31,6 @@ _SURFACE_POINTS = 25
 _MAX_SVD_COLUMNS = 32
 # Keeps the cross products of aliased columns solvable.
 _RIDGE = 1e-12
-
-
-class _Axis(NamedTuple):
-    """The places at which a term is shown: their `values`, and how a reply spells them."""
-
-    name: str
-    categorical: bool
-    values: Floats
-    cells: list[Any]
 
 
 def importance(predictor: LinearPredictor, sample: Block) -> list[Importance]:
@@ -93,19 +92,27 @@ def _slopes(columns: Floats, values: Floats) -> Floats:
 @np.errstate(all="ignore")
 def effects(model: Model) -> list[Effect]:
     """The most important first, where that is known."""
-    predictor = model.predictor
-    medians = {name: bins.median() for name, bins in model.bins.items()}
-    typical = predictor.design.evaluate(_frame(predictor.design, medians, 1))
-    found = [_linear_effect(predictor, index, typical) for index in range(len(predictor.design.terms))]
-    if predictor.smooths:
-        found += [_smooth_effect(predictor.design, predictor.smooths, at) for at in range(len(predictor.smooths.terms))]
+    predictor, typical, interactions = model.predictor, typical_row(model), Interactions(model)
+    design, smooths = predictor.design, predictor.smooths
+    found = [_linear_effect(predictor, index, typical, interactions) for index in range(len(design.terms))]
+    for index in range(len(smooths.terms) if smooths else 0):
+        found.append(_smooth_effect(predictor, index, typical, interactions.of_term[len(found)]))
+    for term, effect in enumerate(found):
+        if effect["kind"] != "joint" and (held := interactions.held(term)):
+            others = [known for known in design.inputs if known.name in held]
+            effect["at"] = {own.name: column_of(own, np.array([typical[own.name]])).cells()[0] for own in others}
     shares = {each["term"]: each["share"] for each in model.describe().get("importance") or ()}
     for effect in found:
         effect["share"] = shares.get(effect["term"])
     return sorted(found, key=lambda effect: -(effect["share"] or 0))
 
 
-def _smooth_effect(design: Design, smooths: Smooths, index: int) -> Effect:
+def _smooth_effect(
+    predictor: LinearPredictor, index: int, typical: dict[str, float], interactions: list[int]
+) -> Effect:
+    """With plain `interactions` it has no band, as its covariance with them is not kept."""
+    design, smooths = predictor.design, predictor.smooths
+    assert smooths is not None
     term = smooths.terms[index]
     names = [design.variables[design.smoothed[at]].node.operands[0].label() for at in term.arguments]
     if len(names) > 2:
@@ -115,9 +122,23 @@ def _smooth_effect(design: Design, smooths: Smooths, index: int) -> Effect:
     points = _crossed(axes)
     arguments = np.zeros((len(design.smoothed), points.shape[1]))
     arguments[list(term.arguments)] = points
-    errors = None if term.errors is None else term.errors[slots[0]] * np.float64(smooths.unit)
+    values = smooths.by_term(arguments)[index]
+    if interactions:
+        axis, shares = _as_input(design, axes[0]), smooths.shares[term.arguments[0]][slots[0]]
+        columns = term_columns(design, typical, [axis], axis.values[None], interactions)
+        added = predictor.coefficients[places_of(design, interactions)] @ columns
+        if (known := np.isfinite(added) & [cell is not None for cell in axis.cells]).any():
+            values[known] += added[known] - np.average(added[known], weights=shares[known])
+    errors = None if term.errors is None or interactions else term.errors[slots[0]] * np.float64(smooths.unit)
     half_widths = None if errors is None else quantile(USUAL_LEVEL, np.inf) * errors
-    return _effect(term.label, axes, smooths.by_term(arguments)[index], half_widths) | {"edf": term.edf}
+    return _effect(term.label, axes, values, half_widths) | {"edf": term.edf}
+
+
+def _as_input(design: Design, axis: Axis) -> Axis:
+    """A smooth's axis in the units of its input."""
+    known = next(known for known in design.inputs if Node("name", known.name).label() == axis.name)
+    values = axis.values * (MICROSECONDS_A_DAY if known.type == "datetime" else 1)
+    return axis._replace(name=known.name, values=codes_of(known, axis.cells) if known.type == "text" else values)
 
 
 def _shown_slots(design: Design, smooths: Smooths, argument: int, in_surface: bool) -> Ints:
@@ -131,20 +152,22 @@ def _shown_slots(design: Design, smooths: Smooths, argument: int, in_surface: bo
     return slots[np.linspace(0, len(slots) - 1, _SURFACE_POINTS).round().astype(np.int64)]
 
 
-def _slot_axis(design: Design, smooths: Smooths, argument: int, slots: Ints) -> _Axis:
+def _slot_axis(design: Design, smooths: Smooths, argument: int, slots: Ints) -> Axis:
     variable, knots = design.variables[design.smoothed[argument]], smooths.grid.knots[argument][slots]
     node, values = variable.node.operands[0], np.where(knots == GAP, np.nan, knots)
     if variable.levels:
-        return _Axis(node.label(), True, values, [variable.levels[int(at)] if at >= 0 else None for at in values])
+        return Axis(node.label(), True, values, [variable.levels[int(at)] if at >= 0 else None for at in values])
     types = {known.name: known.type for known in design.inputs}
     kind = types[node.text] if node.kind == "name" else "number"
     shown = np.round(values * MICROSECONDS_A_DAY, -3) if kind == "datetime" else values
-    return _Axis(node.label(), kind == "boolean", values, Column(kind, shown).cells())
+    return Axis(node.label(), kind == "boolean", values, Column(kind, shown).cells())
 
 
-def _linear_effect(predictor: LinearPredictor, index: int, typical: list[Any]) -> Effect:
+def _linear_effect(
+    predictor: LinearPredictor, index: int, typical: dict[str, float], interactions: Interactions
+) -> Effect:
     """A curve is centred on its own mean, and levels are measured from the reference level."""
-    design = predictor.design
+    design, terms = predictor.design, [index, *interactions.of_term[index]]
     label, variables = design.term_labels[index], [design.variables[part.variable] for part in design.terms[index]]
     inputs = {known.name: known for known in design.inputs}
     used = [inputs[name] for name in dict.fromkeys(name for own in variables for name in own.node.columns())]
@@ -155,77 +178,52 @@ def _linear_effect(predictor: LinearPredictor, index: int, typical: list[Any]) -
     if len(variables) <= 2 and all(own.levels for own in variables):
         levels = [own.levels[: None if len(variables) == 1 else count] for own in variables]
         axes = [
-            _Axis(own.node.label(), True, np.arange(len(names), dtype=np.float64), list(names))
-            for own, names in zip(variables, levels, strict=True)
+            Axis(own.node.label(), True, np.arange(len(names), dtype=np.float64), list(names), part.variable)
+            for part, own, names in zip(design.terms[index], variables, levels, strict=True)
         ]
-        points = _crossed(axes)
-        values = design.evaluate(_frame(design, {}, points.shape[1]))
-        for part, codes in zip(design.terms[index], points, strict=True):
-            values[part.variable] = codes.astype(np.int64)
     else:
         axes = [_input_axis(design, known, count) for known in used]
-        points = _crossed(axes)
-        given = {known.name: own for known, own in zip(used, points, strict=True)}
-        values = design.evaluate(_frame(design, given, points.shape[1]))
-
-    span, columns = _anchored_columns(design, index, values, typical, points.shape[1])
-    if design.scale is not None:
-        columns *= design.scale[span, None]
-    if len(axes) == 1 and not axes[0].categorical and (defined := np.isfinite(columns).all(axis=0)).any():
+    columns, places = term_columns(design, typical, axes, _crossed(axes), terms), places_of(design, terms)
+    if len(axes) == 2 == len(used):
+        columns -= _in_main_effects(design, typical, axes, terms, interactions)
+    elif len(axes) == 1 and not axes[0].categorical and (defined := np.isfinite(columns).all(axis=0)).any():
         columns -= columns[:, defined].mean(axis=1, keepdims=True)
+    elif len(axes) == 1 and design.terms[index][0].first:
+        columns -= columns[:, :1].copy()
     half_widths = None
     if predictor.factor is not None and len(axes) == 1:
-        errors = np.linalg.norm(predictor.factor.inverse[span].T @ columns, axis=0)
+        errors = np.linalg.norm(predictor.factor.inverse[places].T @ columns, axis=0)
         half_widths = predictor.usual_quantile * predictor.sigma * errors
-    return _effect(label, axes, predictor.coefficients[span] @ columns, half_widths)
+    return _effect(label, axes, predictor.coefficients[places] @ columns, half_widths)
 
 
-def _anchored_columns(
-    design: Design, index: int, values: list[Any], typical: list[Any], count: int
-) -> tuple[Ints, Floats]:
-    """The columns of a term and of the interactions that contain it, with their places in the design.
-
-    This is the anchored ANOVA decomposition. Other variables stand at their `typical` value or their reference level,
-    and an interaction keeps only what its simpler terms don't show. So no effect depends on where an input's zero lies.
-    """
-    terms = [{part.variable for part in term} for term in design.terms]
-    own = terms[index]
-    containing = [at for at, term in enumerate(terms) if own <= term]
-    for at in set[int]().union(*(terms[at] for at in containing)):
-        if design.variables[at].levels:
-            values[at] = values[at] if at in own else np.zeros(count, np.int64)
-        elif at not in own:
-            values[at] = np.repeat(typical[at], count, axis=-1)
-        elif own - {at} in terms:
-            values[at] = values[at] - typical[at]
-    span = np.r_[tuple(design.spans[at] for at in containing)]
-    columns = design.raw_matrix(values, count).dense()[span]
-    if len(own) == 1 and design.terms[index][0].first:
-        columns -= columns[:, :1].copy()
-    return span, columns
+def _in_main_effects(
+    design: Design, typical: dict[str, float], axes: list[Axis], terms: list[int], interactions: Interactions
+) -> Floats:
+    """The part of a surface's columns that the main effects of its two inputs show already."""
+    points = _crossed(axes)
+    names = [own.name if own.variable is None else min(design.variables[own.variable].node.columns()) for own in axes]
+    taken = [[interactions.is_in_main_effect(term, name) for term in terms] for name in names]
+    shown = np.repeat(taken, [len(places_of(design, [term])) for term in terms], axis=1)[:, :, None]
+    if not shown.any():
+        return np.zeros(1)
+    anchor = term_columns(design, typical, [], points[:0], terms)
+    alone = [term_columns(design, typical, [axis], points[at : at + 1], terms) - anchor for at, axis in enumerate(axes)]
+    return np.asarray(np.where(shown, alone, 0).sum(axis=0) + np.where(shown.any(axis=0), anchor, 0))
 
 
-def _input_axis(design: Design, known: Input, count: int) -> _Axis:
+def _input_axis(design: Design, known: Input, count: int) -> Axis:
     if known.type == "text":
-        return _Axis(known.name, True, np.arange(len(known.levels[:count]), dtype=np.float64), [*known.levels[:count]])
+        return Axis(known.name, True, np.arange(len(known.levels[:count]), dtype=np.float64), [*known.levels[:count]])
     factors = (
         own for own in design.variables if returns(own.node, "factor") and own.node.operands[0].text == known.name
     )
     levels = np.array([0.0, 1.0]) if known.type == "boolean" else next((own.values for own in factors), None)
     values = np.unique(np.linspace(known.low, known.high, count)) if levels is None else levels[:count]
-    return _Axis(known.name, levels is not None, values, Column(known.type, values).cells())
+    return Axis(known.name, levels is not None, values, Column(known.type, values).cells())
 
 
-def _frame(design: Design, given: Mapping[str, Floats | float], count: int) -> Frame:
-    """The inputs that a term does not use may be anything."""
-    return {
-        known.name: Column(known.type, own.astype(np.int32) if known.type == "text" else own, known.levels)
-        for known in design.inputs
-        for own in [np.zeros(count) + given.get(known.name, 0)]
-    }
-
-
-def _crossed(axes: list[_Axis]) -> Floats:
+def _crossed(axes: list[Axis]) -> Floats:
     """A row for each axis, with the last changing fastest."""
     return np.array([*product(*(axis.values for axis in axes))]).reshape(-1, len(axes)).T
 
@@ -234,7 +232,7 @@ def _joint(label: str, names: list[str]) -> Effect:
     return {"term": label, "kind": "joint", "inputs": names, "share": None, "edf": None}
 
 
-def _effect(label: str, axes: list[_Axis], values: Floats, half_widths: Floats | None) -> Effect:
+def _effect(label: str, axes: list[Axis], values: Floats, half_widths: Floats | None) -> Effect:
     effect = _joint(label, [axis.name for axis in axes])
     effect["x"] = axes[0].cells
     if len(axes) == 2:

@@ -176,7 +176,8 @@ class Effect(Record):
     """What one term adds to the linear predictor.
 
     A `curve` or `levels` has `effect` at each `x`, with its 95% band. A `surface` has `surface[i][j]` at `x[i]`
-    and `y[j]`. A `joint` term has too many inputs to draw. `edf` is a smooth's effective degrees of freedom.
+    and `y[j]`. A `joint` term has too many inputs to draw. `edf` is a smooth's effective degrees of freedom. A
+    term that is also in an interaction is drawn with it, where the interaction's other inputs are as in `at`.
     """
 
     term: str
@@ -184,6 +185,7 @@ class Effect(Record):
     inputs: list[str]
     share: float | None
     edf: float | None
+    at: dict[str, str | bool | int | float | None] | None
     x: list[str | bool | int | float | None] | None
     y: list[str | bool | int | float | None] | None
     effect: list[float | None] | None

@@ -69,6 +69,55 @@ def test_nested_slopes_are_drawn_whole_and_their_levels_at_the_median():
     assert [slopes[-1] for slopes in found["g:x"]["surface"]] == approx([5, 15])
 
 
+def far_from_zero():
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 1001))
+    g = rng.choice(["p", "q", "r"], 1001)
+    y = 2 * x + z + x * z + (g == "q") * (3 + z) + noise / 10
+    return {"y": y, "x": x + 50, "z": z + 2000, "g": g.tolist(), "on": g == "q"}
+
+
+@pytest.mark.parametrize(
+    ("terms", "term", "name"),
+    [
+        ("x*z*g", "x", "x"),
+        ("x*z*g", "g", "g"),
+        ("on*z", "on", "on"),
+        ("x + z + I(x*z)", "x", "x"),
+        ("g + z + I((g == 'q')*z)", "g", "g"),
+        ("poly(x, 2)*log(z)", "poly(x, 2)", "x"),
+        ("s(x) + z + x:z", "s(x)", "x"),
+        ("s(g) + g:z", "s(g)", "g"),
+    ],
+)
+def test_a_main_effect_is_how_predictions_change_at_the_values_that_it_names(terms, term, name):
+    columns = far_from_zero()
+    model = fitted(f"y ~ {terms}", table(**columns))
+    effect = by_term(model)[term]
+    typical = {"x": np.median(columns["x"]), "z": np.median(columns["z"]), "g": "p", "on": False}
+    assert effect["at"] and effect["at"].items() <= typical.items()
+    places = [False, True] if name == "on" else effect["x"]
+    rows = table(**{each: [value] * len(places) for each, value in typical.items()} | {name: places})
+    assert np.diff(effect["effect"]) == approx(np.diff(scored(model, rows).prediction), abs=1e-5)
+
+
+@pytest.mark.parametrize("interaction", ["x:z", "I(x * z)"])
+def test_main_effects_and_their_surface_add_up_to_the_predictions(interaction):
+    model = fitted(f"y ~ x + z + {interaction}", table(**far_from_zero()))
+    found = by_term(model)
+    (surface,) = (effect for effect in found.values() if effect["kind"] == "surface")
+    x, z = (own.ravel() for own in np.meshgrid(surface["x"], surface["y"], indexing="ij"))
+    total = np.ravel(surface["surface"]) + np.interp(x, found["x"]["x"], found["x"]["effect"])
+    total += np.interp(z, found["z"]["x"], found["z"]["effect"])
+    assert np.ptp(scored(model, table(x=x, z=z)).prediction - total) < 1e-6
+    assert np.polyfit(found["x"]["x"], found["x"]["effect"], 1)[0] == approx(2, abs=0.2)
+
+
+def test_an_interaction_counts_towards_one_term_of_an_input():
+    found = by_term(fitted("y ~ I(x^2) + x*z", table(**far_from_zero())))
+    assert "at" in found["x"] and "at" not in found["I(x^2)"]
+
+
 def test_times_booleans_gaps_and_surfaces_are_spelt_as_the_table_spells_them():
     columns = additive(2, 300) | {"at": np.datetime64("2026-01-01") + np.arange(300), "on": np.arange(300) % 2 == 0}
     columns["a"][:30] = np.nan
