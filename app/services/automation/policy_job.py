@@ -111,6 +111,9 @@ class PolicyRun:
         state, tested = self._state, self._policy.promote == "if_better"
         if tested and not self._policy.refits:
             self._adopt_newest_version(ledger)
+        elif state.challenger and not (tested or self._policy.refits):
+            # The policy has been turned off. Turned on again, it may judge that version anew.
+            state.judged, state.challenger = state.challenger.version - 1, None
         if trial := state.challenger:
             row = versions.find(ledger.tx, self._model_row.id, trial.version)
             if row is None or row.status == "failed":

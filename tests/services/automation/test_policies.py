@@ -146,6 +146,18 @@ def test_a_version_made_by_hand_is_judged_where_the_policy_makes_none(world):
     assert model.version()["version"] == 1, "A choice made by hand stands"
 
 
+def test_a_policy_that_is_turned_off_has_no_challenger_until_it_is_turned_on_again(world):
+    def challenger_under(**policy):
+        model.set_policy(**policy)
+        model.after(5)
+        return (policies.status(world.context, model.name)["challenger"] or {}).get("version")
+
+    model = Watched(world)
+    world.fit(model.rows(1000), "y ~ x", name=model.name)
+    found = [challenger_under(promote="if_better"), challenger_under(), challenger_under(promote="if_better")]
+    assert (found, numbers(model)) == ([2, None, 2], [1, 2])
+
+
 def test_old_rows_go_day_by_day_and_their_totals_stay(world):
     def left():
         return len(entries.listing(world.context, model.name, LedgerOptions(limit=1000))["items"])
