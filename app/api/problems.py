@@ -1,7 +1,7 @@
 """Every error as an RFC 9457 problem document."""
 
 from http import HTTPStatus
-from typing import NotRequired
+from typing import NotRequired, get_args
 
 import msgspec
 from fastapi.exceptions import RequestValidationError
@@ -38,7 +38,9 @@ class ProblemDocument(TypedDict):
 def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDocument, dict[str, str]]:
     """The document and its headers. An error that nothing foresaw is logged, and not shown."""
     if isinstance(error, RequestValidationError):
-        error = bad_options({**found, "loc": found["loc"][1:]} for found in error.errors())
+        errors = error.errors()
+        known = _option_names(context, errors[0]["loc"][0]) if all(len(each["loc"]) == 2 for each in errors) else []
+        error = bad_options(({**found, "loc": found["loc"][1:]} for found in errors), known)
     status, headers = 500, {}
     if isinstance(error, Problem):
         status, problem, headers = error.status, error, _HEADERS.get(error.status, {})
@@ -59,6 +61,13 @@ def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDo
     if context.path.startswith("/v2"):
         document["error"] = problem.detail
     return document, headers
+
+
+def _option_names(context: RequestContext, place: str) -> list[str]:
+    """Those that the route takes in its `body` or its `query`."""
+    dependant = context.scope["route"].dependant
+    kinds = [each.field_info.annotation for each in getattr(dependant, f"{place}_params", ())]
+    return [name for kind in kinds for each in (kind, *get_args(kind)) for name in getattr(each, "model_fields", ())]
 
 
 def _allowed_methods(context: RequestContext) -> str:

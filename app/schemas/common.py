@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import (
@@ -131,6 +132,8 @@ def bad_options(errors: Iterable[RawOptions], known: Iterable[str] = ()) -> Inva
             message = f"use {NAME_RULE}"
         if error["type"] == "extra_forbidden":
             messages.append(f"There is no option {place}" + (f"; there are {listed(list(known))}." if known else "."))
+            meant = get_close_matches(str(error["loc"][-1])[:100], known, n=1)
+            messages += [f"Did you mean {quoted(name)}?" for name in meant]
         elif error["type"] == "missing":
             messages.append(f"{place if error['loc'] else 'A JSON body'} is required.")
         elif error["loc"]:

@@ -45,7 +45,7 @@ def decode_table(body: bytes, settings: Settings) -> tuple[list[Any] | dict[str,
     table: Any = options.pop(key, None)
     if type(table) is not expected or other in options:
         detail = 'A JSON table is {"rows": [{"x": 1}, ...]}, a bare list of rows, or {"columns": {"x": [1, ...]}}.'
-        raise Invalid("bad_table", detail)
+        raise Invalid("bad_table", f"{detail} A single row goes in a list too.")
     objects = [*(table if expected is list else [table]), *options.values()]
     check_unique_keys(body, keys + sum([len(each) for each in objects if type(each) is dict]))
     return table, options
