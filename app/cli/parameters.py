@@ -1,19 +1,33 @@
 """Arguments and options that several commands have."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, is_dataclass, make_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
+from typer.models import OptionInfo
 
 from app.errors import Problem, quoted
 from app.schemas.fit_options import FitOptionFields
 from app.schemas.plain import Label
 from app.services.names import check_name, parse_ref
+
+# What a message says to a program, and what does the same here.
+_COMMANDS_FOR = {
+    r"GET /v1/(datasets|models) lists": r"`aftercast \1` lists",
+    r"GET /v1/webhooks lists": "`aftercast webhooks list` lists",
+    r"GET /v1/models/([\w.-]+)/versions lists": r"`aftercast versions \1` lists",
+    r"GET /v1/models/(\S+:\d+)": r"`aftercast model \1`",
+    r"POST /v1/datasets/\S+/rows": "`--append`",
+    r"POST /v1/evaluations": "`aftercast compare`",
+    r"`include_dataset: false`": "`--no-dataset`",
+    r" See `errors` for the others\.": "",
+}
 
 
 def _name(text: str) -> str:
@@ -106,6 +120,27 @@ def assignments(pairs: list[str]) -> dict[str, str]:
     return values
 
 
+@contextmanager
+def _worded_for(parameters: list[inspect.Parameter]) -> Iterator[None]:
+    """The service's errors name its routes and options. This names the commands and this command's options instead."""
+    options = {each.name for each in parameters if isinstance(each.annotation.__metadata__[0], OptionInfo)}
+
+    def option(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"] or "true"
+        if name not in options:
+            return found[0]
+        flag = f"--{'no-' * (value == 'false')}{name.replace('_', '-')}"
+        return f"`{flag}`" if value in ("true", "false") else f"`{flag} {value}`"
+
+    try:
+        yield
+    except Problem as problem:
+        problem.detail = re.sub(r"`(?P<name>\w+)(?:(?:=|: )(?P<value>[^`]*))?`", option, problem.detail)
+        for advice, command in _COMMANDS_FOR.items():
+            problem.detail = re.sub(advice, command, problem.detail)
+        raise
+
+
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Typer has no groups of options, so a parameter that is a dataclass stands for the options that are its fields.
 
@@ -119,7 +154,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field: given.pop(field) for field in fields[name]})  # type: ignore[operator]
-        with ExitStack() as stack:
+        with _worded_for(flat), ExitStack() as stack:
             for name in groups:
                 if isinstance(given[name], AbstractContextManager):
                     stack.enter_context(given[name])

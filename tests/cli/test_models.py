@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.server import aftercast, new_name
+from tests.support.server import aftercast, new_name, table
 
 
 @pytest.mark.slow
@@ -30,3 +30,16 @@ def test_a_search_shows_what_it_chose_and_what_each_term_does(server, tmp_path):
     assert json.loads(run("effects", name, "g", "--json").stdout)["effect"] == pytest.approx([0, 10], abs=0.1)
     assert run("effects", name, "g").stdout.splitlines()[1].split() == ["a", "0", "0", "0"]
     assert len(run("effects", name, "x:g").stdout.splitlines()) == 2 + 25 * 2
+
+
+@pytest.mark.slow
+def test_an_error_names_commands_and_their_options_and_not_the_apis(server):
+    name = server.api.line()
+    server.api.settle(name, table(id=["a"], x=[0]), [1])
+    for arguments, advice in [
+        (["fit", new_name(), "--target", "y"], "`aftercast datasets` lists them"),
+        (["delete", "model", name], "`--force` deletes them"),
+        (["actuals", name, "id=a", "y=2"], "`--actual-column`"),
+        (["predict", name, "id=a", "x=5"], "`--no-record`"),
+    ]:
+        assert advice in aftercast(*arguments, "--url", server.url).stderr

@@ -21,8 +21,8 @@ def add_backticks(formula: str, columns: Sequence[str]) -> tuple[str, Invalid | 
 
     names = "|".join(map(re.escape, sorted(bare, key=len, reverse=True)))
     pattern = rf"""`(?:[^`\\]|\\.)*`|(?<![\w.])(?P<name>{names})(?![\w.])|"[^"]*"|'[^']*'"""
-    mended = re.sub(pattern, quote, formula, flags=re.IGNORECASE) if bare else formula
+    fixed = re.sub(pattern, quote, formula, flags=re.IGNORECASE) if bare else formula
     if not places:
         return formula, None
     detail = f"A name with spaces or signs needs backticks: write {', '.join(list(places)[:ERRORS_SHOWN])}."
-    return mended, formula_error(formula, min(places.values()), detail)
+    return fixed, formula_error(formula, min(places.values()), detail)

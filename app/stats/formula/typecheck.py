@@ -63,11 +63,11 @@ def read_formula(text: str, fields: Sequence[Field] | None, settings: Settings) 
     try:
         return _read(text, fields, settings)
     except Invalid as error:
-        mended, suggested = add_backticks(text, [field.name for field in fields or ()])
+        fixed, suggested = add_backticks(text, [field.name for field in fields or ()])
         if suggested is None:
             raise
         try:
-            _read(mended, fields, settings)
+            _read(fixed, fields, settings)
         except Invalid:
             raise error from None
         raise suggested from None
