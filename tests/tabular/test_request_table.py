@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.columns import Field
-from app.tabular.formats.json_fast import decoder_for
+from app.tabular.formats.json_fast import decode_columns, decoder_for, read_plain
 from app.tabular.request_table import read_cells
 from tests.tabular.reading import NDJSON, PARQUET, XLSX, cells_of, error_of, parquet, request_table, workbook
 
@@ -131,3 +131,21 @@ with upload.opened(upload.Upload(b'[{"x": "1.5"}]', "application/json"), Setting
 print("pyarrow" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(st.fixed_dictionaries(CLEAN | {"more": CLEAN["x"]}), min_size=1, max_size=3),
+    st.dictionaries(st.sampled_from([*CLEAN, "ID", "X", "x "]), ODD, max_size=1),
+    st.sampled_from([1, 150]),
+)
+def test_plain_columns_give_the_general_paths_result_or_none(rows, change, repeats):
+    rows[-1] |= change
+    body = json.dumps({"columns": {key: [row.get(key) for row in rows] * repeats for key in rows[-1]}})
+    cells = decode_columns(body.encode())
+    short = cells and read_plain(cells, len(rows) * repeats, FIELDS, "id")
+    assert short is not None or change or any(abs(row["x"]) >= 2**53 for row in rows)
+    if short is not None:
+        long = request_table(json.loads(body), FIELDS)
+        assert (cells_of(short.frame), short.ids, long.errors) == (cells_of(long.frame), long.ids, [])
+        assert listed(short.cells) == listed(long.cells)

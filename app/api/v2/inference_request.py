@@ -1,14 +1,16 @@
 """From the body of an inference request to a `BatchRequest`, and from its result to the reply."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NotRequired
 
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
-from app.api.v2.tensors import Datatype, InputTensor, Parameters, columns_of, to_binary
+from app.api.v2.tensors import Datatype, InputTensor, Parameters, ParsedArrays, columns_of, take_arrays, to_binary
 from app.columns import Cells, match_name
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import parse_options
@@ -19,6 +21,7 @@ from app.services.serving.results import PredictionResult
 from app.settings import Settings
 from app.stats.models.model import Model
 from app.tabular.formats.json_body import repeated_column, too_deep
+from app.tabular.formats.json_numbers import MIN_BYTES
 from app.tabular.types.batches import check_width, column_names, no_rows
 from app.tabular.types.cells import text_of
 from app.tabular.upload import check_rows
@@ -91,21 +94,25 @@ def decode_request(
     ref: str, json_length: str, query: Query, key: IdempotencyKey | None, model: Model, body: bytes, settings: Settings
 ) -> BatchRequest[PredictionResult, Reply]:
     """Whatever would keep the reply from being made is rejected here, before anything is recorded."""
-    request, binary = _split(body, json_length, settings)
+    request, arrays, binary = _split(body, json_length, settings)
     parameters = dict(request.parameters or ())
     outputs = _outputs(request.outputs or [], _flag(parameters, "binary_data_output", False), model)
     options = _options(query, parameters)
-    columns = _columns(request.inputs, binary, model, options, settings)
+    columns = _columns(request.inputs, arrays, binary, model, options, settings)
     return BatchRequest(ref, columns, options, partial(_reply, request.id, outputs), key)
 
 
-def _split(body: bytes, json_length: str, settings: Settings) -> tuple[InferenceRequest, memoryview]:
+def _split(body: bytes, json_length: str, settings: Settings) -> tuple[InferenceRequest, ParsedArrays, memoryview]:
     if json_length and not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= len(body)):
         detail = f"{JSON_LENGTH} is {quoted(json_length)}, which is no length of JSON in a body of {len(body):,} bytes."
         raise Invalid("bad_inference_request", detail)
     whole, end = memoryview(body), int(json_length or len(body))
     try:
-        return _decode(whole[:end]), whole[end:]
+        if end > MIN_BYTES:
+            rest, arrays = take_arrays(body, end)
+            with suppress(msgspec.DecodeError):  # The message must count bytes in the body as it was sent.
+                return _decode(rest), arrays, whole[end:]
+        return _decode(whole[:end]), {}, whole[end:]
     except RecursionError:
         raise too_deep(settings) from None
     except msgspec.ValidationError as error:
@@ -154,7 +161,12 @@ def _outputs(requested: list[RequestedOutput], binary: bool, model: Model) -> di
 
 
 def _columns(
-    tensors: list[InputTensor], binary: memoryview, model: Model, options: Mapping[str, Any], settings: Settings
+    tensors: list[InputTensor],
+    arrays: ParsedArrays,
+    binary: memoryview,
+    model: Model,
+    options: Mapping[str, Any],
+    settings: Settings,
 ) -> Columns:
     if not tensors or not (rows := tensors[0].shape[0]):
         raise no_rows()
@@ -176,7 +188,7 @@ def _columns(
         is_id = tensor is not matrix and match_name(tensor.name, id_columns) is not None
         if is_id and tensor.datatype.startswith("FP") and match_name(tensor.name, inputs) is None:
             raise tensor.error("holds ids, which lose digits as floating-point numbers. Send BYTES or INT64.")
-        for name, values in zip(names, columns_of(tensor, part, exact=is_id), strict=True):
+        for name, values in zip(names, columns_of(tensor, part, arrays, exact=is_id), strict=True):
             if name in cells:
                 raise repeated_column(name)
             cells[name] = values
@@ -212,11 +224,11 @@ def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionR
     document: InferenceResponse = {"model_name": version.name, "model_version": headers[0][1], "outputs": []}
     if request_id is not None:
         document["id"] = request_id
-    if sum(len(replay.rows) for replay in replays) == stop - start:
+    if replays and sum(np.count_nonzero((start <= each.rows) & (each.rows < stop)) for each in replays) == stop - start:
         document["parameters"] = {"replayed": True}
     parts, datatypes = [], outputs_of(version.model)
     for name, binary in outputs.items():
-        values = _values(result, name)[start:stop]
+        values = _values(result, name, start, stop)
         tensor: OutputTensor = {"name": name, "datatype": datatypes[name], "shape": [stop - start]}
         if binary:
             parts.append(to_binary(values))
@@ -229,11 +241,12 @@ def _reply(request_id: str | None, outputs: dict[str, bool], result: PredictionR
     return Reply(b"".join([head, *parts]), 200, BINARY, (length, *headers)) if parts else Reply(head, headers=headers)
 
 
-def _values(result: PredictionResult, name: str) -> NDArray[Any] | list[str]:
+def _values(result: PredictionResult, name: str, start: int, stop: int) -> NDArray[Any] | list[str]:
     if name == "id":
-        return [text or "" for text in result.ids]
+        return [text or "" for text in result.ids[start:stop]]
     if name == "filled":
-        return [text or "" for text in result.filled().cells()]
+        return [text or "" for text in result.filled()[start:stop].cells()]
     if name == "label":
-        return list(map(text_of, result.frame()["label"].cells()))
-    return result.values(name) != 0 if name == "extrapolated" else result.values(name)
+        return list(map(text_of, result.frame(start, stop)["label"].cells()))
+    values = result.values(name)[start:stop]
+    return values != 0 if name == "extrapolated" else values

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import struct
 from functools import cache
 from itertools import chain
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from app.columns import Floats
 from app.errors import Invalid, quoted
+from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers
 from app.tabular.types.cells import EXACT_WHOLE
 
 Datatype = Literal[
@@ -23,6 +25,13 @@ Parameters = dict[str, str | bool | int | float | None]
 _LENGTH = struct.Struct("<I")
 _NESTED = re.compile(rb"\[\s*\[")
 _NO_DATA = (msgspec.Raw(), msgspec.Raw(b"null"))
+_NUMERIC_DATA = re.compile(rb'"data"\s*+:\s*+(\[\s*+(\[\s*+)?[-\dn])')
+_NESTED_END = re.compile(rb"\]\s*+\]")
+# No body holds this by chance.
+_PLACEHOLDER = b'"%b-%%d"' % secrets.token_hex(8).encode()
+
+# The arrays that were taken out of a body, by their placeholders: the text of each, and its numbers.
+ParsedArrays = dict[bytes, tuple[bytes, Floats]]
 
 
 class InputTensor(msgspec.Struct, forbid_unknown_fields=True):
@@ -49,11 +58,32 @@ class InputTensor(msgspec.Struct, forbid_unknown_fields=True):
         return Invalid("bad_tensor", f"The tensor {quoted(self.name)} {detail}")
 
 
-def columns_of(tensor: InputTensor, binary: memoryview | None, exact: bool = False) -> list[Floats | list[Any]]:
+def take_arrays(body: bytes, end: int) -> tuple[bytes, ParsedArrays]:
+    """The JSON up to `end`, with a placeholder for each long `data` of numbers, and those arrays.
+
+    msgspec would take as long to step over them as simdjson takes to parse them. A quote that follows a letter is
+    never escaped, so what is found is never within a string.
+    """
+    parts, arrays, kept, stop = [], {}, 0, 0
+    while found := _NUMERIC_DATA.search(body, stop, end):
+        start, nested = found.start(1), found[2] is not None
+        closing = _NESTED_END.search(body, start, end) if nested else None
+        stop = closing.end() if closing else 0 if nested else body.find(b"]", start, end) + 1
+        if stop - start < MIN_BYTES:  # The other tensors have as few rows.
+            break
+        if (numbers := parse_numbers(text := body[start:stop], nested)) is not None:
+            parts += [body[kept:start], _PLACEHOLDER % start]
+            arrays[parts[-1]], kept = (text, numbers), stop
+    return b"".join([*parts, body[kept:end]]), arrays
+
+
+def columns_of(
+    tensor: InputTensor, binary: memoryview | None, arrays: ParsedArrays, exact: bool = False
+) -> list[Floats | list[Any]]:
     """Numbers as float64, unless they are whole and would lose digits or must stay `exact`. Else JSON's values."""
     if (binary is None) == (tensor.data in _NO_DATA):
         raise tensor.error("needs either `data` or the parameter `binary_data_size`.")
-    values = _from_json(tensor) if binary is None else _from_binary(tensor, binary)
+    values = _from_json(tensor, arrays) if binary is None else _from_binary(tensor, binary)
     if len(values) != math.prod(tensor.shape):
         raise tensor.error(
             f"has {len(values):,} values, and its shape {tensor.shape} needs {math.prod(tensor.shape):,}."
@@ -82,10 +112,15 @@ def _decoder(datatype: Datatype, nested: bool) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(list[list[cell | None]] if nested else list[cell | None])
 
 
-def _from_json(tensor: InputTensor) -> NDArray[Any] | list[Any]:
-    nested = len(tensor.shape) > 1 and _NESTED.match(tensor.data) is not None
+def _from_json(tensor: InputTensor, arrays: ParsedArrays) -> NDArray[Any] | list[Any]:
+    text: bytes | msgspec.Raw = tensor.data
+    if arrays and bytes(text) in arrays:
+        text, numbers = arrays[bytes(text)]
+        if tensor.datatype.startswith("FP") and (numbers.ndim == 1 or list(numbers.shape) == tensor.shape):
+            return numbers.ravel()
+    nested = len(tensor.shape) > 1 and _NESTED.match(text) is not None
     try:
-        values: list[Any] = _decoder(tensor.datatype, nested).decode(tensor.data)
+        values: list[Any] = _decoder(tensor.datatype, nested).decode(text)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise tensor.error(f"has `data` that is not {tensor.datatype} of shape {tensor.shape}: {error}.") from None
     if nested:

@@ -1,7 +1,7 @@
 """Micro-batching: requests for the ledger are merged, scored together and committed in one transaction.
 
-JSON rows for one model with the same options become one table. A table that fails is bisected and tried again, so that
-in the end a bad request fails alone, with its own row numbers.
+Plain tables for one model with the same options become one table. A table that fails is bisected and tried again, so
+that in the end a bad request fails alone, with its own row numbers.
 """
 
 import time
@@ -19,8 +19,8 @@ from app.schemas.predictions import RowOptions
 from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_once
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
-from app.services.serving import staged_commit
-from app.services.serving.json_rows import JsonRows, NeedsInference, bare_json, options_of, parse_rows, read_rows
+from app.services.serving import json_rows, staged_commit
+from app.services.serving.json_rows import NeedsInference, PlainTable, options_of
 from app.services.serving.work import admit
 from app.storage.db.database import LOCK_TIMEOUT
 from app.storage.db.transaction import Transaction
@@ -82,7 +82,7 @@ class BatchHandler(NamedTuple, Generic[R]):
 @dataclass(slots=True)
 class _Member(Generic[R]):
     request: BatchRequest[R, Any]
-    parsed: JsonRows | None = None
+    parsed: PlainTable | None = None
     answer: object = None
 
 
@@ -96,7 +96,7 @@ class _Group(NamedTuple, Generic[R]):
     def render(self, result: R) -> list[Any]:
         answers, start = [], 0
         for member in self.members:
-            stop = start + (self.job.count if member.parsed is None else len(member.parsed.rows))
+            stop = start + (self.job.count if member.parsed is None else member.parsed.count)
             answers.append(member.request.render(result, start, stop))
             start = stop
         return answers
@@ -190,18 +190,23 @@ class MicroBatch(Generic[R]):
             request = member.request
             if member.answer is not None:
                 continue
-            if isinstance(request.table, Upload) and (body := bare_json(request.table)):
-                try:
-                    member.parsed = parse_rows(self._context, self._handler.options, request.ref, body, request.query)
-                except Problem as problem:
-                    member.answer = problem
-                    continue
+            try:
+                member.parsed = self._parse(request)
+            except Problem as problem:
+                member.answer = problem
+                continue
             # Skipped rows are reported by their number within their own request.
             if member.parsed is None or member.parsed.options.on_error == "skip":
                 merged[place] = [member]
             else:
                 merged[member.parsed.merge_key, request.idempotency_key is None].append(member)
         return merged.values()
+
+    def _parse(self, request: BatchRequest[R, Any]) -> PlainTable | None:
+        table, own = request.table, (self._context, self._handler.options, request.ref)
+        if isinstance(table, Columns):
+            return json_rows.plain_columns(*own, table.cells, table.rows, request.query, table.for_version)
+        return json_rows.parse_rows(*own, body, request.query) if (body := json_rows.bare_json(table)) else None
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Group[R]]:
         """Gives what is left to commit. Requests that fail, or record nothing, are answered here."""
@@ -231,14 +236,18 @@ class MicroBatch(Generic[R]):
         context, settings, (kind, prepare) = self._context, self._context.settings, self._handler
         request, parsed, table = members[0].request, members[0].parsed, members[0].request.table
         if isinstance(table, Columns) and table.decode_again and table.for_version != version.key:
+            if len(members) > 1:
+                raise NeedsInference
             members[0].request = table.decode_again(version)
+            members[0].parsed = self._parse(members[0].request)
             return self._job(members, version)
         if parsed is not None:
-            rows = [row for member in members if member.parsed for row in member.parsed.rows]
-            if len(rows) > 1:
-                admit(context, version.model, parsed.options, len(rows))
+            tables = [member.parsed for member in members if member.parsed]
+            if (count := sum([table.count for table in tables])) > 1:
+                admit(context, version.model, parsed.options, count)
             try:
-                return prepare(context, version, parsed.options, partial(read_rows, context, kind, request.ref, rows))
+                joined = partial(json_rows.read_tables, context, kind, request.ref, tables)
+                return prepare(context, version, parsed.options, joined)
             except NeedsInference:
                 if len(members) > 1:
                     raise

@@ -1,4 +1,4 @@
-"""The fast path for JSON rows that need no type inference, with the same result as `read_request_table`.
+"""The fast path for tables that need no type inference, with the same result as `read_request_table`.
 
 All rows have the same keys, and each field that they have under its exact name with a value of its own JSON type,
 an ISO time, null, or for text a whole number or a boolean. So no row's reading depends on another's, and the rows of
@@ -9,18 +9,20 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import starmap
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from app.columns import Cells, Column, Field, Frame
+from app.columns import Cells, Column, Field, Floats, Frame
 from app.tabular.formats.json_body import check_unique_keys
+from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
 from app.tabular.types.batches import matches
-from app.tabular.types.cells import text_of
+from app.tabular.types.cells import EXACT_WHOLE, text_of
+from app.tabular.types.chunks import exact_numbers
 from app.tabular.types.dates import iso_time
 
 _WHOLE = frozenset((bool, int))
@@ -28,6 +30,16 @@ _SCALAR = str | bool | int | float | None
 
 # Rows with more columns than this, besides their numbers, take the general path.
 _MAX_OTHERS = 64
+# Keys are kept in caches.
+MAX_KEY_LENGTH = 100
+
+
+class _Columns(msgspec.Struct, forbid_unknown_fields=True):
+    columns: dict[str, msgspec.Raw]
+
+
+_decode_columns = msgspec.json.Decoder(_Columns).decode
+_decode_scalars = msgspec.json.Decoder(list[_SCALAR]).decode
 
 
 class RowDecoder:
@@ -47,6 +59,7 @@ class RowDecoder:
         self._decode = msgspec.json.Decoder(self._rows | table).decode
         self.keys, self.numbers = keys, numbers
         self._others = {key: attrgetter(slots[key]) for key in others}
+        self._numbers_of = itemgetter(slice(len(numbers)))
         self._pack = struct.Struct(f"{len(numbers)}d").pack
 
     def decode(self, body: bytes) -> list[Any] | None:
@@ -66,35 +79,59 @@ class RowDecoder:
                 rows = msgspec.convert(rows, self._rows)
             except (msgspec.ValidationError, OverflowError):
                 return None
-        frame: Frame = {}
         cells: Cells = dict.fromkeys(self.keys)  # type: ignore[assignment]
         if width := len(self.numbers):
             values = map(msgspec.structs.astuple, rows)
             try:
-                doubles = starmap(self._pack, [row[:width] for row in values] if self._others else values)
+                doubles = starmap(self._pack, map(self._numbers_of, values) if self._others else values)
                 numbers = np.frombuffer(b"".join(doubles)).reshape(-1, width).T
             except struct.error:  # One is null.
                 numbers = np.array([msgspec.structs.astuple(row)[:width] for row in rows], np.float64).T
-            for name, column in zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers):  # noqa: B905
-                frame[name], cells[name] = Column("number", column), column
-        others = {key: list(map(get, rows)) for key, get in self._others.items()}
-        ids = None
-        if id_column in cells:
-            if id_column not in others or (ids := plain_ids(others[id_column])) is None:
-                return None
-        elif id_column and id_column.casefold() in map(str.casefold, self.keys):
+            cells.update(zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers))  # noqa: B905
+        for key, get in self._others.items():
+            cells[key] = list(map(get, rows))
+        return read_plain(cells, len(rows), fields, id_column)
+
+
+def read_plain(sent: Cells, count: int, fields: Sequence[Field], id_column: str | None) -> RequestTable | None:
+    """Columns of float64 or of JSON's scalars. None where they need the general reader."""
+    ids = None
+    if id_column in sent:
+        if type(given := sent[id_column]) is not list or (ids := plain_ids(given)) is None:
             return None
-        for field in fields if width < len(fields) else ():
-            if field.name not in cells:
-                if _spelt_otherwise(field.name, self.keys):
-                    return None
-            elif field.type != "number":
-                if field.name not in others or not (found := _column(others.pop(field.name), field)):
-                    return None
-                frame[field.name], cells[field.name] = found
-        for key, sent in others.items():
-            cells[key] = as_sent(sent)
-        return RequestTable(len(rows), frame, [], ids, cells, [], None)
+    elif id_column and id_column.strip().casefold() in "".join(sent).casefold() and matches([id_column], sent):
+        return None
+    frame: Frame = {}
+    cells = sent.copy()
+    for field in fields:
+        values = sent.get(name := field.name)
+        if type(values) is np.ndarray and field.type == "number":
+            frame[name] = Column("number", values)
+        elif type(values) is list and (found := _column(values, field)):
+            frame[name], cells[name] = found
+        elif values is not None or _spelt_otherwise(name, tuple(sent)):
+            return None
+    for name in sent.keys() - frame.keys() if len(frame) < len(sent) else ():
+        cells[name] = as_sent(sent[name])
+    return RequestTable(count, frame, [], ids, cells, [], None)
+
+
+def decode_columns(body: bytes) -> Cells | None:
+    """The columns of a body that holds nothing else, for `read_plain`."""
+    try:
+        texts = _decode_columns(body).columns
+        cells: Cells = {name: _decode_column(bytes(text)) for name, text in texts.items()}
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    check_unique_keys(body, len(cells) + 1)
+    lengths = {len(values) for values in cells.values()}  # type: ignore[arg-type]
+    return cells if len(lengths) == 1 and 0 not in lengths and all(map(_is_plain_key, cells)) else None
+
+
+def _decode_column(text: bytes) -> Floats | list[Any]:
+    """Whole numbers stay as they are, since they may be ids or categories."""
+    numbers = parse_numbers(text) if len(text) >= MIN_BYTES and b"." in text and b'"' not in text else None
+    return _decode_scalars(text) if numbers is None or (np.abs(numbers) >= EXACT_WHOLE).any() else numbers
 
 
 def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
@@ -105,7 +142,7 @@ def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
         return decoder
     numbers = tuple(filter((decoder.keys if decoder else row if type(row) is dict else ()).__contains__, numbers))
     if type(row) is dict:
-        plain = len(row) <= len(numbers) + _MAX_OTHERS and max(map(len, row), default=0) <= 100
+        plain = len(row) <= len(numbers) + _MAX_OTHERS and max(map(len, row), default=0) <= MAX_KEY_LENGTH
         return _decoder(tuple(row), numbers) if plain else None
     return decoder if decoder and decoder.numbers == numbers else None
 
@@ -117,13 +154,19 @@ def _spelt_otherwise(name: str, keys: tuple[str, ...]) -> bool:
 
 @lru_cache(maxsize=2048)
 def _decoder(keys: tuple[str, ...], numbers: tuple[str, ...]) -> RowDecoder | None:
-    # msgspec takes no key that JSON must escape.
-    plain = all(key and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key) for key in keys)
-    return RowDecoder(keys, numbers) if plain and keys else None
+    return RowDecoder(keys, numbers) if keys and all(map(_is_plain_key, keys)) else None
 
 
-def _column(sent: list[Any], field: Field) -> tuple[Column, list[Any]] | None:
+def _is_plain_key(key: str) -> bool:
+    """Whether it is in its normal form. msgspec takes no key that JSON must escape."""
+    return 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable() and key == text_of(key) and {'"', "\\"}.isdisjoint(key)
+
+
+def _column(sent: list[Any], field: Field) -> tuple[Column, Floats | list[Any]] | None:
     """The column, and its cells for the ledger."""
+    if field.type == "number":
+        numbers = exact_numbers(sent)
+        return None if numbers is None else (Column("number", numbers), numbers)
     types = set(map(type, sent))
     types.discard(type(None))
     if field.type == "text" and types <= _WHOLE:

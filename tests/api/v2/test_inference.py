@@ -221,3 +221,46 @@ def test_with_no_outputs_named_all_come_and_an_actual_can_be_reported(service, c
         assert [output["name"] for output in reply["outputs"]] == everything and everything[0] == "prediction"
     ids = [result.as_numpy("id")[0].decode(), as_json["outputs"][1]["data"][0]]
     assert service.api.report(name, dict.fromkeys(ids, 2))["matched"] == 2
+
+
+LONG = np.random.default_rng(0).normal(size=(200, 2))
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        [plain(shape=LONG.shape, data=LONG.ravel().tolist())],
+        [plain(shape=LONG.shape, data=LONG.tolist())],
+        [
+            plain('"data":[1', [200], "BYTES", data=['"data":[1' + ",1" * 300 + "]"] * 200),
+            plain("b", [200, 1], "FP32", data=LONG[:, 1:].tolist()),
+            plain("id", [200], "INT64", data=list(range(2**62, 2**62 + 200))),
+            plain("a", [200], data=LONG[:, 0].tolist()),
+        ],
+    ],
+)
+def test_long_json_tensors_are_read_exactly(service, plane, inputs):
+    outputs = {each["name"]: each["data"] for each in ok(infer(service.api, plane, inputs))["outputs"]}
+    np.testing.assert_allclose(outputs["prediction"], LONG @ [2, 3], atol=1e-14)
+    entry = ok(service.api.get(f"/v1/models/{plane}/predictions/{outputs['id'][7]}"))
+    assert [entry["inputs"][name] for name in "ab"] == LONG[7].tolist()
+    assert len(inputs) == 1 or outputs["id"][7] == str(2**62 + 7)
+
+
+@pytest.mark.parametrize(
+    ("last", "datatype", "code", "words"),
+    [
+        ('"2"', "FP64", "bad_tensor", "$[399]"),
+        ("[2]", "FP64", "bad_tensor", "$[399]"),
+        ("1e999", "FP64", "bad_tensor", "out of range"),
+        ("2.5", "INT64", "bad_tensor", "$[399]"),
+        ("2, 3", "FP64", "bad_tensor", "401 values"),
+        ("2,", "FP64", "bad_json", "(byte 1273)"),
+        ("2] x", "FP64", "bad_json", "(byte 1274)"),
+        ("null", "FP64", "bad_rows", "199"),
+    ],
+)
+def test_a_long_json_tensor_has_the_errors_of_a_short_one(service, plane, last, datatype, code, words):
+    head = f'{{"inputs": [{{"name": "x", "shape": [200, 2], "datatype": "{datatype}", "data": ['
+    reply = service.api.post(f"/v2/models/{plane}/infer", content=head + "1, " * 399 + last + "]}]}")
+    assert reply.json()["code"] == code and words in reply.text

@@ -1,10 +1,13 @@
 """The micro-batch by itself, on a real database and with no server around it."""
 
 import json
+from functools import partial
 
 import msgspec
 import pytest
 
+from app.api.v2.inference import _decode_for
+from app.api.v2.inference_request import decode_request
 from app.errors import Problem
 from app.schemas.fits import FitRequest
 from app.schemas.ledger import LedgerOptions
@@ -135,3 +138,42 @@ def test_a_failed_request_leaves_its_key_free(line):
     line.batch(ask({"id": "a", "x": 1})).finish()
     assert outcomes(line.batch(ask({"id": "a", "x": 2}, key="k")).finish()) == ["id_taken"]
     assert outcomes(line.batch(ask({"id": "b", "x": 2}, key="k")).finish()) == [[4]]
+
+
+def tensor(line, *values, ids=None):
+    inputs = [{"name": "x", "shape": [len(values)], "datatype": "FP64", "data": values}]
+    inputs += [{"name": "id", "shape": [len(ids)], "datatype": "BYTES", "data": ids}] if ids else []
+    body, context = json.dumps({"inputs": inputs}).encode(), line.context
+    decode = partial(decode_request, "line", "", {}, None)
+    return _decode_for(decode, body, context.settings, context.registry.resolve("line"))
+
+
+def first_outputs(answers):
+    return [getattr(answer, "code", None) or json.loads(answer.body)["outputs"][0]["data"] for answer in answers]
+
+
+def test_tensors_are_scored_as_one_table_and_fail_alone(line):
+    answers = line.batch(tensor(line, 1), tensor(line, 2, 3), tensor(line, 4), tensor(line, 5, None)).finish()
+    assert first_outputs(answers) == [[2], [4, 6], [8], "bad_rows"]
+    assert [error["row"] for error in answers[3].errors] == [1]
+    assert line.jobs == [3, 1]
+
+
+def test_of_merged_tensors_only_the_repeated_one_is_called_replayed(line):
+    line.batch(tensor(line, 1, ids=["a"])).finish()
+    answers = line.batch(tensor(line, 2, ids=["b"]), tensor(line, 1, ids=["a"])).finish()
+    assert first_outputs(answers) == [[4], [2]] and line.jobs == [1, 2]
+    assert [json.loads(answer.body).get("parameters") for answer in answers] == [None, {"replayed": True}]
+
+
+def test_merged_tensors_are_decoded_again_for_a_version_that_went_live_meanwhile(line):
+    batch = line.batch(tensor(line, 1), tensor(line, 2, 3))
+    line.add_version(10)
+    assert first_outputs(batch.finish()) == [[10], [20, 30]]
+
+
+def test_json_columns_are_scored_as_one_table(line):
+    bodies = [b'{"columns": {"x": %b}}' % values for values in (b'["4"]', b"[1, 2]", b"[2.5]", b'[1], "x": [2]')]
+    answers = line.batch(*(BatchRequest("line", Upload(body, "application/json", ""), {}, render) for body in bodies))
+    assert outcomes(answers.finish()) == [[8], [2, 4], [5], "repeated_column"]
+    assert line.jobs == [1, 3]

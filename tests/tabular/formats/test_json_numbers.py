@@ -1,0 +1,49 @@
+"""simdjson's numbers are Python's own, and whatever else it meets is left to msgspec."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.tabular.formats import json_numbers
+from app.tabular.formats.json_numbers import parse_numbers
+
+pytestmark = pytest.mark.skipif(json_numbers.simdjson is None, reason="pysimdjson has no wheel for this Python")
+
+NUMBER = (
+    st.floats(allow_nan=False, allow_infinity=False).map(repr)
+    | st.integers(-(2**63), 2**64 - 1).map(str)
+    | st.from_regex(r"-?(0|[1-9][0-9]{0,25})\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?", fullmatch=True)
+    | st.sampled_from(["null", "-0", "-0.0", "1e-400", "9007199254740993", "2.2250738585072011e-308"])
+)
+
+
+def by_python(text):
+    return np.array(json.loads(text), float)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(NUMBER, min_size=1, max_size=8), st.sampled_from([",", ", ", "\r\n\t, "]))
+def test_numbers_are_the_same_to_the_bit(numbers, comma):
+    row = f"[{comma.join(numbers)}]"
+    assert parse_numbers(row.encode()).tobytes() == by_python(row).tobytes()
+    matrix = f"[{row}{comma}{row}]"
+    np.testing.assert_array_equal(parse_numbers(matrix.encode(), nested=True), by_python(matrix), strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("1", "{}", '["1"]', '["null"]', "[true]", "[{}]", "[[1],2]", "[1,[]]", "[1,]", "[01]", "[1.]", "[1]]", "[1"),
+        *("[NaN]", "[1e999]", f"[{2**64}]", "[1null]", "[-null]", "[null1]", "[nul]", "[null,-1.25e308]"),
+    ],
+)
+def test_anything_else_is_left(text):
+    assert parse_numbers(text.encode()) is None
+
+
+@pytest.mark.parametrize("text", ["[[1,2],[3]]", "[[1],2]", "[[1],[[2]]]", "[[1,[]],[[2,3],4]]", '[[1],"a"]', "[]"])
+def test_a_matrix_has_flat_rows_of_one_length(text):
+    assert parse_numbers(text.encode(), nested=True) is None
