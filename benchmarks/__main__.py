@@ -53,7 +53,7 @@ GROUPS: dict[str, list[Row]] = {
     "search": [search.search_time, search.search_large, search.search_single],
     "client": [python_client.client_single, python_client.client_frame],
     "uploads": [large.upload, large.upload_iso_times, large.upload_other_times, large.upload_memory],
-    "monitoring": [ledger.daily, ledger.ledger, ledger.ledger_logistic],
+    "monitoring": [ledger.daily, ledger.replay_and_export, ledger.ledger, ledger.ledger_logistic],
     "bounds": [bounds.costly_requests, bounds.wide_cache],
     "unattended": [automation.idle_and_alarm, automation.single_policy],
     "scale": [serving.workers, large.past_memory],

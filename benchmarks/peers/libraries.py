@@ -174,6 +174,62 @@ def daily_mspe(predictions: str, actuals: str, runs: int) -> dict[str, Any]:
     return {"seconds": [seconds for seconds, _ in results], "mspe": results[0][1]}
 
 
+def replay(path: str, training: str, inputs: list[str]) -> dict[str, Any]:
+    """Two least-squares fits on the rows that neither was trained on: errors, coverage of intervals and a paired test.
+
+    A row is compared with the training rows in full only where its outcome is among theirs.
+    """
+    from scipy import stats
+
+    trained = pd.read_parquet(training)
+    shared, regions = [name for name in trained if name != "won"], sorted(set(trained["region"]))[1:]
+
+    def design(frame: pd.DataFrame) -> Any:
+        """Transposed, with the first version's columns first."""
+        region = frame["region"].astype("category")
+        return np.array([np.ones(len(frame)), *(frame[name] for name in inputs), *(region == each for each in regions)])
+
+    fits = []
+    for x in design(trained)[: len(inputs) + 1], design(trained):
+        coefficients, (rss,), *_ = np.linalg.lstsq(x.T, trained["y"])
+        free = len(trained) - len(x)
+        fits.append(
+            (coefficients, np.linalg.inv(np.linalg.cholesky(x @ x.T)), stats.t.ppf(0.975, free) ** 2 * rss / free)
+        )
+
+    def work() -> list[list[float]]:
+        texts = ["region", "channel", "store"]
+        frame = pd.read_parquet(path, columns=["actual", *(set(shared) - {"y"})], read_dictionary=texts)
+        frame = frame.rename(columns={"actual": "y"})
+        seen = frame[frame["y"].isin(trained["y"])].reset_index().merge(trained, on=shared)["index"]
+        frame = frame.drop(seen) if len(seen) else frame
+        x, y, squares, results = design(frame), frame["y"].to_numpy(), [], []
+        for coefficients, whitening, scale in fits:
+            own = x[: len(coefficients)]
+            error, whitened = y - coefficients @ own, whitening @ own
+            squares.append(error * error)
+            covered = squares[-1] <= scale * (1 + np.einsum("ij,ij->j", whitened, whitened))
+            mspe = squares[-1].mean()
+            results.append([mspe, np.abs(error).mean(), error.mean(), 1 - mspe / y.var(), covered.mean()])
+        stats.ttest_rel(*squares)
+        return results
+
+    seconds, results = best(work)
+    return {"seconds": seconds, "metrics": results}
+
+
+def export(path: str, target: str) -> dict[str, Any]:
+    """From one Parquet file to another with the residuals, with a dictionary only for the texts that repeat."""
+    texts = ["region", "channel", "store"]
+
+    def work() -> None:
+        frame = pd.read_parquet(path, read_dictionary=texts)
+        frame["residual"] = frame["actual"] - frame["prediction"]
+        frame.to_parquet(target, use_dictionary=texts)
+
+    return {"seconds": best(work)[0]}
+
+
 def adwin(path: str) -> list[list[int]]:
     """Where River's ADWIN, with its default settings, sees a change in each stream's squared errors."""
     from river.drift import ADWIN

@@ -1,8 +1,10 @@
 """Reading a long ledger after the fact: 90 days of predictions, loaded as history, each with its actual."""
 
+import io
 from collections.abc import Iterator
 from functools import cache, partial
 from statistics import median
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +17,7 @@ from benchmarks.results import Figure, Result, Target, Timing
 from benchmarks.servers import aftercast, scratch
 
 ROWS = 1_000_000
+TRAINING_ROWS = 5000
 PART = 250_000
 DAILY = "Daily report, after a fresh actual"
 
@@ -24,7 +27,7 @@ class Ledger:
 
     def __init__(self, api: Client, response: str) -> None:
         self.api, self.response = api, response
-        dataset, formula = api.upload(data.sales(5000)), data.formula(response, 8)
+        dataset, formula = api.upload(data.sales(TRAINING_ROWS)), data.formula(response, 8)
         self.model = api.fit(dataset, formula)["name"]
         api.fit(dataset, f"{formula} + region", name=self.model)
         self.path = f"/v1/models/{self.model}"
@@ -38,6 +41,12 @@ class Ledger:
             columns = {"id": served["id"], "actual": table[self.response], "prediction": served["prediction"]}
             self.parts.append(pa.table(columns | {"at": table["at"]}))
             self.api.report(self.model, self.parts[-1].select(["id", "actual"]))
+
+    def replay(self, rows: int) -> Any:
+        request = {"models": [f"{self.model}:1", f"{self.model}:2"], "actuals": self.model}
+        evaluation = self.api.post("/v1/evaluations", json=request).json()
+        expect(evaluation["n"] == rows, f"{evaluation['n']:,} of {rows:,} rows were replayed")
+        return evaluation
 
     def fresh_actual(self, read: Step, oldest: bool = False) -> None:
         """Leaves the service as if `read` had just been answered, and then one more actual had come."""
@@ -80,6 +89,31 @@ def daily(bench: Bench) -> Iterator[Figure]:
     yield Figure(f"{work}, first read", "seconds", Target("≥"), first, median(peer["seconds"]), pandas)
 
 
+def replay_and_export(bench: Bench) -> Iterator[Figure]:
+    """A replay through two versions and a Parquet export, beside pandas and NumPy on a file of the same rows."""
+    rows, target, pandas = bench.size(ROWS), Target("≥", 0.5, 1), "pandas and NumPy from Parquet"
+    with aftercast() as server, scratch() as folder:
+        history = Ledger(server.api, "y")
+        history.load(rows)
+        entries, files = f"{history.path}/predictions", {name: folder / name for name in ("path", "training")}
+        exported = pq.read_table(io.BytesIO(server.api.get(entries, headers={"Accept": PARQUET}).content))
+        expect_same(exported["actual"], pa.concat_tables(history.parts)["actual"], "exported actuals")
+        pq.write_table(exported.drop_columns("residual"), files["path"], use_dictionary=["region", "channel", "store"])
+        pq.write_table(data.sales(TRAINING_ROWS), files["training"])
+
+        ranking = sorted(history.replay(rows)["ranking"], key=lambda each: each["candidate"])
+        replays = [seconds_of(partial(history.replay, rows)) for _ in range(bench.runs)]
+        exports = [seconds_of(partial(server.api.export, entries, PARQUET)) for _ in range(bench.runs)]
+        replayed = ask_libraries("replay", **files, inputs=data.inputs(8))
+        written = ask_libraries("export", path=files["path"], target=folder / "written")
+        names = ("mspe", "mae", "bias", "r_squared", "coverage")
+        expect_same([[each["metrics"][name] for name in names] for each in ranking], replayed["metrics"], "metrics")
+
+    for work, times, peer in ("Replay through two versions", replays, replayed), ("Parquet export", exports, written):
+        for seconds in times:
+            yield Figure(f"{work}, {rows:,} rows", "seconds", target, seconds, peer["seconds"], pandas)
+
+
 def _reports(history: Ledger, rows: int) -> Iterator[Step]:
     loading = cache(partial(history.load, rows))
     yield Step("Make up and load the history with its actuals", loading, once=True)
@@ -98,13 +132,7 @@ def _reports(history: Ledger, rows: int) -> Iterator[Step]:
         yield from history.first_and_fresh(read)
     for read in by_day, drift:
         yield Step(f"{read.work}, after an actual 90 days late", read.action, partial(history.fresh_actual, read, True))
-
-    def replay() -> None:
-        request = {"models": [f"{history.model}:1", f"{history.model}:2"], "actuals": history.model}
-        replayed = history.api.post("/v1/evaluations", json=request).json()["n"]
-        expect(replayed == rows, f"{replayed:,} of {rows:,} rows were replayed")
-
-    yield Step("Replay through two versions", replay)
+    yield Step("Replay through two versions", partial(history.replay, rows))
 
 
 def _upkeep(history: Ledger) -> Iterator[Step]:

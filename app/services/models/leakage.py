@@ -31,6 +31,8 @@ POSITION = " position"
 
 # Reads columns of the other table as the given fields.
 Reader = Callable[[Sequence[Field]], Frame]
+# The fingerprints of the other table's rows in the given columns, with their outcomes.
+Fingerprinter = Callable[[Sequence[Field]], Fingerprints]
 _Digest = Callable[[Sequence[Column], Floats], Fingerprints]
 
 # Each set of shared columns has fingerprints of its own. No more sets than this are kept in memory, or for a version.
@@ -39,6 +41,19 @@ MAX_COLUMN_SETS = 4
 
 def cells_reader(cells: Cells, count: int) -> Reader:
     return lambda fields: read_cells(cells, count, fields).frame
+
+
+def fingerprinter(read: Reader, outcomes: Floats) -> Fingerprinter:
+    """It remembers them, as versions mostly share their columns."""
+    made: dict[tuple[tuple[str, str], ...], Fingerprints] = {}
+
+    def of(shared: Sequence[Field]) -> Fingerprints:
+        if (key := tuple((field.name, field.type) for field in shared)) not in made:
+            frame = read(shared)
+            made[key] = fingerprints([frame[field.name] for field in shared], outcomes)
+        return made[key]
+
+    return of
 
 
 @dataclass
@@ -77,7 +92,10 @@ class TrainingSource:
             found = self._index.duplicates({field.name: frame[field.name] for field in shared}, outcomes)
             if found is not None:
                 return found
-        return _duplicates(self.hashes(shared), shared, read, outcomes)
+        known = self.hashes(shared)
+        return (
+            is_in_sorted(fingerprinter(read, outcomes)(shared), known) if len(known) else np.zeros(len(outcomes), bool)
+        )
 
     @cached_property
     def _index(self) -> TrainingIndex:
@@ -106,13 +124,6 @@ def _hashes(
     if split:
         used &= ~split.held_out(offset + first_row, len(outcomes))
     return digest([frame[name] for name in names], outcomes)[..., used]
-
-
-def _duplicates(known: Fingerprints, shared: Sequence[Field], read: Reader, outcomes: Floats) -> Mask:
-    if not len(known):
-        return np.zeros(len(outcomes), bool)
-    frame = read(shared)
-    return is_in_sorted(fingerprints([frame[field.name] for field in shared], outcomes), known)
 
 
 def _subject(kind: str, shared: Sequence[Field]) -> str:
@@ -187,15 +198,17 @@ class LeakageFilter:
         fields = [field for source in self._sources.values() for field in source.shared(names)]
         return {match for field in fields if (match := match_name(field.name, names))}
 
-    def duplicates(self, names: Sequence[str], read: Reader, outcomes: Floats) -> Mask:
+    def duplicates(
+        self, names: Sequence[str], read: Reader, outcomes: Floats, prints: Fingerprinter | None = None
+    ) -> Mask:
         """Which rows of another table repeat a training row in every shared column and in their outcome."""
-        found = np.zeros(len(outcomes), bool)
+        found, prints = np.zeros(len(outcomes), bool), prints or fingerprinter(read, outcomes)
         for kind, source in self._sources.items():
             if source.has_many_sets and not (self._deleted and kind == "dataset"):
                 found |= source.duplicates(names, read, outcomes)
             else:
                 for _, shared, hashes in self._known(names, [kind]):
-                    found |= _duplicates(hashes, shared, read, outcomes)
+                    found |= is_in_sorted(prints(shared), hashes)
         return found
 
     def fingerprint_writer(self, names: Sequence[str], always: bool = False) -> Callable[[Transaction], None]:

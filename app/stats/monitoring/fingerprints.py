@@ -18,12 +18,15 @@ MIN_ROWS = 30
 MIN_DISTINCT_SHARE = 0.95
 
 _NAN = 0x7FF8000000000000
+_MANY = 1000
 
 
 def hashes(column: Column) -> Fingerprints:
     """One number for each value, equal where the values are."""
     if column.type != "text":
-        return np.where(np.isnan(column.values), np.uint64(_NAN), (column.values + 0.0).view(np.uint64))
+        bits: Fingerprints = (column.values + 0.0).view(np.uint64)
+        bits[np.isnan(column.values)] = _NAN
+        return bits
     digests = b"".join([blake2b(level.encode(), digest_size=8).digest() for level in column.levels])
     return np.append(np.frombuffer(digests, "<u8"), np.uint64(_NAN)).take(column.values)
 
@@ -34,11 +37,11 @@ def fingerprints(columns: Iterable[Column], outcomes: Floats) -> Fingerprints:
 
 def combined(columns: Iterable[Fingerprints], count: int) -> Fingerprints:
     """h ← mix(h xor value), over the `hashes` of the outcome and then of each column."""
-    hashed = np.zeros(count, np.uint64)
+    hashed, shifted = np.zeros(count, np.uint64), np.empty(count, np.uint64)
     for column in columns:
         hashed ^= column
         for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-            hashed ^= hashed >> 33
+            hashed ^= np.right_shift(hashed, np.uint64(33), out=shifted)
             hashed *= np.uint64(multiplier)
     return hashed
 
@@ -52,5 +55,12 @@ def identifying(hashed: Fingerprints) -> Fingerprints:
 
 def is_in_sorted(hashed: Fingerprints, known: Fingerprints) -> Mask:
     """`known` is sorted, and not empty."""
+    if len(hashed) > _MANY:  # Few are found, as a rule, and searching in order is several times as fast.
+        ordered = np.sort(hashed)
+        known = ordered[_search(ordered, known)]
+    return _search(hashed, known) if len(known) else np.zeros(len(hashed), bool)
+
+
+def _search(hashed: Fingerprints, known: Fingerprints) -> Mask:
     found: Mask = known[np.searchsorted(known, hashed).clip(max=len(known) - 1)] == hashed
     return found

@@ -67,14 +67,15 @@ class Comparison:
         good: Mask = ~(np.isnan(actual) | refused.all(axis=0))
         self.skipped += int(np.count_nonzero(~good))
         self.refused += np.count_nonzero(refused & good, axis=1)
-        time, cluster = (None if each is None else each[good] for each in (time, cluster))
+        kept = slice(None) if good.all() else good
+        time, cluster = (None if each is None else each[kept] for each in (time, cluster))
         subjects = None if subjects is None else subjects.take(good).kept_apart()
         outcomes = []
         for own, lacking in zip(candidates, refused, strict=True):
-            prediction = np.where(lacking, own.fallback, own.prediction)[good]
-            baseline = np.broadcast_to(own.baseline, good.shape)[good]
-            bounds = own.lower[good], own.upper[good]
-            served = actual[good], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold
+            prediction = np.where(lacking, own.fallback, own.prediction)[kept]
+            baseline = np.broadcast_to(own.baseline, good.shape)[kept]
+            bounds = own.lower[kept], own.upper[kept]
+            served = actual[kept], prediction, baseline, *bounds, USUAL_LEVEL, own.threshold
             outcomes.append(Outcomes(*served, time, cluster, subjects=subjects))
         if good.any():
             self.add(outcomes)
