@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Delete, Table, Text, delete, insert, select, update
 
-from app.storage.db import tables
+from app.storage.db import redo_log, tables
 from app.storage.db.database import Database
 from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import datasets, models, promotions, versions
@@ -62,6 +62,7 @@ def _some_of(table: Table, key: str, count: int) -> Delete:
 
 
 _DROP_SOME = (
+    _some_of(redo_log.table, "number", 1),
     _some_of(tables.blocks, "first", 64),
     _some_of(tables.caller_ids, "id", 10_000),
     _some_of(tables.actuals, "page", 1_000),

@@ -11,6 +11,7 @@ from tests.support.server import ok, problem, serving
 
 ROWS = sized(80_000, 800_000)
 TABLE = "id,x\n" + "".join(f"r{row},{row}\n" for row in range(ROWS))
+_ENDLESS = "WITH RECURSIVE endless(n) AS (SELECT 1 UNION ALL SELECT n FROM endless) SELECT n FROM endless"
 _WRITING = (
     "SELECT count(*) FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = '{}'::regclass "
     "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -69,4 +70,53 @@ def test_a_killed_large_request_leaves_nothing_and_its_retry_counts_once(databas
         assert ok(api.get(f"/v1/models/{name}/predictions/r{ROWS - 1}"))["prediction"] == 2 * (ROWS - 1)
         assert not failures(server)
     if sqlite_file(database):
+        assert sql(database, "PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_killed_request_on_sqlite_has_all_its_subjects_actuals_and_refused_rows_or_none(committed):
+    """A trigger stalls it: just before its commit, or when three records of its log have been applied."""
+    moment = "DELETE ON redo_log WHEN old.number = 3" if committed else "INSERT ON redo_log WHEN new.statement = ''"
+    reached = "min(number) = 3" if committed else "count(*) > 3"
+    count = ROWS // 4
+    early = "s,actual\n" + "".join(f"s{row},{2 * row + 1}\n" for row in range(count))
+    table = "id,s,x\n" + "".join(f"r{row},s{row},{row if row < count else 'bad'}\n" for row in range(2 * count))
+    with serving() as server, ThreadPoolExecutor(1) as pool:
+        api, database = server.api, server.database
+        name = api.line()
+
+        def send(path, content):
+            query = {"subject_column": "s", "on_error": "skip"}
+            return api.post(f"/v1/models/{name}/{path}", content=content, headers=CSV, params=query)
+
+        def counts():
+            result = api.performance(name)
+            return result["predictions"], result["pending_actuals"], result["rows_refused"]
+
+        def stored():
+            tables = ("pending_actuals", "subjects", "refusals", "refused_ids", "redo_log")
+            return tuple(sql(database, f"SELECT count(*) FROM {table}")[0][0] for table in tables)
+
+        requests = [
+            ("actuals", early, (0, count, 0), (count, 0, 0, 0, 0)),
+            ("predictions", table, (count, 0, count), (0, count, count, count, 0)),
+        ]
+        for path, content, counts_after, stored_after in requests:
+            sql(database, f"CREATE TRIGGER stall BEFORE {moment} BEGIN SELECT count(*) FROM ({_ENDLESS}); END")
+            before, sent = (counts(), stored()), pool.submit(send, path, content)
+            eventually(lambda: sql(database, f"SELECT 1 FROM redo_log GROUP BY model_id HAVING {reached}"))
+            server.stop(signal.SIGKILL)
+            sql(database, "DROP TRIGGER stall")
+            sql(database, "UPDATE reservations SET lease_until = 0")
+            with pytest.raises(httpx.TransportError):
+                sent.result()
+            server.start()
+            expected = (counts_after, stored_after) if committed else before
+            assert counts() == expected[0]
+            eventually(lambda: stored() == expected[1])  # noqa: B023
+            ok(send(path, content))
+            assert (counts(), stored()) == (counts_after, stored_after)
+        assert api.performance(name)["metrics"]["mspe"] == 1
+        assert not failures(server)
         assert sql(database, "PRAGMA integrity_check") == [("ok",)]

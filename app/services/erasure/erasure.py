@@ -31,6 +31,7 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, refusals, writer
 from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 
@@ -107,7 +108,7 @@ def _erase(
         with open_snapshot(context, ref) as (ledger, number):
             plan = _plan(ledger, choose(ledger, number))
         partitions = np.unique(plan.positions // PARTITION_ROWS).tolist()
-        with database.write() as tx:
+        with ledger_transaction(database, plan.model_row.name, write=True) as tx:
             model_row = _lock(tx, plan)
             # A refit or another erasure may have ended since the snapshot.
             if _state(tx, model_row) != plan.state:
@@ -120,7 +121,7 @@ def _erase(
         break
     for start in range(PARTITIONS_AT_ONCE, len(partitions), PARTITIONS_AT_ONCE):
         database.yield_lock()
-        with database.write() as tx:
+        with ledger_transaction(database, plan.model_row.name, write=True) as tx:
             model_row = _lock(tx, plan)
             deleted += _erase_entries(tx, model_row, plan.positions, partitions[start : start + PARTITIONS_AT_ONCE])
             erasures.record(tx, model_row)

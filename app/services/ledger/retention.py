@@ -16,6 +16,7 @@ from app.services.names import unknown_model
 from app.services.runtime.context import Context
 from app.storage import models, versions
 from app.storage.ledger import actuals, pruned, refusals, writer
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.pruned import StoredAlarm
 from app.storage.ledger.reader import LedgerSlice
 
@@ -63,7 +64,7 @@ class _Pruning:
     def step(self) -> Iterator[LedgerSnapshot]:
         """A transaction under the model's lock. The event commits with the first in which anything goes."""
         before, name = self._deleted, self._model_row.name
-        with self._context.database.write() as tx:
+        with ledger_transaction(self._context.database, name, write=True) as tx:
             model_row = models.lock(tx, self._model_row.id)
             if model_row is None:
                 raise unknown_model(name)

@@ -10,14 +10,18 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from app.columns import Ints, Mask
+from app.errors import Unavailable
 from app.services.models.leakage import LeakageFilter, cells_reader
 from app.services.models.registry import Version, find_model
+from app.services.names import parse_ref
 from app.services.runtime.context import Context
 from app.stats.monitoring.metrics import Outcomes
 from app.stats.monitoring.subject_sums import CLOSES, OPENS, Subjects
+from app.storage.db import redo_log
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, pruned, reader, subjects
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 
@@ -82,6 +86,9 @@ def newest_first(partitions: Iterable[Partition]) -> list[Partition]:
 
 class LedgerSnapshot:
     def __init__(self, context: Context, tx: Transaction, model_row: ModelRow) -> None:
+        """A `ledger_transaction` never meets this refusal. A background job does, and is run again."""
+        if redo_log.is_committed(tx.raw, model_row.id):
+            raise Unavailable("overloaded", "The model is taking a large write. Try again shortly.")
         self.context, self.tx, self.model_row = context, tx, model_row
         self.per_subject: View = "all"
         self._versions: dict[int | None, Version] = {}
@@ -224,6 +231,6 @@ class LedgerSnapshot:
 @contextmanager
 def open_snapshot(context: Context, ref: str) -> Iterator[tuple[LedgerSnapshot, int | None]]:
     """The ledger of the model in `ref`, and the version if it names one."""
-    with context.database.read() as tx:
+    with ledger_transaction(context.database, parse_ref(ref)[0]) as tx:
         model_row, number = find_model(tx, ref)
         yield LedgerSnapshot(context, tx, model_row), number

@@ -16,7 +16,7 @@ from app.services.models import fit_spec
 from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import used_fields, with_missing_columns
 from app.services.models.registry import check_served_here, find_model, lock_model
-from app.services.names import unknown_model, unknown_version
+from app.services.names import parse_ref, unknown_model, unknown_version
 from app.services.pagination import Export, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
 from app.stats.inference.effects import effects as effects_of
@@ -27,6 +27,7 @@ from app.storage import models, versions
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import reader, refusals, writer
 from app.storage.ledger.blocks import PARTITION_ROWS
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 from app.storage.versions import VersionRow
@@ -59,7 +60,7 @@ def versions_of(context: Context, name: str, options: PageOptions) -> Page[Versi
 
 
 def delete(context: Context, ref: str, force: bool, author: Author = NOBODY) -> None:
-    with context.database.write() as tx:
+    with ledger_transaction(context.database, parse_ref(ref)[0], write=True) as tx:
         model_row, number = lock_model(tx, ref)
         if number is not None and number == model_row.live_version:
             raise Conflict(

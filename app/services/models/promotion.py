@@ -21,6 +21,7 @@ from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.storage import models, versions
 from app.storage.db.transaction import Transaction
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow
 
 ROWS_CHECKED = 1_000
@@ -66,7 +67,7 @@ def make_live(tx: Transaction, model_row: ModelRow, number: int, author: Author)
 def traffic_refused(context: Context, name: str, model: Model) -> Notice | None:
     """Says why, if the model can't score enough of the latest rows recorded under this name. It takes no lock."""
     fields, causes, count = used_fields(model), _Causes(), 0
-    with context.database.read() as tx:
+    with ledger_transaction(context.database, name) as tx:
         model_row = models.find(tx, name)
         recent = latest(LedgerSnapshot(context, tx, model_row), Selection(), ROWS_CHECKED) if model_row else []
         for loaded, rows in recent:

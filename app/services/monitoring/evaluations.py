@@ -26,6 +26,7 @@ from app.stats.selection.ranking import CandidateScores, Comparison
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import subjects
 from app.storage.ledger.blocks import PARTITION_ROWS
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
@@ -39,7 +40,7 @@ def is_heavy(context: Context, request: EvaluationRequest) -> bool:
 
 
 def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
-    with context.database.read() as tx:
+    with context.database.read() if request.actuals is None else ledger_transaction(context.database) as tx:
         scorer = ModelComparison(context, tx, request.models, request.cluster) if request.models else None
         if scorer and request.actuals is not None:
             model_row, number = find_model(tx, request.actuals)

@@ -19,6 +19,7 @@ from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.storage import models
 from app.storage.ledger import actuals
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 
 # A version serves traffic if it answered within this many microseconds of its model's latest prediction.
@@ -53,7 +54,7 @@ class Monitored(NamedTuple):
 def of_models(context: Context, only: str | None = None) -> Iterator[Monitored]:
     after = ""
     while True:
-        with context.database.read() as tx:
+        with ledger_transaction(context.database, only) as tx:
             rows = models.page(tx, after, 100, only)
             found = [_of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version]
         if not rows:

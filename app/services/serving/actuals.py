@@ -9,6 +9,7 @@ from app.errors import ERRORS_SHOWN, Invalid, NotFound, RowError, quoted
 from app.schemas.plain import Label
 from app.schemas.predictions import ActualOptions, ActualsReport
 from app.services.models.registry import Version, lock_model
+from app.services.names import parse_ref
 from app.services.runtime.context import Context
 from app.services.serving.micro_batch import BatchHandler, ReadTable
 from app.services.serving.row_errors import RowErrors, needs_column
@@ -18,6 +19,7 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, subjects
 from app.storage.ledger.actuals import SUBJECT, VOID
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow
 from app.tabular.request_table import RequestTable
 
@@ -167,7 +169,7 @@ def _locate(
 def withdraw(context: Context, name: str, key: str, by_subject: bool = False) -> None:
     """`key` is a prediction's id, or a subject."""
     keys = [stored_id(key)]
-    with context.database.write() as tx:
+    with ledger_transaction(context.database, parse_ref(name)[0], write=True) as tx:
         model_row, _ = lock_model(tx, name)
         positions, _ = _locate(tx, model_row, keys, np.array([np.nan]), by_subject)
         if len(positions):

@@ -38,8 +38,12 @@ class DuplicateIdCheck:
         self._differences = np.full(table.count, None)
         self.conflicts = RowErrors(table.count, table.lines)
 
-    def replay(self, rows: Ints, positions: Ints) -> list[Replay]:
-        """Answers the rows that repeat the entries at these positions, and notes the others in `conflicts`."""
+    def replay(self, rows: Ints, positions: Ints, appended: Ints) -> list[Replay]:
+        """Answers the rows that repeat the entries at these positions, and notes the others in `conflicts`.
+
+        `appended` are the rows that this request has just recorded, in their order.
+        """
+        self._appended = appended
         replays = []
         for loaded, held, places in LedgerSlice.at(self._tx, self._model_row.id, positions):
             numbers = loaded.entries["version"][held]
@@ -61,7 +65,10 @@ class DuplicateIdCheck:
                 differs = hashes(column) != hashes(sent[name][group.rows])
                 self._differences[rows[group.rows[differs]]] = f"with another {quoted(name)}"
         if self._subjects is not None:
-            for row, subject in zip(rows.tolist(), loaded.subject_names(held), strict=True):
+            places = (loaded.positions[held] - self._model_row.next_position).tolist()
+            for row, place, stored in zip(rows.tolist(), places, loaded.subject_names(held), strict=True):
+                # A large write can't read back the subjects that it has written.
+                subject = stored if place < 0 else self._subjects[self._appended[place]]
                 if subject != self._subjects[row]:
                     self._differences[row] = "with no subject" if subject is None else "for another subject"
         for differs, how in self._other_differences(version, entries, rows):

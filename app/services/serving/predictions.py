@@ -177,7 +177,7 @@ class PredictionJob:
             duplicates = DuplicateIdCheck(
                 self._context, tx, model_row, self._version, self._options, self._table, self._times, self._subjects
             )
-            replays = duplicates.replay(again, positions[again])
+            replays = duplicates.replay(again, positions[again], new)
             if duplicates.conflicts.bad is not None and self._options.on_error == "fail":
                 raise self._counted(_id_taken(duplicates.conflicts), duplicates.conflicts.bad)
         row_errors.add_all(duplicates.conflicts, True)

@@ -17,6 +17,7 @@ from app.services.views import timeline
 from app.services.views.model_page import metrics_of
 from app.services.views.time_window import TimeWindow, WindowOptions, choose_window
 from app.storage import models
+from app.storage.ledger.locks import ledger_transaction
 
 TREND_PERIODS = 30
 
@@ -47,7 +48,7 @@ class Overview(NamedTuple):
 
 
 def overview(context: Context, search: str, start: int, count: int) -> Overview:
-    with context.database.read() as tx:
+    with ledger_transaction(context.database) as tx:
         rows = [row for row in models.page(tx, "", 2**31 - 1) if search.casefold() in row.name.casefold()]
         states = {row.id: model_status.of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version}
         alarmed = {model_id for model_id, state in states.items() if state.status == "alarm"}

@@ -7,8 +7,10 @@ from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from app.errors import Conflict, Invalid, Unavailable
+from app.storage.db import redo_log
 from app.storage.db.database import LOCK_TIMEOUT, Database
 from app.storage.db.engines import is_locked, is_outage, reason_of
+from app.storage.db.transaction import RawCursor
 
 # The wheel carries the migrations inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parents[2]
@@ -99,6 +101,12 @@ def _upgrade(connection: Connection, embedded: bool) -> None:
     if not embedded:
         connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})")
+    elif inspect(connection).has_table(redo_log.table.name):
+        # Its statements were written for the tables as they are now.
+        raw = RawCursor(connection.connection.cursor(), "sqlite")
+        for model_id in redo_log.committed(raw):
+            while redo_log.finish_record(raw, model_id):
+                pass
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -43,7 +43,7 @@ class RawCursor(_Statements):
         self.cursor, self.dialect = cursor, dialect
 
     def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
-        text, constants = _compiled(self.dialect, statement, tuple(parameters))
+        text, constants = compiled(self.dialect, statement, tuple(parameters))
         return self.cursor.execute(text, constants | parameters)
 
     def many(self, statement: Insert, rows: Iterable[Sequence[Any]]) -> None:
@@ -56,7 +56,7 @@ class RawCursor(_Statements):
                 for row in rows:
                     copy.write_row(row)
         else:
-            self.cursor.executemany(_positional(self.dialect, statement), rows)
+            self.cursor.executemany(positional(self.dialect, statement), rows)
 
 
 class Transaction(_Statements):
@@ -82,15 +82,15 @@ class Transaction(_Statements):
 
 
 @cache
-def _compiled(dialect: str, statement: ClauseElement, names: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+def compiled(dialect: str, statement: ClauseElement, names: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
     """The text and its constants. An insert or an update sets the columns that are among `names`."""
-    compiled = statement.compile(dialect=_dialect(dialect, "named", "pyformat"), column_keys=list(names))
-    assert isinstance(compiled, SQLCompiler)
-    return compiled.string, {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
+    compiler = statement.compile(dialect=_dialect(dialect, "named", "pyformat"), column_keys=list(names))
+    assert isinstance(compiler, SQLCompiler)
+    return compiler.string, {name: bind.value for bind, name in compiler.bind_names.items() if not bind.required}
 
 
 @cache
-def _positional(dialect: str, statement: Insert) -> str:
+def positional(dialect: str, statement: Insert) -> str:
     return statement.compile(dialect=_dialect(dialect, "qmark", "format")).string
 
 

@@ -5,7 +5,7 @@ rows. An actual that came before its prediction waits under its id, or under `SU
 """
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,7 @@ from sqlalchemy import delete, select
 
 from app.columns import Floats, Ints
 from app.storage import models
+from app.storage.db.redo_log import RECORD_ROWS
 from app.storage.db.sql import Among, as_json, as_keys, given, now, upsert
 from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
@@ -82,7 +83,7 @@ def report(tx: Transaction, model_row: ModelRow, positions: Ints, values: Floats
 
 def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
-    held = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
+    held = dict(row for some in _in_parts(ids) for row in tx.raw.rows(_GET_PENDING, model=model_row.id, ids=some))
     reports, size, time = new_reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = (
         (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
@@ -94,11 +95,20 @@ def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Float
 
 
 def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
-    taken = dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=as_keys(ids)))
+    taken: dict[str, bytes] = {}
+    for some in _in_parts(ids):
+        if found := dict(tx.raw.rows(_GET_PENDING, model=model_row.id, ids=some)):
+            tx.raw.run(_DROP_PENDING, model=model_row.id, ids=as_keys(found))
+            taken |= found
     if taken:
-        tx.raw.run(_DROP_PENDING, model=model_row.id, ids=as_keys(taken))
         models.count_pending(tx, model_row.id, -len(taken))
     return taken
+
+
+def _in_parts(ids: Sequence[str]) -> Iterator[str]:
+    """Lists for `Among`, each short enough for one step of a large write."""
+    ordered = sorted(ids)
+    return (as_json(ordered[start : start + RECORD_ROWS]) for start in range(0, len(ordered), RECORD_ROWS))
 
 
 def placed(histories: Sequence[bytes], positions: Ints) -> Reports:

@@ -1,10 +1,13 @@
 """A model's lock for predictions and actuals, which share a commit with other models' and so may not wait in it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import select, update
 
 from app.storage import models
+from app.storage.db import redo_log
 from app.storage.db.database import Database
 from app.storage.db.sql import given
 from app.storage.db.tables import models as table
@@ -48,3 +51,16 @@ def await_writes(database: Database, model_id: int) -> None:
         tx.rows(_SHARE, model=model_id)
     if database.embedded:
         staging.wait_until_free(database, model_id, time.monotonic() + staging.WAIT_SECONDS)
+
+
+@contextmanager
+def ledger_transaction(database: Database, name: str | None = None, write: bool = False) -> Iterator[Transaction]:
+    """One in which this model's ledger is whole, or every model's: it waits while a redo log is being applied."""
+    deadline = time.monotonic() + staging.WAIT_SECONDS
+    while True:
+        with database.write() if write else database.read() as tx:
+            busy = [model_id for model_id, own in redo_log.committed(tx.raw).items() if own and name in (None, own)]
+            if not busy:
+                yield tx
+                return
+        staging.wait_until_applied(database, busy[0], deadline)

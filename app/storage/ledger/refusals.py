@@ -86,6 +86,8 @@ def record(tx: Transaction, model_row: ModelRow, version: int, rows: Refusals) -
         unknown = ~_are_known(tx, model, hashes)
         tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes[unknown])))
         new = np.sort(new[::-1][from_end[unknown]])
+    # In the order of the table's key, so that each of its pages is written once.
+    new = new[np.argsort(rows.times[new], kind="stable")]
     times, causes = rows.times[new], rows.causes[new]
     id_hashes = np.full(len(new), None) if rows.id_hashes is None else rows.id_hashes[new]
     fields = zip(_listed(times), _listed(id_hashes), causes, rows.columns[new], map(bytes, rows.bins[new]), strict=True)

@@ -1,44 +1,42 @@
 """A large write to a ledger on SQLite, which has one lock for all models and so must never be held for long.
 
 The writer reserves the model, so that its other predictions and actuals wait. It stores its blocks and ids in short
-transactions, at positions from the model's `next_position` on, where no reader looks. One last transaction makes its
-other changes and advances `next_position`. What an unfinished write leaves is erased before the model is free again.
+transactions, at positions from the model's `next_position` on, where no reader looks. Its changes to actuals,
+subjects and refused rows go to the redo log, in short transactions too. One transaction then commits the log and
+advances `next_position`. Before the model is free again, a committed log is applied, and what an unfinished write has
+left is erased.
 """
 
-import pickle
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, Insert, bindparam, delete, select, text, update
+from sqlalchemy import ClauseElement, bindparam, delete, select, text, update
 
 from app.errors import Unavailable
 from app.storage import models
-from app.storage.dataset_chunks import PIECE_BYTES, SPARE_BYTES
-from app.storage.db import tables
+from app.storage.db import redo_log, tables
 from app.storage.db.database import Database
 from app.storage.db.leases import renewing
 from app.storage.db.sql import Among, DatabaseTime, as_keys, given, upsert
 from app.storage.db.tables import blocks, caller_ids, reservations
-from app.storage.db.transaction import RawCursor, Transaction
+from app.storage.db.transaction import Transaction
+from app.storage.ledger.staging_cursor import StagingCursor
 from app.storage.models import ModelRow
 
 # After a crash the model's writers wait this long. A writer that loses its lease begins again, so short is safe.
 LEASE_SECONDS = 3
 WAIT_SECONDS = 30
 POLL_SECONDS = 0.005
-IDS_AT_ONCE = 2000
 # After another process has written, the lock is left free for as long as it was held, for this many seconds.
 SHARING_SECONDS = 0.5
 
 _NEXT_POSITION = select(tables.models.c.next_position).where(tables.models.c.id == given("model")).scalar_subquery()
 # The end of the positions that a statement may see. Only the writer itself sets `ahead`.
 VISIBLE_END = _NEXT_POSITION + bindparam("ahead", 0)
-_EVERYTHING = 2**62
 
 _LEASE_END = DatabaseTime() + LEASE_SECONDS * 1_000_000
 _OF_MODEL = reservations.c.model_id == given("model")
@@ -54,8 +52,6 @@ _STAGED_BLOCK = select(blocks.c.first, blocks.c.ids).where(_MY_BLOCKS, blocks.c.
 _DROP_BLOCK = delete(blocks).where(_MY_BLOCKS, blocks.c.first == given("block"))
 _DROP_IDS = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"))
 
-_Write = Callable[[Transaction], object]
-
 
 class Interrupted(Exception):
     """The model was changed or deleted, or the reservation ran out. Nothing of the write is visible."""
@@ -67,7 +63,7 @@ class Reservation:
         self._data_version, self._sharing_until = None, 0.0
 
     def take(self, deadline: float) -> ModelRow:
-        """Waits for any other holder, and erases what a dead one left."""
+        """Waits for any other holder, and clears what a dead one left."""
         while True:
             _await_holder(self.database, self.model_id, deadline)
             with self.database.write() as tx:
@@ -79,7 +75,7 @@ class Reservation:
                 tx.run(_RESERVE[tx.dialect], model_id=self.model_id, token=self.token, lease_until=0)
                 self.renew(tx)
             if is_live is not None:
-                self.erase(release=False)
+                self.clear(release=False)
             return model_row
 
     def renew(self, tx: Transaction) -> bool:
@@ -99,10 +95,12 @@ class Reservation:
             time.sleep(min(time.monotonic() - started, SHARING_SECONDS))
         self.database.yield_lock()
 
-    def erase(self, release: bool) -> None:
-        """Ids are stored after all the blocks, so a block tells which to erase."""
+    def clear(self, release: bool) -> None:
+        """Applies or erases the log, and erases unseen blocks. Ids are stored after those, which so tell of them."""
         while True:
             with self.step() as tx:
+                if redo_log.finish_record(tx.raw, self.model_id):
+                    continue
                 staged = tx.rows(_STAGED_BLOCK, model=self.model_id)
                 for first, ids in staged:
                     if ids:
@@ -114,64 +112,12 @@ class Reservation:
                     return
 
 
-class _StagingCursor(RawCursor):
-    """Reads at once, stores new blocks and ids in steps, and defers every other write."""
-
-    def __init__(self, reservation: Reservation) -> None:
-        super().__init__(None, "sqlite")
-        self._reservation, self._database = reservation, reservation.database
-        self.deferred: list[_Write] = []
-        self._blocks: list[_Write] = []
-        self._waiting_bytes = self._stored_bytes = 0
-
-    def rows(self, statement: ClauseElement, /, **parameters: Any) -> list[Any]:
-        assert not statement.is_dml, "a deferred write can give no rows"
-        self.flush()
-        with self._database.read() as tx:
-            return tx.raw.rows(statement, ahead=_EVERYTHING, **parameters)
-
-    def value(self, statement: ClauseElement, /, **parameters: Any) -> Any:
-        rows = self.rows(statement, **parameters)
-        return rows[0][0] if rows else None
-
-    def run(self, statement: ClauseElement, /, **parameters: Any) -> int:
-        is_block = isinstance(statement, Insert) and statement.table is blocks
-        (self._blocks if is_block else self.deferred).append(lambda tx: tx.raw.run(statement, **parameters))
-        if is_block:
-            self._waiting_bytes += len(parameters["entries"]) + len(parameters["inputs"])
-            if self._waiting_bytes >= PIECE_BYTES:
-                self.flush()
-        return 0
-
-    def many(self, statement: Insert, rows: Iterable[Sequence[Any]]) -> None:
-        left = iter(rows)
-        parts = iter(lambda: list(islice(left, IDS_AT_ONCE)), [])
-        if statement.table is not caller_ids:
-            # Packed, as a row's objects take several times the memory of its values.
-            held = list(map(pickle.dumps, parts))
-            return self.deferred.append(lambda tx: tx.raw.many(statement, chain.from_iterable(map(pickle.loads, held))))
-        self.flush()
-        for some in parts:
-            with self._reservation.step() as tx:
-                tx.raw.many(statement, some)
-        return None
-
-    def flush(self) -> None:
-        if self._blocks:
-            self._stored_bytes += self._waiting_bytes
-            self._database.check_free_space(min(self._stored_bytes, SPARE_BYTES) + self._waiting_bytes)
-            with self._reservation.step() as tx:
-                for write in self._blocks:
-                    write(tx)
-            self._blocks, self._waiting_bytes = [], 0
-
-
 class StagedWrite(Transaction):
     """Stands for the transaction in which `model_row` was locked. Its deferred writes are not seen by its reads."""
 
     def __init__(self, reservation: Reservation, model_row: ModelRow) -> None:
         self.reservation, self.model_row = reservation, model_row
-        self._cursor = self.raw = _StagingCursor(reservation)
+        self._cursor = self.raw = StagingCursor(reservation.database, model_row.id, reservation.step)
         self.dialect = self.raw.dialect
 
     def run(self, statement: ClauseElement, /, **parameters: Any) -> int:
@@ -193,7 +139,7 @@ class StagedWrite(Transaction):
     @contextmanager
     def last_step(self) -> Iterator[Transaction]:
         """The transaction in which to `publish`. No other write may have had the model's lock meanwhile."""
-        self._cursor.flush()
+        self._cursor.prepare()
         with self.reservation.step() as tx:
             locked = models.lock(tx, self.model_row.id)
             if locked is None or locked.write_counter != self.model_row.write_counter + 1:
@@ -201,13 +147,12 @@ class StagedWrite(Transaction):
             yield tx
 
     def publish(self, tx: Transaction) -> None:
-        for write in self._cursor.deferred:
-            write(tx)
+        self._cursor.publish(tx)
 
 
 @contextmanager
 def staged_write(database: Database, model_id: int, deadline: float) -> Iterator[StagedWrite]:
-    """What is not published by the end of the block is erased: at once, or after an outage by the next to come."""
+    """At the end the write is applied if it was published, or else erased: after an outage, by the next to come."""
     reservation = Reservation(database, model_id)
     model_row = reservation.take(deadline)
     try:
@@ -215,7 +160,7 @@ def staged_write(database: Database, model_id: int, deadline: float) -> Iterator
             yield StagedWrite(reservation, model_row)
     finally:
         with suppress(Unavailable, Interrupted):
-            reservation.erase(release=True)
+            reservation.clear(release=True)
 
 
 def wait_until_free(database: Database, model_id: int, deadline: float) -> None:
@@ -224,8 +169,21 @@ def wait_until_free(database: Database, model_id: int, deadline: float) -> None:
             pass
 
 
+def wait_until_applied(database: Database, model_id: int, deadline: float) -> None:
+    """Waits for the writer of a committed log, but not for any who come after. That of a dead one is applied here."""
+    while True:
+        with database.read() as tx:
+            if not redo_log.is_committed(tx.raw, model_id):
+                return
+            is_live = tx.raw.value(_IS_LIVE, model=model_id)
+        check_deadline(deadline)
+        if not is_live:
+            wait_until_free(database, model_id, deadline)
+        time.sleep(POLL_SECONDS)
+
+
 def sweep(database: Database) -> None:
-    """Erases what the large writes of dead processes left."""
+    """Clears what the large writes of dead processes left."""
     with database.read() as tx:
         expired = tx.rows(_EXPIRED)
     for (model_id,) in expired:
