@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from app.columns import Field, Floats
+from app.errors import Invalid, quoted
 from app.schemas.common import Label
 from app.stats.families.base import Family
 from app.stats.formula.functions import FUNCTIONS
@@ -24,6 +25,12 @@ class Outcome:
     @property
     def positive(self) -> Label | None:
         return self.labels[1] if self.labels else None
+
+    def check_both_labels(self, positives: float, rows: int) -> None:
+        if self.family.has_labels and positives in (0, rows):
+            name = quoted(self.column.name)
+            detail = f"The rows left for training hold only one label of {name}, and a model needs both."
+            raise Invalid("bad_response", f"{detail} Hold out fewer rows, or others.")
 
     def on_formula_scale(self, actual: Floats) -> Floats:
         y: Floats = FUNCTIONS[self.function].compute(actual) if self.function else actual

@@ -21,6 +21,7 @@ UNEVEN_SIGNIFICANCE = 1e-3
 UNEVEN_CORRELATION = 0.1
 SIGNIFICANCE = 0.05
 OVERDISPERSION = 1.5
+NO_BETTER_THAN_MEAN = "The model predicts no better than guessing the mean. Look for inputs that bear on the response."
 
 
 @dataclass
@@ -188,7 +189,7 @@ class FitWarnings:
                 f"{ratio:,.3g} times the mean's. Cross-validate it against a formula for {name} itself."
             )
         elif ratio >= 1 or (self.fit["p_value"] or 0) > SIGNIFICANCE:
-            yield "The model predicts no better than guessing the mean. Look for inputs that bear on the response."
+            yield NO_BETTER_THAN_MEAN
 
     def unscored_rows(self) -> Iterator[str]:
         if self.unscored:

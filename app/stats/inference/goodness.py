@@ -82,30 +82,49 @@ def glm_fit(solution: GlmSolution, sums: TrainingSums, training: TrainingData, d
 
 
 def penalised_fit(solution: PenalisedSolution, sums: TrainingSums, training: TrainingData, dropped: int) -> FitReport:
-    """A penalty leaves no tests and no information criteria."""
+    n, linear = training.count, training.blueprint.outcome.family.is_least_squares
+    deviance, dispersion = sums.rss if linear else solution.deviance, sums.rss / np.float64(n - solution.effective_df)
+    report = fit_without_tests(
+        training, dropped, solution.effective_df, deviance, dispersion, sums.actual, sums.misclassified
+    )
+    if linear and sums.left_out_rows == n:
+        report["loo_mspe"] = finite(sums.left_out_squares / n)
+    return report
+
+
+def fit_without_tests(
+    training: TrainingData,
+    dropped: int,
+    effective_df: float,
+    deviance: float,
+    dispersion: float,
+    total_outcome: float,
+    misclassified: int,
+) -> FitReport:
+    """A penalty, on coefficients or on smooths, leaves no tests and no information criteria."""
     n, family = training.count, training.blueprint.outcome.family
-    df, null = np.float64(n - solution.effective_df), np.float64(null_model(training, sums.actual).deviance)
+    df, null = np.float64(n - effective_df), np.float64(null_model(training, total_outcome).deviance)
     report: FitReport = {
         "rows_used": n,
         "rows_dropped": dropped,
         "residual_df": round(df),
-        "effective_df": round(solution.effective_df, 4),
+        "effective_df": round(effective_df, 4),
         "p_value": None,
         "aic": None,
     }
     if family.is_least_squares:
         return report | {
-            "r_squared": finite(1 - sums.rss / null),
+            "r_squared": finite(1 - deviance / null),
             "adjusted_r_squared": None,
-            "residual_std_error": finite(np.sqrt(sums.rss / df)),
+            "residual_std_error": finite(np.sqrt(deviance / df)),
             "f_statistic": None,
             "total_variation": finite(null),
-            "explained_variation": finite(null - sums.rss),
-            "unexplained_variation": finite(sums.rss),
+            "explained_variation": finite(null - deviance),
+            "unexplained_variation": finite(deviance),
             "bic": None,
-            "loo_mspe": finite(sums.left_out_squares / n) if sums.left_out_rows == n else None,
+            "loo_mspe": None,
         }
-    report["deviance"], report["null_deviance"] = finite(solution.deviance), finite(null)
+    report["deviance"], report["null_deviance"] = finite(deviance), finite(null)
     if family.has_labels:
-        return report | {"misclassification_rate": sums.misclassified / n}
-    return report | {"dispersion": finite(sums.rss / df)}
+        return report | {"misclassification_rate": misclassified / n}
+    return report | {"dispersion": finite(dispersion)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.columns import Floats
-from app.errors import Invalid, Notice, quoted
+from app.errors import Notice
 from app.schemas.models import FitReport, ModelReport
 from app.stats.design.blocks import Block
 from app.stats.design.prepare import TrainingData
@@ -18,7 +18,8 @@ from app.stats.inference.coefficients import coefficient_table, in_data_units
 from app.stats.inference.data_warnings import biased_total, rows_dropped
 from app.stats.inference.diagnostics import held_out_test
 from app.stats.inference.effects import importance
-from app.stats.inference.null_model import null_model
+from app.stats.inference.fit_warnings import NO_BETTER_THAN_MEAN
+from app.stats.inference.goodness import fit_without_tests
 from app.stats.models.model import Model
 from app.stats.models.predictor import LinearPredictor
 from app.stats.models.report import finite, model_report
@@ -69,9 +70,7 @@ def additive_model(
     apart, factor = (judged, 1.0) if isinstance(judged, OutOfSample) else (None, judged)
     model, sample, n = fitted_model(training, fit, apart), fit.sample, training.count
     outcome, totals = model.outcome, training.sum(partial(_totals, model))
-    if outcome.family.has_labels and totals.actual in (0, n):
-        detail = f"The rows left for training hold only one label of {quoted(outcome.column.name)}."
-        raise Invalid("bad_response", f"{detail} Hold out fewer rows, or others.")
+    outcome.check_both_labels(totals.actual, n)
     model = replace(
         model,
         training_mean=finite(totals.actual / n),
@@ -88,7 +87,7 @@ def additive_model(
 
     test, report = held_out_test(model, training), _report(formula, model, fit)
     dropped = training.rows.count - n - test.accumulator.n
-    report["fit"], report["expected_mspe"] = _goodness(model, training, fit, totals, dropped), finite(expected)
+    report["fit"], report["expected_mspe"] = _goodness(training, fit, totals, dropped), finite(expected)
     details = {
         "no_better_than_mean": None if apart else _no_better_than_mean(errors / factor, sample.actual),
         "rows_dropped": rows_dropped(training, dropped),
@@ -125,9 +124,7 @@ def _totals(model: Model, block: Block) -> _Totals:
 
 
 def _no_better_than_mean(errors: Floats, actual: Floats) -> str | None:
-    if np.mean(errors**2) < 0.995 * actual.var(ddof=1):
-        return None
-    return "The model predicts no better than guessing the mean. Look for inputs that bear on the response."
+    return None if np.mean(errors**2) < 0.995 * actual.var(ddof=1) else NO_BETTER_THAN_MEAN
 
 
 def _report(formula: Formula, model: Model, fit: AdditiveFit) -> ModelReport:
@@ -139,32 +136,13 @@ def _report(formula: Formula, model: Model, fit: AdditiveFit) -> ModelReport:
     return report
 
 
-def _goodness(model: Model, training: TrainingData, fit: AdditiveFit, totals: _Totals, dropped: int) -> FitReport:
-    n, family = training.count, model.outcome.family
-    null, df = np.float64(null_model(training, totals.actual).deviance), np.float64(n - fit.edf)
-    report: FitReport = {
-        "rows_used": n,
-        "rows_dropped": dropped,
-        "residual_df": round(df),
-        "effective_df": round(fit.edf, 4),
-        "p_value": None,
-        "aic": None,
-    }
+def _goodness(training: TrainingData, fit: AdditiveFit, totals: _Totals, dropped: int) -> FitReport:
+    n, dispersion = training.count, fit.estimate.solution.dispersion * fit.estimate.basis.unit_weight
+    report = fit_without_tests(
+        training, dropped, fit.edf, totals.deviance, dispersion, totals.actual, totals.misclassified
+    )
+    if (r_squared := report.get("r_squared")) is not None:
+        report["adjusted_r_squared"] = finite(1 - (1 - r_squared) * (n - 1) / np.float64(n - fit.edf))
     if (cluster := training.blueprint.cluster) is not None:
         report["clusters"] = len(clusters_used(training, cluster))
-    if family.is_least_squares:
-        return report | {
-            "r_squared": finite(1 - totals.deviance / null),
-            "adjusted_r_squared": finite(1 - totals.deviance / null * (n - 1) / df),
-            "residual_std_error": finite(np.sqrt(totals.deviance / df)),
-            "f_statistic": None,
-            "total_variation": finite(null),
-            "explained_variation": finite(null - totals.deviance),
-            "unexplained_variation": finite(totals.deviance),
-            "bic": None,
-            "loo_mspe": None,
-        }
-    report["deviance"], report["null_deviance"] = finite(totals.deviance), finite(null)
-    if family.has_labels:
-        return report | {"misclassification_rate": totals.misclassified / n}
-    return report | {"dispersion": finite(fit.estimate.solution.dispersion * fit.estimate.basis.unit_weight)}
+    return report

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from app.columns import Field, Floats
-from app.errors import Invalid, quoted
 from app.schemas.fits import FitOptions
 from app.schemas.models import Coefficient, ModelReport
 from app.settings import Settings
@@ -189,10 +188,7 @@ def _model(training: TrainingData, solution: Solution, subsample: Floats) -> tup
     sums = training_sums(model, training)
     rss = residual_sum_of_squares(sums, df) if outcome.family.is_least_squares else sums.rss
     predictor = predictor.with_dispersion(outcome.family, rss, df)
-    if outcome.family.has_labels and sums.actual in (0, n):
-        name = quoted(outcome.column.name)
-        detail = f"The rows left for training hold only one label of {name}, and a model needs both."
-        raise Invalid("bad_response", f"{detail} Hold out fewer rows, or others.")
+    outcome.check_both_labels(sums.actual, n)
     domain = TrainingDomain.around(factor, sums.variance.value, relation, sums.relation_error.value)
     return replace(
         model,
