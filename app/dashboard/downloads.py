@@ -1,7 +1,7 @@
 """A file that has been predicted, given back with its predictions."""
 
 import secrets
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,21 +9,17 @@ from fastapi import Response
 
 from app.columns import Column, Field, Floats, SparseCells
 from app.dashboard.rendering import HEADERS
-from app.errors import RowError
-from app.services.serving.results import PredictionPreview, PredictionResult, column_of
+from app.services.idempotency import JSON_THEN_CSV, Reply
+from app.services.serving.results import PredictionResult, column_of
 
 SKIPPED_SHOWN = 1_000
 
 
-class PredictedFile(NamedTuple):
-    preview: PredictionPreview
-    replayed: int
-    errors: list[RowError]
-    csv: bytes
+def predicted_file(result: PredictionResult, start: int, stop: int) -> Reply:
+    """What the page shows, and the file: its columns, then the answers.
 
-
-def predicted_file(result: PredictionResult, start: int, stop: int) -> PredictedFile:
-    """The file's columns, then the answers. As in the ledger's export, a column named like one gets a prefix."""
+    As in the ledger's export, a column named like an answer gets a prefix.
+    """
     from app.tabular.export import write_table
 
     answers, frame = result.frame(start, stop), {}
@@ -38,11 +34,14 @@ def predicted_file(result: PredictionResult, start: int, stop: int) -> Predicted
     bad = np.flatnonzero(False if result.skipped.bad is None else result.skipped.bad[start:stop])
     errors = [result.skipped.of_row(start + row)[0] for row in bad[:SKIPPED_SHOWN].tolist()]
     replayed = sum(int(((each.rows >= start) & (each.rows < stop)).sum()) for each in result.replays)
-    return PredictedFile(result.preview(start, stop), replayed, errors, csv)
+    shown = {"preview": result.preview(start, stop), "replayed": replayed, "errors": errors}
+    # The file may spell an id in another way, and an erasure must find the reply while it is kept.
+    ids = None if result.table.ids is None else result.table.ids[start:stop]
+    return Reply(b"\n".join([msgspec.json.encode(shown | {"ids": ids}), csv]), media_type=JSON_THEN_CSV)
 
 
 def with_file(page: Response, csv: bytes) -> Response:
-    """Both in one reply, so that the service keeps no copy. forms.js hands the file to the page's download link."""
+    """Both in one reply, so that the file needs no address. forms.js hands it to the page's download link."""
     boundary = secrets.token_hex(16)
     head = f"--{boundary}\r\nContent-Disposition: form-data; name=".encode()
     parts = (

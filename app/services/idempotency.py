@@ -13,6 +13,9 @@ from app.storage.idempotency import StoredReply
 
 T = TypeVar("T")
 
+# The media type of a kept reply that is one line of JSON, and then a CSV file.
+JSON_THEN_CSV = "application/vnd.aftercast.json-then-csv"
+
 
 class Reply(NamedTuple):
     """A result as a transport has rendered it. That of a prediction or an actual is stored in this form."""

@@ -55,7 +55,8 @@ async def create_webhook(fields: PostedForm, context: ContextDep) -> Response:
     """The reply is the one page that shows the secret."""
     request = parse_options(WebhookRequest, fields.options() | {"events": fields.each("events") or None})
     await context.service.run(lambda _: webhook_sender.check_url(request.url))
-    return await _webhooks(context, None, await context.service.run(webhooks.create, request))
+    created = await context.service.run(webhooks.create, request, fields.idempotency_key(context))
+    return await _webhooks(context, None, created)
 
 
 @router.post("/ui/webhooks/{id}/test", dependencies=[ADMIN])

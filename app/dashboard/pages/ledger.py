@@ -3,12 +3,13 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
+import msgspec
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep, RequestContext
-from app.api.replies import TABLE_TYPES
+from app.api.replies import TABLE_TYPES, actuals_reply
 from app.columns import Cells
 from app.dashboard.formatting import counted
 from app.dashboard.forms import Filled, PageNumber, PostedForm, QueryForm
@@ -21,7 +22,6 @@ from app.services.erasure import erasure
 from app.services.ledger import entries, retention
 from app.services.ledger.pending import pending_actuals
 from app.services.serving import actuals
-from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest, Columns
 
 router = new_router()
@@ -85,9 +85,8 @@ async def report_actual(ref: str, model: VersionDep, fields: PostedForm, context
     key, outcome = "subject" if "subject" in form else "id", "void" if "void" in form else "actual"
     cells: Cells = {name: [form.get(name)] for name in (key, outcome)}
     options = {"unmatched": "skip"} | ({"subject_column": key} if key == "subject" else {})
-    report = await context.service.report(
-        BatchRequest(model["name"], Columns(cells, 1), options, ActualsResult.document)
-    )
+    request = BatchRequest(model["name"], Columns(cells, 1), options, actuals_reply, fields.idempotency_key(context))
+    report = msgspec.json.decode((await context.service.report(request)).body)
     if report["skipped"]:
         raise Invalid("bad_options", "Nothing was changed: `actual` is empty, or this prediction has been deleted.")
     said = {"voided": "The prediction is void.", "corrected": "The actual is corrected."}

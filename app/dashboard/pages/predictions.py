@@ -2,16 +2,17 @@
 
 from typing import Literal
 
+import msgspec
 from fastapi import Response
 
 from app.api.auth import ADMIN, READ
 from app.api.dependencies import ContextDep
+from app.api.routers.predictions import submit_actuals
 from app.columns import match_name
 from app.dashboard.downloads import predicted_file, with_file
 from app.dashboard.pages.reports import VersionDep
 from app.dashboard.rendering import new_router, page
 from app.services.runtime.dispatcher import is_heavy
-from app.services.serving.actuals import ActualsResult
 from app.services.serving.micro_batch import BatchRequest
 from app.services.views.file_columns import file_columns
 
@@ -40,12 +41,13 @@ async def ask_columns(kind: Literal["predictions", "actuals"], model: VersionDep
 
 @router.post("/ui/models/{ref}/predictions", dependencies=[ADMIN])
 async def upload_rows(ref: str, model: VersionDep, context: ContextDep) -> Response:
-    result = await context.service.predict(BatchRequest(ref, await context.upload(), context.query(), predicted_file))
-    return with_file(await page(context, "predicted.html", model=model, result=result), result.csv)
+    upload = await context.upload()
+    request = BatchRequest(ref, upload, context.query(), predicted_file, context.idempotency_key(upload.content))
+    shown, _, csv = (await context.service.predict(request)).body.partition(b"\n")
+    return with_file(await page(context, "predicted.html", model=model, result=msgspec.json.decode(shown)), csv)
 
 
 @router.post("/ui/models/{name}/actuals", dependencies=[ADMIN])
 async def upload_actuals(name: str, context: ContextDep) -> Response:
-    request = BatchRequest(name, await context.upload(), context.query(), ActualsResult.document)
-    result = await context.service.report(request)
-    return await page(context, "reported.html", name=name, report=result)
+    reply = await submit_actuals(context, await context.table_body(), name)
+    return await page(context, "reported.html", name=name, report=msgspec.json.decode(reply.body))

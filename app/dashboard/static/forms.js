@@ -52,8 +52,7 @@ async function decode(request) {
 }
 
 function showRefusal(form, page, status) {
-  const cause = status ? `The server answered with the status ${status}, and no reason. Try again shortly.` : NO_ANSWER;
-  const textContent = `${cause} ${form.getAttribute("data-unanswered") ?? ""}`;
+  const textContent = status ? `The server answered with the status ${status}, and no reason. Try again shortly.` : NO_ANSWER;
   const notice = page.querySelector("[role=alert]") ?? element("p", { className: "notice bad", role: "alert", textContent });
   form.append(notice);
   for (const details of form.querySelectorAll("details")) {

@@ -8,6 +8,7 @@ from app.columns import time_text
 from app.errors import Conflict, NotFound
 from app.schemas.common import Page, PageOptions
 from app.schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
+from app.services.idempotency import IdempotencyKey, write_once
 from app.services.pagination import number_cursor, page_of
 from app.services.runtime.context import Context
 from app.storage import webhooks
@@ -25,14 +26,20 @@ def failures(context: Context) -> list[Failures]:
         return webhooks.failures(tx)
 
 
-def create(context: Context, request: WebhookRequest) -> NewWebhook:
+def create(context: Context, request: WebhookRequest, key: IdempotencyKey | None = None) -> NewWebhook:
     """The caller has checked the URL. The webhook gets the events that commit from now on."""
-    secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     with context.database.write() as tx:
-        if webhooks.count(tx) >= MAX_WEBHOOKS:
-            raise Conflict("too_many_webhooks", f"There are {MAX_WEBHOOKS:,} webhooks already. Delete one first.")
-        row = webhooks.add(tx, request.url, secret, " ".join(dict.fromkeys(request.events or ())), request.model)
-        return {**_describe(tx, row), "secret": secret}
+        webhook_id = write_once(tx, key, lambda: _add(tx, request))
+        if (row := webhooks.find(tx, webhook_id)) is None:
+            raise _unknown(webhook_id)
+        return {**_describe(tx, row), "secret": row.secret}
+
+
+def _add(tx: Transaction, request: WebhookRequest) -> int:
+    if webhooks.count(tx) >= MAX_WEBHOOKS:
+        raise Conflict("too_many_webhooks", f"There are {MAX_WEBHOOKS:,} webhooks already. Delete one first.")
+    secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+    return webhooks.add(tx, request.url, secret, " ".join(dict.fromkeys(request.events or ())), request.model).id
 
 
 def listing(context: Context, options: PageOptions) -> Page[Webhook]:

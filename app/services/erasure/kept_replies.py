@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from app.services.erasure.traces import Traces
+from app.services.idempotency import JSON_THEN_CSV
 from app.storage import idempotency
 from app.storage.db.transaction import Transaction
 from app.storage.idempotency import StoredReply
@@ -35,7 +36,10 @@ def _holds(reply: StoredReply, traces: Traces) -> bool:
 
 
 def _texts(reply: StoredReply) -> Iterator[str]:
-    if "json" in reply.media_type:
+    if reply.media_type == JSON_THEN_CSV:
+        for body, media_type in zip(reply.body.split(b"\n", 1), ("application/json", "text/csv"), strict=True):
+            yield from _texts(StoredReply(body, reply.status, media_type, ()))
+    elif "json" in reply.media_type:
         yield from _strings(msgspec.json.decode(reply.body))
     elif "csv" in reply.media_type:
         for row in csv.reader(io.StringIO(reply.body.decode("utf-8-sig"), newline="")):
