@@ -59,8 +59,8 @@ def test_the_walk_through_goes_as_it_says():
 def test_a_scikit_learn_model_is_watched_as_its_page_says():
     with serving() as server:
         output = run(sys.executable, "-c", code_of("docs/external-models.md", "python", server))
-        assert output.index("houses:2") < output.index("houses:1")
-        assert server.api.read("models/houses/drift")["alarms"][0]["after"] > 1000
+        assert output.index("prices:2") < output.index("prices:1")
+        assert server.api.read("models/prices/drift")["alarms"][0]["after"] > 1000
 
 
 @pytest.mark.parametrize("name", Settings.model_fields)
