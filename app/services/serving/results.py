@@ -12,7 +12,6 @@ from app.columns import Column, Floats, Frame, Ints, Mask
 from app.errors import RowError
 from app.schemas.predictions import Prediction, Predictions
 from app.services.models.registry import Version
-from app.services.pagination import Record
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.models.scoring import Scores
@@ -144,19 +143,28 @@ class PredictionResult:
         frame = {"id": Column.of_ids(self.ids[rows])}
         frame |= {name: Column("number", self.values(name)[rows]) for name in ("prediction", "lower", "upper")}
         frame["extrapolated"] = Column("boolean", self.values("extrapolated")[rows])
-        scores, model = self.scores, self.version.model
-        if model.fills:
+        if self.version.model.fills:
             frame["filled"] = self.filled()[rows]
-        asked = (scores.confidence, scores.leverage, scores.linear_predictor, scores.contributions)
-        if self.replays or self.skipped.bad is not None or any(extra is not None for extra in asked):
-            flat = [_flattened(entry) for entry in msgspec.to_builtins(self.entries()[rows])]
-            names = dict.fromkeys(name for entry in flat for name in entry if name not in frame)
-            return frame | {name: column_of([entry.get(name) for entry in flat]) for name in names}
-        if model.outcome.labels:
-            frame["label"] = column_of(list(model.outcome.labels))[
-                (scores.prediction[rows] >= model.outcome.threshold).astype(np.int64)
-            ]
-        return frame
+        return frame | self._optional_columns(np.arange(*rows.indices(len(self.scores.prediction))))
+
+    def _optional_columns(self, rows: Ints) -> Frame:
+        """Those that not every entry has, in the order in which these rows first have them."""
+        bad = np.zeros(len(rows), bool) if self.skipped.bad is None else self.skipped.bad[rows]
+        fresh, parts = ~bad, []
+        for replay in self.replays:
+            again, order = np.isin(rows, replay.rows) & ~bad, np.argsort(replay.rows)
+            own = order[replay.rows.searchsorted(rows[again], sorter=order)]
+            marks = {"replayed": Column("boolean", np.ones(len(own)))}
+            marks["version"] = Column("number", np.full(len(own), float(replay.version.number)))
+            parts.append((again, _optional(replay.version.model, replay.scores, own, marks)))
+            fresh &= ~again
+        parts.append((fresh, _optional(self.version.model, self.scores, rows[fresh], {})))
+        if bad.any():
+            errors = (self.skipped.of_row(row)[0] for row in rows[bad].tolist())
+            parts.append((bad, {"error": Column.of_text(f"{each['column']}: {each['detail']}" for each in errors)}))
+        parts = sorted((part for part in parts if part[0].any()), key=lambda part: int(part[0].argmax()))
+        names = dict.fromkeys(name for _, columns in parts for name in columns)
+        return {name: _placed([(having, own[name]) for having, own in parts if name in own]) for name in names}
 
 
 def _entries(model: Model, ids: list[Any], scores: Scores, skipped: Mask | None = None) -> list[Any]:
@@ -190,12 +198,29 @@ def _entries(model: Model, ids: list[Any], scores: Scores, skipped: Mask | None 
     return entries
 
 
-def _flattened(entry: Record) -> Record:
-    if "error" in entry:
-        return {"error": f"{entry['error']['column']}: {entry['error']['detail']}"}
-    flat = {name: value for name, value in entry.items() if not isinstance(value, list | dict)}
-    flat |= dict(zip(("confidence_lower", "confidence_upper"), entry.get("confidence", ()), strict=False))
-    return flat | {f"contributions.{term}": share for term, share in entry.get("contributions", {}).items()}
+def _optional(model: Model, scores: Scores, rows: Ints, marks: Frame) -> Frame:
+    """The label of these rows and what `include` asked for, with the `marks` of a replay in their place."""
+
+    def numbers(columns: dict[str, Floats | None]) -> Frame:
+        return {name: Column("number", values[rows]) for name, values in columns.items() if values is not None}
+
+    frame, outcome = {}, model.outcome
+    if outcome.labels:
+        frame["label"] = column_of(list(outcome.labels))[(scores.prediction[rows] >= outcome.threshold).astype(int)]
+    frame |= numbers({"leverage": scores.leverage, "linear_predictor": scores.linear_predictor}) | marks
+    if scores.confidence is not None:
+        frame |= numbers({"confidence_lower": scores.confidence[:, 0], "confidence_upper": scores.confidence[:, 1]})
+    return frame | numbers({f"contributions.{term}": each for term, each in (scores.contributions or {}).items()})
+
+
+def _placed(parts: list[tuple[Mask, Column]]) -> Column:
+    """Each part in the rows of its mask. The other rows are missing."""
+    columns = [column for _, column in parts]
+    alike = len({column.type for column in columns}) == 1
+    joined = Column.joined(columns) if alike else column_of([cell for column in columns for cell in column.cells()])
+    values = np.full(len(parts[0][0]), -1 if joined.type == "text" else np.nan, joined.values.dtype)
+    values[np.concatenate([np.flatnonzero(having) for having, _ in parts])] = joined.values
+    return Column(joined.type, values, joined.levels)
 
 
 def column_of(values: list[Any]) -> Column:
