@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Delete, Table, Text, delete, insert, select, update
 
+from app.errors import Conflict
 from app.storage.db import redo_log, tables
 from app.storage.db.database import Database
 from app.storage.db.sql import given, insert_or_skip, now
-from app.storage.db.tables import datasets, models, promotions, versions
+from app.storage.db.tables import blocks, datasets, models, promotions, versions
 from app.storage.db.transaction import Transaction
+from app.storage.ledger.block_keys import MAX_MODELS, starting
 
 
 class ModelRow(NamedTuple):
@@ -50,6 +52,7 @@ _PROMOTIONS = (
 )
 _DELETED = select(models.c.id).where(models.c.name.is_(None))
 _DROP = delete(models).where(_THIS)
+_DROP_BLOCKS = delete(blocks).where(starting())
 _DROP_RECORDED = delete(datasets).where(
     datasets.c.id.in_(select(versions.c.recorded_id).where(versions.c.model_id == given("model")))
 )
@@ -63,7 +66,7 @@ def _some_of(table: Table, key: str, count: int) -> Delete:
 
 _DROP_SOME = (
     _some_of(redo_log.table, "number", 1),
-    _some_of(tables.blocks, "first", 64),
+    delete(blocks).where(blocks.c.key.in_(select(blocks.c.key).where(starting()).limit(64))),
     _some_of(tables.caller_ids, "id", 10_000),
     _some_of(tables.actuals, "page", 1_000),
     _some_of(tables.pending_actuals, "id", 10_000),
@@ -95,6 +98,8 @@ def lock(tx: Transaction, model_id: int) -> ModelRow | None:
 def lock_or_create(tx: Transaction, name: str) -> ModelRow:
     while True:
         found = find(tx, name)
+        if found and found.id >= MAX_MODELS:
+            raise Conflict("ids_exhausted", "This database has had as many models as one can. Use a new database.")
         if found and (model_row := lock(tx, found.id)):
             return model_row
         tx.run(_CREATE[tx.dialect], name=name)
@@ -139,9 +144,13 @@ def sweep(database: Database) -> None:
     with database.read() as tx:
         deleted = tx.rows(_DELETED)
     for (model_id,) in deleted:
-        for statement in (*_DROP_SOME, _DROP):
+        for statement in _DROP_SOME:
             erased = 1
             while erased:
                 with database.write() as tx:
                     erased = tx.run(statement, model=model_id)
                 database.yield_lock()
+        with database.write() as tx:
+            # Blocks have no foreign key, and a large write may have stored more meanwhile.
+            tx.run(_DROP_BLOCKS, model=model_id)
+            tx.run(_DROP, model=model_id)

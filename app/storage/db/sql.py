@@ -80,6 +80,22 @@ def _postgres_among(element: Among, compiler: SQLCompiler, **options: Any) -> st
     return f"ctid = ANY(ARRAY(SELECT ({place}) FROM json_array_elements_text({values}::JSON) AS wanted))"
 
 
+class AtOrBefore(Among):
+    """For each of a JSON list's integers, the row of `scope` with the greatest primary key that does not exceed it."""
+
+    inherit_cache = True
+
+
+@compiles(AtOrBefore)
+def _at_or_before(element: AtOrBefore, compiler: SQLCompiler, **options: Any) -> str:
+    scope, column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    before = f"FROM {element.column.table.name} WHERE {scope} AND {column} <= CAST(wanted.value AS BIGINT)"
+    nearest = f"SELECT (SELECT {column} {before} ORDER BY {column} DESC LIMIT 1)"
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN ({nearest} FROM json_each({values}) AS wanted)"
+    return f"{column} = ANY(ARRAY({nearest} FROM json_array_elements_text({values}::JSON) AS wanted))"
+
+
 def insert_or_skip(table: Table, **values: Any) -> dict[str, Insert]:
     """By dialect, an insert that does nothing where it would break a unique constraint."""
     return {name: insert.values(values).on_conflict_do_nothing().inline() for name, insert in _inserts(table)}

@@ -120,19 +120,18 @@ promotions = Table(
     _required("promoted_at"),
 )
 
-# The large values come last and in order of use, as SQLite reads a row from its start.
+# `key` holds the model's id and the first position. `version` is null in a merged block of several versions. The large
+# values come last and in order of use, as SQLite reads a row from its start.
 blocks = Table(
     "blocks",
     metadata,
-    _model_id(),
-    _key("first"),
+    _key("key", BigInteger().with_variant(Integer, "sqlite")),
     _required("last"),
     _required("rows"),
-    _required("token"),
-    _required("version"),
+    Column("version", BigInteger),
     _required("earliest"),
     _required("latest"),
-    _required("entries", LargeBinary),
+    *(_required(name, LargeBinary) for name in ("runs", "entries", "times")),
     Column("ids", LargeBinary),
     _required("inputs", LargeBinary),
 )

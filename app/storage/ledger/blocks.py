@@ -1,52 +1,92 @@
-"""The ledger's stored format.
+"""The ledger's stored format, but for its `inputs`.
 
 Each prediction of a model has a position, which grows and is never used again. Predictions that were committed together
-are one block: one database row, whatever their number. A block never crosses the end of a partition, the range of
-positions that readers load and summarise at a time.
+are one block: one database row, whatever their number. Small blocks are later merged. A block never crosses the end of
+a partition, the range of positions that readers load and summarise at a time.
+
+A block's entries are run-length encoded, in three arrays of fixed-size records. So any number of blocks are read or
+merged by joining their bytes.
+
+- `runs` has a `RUN` for consecutive positions that were committed together, with all that they share;
+- `entries` has each one's prediction, lower and upper bound as float64, and a byte for whether it is extrapolated;
+- `times` has the time of each entry of history, as int64.
 """
 
 import re
+import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.columns import Cells, Floats, Ints, SparseCells
-from app.storage.db.sql import as_json
+from app.columns import Cells, Ints, SparseCells
 
 BLOCK_ROWS = 4096
 PARTITION_ROWS = 16384
 # A block's inputs stay within this, unless one row is larger. Those that release 0.1 stored may be of any size.
 BLOCK_BYTES = 2 * 2**20
-# Texts of this many characters, on average, are stored once where they repeat.
-LONG_TEXT = 32
 
-StoredColumn = bytes | str | list[Any]
-
-# Records of a fixed size, so that any number of blocks are read as one array by joining their bytes.
+# An entry in memory. `take` picks rows of it some 20 times as fast as indexing does.
 ENTRY = np.dtype(
     [
         ("position", "<i8"),
         ("time", "<i8"),
+        ("level", "<f8"),
         ("prediction", "<f8"),
         ("lower", "<f8"),
         ("upper", "<f8"),
-        ("level", "<f8"),
-        ("version", "<i4"),
         ("extrapolated", "?"),
+        ("conformal", "?"),
+        ("history", "?"),
+        ("version", "<i4"),
+    ],
+    align=True,
+)
+Entries = NDArray[np.void]
+# The part of an entry that is stored for each, from `prediction` to `extrapolated`.
+_OWN = np.dtype({"names": ["own"], "formats": ["V25"], "offsets": [24], "itemsize": ENTRY.itemsize})
+
+# `token` and `offset` are those in the issued id of the run's first entry. For history, `time` is 0.
+RUN = np.dtype(
+    [
+        ("position", "<i8"),
+        ("time", "<i8"),
+        ("level", "<f8"),
+        ("token", "<i8"),
+        ("version", "<i4"),
+        ("rows", "<u2"),
+        ("offset", "<u2"),
         ("conformal", "?"),
         ("history", "?"),
     ]
 )
-Entries = NDArray[np.void]
+Runs = NDArray[np.void]
+_pack_run = struct.Struct("<qqdqiHH??").pack
 
-# An issued id names its block and offset, so it needs no index. It also carries the block's random token, so that an id
-# from a restored backup or a deleted model matches nothing. The letter keeps a spreadsheet from reading a number.
+# An issued id names the first position of the block as it was committed, and an offset, so it needs no index. It also
+# carries that block's random token, so that an id from a restored backup or a deleted model matches nothing. The letter
+# keeps a spreadsheet from reading a number.
 _ISSUED = re.compile(r"p[0-9a-f]{26}")
 _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
 TOKEN_BITS = 48
+
+
+class IssuedIds(NamedTuple):
+    tokens: Ints
+    firsts: Ints
+    offsets: Ints
+
+    def characters(self) -> NDArray[np.uint8]:
+        """A row of ASCII for each id."""
+        tokens, firsts, offsets = (each.astype(np.uint64) for each in self)
+        numbers = np.column_stack([tokens >> 8, tokens << 56 | firsts << 16 | offsets]).astype(">u8")
+        digits = np.frombuffer(numbers.tobytes().hex().encode(), np.uint8).reshape(-1, 32)[:, 5:].copy()
+        digits[:, 0] = ord("p")
+        return digits
+
+    def texts(self) -> list[str]:
+        return self.characters().tobytes().decode().replace("p", " p").split()
 
 
 def bounds_of(partition: int) -> dict[str, int]:
@@ -55,80 +95,94 @@ def bounds_of(partition: int) -> dict[str, int]:
 
 def blank_entries(count: int, time: int, level: float, version: int, conformal: bool) -> Entries:
     """With what all the entries of a request share. Repeating one's bytes is quicker than filling each field."""
-    first = np.array((0, time, 0, 0, 0, level, version, False, conformal, False), ENTRY)
+    first = np.array((0, time, level, 0, 0, 0, False, conformal, False, version), ENTRY)
     return np.frombuffer(bytearray(first.tobytes()) * count, ENTRY)
 
 
-def issued_ids(token: int, first: int, offsets: slice | Sequence[int]) -> list[str]:
+def encode_new(entries: Entries, first: int, token: int) -> dict[str, object]:
+    """The columns of a block of one run. What its entries share is taken from the first, and history is in order."""
+    _, time, level, _, _, _, _, conformal, history, version = entries.item(0)
+    count = len(entries)
+    return {
+        "last": first + count - 1,
+        "rows": count,
+        "version": version,
+        "earliest": time,
+        "latest": entries.item(-1)[1] if history else time,
+        "runs": _pack_run(first, 0 if history else time, level, token, version, count, 0, conformal, history),
+        "entries": entries.view(_OWN)["own"].tobytes(),
+        "times": entries["time"].tobytes() if history else b"",
+    }
+
+
+def encode_kept(runs: Runs, entries: Entries, kept: Ints) -> dict[str, object]:
+    """The columns that change in a block of which only these rows are kept."""
+    left = entries.take(kept)
+    positions, times = left["position"], left["time"]
+    run_of_row = _run_of(runs, positions)
+    starts = np.flatnonzero(np.r_[True, (np.diff(positions) > 1) | (np.diff(run_of_row) > 0)])
+    split = runs.take(run_of_row[starts])
+    split["offset"] = split["offset"] + (positions[starts] - split["position"])
+    split["position"], split["rows"] = positions[starts], np.diff(starts, append=len(left))
+    return {
+        "rows": len(left),
+        "version": only_version(split),
+        "earliest": int(times.min()),
+        "latest": int(times.max()),
+        "runs": split.tobytes(),
+        "entries": left.view(_OWN)["own"].tobytes(),
+        "times": times[left["history"]].tobytes(),
+    }
+
+
+def only_version(runs: Runs) -> int | None:
+    """None where they are of several."""
+    versions = runs["version"]
+    return int(versions[0]) if (versions == versions[0]).all() else None
+
+
+def decode(stored: Sequence[Sequence[bytes]]) -> tuple[Runs, Entries]:
+    """From the `runs`, `entries` and `times` of each of some blocks."""
+    run_bytes, own, times = map(b"".join, zip(*stored, strict=True)) if stored else (b"", b"", b"")
+    runs = np.frombuffer(run_bytes, RUN)
+    counts, shared = runs["rows"].astype(np.int64), np.zeros(len(runs), ENTRY)
+    for name in ("time", "level", "conformal", "history", "version"):
+        shared[name] = runs[name]
+    shared["position"] = runs["position"] - (counts.cumsum() - counts)
+    entries = shared.repeat(counts)
+    entries["position"] += np.arange(len(entries))
+    entries.view(_OWN)["own"] = np.frombuffer(own, "V25")
+    if times:
+        entries["time"][entries["history"]] = np.frombuffer(times, "<i8")
+    return runs, entries
+
+
+def new_ids(token: int, first: int, count: int) -> list[str]:
     prefix = f"p{token:012x}{first:010x}"
-    endings = _OFFSETS[offsets] if isinstance(offsets, slice) else [_OFFSETS[offset] for offset in offsets]
-    return [prefix + ending for ending in endings]
+    return [prefix + ending for ending in _OFFSETS[:count]]
 
 
-def parse_issued(ids: Sequence[str]) -> tuple[Ints, Ints, Ints, Ints]:
-    """Which of the ids have the issued form, and the token, the block's first position and the offset of each."""
+def ids_at(runs: Runs, positions: Ints) -> IssuedIds:
+    """The ids that were issued for these positions. Where the runs do not hold one, its token is -1."""
+    which = _run_of(runs, positions)
+    starts = runs["position"][which]
+    held = (starts <= positions) & (positions < starts + runs["rows"][which])
+    firsts = starts - runs["offset"][which]
+    return IssuedIds(np.where(held, runs["token"][which], -1), firsts, positions - firsts)
+
+
+def _run_of(runs: Runs, positions: Ints) -> Ints:
+    return np.searchsorted(runs["position"], positions, "right") - 1
+
+
+def parse_issued(ids: Sequence[str]) -> tuple[Ints, IssuedIds]:
+    """Which of the ids have the issued form, and their parts."""
     matches = _ISSUED.fullmatch
     rows = [row for row, text in enumerate(ids) if matches(text)]
     digits = "".join(ids if len(rows) == len(ids) else [ids[row] for row in rows]).replace("p", "000000")
     high, low = np.frombuffer(bytes.fromhex(digits), ">u8").reshape(-1, 2).astype(np.uint64).T
-    token = (high << 8) | (low >> 56)
-    first = (low >> 16) & (2**40 - 1)
-    return np.array(rows, np.int64), token.astype(np.int64), first.astype(np.int64), (low & 0xFFFF).astype(np.int64)
-
-
-def encode_inputs(cells: Cells) -> bytes:
-    """A MessagePack map of the columns. Each is one of:
-
-    - float64 bytes, for numbers;
-    - the text of a JSON list;
-    - ["dictionary", uint16 codes, the JSON list of the distinct values], for long texts that repeat;
-    - ["sparse", uint16 rows, the JSON list of their values], for a key that few rows have.
-    """
-    return msgspec.msgpack.encode(
-        {
-            name: values.tobytes() if isinstance(values, np.ndarray) else _encode_values(values)
-            for name, values in cells.items()
-        }
-    )
-
-
-def _encode_values(values: list[Any] | SparseCells) -> StoredColumn:
-    if isinstance(values, SparseCells):
-        return ["sparse", np.array(values.rows, "<u2").tobytes(), as_json(values.values)]
-    text = as_json(values)
-    if len(values) > 1 and len(text) > LONG_TEXT * len(values) and set(map(type, values)) <= {str, type(None)}:
-        codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-        if len(codes) < len(values):
-            return ["dictionary", np.array([codes[value] for value in values], "<u2").tobytes(), as_json(list(codes))]
-    return text
-
-
-def open_inputs(data: bytes) -> dict[str, StoredColumn]:
-    columns: dict[str, StoredColumn] = msgspec.msgpack.decode(data)
-    return columns
-
-
-def decode_column(stored: StoredColumn, count: int) -> Floats | list[Any] | SparseCells:
-    """One column of a block of `count` rows."""
-    if isinstance(stored, bytes):
-        return np.frombuffer(stored, "<f8")
-    values: list[Any] = msgspec.json.decode(stored if isinstance(stored, str) else stored[2])
-    if isinstance(stored, str):
-        return values
-    numbers = np.frombuffer(stored[1], "<u2").tolist()
-    return SparseCells(count, numbers, values) if stored[0] == "sparse" else [values[code] for code in numbers]
-
-
-def join_column(parts: Sequence[Any], counts: Sequence[int]) -> Floats | list[Any] | SparseCells:
-    """One column of several blocks, which `open_inputs` gives as one type. That of one block may be sparse."""
-    if isinstance(parts[0], bytes):
-        return np.frombuffer(b"".join(parts), "<f8")
-    if isinstance(parts[0], str):
-        return decode_column(f"[{','.join(part[1:-1] for part in parts)}]", 0)
-    columns = list(map(decode_column, parts, counts))
-    if len(columns) == 1:
-        return columns[0]
-    return [value for column in columns for value in (column.dense() if isinstance(column, SparseCells) else column)]
+    parts = (high << 8) | (low >> 56), (low >> 16) & (2**40 - 1), low & 0xFFFF
+    return np.array(rows, np.int64), IssuedIds(*(each.astype(np.int64) for each in parts))
 
 
 def pick(cells: Cells, rows: slice | Ints) -> Cells:

@@ -6,18 +6,18 @@ import numpy as np
 from sqlalchemy import select
 
 from app.columns import Ints, Mask, canonical_id, normal_text
-from app.storage.db.sql import Among, as_json, given
+from app.storage.db.sql import Among, AtOrBefore, as_json, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
-from app.storage.ledger.blocks import ENTRY, parse_issued
+from app.storage.ledger.block_keys import key_at, key_of
+from app.storage.ledger.blocks import RUN, IssuedIds, ids_at, parse_issued
 from app.storage.ledger.staging import VISIBLE_END
 
 NOT_FOUND = -1
 _IDS_AT_ONCE = 20_000
+_BLOCKS_AT_ONCE = 1000
 
-_MINE = blocks.c.model_id == given("model")
-_HEADERS = select(*blocks.c["first", "token", "last", "rows"]).where(Among(_MINE, blocks.c.first, "firsts"))
-_ENTRIES = select(blocks.c.entries).where(_MINE, blocks.c.first == given("block"))
+_RUNS = select(blocks.c.runs).where(AtOrBefore(blocks.c.key >= key_at(0), blocks.c.key, "keys")).order_by(blocks.c.key)
 _LOOK_UP = select(*caller_ids.c["id", "position"]).where(
     Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"), caller_ids.c.position < VISIBLE_END
 )
@@ -39,10 +39,10 @@ def locate_reported(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
 def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     """The position of each id, or NOT_FOUND."""
     positions = np.full(len(ids), NOT_FOUND)
-    rows, tokens, firsts, offsets = parse_issued(ids)
+    rows, issued = parse_issued(ids)
     if len(rows):
-        exist = _issued_here(tx, model_id, tokens, firsts, offsets)
-        positions[rows[exist]] = (firsts + offsets)[exist]
+        exist = _issued_here(tx, model_id, issued)
+        positions[rows[exist]] = (issued.firsts + issued.offsets)[exist]
     unknown = np.flatnonzero(positions == NOT_FOUND)
     if len(unknown):
         wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
@@ -60,16 +60,16 @@ def _look_up(tx: Transaction, model_id: int, ids: Sequence[str]) -> dict[str, in
     return found
 
 
-def _issued_here(tx: Transaction, model_id: int, tokens: Ints, firsts: Ints, offsets: Ints) -> Mask:
-    headers = sorted(tx.raw.rows(_HEADERS, model=model_id, firsts=as_json(np.unique(firsts).tolist())))
-    if not headers:
-        return np.zeros(len(firsts), bool)
-    table: Ints = np.array(headers)
-    first, token, last, _ = table[np.searchsorted(table[:, 0], firsts).clip(max=len(table) - 1)].T
-    exist: Mask = (first == firsts) & (token == tokens) & (firsts + offsets <= last)
-    pruned = [(start, end) for start, _, end, rows in headers if rows <= end - start]
-    if pruned:
-        left = b"".join(tx.raw.value(_ENTRIES, model=model_id, block=start) for start, _ in pruned)
-        in_pruned = np.isin(firsts, [start for start, _ in pruned])
-        exist &= ~in_pruned | np.isin(firsts + offsets, np.frombuffer(left, ENTRY)["position"])
+def _issued_here(tx: Transaction, model_id: int, issued: IssuedIds) -> Mask:
+    """A block is never split, so what is left of it is in the last block that starts at or before it."""
+    exist, distinct = np.zeros(len(issued.firsts), bool), np.unique(issued.firsts).tolist()
+    order = np.argsort(issued.firsts)
+    ordered = issued.firsts[order]
+    for start in range(0, len(distinct), _BLOCKS_AT_ONCE):
+        some = distinct[start : start + _BLOCKS_AT_ONCE]
+        if stored := tx.raw.rows(_RUNS, model=model_id, keys=as_json([key_of(model_id, first) for first in some])):
+            rows = order[slice(*ordered.searchsorted([some[0], some[-1] + 1]))]
+            firsts = issued.firsts[rows]
+            found = ids_at(np.frombuffer(b"".join([runs for (runs,) in stored]), RUN), firsts + issued.offsets[rows])
+            exist[rows] = (found.tokens == issued.tokens[rows]) & (found.firsts == firsts)
     return exist

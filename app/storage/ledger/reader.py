@@ -14,34 +14,36 @@ from app.storage.db.tables import blocks
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, pruned, subjects
 from app.storage.ledger import blocks as codec
-from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries, bounds_of
+from app.storage.ledger.block_keys import FIRST, key_at, starting
+from app.storage.ledger.blocks import PARTITION_ROWS, RUN, IssuedIds, bounds_of
+from app.storage.ledger.inputs import StoredColumns, join_column, open_inputs
 from app.storage.ledger.staging import VISIBLE_END
 
 PIECE_BYTES = 8 * 2**20
 
-_MINE = blocks.c.model_id == given("model")
-_VISIBLE = blocks.c.first < VISIBLE_END
-_FROM = select(func.max(blocks.c.first)).where(_MINE, blocks.c.first <= given("start")).scalar_subquery()
+_KEY = blocks.c.key
+_VISIBLE = FIRST < VISIBLE_END
+_FROM = select(func.max(_KEY)).where(_KEY.between(key_at(0), key_at(given("start")))).correlate(None).scalar_subquery()
 _OVERLAP = (
-    _MINE
-    & (blocks.c.first >= func.coalesce(_FROM, 0))
-    & (blocks.c.first < given("stop"))
-    & (blocks.c.last >= given("start"))
+    (func.coalesce(_FROM, key_at(0)) <= _KEY) & (key_at(given("stop")) > _KEY) & (blocks.c.last >= given("start"))
 )
-_ENTRIES = select(blocks.c.entries).where(_OVERLAP, _VISIBLE).order_by(blocks.c.first)
-_IDS = select(blocks.c.first, blocks.c.rows, blocks.c.token, blocks.c.ids).where(_OVERLAP).order_by(blocks.c.first)
-_INPUTS = select(blocks.c.first, blocks.c.rows, blocks.c.inputs).where(_OVERLAP).order_by(blocks.c.first)
+_ENTRIES = select(*blocks.c["runs", "entries", "times"]).where(_OVERLAP, _VISIBLE).order_by(_KEY)
+_IDS = select(FIRST, blocks.c.ids).where(_OVERLAP, blocks.c.ids.is_not(None)).order_by(_KEY)
+_INPUTS = select(FIRST, blocks.c.rows, blocks.c.inputs).where(_OVERLAP).order_by(_KEY)
 _BYTES = select(func.sum(func.length(blocks.c.inputs))).where(_OVERLAP)
-_SIZES = select(blocks.c.first, func.length(blocks.c.inputs)).where(_OVERLAP).order_by(blocks.c.first)
+_SIZES = select(FIRST, func.length(blocks.c.inputs)).where(_OVERLAP).order_by(_KEY)
 _SPAN = select(func.min(blocks.c.earliest), func.max(blocks.c.latest)).where(_OVERLAP, _VISIBLE)
-_ANY = select(blocks.c.first).where(_MINE, _VISIBLE).limit(1)
+_ANY = select(_KEY).where(starting(), _VISIBLE).limit(1)
 _ANY_OF_VERSION = _ANY.where(blocks.c.version == given("version"))
+_MIXED = (
+    select(FIRST, blocks.c.runs).where(starting(given("start")), blocks.c.version.is_(None)).order_by(_KEY).limit(256)
+)
 
 
 class InputGroup(NamedTuple):
     """Rows that were sent with the same ones of the chosen columns.
 
-    `rows` are their places among those asked for, and `names` are all the columns that their blocks have.
+    `rows` are their places among those asked for, and `names` are all the columns that they were sent with.
     """
 
     rows: Ints
@@ -50,12 +52,12 @@ class InputGroup(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """The blocks of one `InputGroup`, and the rows that each has."""
+    """The parts of blocks that make one `InputGroup`, and the rows that each has."""
 
     number: int
     chosen: list[str]
     names: dict[str, None]
-    blocks: list[dict[str, codec.StoredColumn]]
+    parts: list[StoredColumns]
     counts: list[int]
 
 
@@ -65,7 +67,7 @@ class LedgerSlice:
     def __init__(self, tx: Transaction, model_id: int, start: int, stop: int) -> None:
         self._tx, self._model_id = tx, model_id
         stored = tx.raw.rows(_ENTRIES, model=model_id, start=start, stop=stop)
-        self.entries: Entries = np.frombuffer(b"".join([data for (data,) in stored]), ENTRY)
+        self._runs, self.entries = codec.decode(stored)
         self.positions: Ints = self.entries["position"].copy()
 
     @classmethod
@@ -115,15 +117,27 @@ class LedgerSlice:
         return subjects.names_of(self._tx, self._model_id, self.positions[rows])
 
     def ids(self, rows: Ints) -> list[str]:
-        stored, start = self._blocks(_IDS, rows)
-        ids: list[str] = []
-        for first, count, token, callers in stored:
-            if callers:
-                ids += msgspec.msgpack.decode(callers)
-            else:
-                place = start + len(ids)
-                ids += codec.issued_ids(token, first, (self.positions[place : place + count] - first).tolist())
-        return [ids[row] for row in (rows - start).tolist()]
+        callers = self.caller_ids(rows)
+        if callers is None:
+            return self.issued_ids(rows).texts()
+        if None in callers:
+            return [text or issued for text, issued in zip(callers, self.issued_ids(rows).texts(), strict=True)]
+        return callers
+
+    def issued_ids(self, rows: Ints) -> IssuedIds:
+        """The ids of these rows, but for those that have `caller_ids`."""
+        return codec.ids_at(self._runs, self.positions[rows])
+
+    def caller_ids(self, rows: Ints) -> list[Any] | None:
+        """A text or None for each row. It is None itself where their blocks have no such id."""
+        if not (stored := self._blocks(_IDS, rows)):
+            return None
+        ids: list[str | None] = [None] * len(self.positions)
+        starts = np.searchsorted(self.positions, [first for first, _ in stored]).tolist()
+        for start, (_, data) in zip(starts, stored, strict=True):
+            found = msgspec.msgpack.decode(data)
+            ids[start : start + len(found)] = found
+        return [ids[row] for row in rows.tolist()]
 
     def pieces(self, rows: Ints) -> list[Ints]:
         """These rows in runs of whole blocks, each with inputs of about `PIECE_BYTES` at most."""
@@ -151,44 +165,62 @@ class LedgerSlice:
         self, piece: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list
     ) -> Iterator[InputGroup]:
         """As `inputs`, for one of the `pieces`, and with sparse columns left so."""
-        stored, start = self._blocks(_INPUTS, piece)
+        parts, counts, asked = self._parts(piece)
         layouts: dict[Hashable, _Layout] = {}
-        by_chosen: dict[Hashable, _Layout] = {}
-        layout_of_block = []
-        for first, count, data in stored:
-            columns = codec.open_inputs(data)
+        by_chosen: dict[object, _Layout] = {}
+        part_of_row = np.repeat(np.arange(len(parts)), counts)
+        # Groups and names come in the order of the rows, however the blocks have been merged.
+        first_asked = np.full(len(parts), len(piece))
+        np.minimum.at(first_asked, part_of_row[asked], np.arange(len(piece)))
+        used = np.argsort(first_asked, kind="stable")[: np.count_nonzero(first_asked < len(piece))].tolist()
+        layout_of_part: list[_Layout | None] = [None] * len(parts)
+        for part in used:
+            columns = parts[part]
             sent = (*columns, *map(type, columns.values()))
             if sent not in layouts or list in sent:
                 chosen = {name: type(columns[name]) for name in choose(list(columns))}
-                # A block with encoded columns stands alone, so that the sparse ones stay sparse.
-                key = first if list in chosen.values() else tuple(chosen.items())
+                # A part with encoded columns stands alone, so that the sparse ones stay sparse.
+                key = part if list in chosen.values() else tuple(chosen.items())
                 layouts[sent] = by_chosen.setdefault(key, _Layout(len(by_chosen), list(chosen), {}, [], []))
                 layouts[sent].names.update(dict.fromkeys(columns))
-            layout = layouts[sent]
-            layout.blocks.append(columns)
-            layout.counts.append(count)
-            layout_of_block.append(layout.number)
-        layout_of_row = np.repeat(np.array(layout_of_block, np.int64), [count for _, count, _ in stored])
-        asked = layout_of_row[piece - start]
-        for number, chosen_names, names, members, counts in by_chosen.values():
-            places = np.flatnonzero(asked == number)
-            if len(places):
-                cells = {name: codec.join_column([each[name] for each in members], counts) for name in chosen_names}
-                held = np.flatnonzero(layout_of_row == number)
-                wanted = np.searchsorted(held, piece[places] - start)
-                if not np.array_equal(wanted, np.arange(len(held))):
-                    cells = codec.pick(cells, wanted)
-                    # A sparse column that none of these rows has.
-                    cells = {name: cells.get(name, SparseCells(len(wanted), [], [])) for name in chosen_names}
-                yield InputGroup(places, list(names), cells)
+            layout_of_part[part] = layouts[sent]
+        for layout, columns, count in zip(layout_of_part, parts, counts, strict=True):
+            if layout:
+                layout.parts.append(columns)
+                layout.counts.append(count)
+        layout_of_row = np.array([each.number if each else -1 for each in layout_of_part], np.int64)[part_of_row]
+        layout_of_asked = layout_of_row[asked]
+        for number, chosen_names, names, members, sizes in by_chosen.values():
+            places = np.flatnonzero(layout_of_asked == number)
+            cells = {name: join_column([each[name] for each in members], sizes) for name in chosen_names}
+            held = np.flatnonzero(layout_of_row == number)
+            if not np.array_equal(asked[places], held):
+                cells = codec.pick(cells, np.searchsorted(held, asked[places]))
+                # A sparse column that none of these rows has.
+                cells = {name: cells.get(name, SparseCells(len(places), [], [])) for name in chosen_names}
+            yield InputGroup(places, list(names), cells)
 
-    def _blocks(self, statement: Any, rows: Ints) -> tuple[list[tuple[Any, ...]], int]:
-        """Just the blocks that span these rows, and the place in `entries` where they start."""
+    def _parts(self, rows: Ints) -> tuple[list[StoredColumns], list[int], Ints]:
+        """The parts of the blocks that span these rows, their sizes, and where the rows are in them, end to end."""
+        stored = self._blocks(_INPUTS, rows)
+        parts: list[StoredColumns] = []
+        counts: list[int] = []
+        places, done = np.arange(sum(count for _, count, _ in stored)), 0
+        for _, count, data in stored:
+            found, sizes, part_of_row = open_inputs(data, count)
+            if part_of_row is not None:
+                places[done + np.argsort(part_of_row, kind="stable")] = np.arange(done, done + count)
+            parts += found
+            counts += sizes
+            done += count
+        return parts, counts, places[rows - np.searchsorted(self.positions, stored[0][0])] if stored else rows
+
+    def _blocks(self, statement: Any, rows: Ints) -> list[tuple[Any, ...]]:
+        """Just the blocks that span these rows."""
         if not len(rows):
-            return [], 0
+            return []
         start, last = int(self.positions[rows[0]]), int(self.positions[rows[-1]])
-        stored = self._tx.raw.rows(statement, model=self._model_id, start=start, stop=last + 1)
-        return stored, int(np.searchsorted(self.positions, stored[0][0]))
+        return self._tx.raw.rows(statement, model=self._model_id, start=start, stop=last + 1)
 
 
 def span(tx: Transaction, model_id: int, partition: int) -> tuple[int, int] | None:
@@ -207,4 +239,11 @@ def has_entries(tx: Transaction, model_id: int, version: int | None) -> bool:
         return True
     if version is None:
         return tx.value(_ANY, model=model_id) is not None
-    return tx.value(_ANY_OF_VERSION, model=model_id, version=version) is not None
+    if tx.value(_ANY_OF_VERSION, model=model_id, version=version) is not None:
+        return True
+    start = 0
+    while mixed := tx.raw.rows(_MIXED, model=model_id, start=start):
+        if version in np.frombuffer(b"".join([runs for _, runs in mixed]), RUN)["version"]:
+            return True
+        start = mixed[-1][0] + 1
+    return False

@@ -24,6 +24,7 @@ from app.storage.db.leases import renewing
 from app.storage.db.sql import Among, DatabaseTime, as_keys, given, upsert
 from app.storage.db.tables import blocks, caller_ids, reservations
 from app.storage.db.transaction import Transaction
+from app.storage.ledger.block_keys import starting
 from app.storage.ledger.staging_cursor import StagingCursor
 from app.storage.models import ModelRow
 
@@ -47,9 +48,8 @@ _RESERVE = upsert(reservations)
 _RENEW = update(reservations).where(_MINE).values(lease_until=_LEASE_END)
 _RELEASE = delete(reservations).where(_MINE)
 _DATA_VERSION = text("PRAGMA data_version")
-_MY_BLOCKS = blocks.c.model_id == given("model")
-_STAGED_BLOCK = select(blocks.c.first, blocks.c.ids).where(_MY_BLOCKS, blocks.c.first >= _NEXT_POSITION).limit(1)
-_DROP_BLOCK = delete(blocks).where(_MY_BLOCKS, blocks.c.first == given("block"))
+_STAGED_BLOCK = select(blocks.c.key, blocks.c.ids).where(starting(_NEXT_POSITION)).limit(1)
+_DROP_BLOCK = delete(blocks).where(blocks.c.key == given("block"))
 _DROP_IDS = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"))
 
 
@@ -102,10 +102,10 @@ class Reservation:
                 if redo_log.finish_record(tx.raw, self.model_id):
                     continue
                 staged = tx.rows(_STAGED_BLOCK, model=self.model_id)
-                for first, ids in staged:
+                for key, ids in staged:
                     if ids:
                         tx.run(_DROP_IDS, model=self.model_id, ids=as_keys(msgspec.msgpack.decode(ids)))
-                    tx.run(_DROP_BLOCK, model=self.model_id, block=first)
+                    tx.run(_DROP_BLOCK, block=key)
                 if not staged:
                     if release:
                         tx.run(_RELEASE, model=self.model_id, holder=self.token)

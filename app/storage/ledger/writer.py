@@ -4,32 +4,33 @@ import random
 from array import array
 from collections.abc import Iterable
 from itertools import chain, starmap
-from typing import Any
 
 import msgspec
 import numpy as np
 from sqlalchemy import delete, insert, select, update
 
 from app.columns import Cells, Ints, Mask
+from app.errors import Conflict
 from app.storage import models
 from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, history_loads, subjects
 from app.storage.ledger import blocks as codec
+from app.storage.ledger.block_keys import FIRST, MAX_POSITIONS, key_at, key_of, starting
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
+from app.storage.ledger.inputs import encode_inputs, keep_inputs
 from app.storage.ledger.staging import VISIBLE_END
 from app.storage.models import ModelRow
 
-_MINE = blocks.c.model_id == given("model")
-_THIS = _MINE & (blocks.c.first == given("block"))
+_THIS = blocks.c.key == key_at(given("block"))
 _APPEND = insert(blocks)
-_IN_RANGE = select(blocks.c.first, blocks.c.rows, blocks.c.ids).where(
-    _MINE, blocks.c.first >= given("start"), blocks.c.first < given("stop"), blocks.c.first < VISIBLE_END
+_IN_RANGE = select(FIRST, blocks.c.rows, blocks.c.ids).where(
+    starting(given("start"), given("stop")), FIRST < VISIBLE_END
 )
-_INPUTS = select(blocks.c.inputs).where(_THIS)
+_CONTENT = select(*blocks.c["runs", "entries", "times", "inputs"]).where(_THIS)
 _REWRITE = update(blocks).where(_THIS)
-_DROP = delete(blocks).where(Among(_MINE, blocks.c.first, "firsts"))
+_DROP = delete(blocks).where(Among(starting(), blocks.c.key, "keys"))
 _INDEX = insert(caller_ids)
 _UNINDEX = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"))
 
@@ -42,21 +43,23 @@ def append(
     ids: list[str] | None,
     subject_names: list[str] | None = None,
 ) -> Iterable[str]:
-    """Records entries of one version, in order of time, under the callers' `ids` or new ones.
+    """Records entries under the callers' `ids` or new ones.
 
+    They share a version, a level and a kind of interval. They are of one time, or are history in order of time.
     It gives their ids, to be read once. New ones are spelt only then, as a reply of tensors may have no use for them.
     """
     position, count, done = model_row.next_position, len(entries), 0
+    if position + count >= MAX_POSITIONS:
+        raise Conflict("ids_exhausted", "This model has made as many predictions as one can. Fit it under a new name.")
     entries["position"] = np.arange(position, position + count)
     # First, as it may refuse them.
     inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries)
-    times, version = entries["time"], int(entries["version"][0])
     issued = []
     fitting = BLOCK_ROWS
     while done < count:
         size = min(count - done, fitting, PARTITION_ROWS - position % PARTITION_ROWS)
         part, token = slice(done, done + size), random.getrandbits(TOKEN_BITS)
-        data = codec.encode_inputs(inputs if size == count else pick(inputs, part))
+        data = encode_inputs(inputs if size == count else pick(inputs, part))
         if len(data) > BLOCK_BYTES and size > 1:
             fitting = max(1, size * BLOCK_BYTES // len(data) * 3 // 4)
             continue
@@ -64,19 +67,12 @@ def append(
             fitting = min(2 * fitting, BLOCK_ROWS)
         tx.raw.run(
             _APPEND,
-            model_id=model_row.id,
-            first=position,
-            last=position + size - 1,
-            rows=size,
-            token=token,
-            version=version,
-            earliest=int(times[done]),
-            latest=int(times[done + size - 1]),
-            entries=entries[part].tobytes(),
+            key=key_of(model_row.id, position),
+            **codec.encode_new(entries[part], position, token),
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
             inputs=data,
         )
-        issued.append((token, position, slice(size)))
+        issued.append((token, position, size))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
     if entries["history"][0]:
@@ -84,7 +80,7 @@ def append(
     if model_row.pending or inherited is not None:
         actuals.join_pending(tx, model_row, ids, entries["position"], inherited)
     if ids is None:
-        return chain.from_iterable(starmap(codec.issued_ids, issued))
+        return chain.from_iterable(starmap(codec.new_ids, issued))
     # In order, the index's pages are each written once.
     order, first = array("q", sorted(range(count), key=ids.__getitem__)), model_row.next_position
     tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in order))
@@ -102,31 +98,26 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
         start = int(np.searchsorted(positions, first))
         gone = selected[start : start + rows]
         ids = msgspec.msgpack.decode(stored_ids) if stored_ids else []
-        freed += [text for text, is_gone in zip(ids, gone.tolist(), strict=False) if is_gone]
+        freed += [text for text, is_gone in zip(ids, gone.tolist(), strict=False) if is_gone and text]
         if gone.all():
-            emptied.append(first)
+            emptied.append(key_of(model_row.id, first))
         elif gone.any():
-            kept = np.flatnonzero(~gone)
-            _shrink(tx, model_row.id, first, rows, entries[start + kept], ids, kept)
-    tx.run(_DROP, model=model_row.id, firsts=as_json(emptied))
+            _shrink(tx, model_row.id, first, ids, np.flatnonzero(~gone))
+    tx.run(_DROP, model=model_row.id, keys=as_json(emptied))
     tx.run(_UNINDEX, model=model_row.id, ids=as_keys(freed))
     actuals.erase(tx, model_row, positions[selected])
     subjects.erase(tx, model_row, positions[selected])
     return int(selected.sum())
 
 
-def _shrink(tx: Transaction, model_id: int, first: int, count: int, left: Entries, ids: list[Any], kept: Ints) -> None:
-    stored = codec.open_inputs(tx.value(_INPUTS, model=model_id, block=first))
+def _shrink(tx: Transaction, model_id: int, first: int, ids: list[str | None], kept: Ints) -> None:
+    ((*stored, inputs),) = tx.raw.rows(_CONTENT, model=model_id, block=first)
+    runs, entries = codec.decode([stored])
     tx.run(
         _REWRITE,
         model=model_id,
         block=first,
-        rows=len(left),
-        earliest=int(left["time"][0]),
-        latest=int(left["time"][-1]),
-        entries=left.tobytes(),
+        **codec.encode_kept(runs, entries, kept),
         ids=msgspec.msgpack.encode([ids[row] for row in kept.tolist()]) if ids else None,
-        inputs=codec.encode_inputs(
-            pick({name: codec.decode_column(part, count) for name, part in stored.items()}, kept)
-        ),
+        inputs=keep_inputs(inputs, len(entries), kept),
     )

@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from app.storage import models
 from app.storage.db.database import Database
 from app.storage.db.tables import blocks
+from app.storage.ledger.block_keys import starting
 from app.storage.ledger.blocks import BLOCK_BYTES
 from tests.support.server import ok, problem
 
@@ -20,7 +21,7 @@ from tests.support.server import ok, problem
 def block_sizes(server, name):
     database = Database(server.database)
     with database.read() as tx:
-        rows = tx.rows(select(func.length(blocks.c.inputs)).where(blocks.c.model_id == models.find(tx, name).id))
+        rows = tx.rows(select(func.length(blocks.c.inputs)).where(starting()), model=models.find(tx, name).id)
     database.close()
     return [size for (size,) in rows]
 

@@ -10,8 +10,9 @@ from sqlalchemy import func, select
 
 from app.storage import idempotency, models
 from app.storage.db.database import Database
-from app.storage.db.tables import blocks, caller_ids
+from app.storage.db.tables import caller_ids
 from app.storage.ledger import staging, writer
+from app.storage.ledger.block_keys import starting
 from app.storage.ledger.blocks import blank_entries
 from tests.faults.rig import eventually, sql
 from tests.support.postgres import new_database
@@ -43,7 +44,8 @@ def stage(write):
 
 def stored(database, model_id):
     with database.read() as tx:
-        return [tx.value(select(func.count()).where(table.c.model_id == model_id)) for table in (blocks, caller_ids)]
+        mine = starting(), caller_ids.c.model_id == model_id
+        return [tx.value(select(func.count()).where(each), model=model_id) for each in mine]
 
 
 def test_staged_rows_are_unseen_and_only_their_model_waits(sqlite_server, line):
