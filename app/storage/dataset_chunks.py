@@ -2,6 +2,7 @@
 
 A stored column is little-endian float64, or for text the MessagePack pair of its levels and its int32 codes.
 One that is mostly missing has just the values or codes that are present, then their rows as uint32, and so is shorter.
+Where they can be, the values or codes are instead `packed_numbers`, whose length is odd.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from app.storage.db.leases import LEASE_END, renewing
 from app.storage.db.sql import Among, DatabaseTime, as_json, given
 from app.storage.db.tables import chunks, segments
 from app.storage.db.transaction import Transaction
+from app.storage.packed_numbers import is_packed, packed, unpacked
 
 PIECE_BYTES = 2**20
 # An upload leaves as much of the disk free as it has taken, up to this, so that it can always be erased.
@@ -32,6 +34,15 @@ class Chunk(NamedTuple):
     segment: int
     number: int
     rows: int
+
+
+class EncodedColumn(NamedTuple):
+    data: bytes
+    type: ColumnType
+    rows: int
+
+    def decoded(self) -> Column:
+        return _decoded(*self)
 
 
 _THIS = segments.c.id == given("segment")
@@ -133,11 +144,15 @@ def chunks_of(tx: Transaction, dataset_id: int, rows: int) -> list[Chunk]:
 
 
 def read(tx: Transaction, chunk: Chunk, layout: Layout) -> Frame:
+    return {name: column.decoded() for name, column in read_encoded(tx, chunk, layout).items()}
+
+
+def read_encoded(tx: Transaction, chunk: Chunk, layout: Layout) -> dict[str, EncodedColumn]:
     places = {place for place, _ in layout.values()}
     stored = dict(tx.rows(_GET, segment=chunk.segment, number=chunk.number, columns=as_json(places)))
     if len(stored) < len(places):
         raise Conflict("dataset_deleted", "The dataset was deleted while it was being read.")
-    return {name: _decoded(stored[place], kind, chunk.rows) for name, (place, kind) in layout.items()}
+    return {name: EncodedColumn(stored[place], kind, chunk.rows) for name, (place, kind) in layout.items()}
 
 
 def rewrite(tx: Transaction, chunk: Chunk, place: int, column: Column) -> None:
@@ -167,13 +182,16 @@ def _encoded(column: Column) -> bytes:
         rows = np.flatnonzero(~missing)
         data = values[rows].tobytes() + rows.astype("<u4").tobytes()
     else:
-        data = values.tobytes()
+        data = packed(values.astype(np.float64, copy=False), missing) or values.tobytes()
     return msgspec.msgpack.encode((column.levels, data)) if column.type == "text" else data
 
 
 def _decoded(data: bytes, kind: ColumnType, count: int) -> Column:
     levels, data = msgspec.msgpack.decode(data) if kind == "text" else ((), data)
     dtype = np.dtype("<i4" if kind == "text" else "<f8")
+    if is_packed(data):
+        numbers = unpacked(data, count)
+        return Column(kind, np.fmax(numbers, -1).astype(dtype) if kind == "text" else numbers, levels)
     if len(data) == count * dtype.itemsize:
         return Column(kind, np.frombuffer(data, dtype), levels)
     present = len(data) // (dtype.itemsize + 4)

@@ -1,15 +1,19 @@
-"""Stored rows as the statistics take them: a map over chunks, here or on a Dask cluster."""
+"""Stored rows as the statistics take them: a map over chunks, in threads here or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from app.columns import Column, Field, Frame
 from app.services.runtime.context import Context
+from app.services.runtime.cpus import available_cpus
 from app.services.runtime.dask import map_on_cluster
+from app.stats.numerics.threads import blas_pools
 from app.storage import dataset_chunks
-from app.storage.dataset_chunks import Chunk, Layout
+from app.storage.dataset_chunks import Chunk, EncodedColumn, Layout
 from app.storage.db.database import Database
+from app.tabular.threads import map_in_threads
 
 T = TypeVar("T")
 
@@ -18,6 +22,10 @@ BATCH_CELLS = 4_000_000
 
 # A fit makes several passes. Up to this many cells are read once, and more are read again for each pass.
 MAX_CACHED_CELLS = 40_000_000
+
+# Between its calls of NumPy a thread needs the GIL, so that more than a few would only wait for each other.
+MAX_THREADS = 4
+MIN_ROWS_FOR_THREADS = 50_000
 
 
 class StoredTable(NamedTuple):
@@ -39,10 +47,19 @@ class Batch(NamedTuple):
     chunks: Sequence[Chunk]
     layout: Layout
 
-    def load(self, database: Database) -> Frame:
+    def read(self, database: Database) -> dict[str, Column | EncodedColumn]:
+        """One chunk's numbers stay encoded: unpacking them for each pass takes less time than finding them memory."""
         with database.read() as tx:
-            frames = [dataset_chunks.read(tx, chunk, self.layout) for chunk in self.chunks]
-        return {name: Column.joined([frame[name] for frame in frames]) for name in self.layout}
+            parts = [dataset_chunks.read_encoded(tx, chunk, self.layout) for chunk in self.chunks]
+        return {
+            name: Column.joined([part[name].decoded() for part in parts])
+            if kind == "text" or parts[1:]
+            else parts[0][name]
+            for name, (_, kind) in self.layout.items()
+        }
+
+    def load(self, database: Database) -> Frame:
+        return {name: _decoded(column) for name, column in self.read(database).items()}
 
     def apply(self, function: Callable[[int, Frame], T], database: Database) -> T:
         return function(self.first_row, self.load(database))
@@ -53,7 +70,7 @@ class StoredRows:
 
     def __init__(self, context: Context, tables: Sequence[StoredTable]) -> None:
         self._context, self._tables = context, tables
-        self._cache: dict[int, Frame] = {}
+        self._cache: dict[int, dict[str, Column | EncodedColumn]] = {}
         self.count = sum(table.rows for table in tables)
 
     def frames(self, columns: Sequence[str], start: int = 0) -> Iterator[tuple[int, int, Frame]]:
@@ -69,13 +86,27 @@ class StoredRows:
             tasks = [partial(batch.apply, function) for batch in batches]
             return map_on_cluster(scheduler, self._context.database.address, tasks)
         cache = cache and self.count * len(columns) <= MAX_CACHED_CELLS
-        return (function(batch.first_row, self._load(batch, cache)) for batch in batches)
+
+        def apply(batch: Batch) -> T:
+            return function(batch.first_row, self._load(batch, cache))
+
+        return map(apply, batches) if self.count < MIN_ROWS_FOR_THREADS else self._in_threads(apply, batches)
+
+    def _in_threads(self, apply: Callable[[Batch], T], batches: Sequence[Batch]) -> Iterator[T]:
+        """BLAS's own threads would speed up only the products, and get in the way of these."""
+        threads = min(available_cpus() // self._context.settings.workers, MAX_THREADS)
+        if threads < 2 or len(batches) < 3:
+            yield from map(apply, batches)
+            return
+        context = copy_context()  # It holds NumPy's error state.
+        with blas_pools().limit(limits=1):
+            yield from map_in_threads(lambda batch: context.copy().run(apply, batch), batches, threads)
 
     def _load(self, batch: Batch, cache: bool) -> Frame:
         cached = self._cache.setdefault(batch.first_row, {}) if cache else {}
         if unread := {name: place for name, place in batch.layout.items() if name not in cached}:
-            cached |= batch._replace(layout=unread).load(self._context.database)
-        return {name: cached[name] for name in batch.layout}
+            cached |= batch._replace(layout=unread).read(self._context.database)
+        return {name: _decoded(cached[name]) for name in batch.layout}
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         first_row = 0
@@ -92,3 +123,7 @@ class StoredRows:
                 if following is None or rows + following.rows > limit or 4 * rows > limit:
                     yield Batch(first_row, rows, chunks, layout)
                     first_row, chunks, rows = first_row + rows, [], 0
+
+
+def _decoded(column: Column | EncodedColumn) -> Column:
+    return column.decoded() if isinstance(column, EncodedColumn) else column

@@ -1,7 +1,6 @@
 """What each training row does to a fit: its residual, its leverage, and the fit without it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -29,28 +28,14 @@ class Influence:
         self.eta = block.eta(predictor.coefficients)
         self.residuals, scores, weights = self.model.outcome.family.irls_terms(block.y, self.eta)
         self.scores, self.weights = block.weighted(scores), block.weighted(weights)
-
-    @cached_property
-    def variances(self) -> Floats:
-        """v = xᵀ(XᵀWX)⁻¹x"""
-        return self.factor.variances(self.block.x)
-
-    @cached_property
-    def leverage(self) -> Floats:
-        """h = wv"""
-        return np.minimum(self.variances * self.weights, 1)
-
-    @cached_property
-    def one_minus_leverage(self) -> Floats:
-        """1 − h, or NaN for a row that alone decides a coefficient, so that no fit without it can predict it."""
-        one_minus_leverage = 1 - self.leverage
-        one_minus_leverage[one_minus_leverage < max(1e-10, min(1e-14 * self.factor.inflation, 1e-6))] = np.nan
-        return one_minus_leverage
-
-    @cached_property
-    def left_out_scores(self) -> Floats:
-        """we / (1 − h). Leaving a row out moves β by −(XᵀWX)⁻¹x times this."""
-        return self.scores / self.one_minus_leverage
+        # v = xᵀ(XᵀWX)⁻¹x, and h = wv
+        self.variances = self.factor.variances(block.x)
+        self.leverage = np.minimum(self.variances * self.weights, 1)
+        # NaN for a row that alone decides a coefficient, so that no fit without it can predict it.
+        self.one_minus_leverage = rest = 1 - self.leverage
+        rest[rest < max(1e-10, min(1e-14 * self.factor.inflation, 1e-6))] = np.nan
+        # we / (1 − h). Leaving a row out moves β by −(XᵀWX)⁻¹x times this.
+        self.left_out_scores: Floats = self.scores / rest
 
     def pearson_squares(self) -> Floats:
         """w(y − μ)² / V(μ), and for labels (y − μ)²."""

@@ -1,0 +1,87 @@
+"""A column of decimals stored as small integers, which give back the very same floats.
+
+Most columns hold counts, prices, measurements or whole seconds. Each value is then (base + k) / 10^exponent for an
+integer k of one, two or four bytes, so the column takes at most half the room, and half the time to write and read.
+This is the decimal encoding of Afroozeh, Kuffó and Boncz's ALP, without its exceptions: one that won't fit is not packed.
+
+The bytes are a header, every k as a little-endian integer with the least one for a gap, and a zero where that makes
+their length odd, which no other stored column's is.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.columns import Floats
+
+# The base, the exponent, the bytes of each k, and whether there are gaps.
+_HEADER = struct.Struct("<dbB?5x")
+# Those below zero are for times, which are in microseconds.
+_EXPONENTS = np.array([-6, -3, *range(13)])
+_SAMPLE = 64
+# In a shorter column, packing would save less time than it takes.
+MIN_PACKED = 1024
+
+
+def is_packed(data: bytes) -> bool:
+    return len(data) % 2 == 1
+
+
+@np.errstate(all="ignore")
+def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
+    """None unless every value comes back bit for bit."""
+    if len(values) < MIN_PACKED or missing.all():
+        return None
+    gaps = bool(missing.any())
+    present = np.where(missing, values[missing.argmin()], values) if gaps else values
+    sample = present[:: len(present) // _SAMPLE]
+    for _ in range(3):
+        if (exponent := _least_exponent(sample)) is None:
+            return None
+        whole = present * 10.0**exponent
+        np.rint(whole, out=whole)
+        low, high = float(whole.min()), float(whole.max())
+        size = next((size for size in (1, 2, 4) if high - low < 256**size - 2), None)
+        if size is None or not max(-low, high) < 2**53:
+            return None
+        base = 0.0 if max(-low, high) < 256**size // 2 else low + (high - low) // 2
+        codes = (whole - base if base else whole).astype(f"<i{size}")
+        wrong = _values(codes, base, exponent).view(np.int64) != present.view(np.int64)
+        if not wrong.any():
+            if gaps:
+                codes[missing] = np.iinfo(codes.dtype).min
+            padding = b"" if codes.nbytes % 2 else b"\0"
+            return b"".join((_HEADER.pack(base, exponent, size, gaps), codes.data, padding))
+        sample = np.concatenate([sample, present[wrong][:_SAMPLE]])
+    return None
+
+
+def unpacked(data: bytes, count: int) -> Floats:
+    base, exponent, size, gaps = _HEADER.unpack_from(data)
+    codes = np.frombuffer(data, f"<i{size}", count, _HEADER.size)
+    values = _values(codes, base, exponent)
+    if gaps:
+        values[codes == np.iinfo(codes.dtype).min] = np.nan
+    return values
+
+
+def _values(codes: NDArray[Any], base: float, exponent: int) -> Floats:
+    """Both operands of the division are exact, so it rounds as reading the decimal does."""
+    values = codes.astype(np.float64)
+    if base:
+        values += base
+    if exponent > 0:
+        values /= 10**exponent
+    elif exponent < 0:
+        values *= 10**-exponent
+    return values
+
+
+def _least_exponent(sample: Floats) -> int | None:
+    """The fewest decimals that these values need. An integer has no −0."""
+    up, down = (10.0 ** np.maximum(sign * _EXPONENTS, 0)[:, None] for sign in (1, -1))
+    again = (np.rint(sample * up / down) + 0.0) * down / up
+    fits = (again.view(np.int64) == sample.view(np.int64)).all(axis=1)
+    return int(_EXPONENTS[fits.argmax()]) if fits.any() else None
