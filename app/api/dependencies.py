@@ -119,7 +119,7 @@ class RequestContext:
         if declared > max_bytes:
             raise self._too_large(limit)
         if declared > MAX_INLINE_BYTES:
-            self.service.workers.warm()
+            self.service.expect_body(declared, self.as_upload(b"") if limit == "max_dataset_bytes" else None)
         message = await self._receive()
         if message["type"] == "http.request" and not message.get("more_body") and 0 < declared <= MAX_INLINE_BYTES:
             body: bytes | Path = message["body"]

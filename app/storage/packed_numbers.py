@@ -2,7 +2,7 @@
 
 Most columns hold counts, prices, measurements or whole seconds. Each value is then (base + k) / 10^exponent for an
 integer k of one, two or four bytes, so the column takes at most half the room, and half the time to write and read.
-This is the decimal encoding of Afroozeh, Kuffó and Boncz's ALP, without its exceptions: one that won't fit is not packed.
+This is the decimal encoding of ALP (Afroozeh et al., 2024), without its exceptions: a column with one is not packed.
 
 The bytes are a header, every k as a little-endian integer with the least one for a gap, and a zero where that makes
 their length odd, which no other stored column's is.

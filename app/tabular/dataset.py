@@ -8,6 +8,7 @@ from app.errors import ERRORS_SHOWN, Invalid, Notice, bad_rows, listed, quoted
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.summary import ColumnSummary
+from app.tabular.types.batches import Batch
 from app.tabular.types.reader import TypedTable, open_table
 from app.tabular.upload import Source
 
@@ -67,11 +68,26 @@ class Table:
 
 
 def read_dataset(
-    source: Source, options: ReadOptions, settings: Settings, known: Sequence[ColumnSummary] | None = None
+    source: Source,
+    options: ReadOptions,
+    settings: Settings,
+    known: Sequence[ColumnSummary] | None = None,
+    on_batch: Callable[[], None] = lambda: None,
 ) -> Table:
-    """With `known`, the rows are read by those columns' types and levels, and come in their order."""
-    fields = [column.field() for column in known or ()]
-    return Table(TypedTable(open_table(source, options, settings), options, settings, fields), known)
+    """With `known`, the rows are read by those columns' types and levels, and come in their order.
+
+    `on_batch` is called for each batch that is read, and may raise to stop.
+    """
+    fields, raw = [column.field() for column in known or ()], open_table(source, options, settings)
+    read = raw.batches
+
+    def batches() -> Iterator[Batch]:
+        for batch in read():
+            on_batch()
+            yield batch
+
+    raw.batches = batches
+    return Table(TypedTable(raw, options, settings, fields), known)
 
 
 def _alike(texts: Iterable[str]) -> list[str]:

@@ -62,6 +62,11 @@ def byte_limit(content_type: str, settings: Settings, dataset: bool) -> str:
     return _limit_of(_format_of(media), dataset)
 
 
+def is_streamed(upload: Upload) -> bool:
+    """Whether the body is read a batch at a time, with nothing to unpack or decode whole before."""
+    return not upload.content_encoding and MEDIA_TYPES.get(_media_type(upload.content_type)) in ("csv", "parquet")
+
+
 def check_size(size: int, limit: str, settings: Settings) -> None:
     if size > getattr(settings, limit):
         detail = f"Uncompressed, the table has more bytes than {settings.limit(limit)}. Send it in parts."

@@ -18,6 +18,7 @@ from app.services.idempotency import IdempotencyKey, stored_result, write_once
 from app.services.names import NAME, check_name
 from app.services.pagination import Export, Record, name_cursor, number_cursor, page_of, records
 from app.services.runtime.context import Context
+from app.services.runtime.preemption import preemption_point
 from app.stats.monitoring.fingerprints import hashes
 from app.storage import dataset_chunks, datasets, versions
 from app.storage.datasets import DatasetRow
@@ -188,8 +189,10 @@ def _staged(
     from app.tabular.dataset import read_dataset
 
     with opened(upload, context.settings, dataset=True) as source, dataset_chunks.staging(context.database) as staged:
-        table = read_dataset(source, parse_options(ReadOptions, query, source.options), context.settings, known)
+        options = parse_options(ReadOptions, query, source.options)
+        table = read_dataset(source, options, context.settings, known, preemption_point)
         for frame in table.chunks(staged.clear):
+            preemption_point()
             staged.add(list(frame.values()))
         yield staged, Description(table.columns, table.warnings, table.reading, table.lines)
 

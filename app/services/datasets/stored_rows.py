@@ -9,6 +9,7 @@ from app.columns import Column, Field, Frame
 from app.services.runtime.context import Context
 from app.services.runtime.cpus import available_cpus
 from app.services.runtime.dask import map_on_cluster
+from app.services.runtime.preemption import preemption_point
 from app.stats.numerics.threads import blas_pools
 from app.storage import dataset_chunks
 from app.storage.dataset_chunks import Chunk, EncodedColumn, Layout
@@ -49,6 +50,7 @@ class Batch(NamedTuple):
 
     def read(self, database: Database) -> dict[str, Column | EncodedColumn]:
         """One chunk's numbers stay encoded: unpacking them for each pass takes less time than finding them memory."""
+        preemption_point()
         with database.read() as tx:
             parts = [dataset_chunks.read_encoded(tx, chunk, self.layout) for chunk in self.chunks]
         return {
@@ -88,6 +90,7 @@ class StoredRows:
         cache = cache and self.count * len(columns) <= MAX_CACHED_CELLS
 
         def apply(batch: Batch) -> T:
+            preemption_point()
             return function(batch.first_row, self._load(batch, cache))
 
         return map(apply, batches) if self.count < MIN_ROWS_FOR_THREADS else self._in_threads(apply, batches)

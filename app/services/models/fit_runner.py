@@ -49,6 +49,8 @@ class FitRunner:
         if report:
             return report
         plan = replace(await executor.run(make_plan), author=author)
+        if not background and plan.size == "short":
+            return await executor.run_short(fits.fit_now, plan, key)
         if not background:
             return await executor.run_sized(plan.heavy, fits.fit_now, plan, key)
         if len(self.tasks) >= MAX_BACKGROUND_FITS:

@@ -1,6 +1,5 @@
 """Fitting the next version of a model: while the caller waits, or in the background."""
 
-import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +16,8 @@ from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
+from app.services.models.fit_size import MAX_INLINE_ROWS as MAX_INLINE_ROWS
+from app.services.models.fit_size import FitSize, fit_size
 from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome
 from app.services.models.promotion import make_live, traffic_refused
@@ -24,6 +25,7 @@ from app.services.models.recorded_ids import RecordedIds
 from app.services.models.refit_rows import RecordedRows, copy_recorded
 from app.services.models.straddling import straddles_alarm
 from app.services.runtime.context import Context
+from app.services.runtime.preemption import preemption_point
 from app.stats.models.model import Model
 from app.storage import dataset_chunks, datasets, erasures, models, versions
 from app.storage.dataset_chunks import StagedRows
@@ -31,10 +33,6 @@ from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 from app.tabular.lines import Lines
-
-# Past this much arithmetic, about rows × columns², a fit would hold up the predictions of its process.
-MAX_INLINE_WORK = 20_000_000
-MAX_INLINE_ROWS = 20_000
 
 PROGRESS_SECONDS = 0.25
 
@@ -55,17 +53,15 @@ class FitPlan:
     author: Author = NOBODY
 
     @property
-    def heavy(self) -> bool:
+    def size(self) -> FitSize:
         rows = (self.dataset.table.rows if self.dataset else 0) + (self.recorded.max_rows if self.recorded else 0)
-        if self.options.external is not None:
-            return rows > MAX_INLINE_ROWS
-        formula = self.options.formula.casefold()
-        if self.options.target is not None or re.search(r"\bs\s*\(", formula):
-            return True
-        used = [field for field in self.fields if "." in formula or field.name.casefold() in formula]
-        width = sum(max(len(field.levels), 1) for field in used)
-        power = 4 if any(sign in formula for sign in "*:^") else 2
-        return rows > MAX_INLINE_ROWS or rows * width**power > MAX_INLINE_WORK
+        size = fit_size(self.options, self.fields, rows)
+        # A refit first reads the ledger, where it can't be stopped.
+        return "long" if size == "short" and self.recorded else size
+
+    @property
+    def heavy(self) -> bool:
+        return self.size != "light"
 
     def spec(self, recorded_rows: int = 0) -> FitSpec:
         table = self.dataset.table if self.dataset else StoredTable([], [])
@@ -118,7 +114,7 @@ def fit_now(context: Context, plan: FitPlan, key: IdempotencyKey | None) -> Vers
         model_row, number = add_version(tx, plan)
         return _described(tx, _finish(context, tx, model_row, number, plan, fitted), number)
 
-    with _fitted(context, plan, lambda _: None) as fitted, context.database.write() as tx:
+    with _fitted(context, plan, lambda _: preemption_point()) as fitted, context.database.write() as tx:
         report = write_once(tx, key, add)
     context.registry.invalidate()
     return report

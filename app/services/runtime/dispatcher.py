@@ -4,11 +4,12 @@ A body's size gives the first choice. The place that a request gets has lower li
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
+from app.errors import TooLarge
 from app.schemas.common import RawOptions
 from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
@@ -30,7 +31,7 @@ from app.services.serving.micro_batch import BatchHandler, BatchRequest, Columns
 from app.services.serving.predictions import PREDICTIONS
 from app.services.serving.results import PredictionResult
 from app.settings import Settings
-from app.tabular.upload import Upload
+from app.tabular.upload import Upload, is_streamed
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -39,6 +40,9 @@ T = TypeVar("T")
 MAX_INLINE_BYTES = 2**20
 # A compressed body may be any size within.
 MAX_INLINE_COMPRESSED_BYTES = 2**14
+# A dataset of up to this size takes about a second. Only some formats can be stopped while they are read.
+MAX_SHORT_STREAMED_BYTES = 2**28
+MAX_SHORT_BYTES = 2**18
 # What a request may bring to a group commit. The bytes are of a table that needs the general reader.
 MAX_QUEUED_TABLE_BYTES = 2**16
 MAX_QUEUED_ROWS = 5000
@@ -68,6 +72,7 @@ class Dispatcher:
         return self._submit(self._actuals, ACTUALS, request)
 
     def _submit(self, queue: GroupCommit[R], handler: BatchHandler[R], request: BatchRequest[R, T]) -> Awaitable[T]:
+        self.executor.note_traffic()
         table = request.table
         if isinstance(table, Columns):
             size = 8 * table.rows * len(table.cells)
@@ -86,10 +91,25 @@ class Dispatcher:
     async def store(
         self, name: str, upload: Upload, query: RawOptions, replace: str | None = None
     ) -> datasets.StoreResult:
-        return await self.run_adaptive(is_heavy(upload), datasets.store, name, upload, query, replace)
+        return await self._read_dataset(upload, datasets.store, name, upload, query, replace)
 
     async def append(self, name: str, upload: Upload, query: RawOptions, key: IdempotencyKey | None) -> DatasetReport:
-        return await self.run_adaptive(is_heavy(upload), datasets.append, name, upload, query, key)
+        return await self._read_dataset(upload, datasets.append, name, upload, query, key)
+
+    async def _read_dataset(self, upload: Upload, work: Callable[..., T], *arguments: Any) -> T:
+        content = upload.content
+        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        if not is_heavy(upload):
+            with suppress(TooLarge):
+                return await self.executor.run_limited(work, *arguments)
+        if _is_short(upload, size):
+            return await self.executor.run_short(work, *arguments)
+        return await self.executor.run_sized(True, work, *arguments)
+
+    def expect_body(self, size: int, dataset: Upload | None) -> None:
+        """Starts a worker while a large body arrives, unless it is a `dataset` that will need none."""
+        if not (dataset and _is_short(dataset, size) and self.executor.takes_short_work):
+            self.workers.warm()
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
         heavy = await self.run(evaluations.is_heavy, request)
@@ -130,3 +150,7 @@ def is_heavy(upload: Upload) -> bool:
         return True
     is_text = upload.content_type.startswith(("text/", "application/json", "application/x-nd"))
     return (bool(upload.content_encoding) or not is_text) and len(upload.content) > MAX_INLINE_COMPRESSED_BYTES
+
+
+def _is_short(upload: Upload, size: int) -> bool:
+    return size <= (MAX_SHORT_STREAMED_BYTES if is_streamed(upload) else MAX_SHORT_BYTES)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from app.errors import TooLarge, Unavailable
 from app.services.runtime.context import Context
+from app.services.runtime.preemption import Preempted, Preemptible
 from app.services.runtime.workers import Workers
 from app.storage.db.database import LOCK_TIMEOUT
 
@@ -29,6 +31,10 @@ MAX_THREAD_BYTES = 2 * 2**20
 MAX_THREAD_ROWS = 20_000
 MAX_THREAD_SECONDS = 0.1
 
+# Short heavy work gets a thread where no prediction or actual came for this long, and keeps it for this long.
+QUIET_SECONDS = 1
+MAX_PREEMPTIBLE_SECONDS = 5
+
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
 
 
@@ -40,6 +46,20 @@ class Executor:
         self.jobs = self._heavy_jobs = 0
         self._threads = ThreadPoolExecutor(THREADS, "service")
         self._in_flight: dict[str, asyncio.Future[Any]] = {}
+        self._preemptible: Preemptible | None = None
+        self._last_traffic = -math.inf
+
+    def note_traffic(self) -> None:
+        """A prediction or an actual has come, which heavy work must not share the GIL with."""
+        self._last_traffic = time.monotonic()
+        if self._preemptible:
+            self._preemptible.preempt()
+
+    @property
+    def takes_short_work(self) -> bool:
+        """Whether `run_short` would start in a thread."""
+        quiet = time.monotonic() - self._last_traffic > QUIET_SECONDS
+        return quiet and not self._preemptible and not self.workers.has_idle
 
     async def run(self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs) -> T:
         """Runs a use case in a thread."""
@@ -51,14 +71,38 @@ class Executor:
         """For work whose size shows only as it is read: in a thread, or anew in a process once it proves too large."""
         if not heavy:
             with suppress(TooLarge):
-                return await self.run(lambda _: work(self._limited, *arguments, **named))
+                return await self.run_limited(work, *arguments, **named)
         return await self.run_sized(True, work, *arguments, **named)
+
+    async def run_limited(
+        self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """In a thread, under limits that refuse as `TooLarge` whatever would hold up predictions."""
+        return await self.run(lambda _: work(self._limited, *arguments, **named))
 
     async def run_sized(
         self, heavy: bool, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Runs a use case in a process of its own where it is `heavy`."""
         return await self._run(heavy, WORKER_WAIT_SECONDS, partial(work, **named), arguments)
+
+    async def run_short(
+        self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """For heavy work that may take less time than a process takes to start, and has preemption points.
+
+        With no worker ready and no predictions to shield, it runs in a thread. When one comes, it starts anew in a
+        process.
+        """
+        if self.takes_short_work:
+            job = self._preemptible = Preemptible(MAX_PREEMPTIBLE_SECONDS)
+            try:
+                with suppress(Preempted):
+                    return await self.run(lambda context: job.run(lambda: work(context, *arguments, **named)))
+            finally:
+                job.preempt()  # Its caller may have gone.
+                self._preemptible = None
+        return await self.run_sized(True, work, *arguments, **named)
 
     async def run_in_background(self, heavy: bool, work: Callable[..., T], /, *arguments: Any) -> T:
         """As `run_sized`, for work that no caller waits for, and that so may wait long for a process."""

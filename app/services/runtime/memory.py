@@ -4,11 +4,13 @@ import ctypes
 import os
 import sys
 from importlib.abc import MetaPathFinder
+from importlib.util import LazyLoader, find_spec, module_from_spec
 
 from app.settings import Settings
 
 # pyarrow imports each of these where it can, at some 70 MB together, and does without them.
 _UNUSED = {"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"}
+_LARGE_BLOCK = 8 * 2**20
 
 
 class _HideUnused(MetaPathFinder):
@@ -23,6 +25,26 @@ def slim_arrow(settings: Settings) -> None:
         sys.meta_path.insert(0, _HideUnused())
     # Arrow's own allocator keeps what it has freed, where NumPy and SQLite can't use it.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
+def defer_numpy_tools() -> None:
+    """SciPy's first import has NumPy import its Fortran and testing tools, for 25 ms and 5 MB. They can wait."""
+    import numpy
+
+    for name in ("f2py", "testing"):
+        if f"numpy.{name}" not in sys.modules and (spec := find_spec(f"numpy.{name}")) and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name, module)
+
+
+def reuse_freed_memory() -> None:
+    """glibc gives what is freed straight back to the system, until it has seen a large block freed (see mallopt(3)).
+
+    Each chunk of a process's first large table would then fault its pages in anew, which doubles its time.
+    """
+    bytes(_LARGE_BLOCK)
 
 
 def release_memory() -> None:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from app.errors import Unavailable
 from app.services.runtime.context import Context
 from app.services.runtime.cpus import available_cpus
-from app.services.runtime.memory import release_memory, slim_arrow
+from app.services.runtime.memory import defer_numpy_tools, release_memory, reuse_freed_memory, slim_arrow
 from app.settings import Settings
 
 T = TypeVar("T")
@@ -76,6 +76,10 @@ class Workers:
         finally:
             self._slots.release()
 
+    @property
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
     def warm(self) -> None:
         """Starts a process for work that is on its way."""
         if not self._idle and not self._slots.locked():
@@ -131,6 +135,8 @@ def _begin(settings: Settings) -> None:
 
 
 def tune_interpreter() -> None:
+    defer_numpy_tools()
+    reuse_freed_memory()
     # What was imported lives for good, and need not be walked by each collection.
     gc.freeze()
     gc.set_threshold(20_000)
