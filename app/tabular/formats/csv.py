@@ -25,7 +25,7 @@ from app.tabular.formats.csv_syntax import BLANKS, open_quote, whole_lines
 from app.tabular.formats.header import long_row, row_length
 from app.tabular.types.arrow_arrays import mask_of
 from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
-from app.tabular.types.cells import QUOTED_NA, unescaped
+from app.tabular.types.cells import EXACT_WHOLE, QUOTED_NA, unescaped
 from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source
 
@@ -159,7 +159,7 @@ def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: 
     as_floats = decimals - {names[0]} if has_quotes else decimals
     floats = {at for at, name in enumerate(names) if name in as_floats}
     columns = _arrow_columns(block, separator, width, floats) if floats and not spaced else None
-    if columns is None:
+    if columns is None or any(_may_be_long(columns[at]) for at in floats):
         columns, as_floats = None if spaced else _arrow_columns(block, separator, width, set()), frozenset()
     if columns is not None and has_quotes:
         if columns[0][-1].as_py() != _END:
@@ -228,6 +228,13 @@ def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -
     except pa.ArrowInvalid:
         return None
     return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+
+def _may_be_long(floats: Raw) -> bool:
+    """Whether a column may hold whole numbers that lost digits, which only their text can tell."""
+    if (floats[0].as_py() or 0) % 1 > 0:
+        return False
+    return bool((pc.max(pc.abs(floats)).as_py() or 0) >= EXACT_WHOLE)
 
 
 def _rows(block: bytes, separator: str, written: bytes) -> list[list[str]]:

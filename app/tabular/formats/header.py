@@ -12,6 +12,8 @@ from app.tabular.types.cells import SECONDS, read_cell, text_of
 
 SAMPLE_ROWS = 60
 _SAMPLE_COLUMNS = 100
+_FEW_CELLS = 4
+_NUMBERED_NAME = re.compile(r"[^\W\d]+[ ._]?\d{1,4}")
 _YEAR = re.compile(r"(19|20)\d\d")
 _DIGITS, _LETTERS = re.compile(r"\d"), re.compile(r"[^\W\d]")
 
@@ -98,25 +100,75 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Header:
         elif row.typed and row.numbers >= numbers and len(row.filled) >= width and not row.is_comment:
             break  # The data have begun, and none of them may be taken for a title.
     header, below = rows[best], rows[best + 1 :]
-    numeric = mostly([row.numbers for row in below])
-    if numeric & header.values and not numeric & header.words and numeric <= header.filled:
-        raise _no_header(header, f"holds numbers, such as {quoted(header.texts[min(numeric & header.values)])}")
-    like_data = _is_like_data(header, below)
-    if like_data and len({header.texts[column] for column in header.filled}) < len(header.filled):
-        raise _no_header(header, "looks like the lines below it")
-    return Header(header.place, header.texts, like_data=like_data)
+    _check_is_header(header, below)
+    return Header(header.place, header.texts, like_data=_is_like_data(header, below))
+
+
+def _check_is_header(header: Row, below: Sequence[Row]) -> None:
+    """Refuses a first row that is plainly data: it has values where the rows do, or its words are theirs."""
+    numeric, typed = mostly([row.numbers for row in below]), mostly([row.typed for row in below])
+    numbers, others = numeric & header.values, (typed - numeric) & (header.values - header.numbers)
+    if typed & header.words:  # A stray word may stand among the numbers of a first row too.
+        different = [row for row in below if row.texts != header.texts]
+        is_data = not numeric & header.words or any(_recurs(header, different, at) for at in header.words - typed)
+    else:
+        is_data = True
+        alike = sum(_recurs(header, below, at) or _is_code(header, below, at) for at in header.words | header.typed)
+        repeats = len({header.texts[column] for column in header.filled}) < len(header.filled)
+        if not numbers and (alike >= min(2, len(header.filled)) or (repeats and _is_like_data(header, below))):
+            raise _no_header(header, "looks like the lines below it")
+    if numbers and is_data and not _is_beside_row_labels(header, below, numeric):
+        raise _no_header(header, f"holds numbers, such as {quoted(header.texts[min(numbers)])}")
+    if others and not typed & header.words:
+        raise _no_header(header, f"holds values, such as {quoted(header.texts[min(others)])}")
+
+
+def _is_beside_row_labels(header: Row, below: Sequence[Row], numeric: set[int]) -> bool:
+    """Whether only the corner is empty, above numbers that all differ, as pandas writes its index."""
+    labels = {row.texts[0] for row in below} - {""}
+    return numeric - header.filled == {0} and len(labels) == len(below)
+
+
+def _cells(rows: Sequence[Row], column: int) -> list[str]:
+    return [row.texts[column] for row in rows if column in row.filled]
+
+
+def _recurs(header: Row, below: Sequence[Row], column: int) -> bool:
+    return header.texts[column] in _cells(below, column)
+
+
+def _is_code(header: Row, below: Sequence[Row], column: int) -> bool:
+    """Whether a name has digits, as no numbered name (V1) has them, and is as long as its column's codes (#7F3B08)."""
+    name = header.texts[column]
+    has_digits = column in header.words and _DIGITS.search(name) and not _NUMBERED_NAME.fullmatch(name)
+    return bool(has_digits) and _is_like_codes(name, _cells(below, column))
+
+
+def _is_like_codes(name: str, cells: list[str]) -> bool:
+    alike = sum(len(cell) == len(name) and cell == cell.upper() for cell in cells)
+    return name == name.upper() and alike >= max(_FEW_CELLS, 0.8 * len(cells))
+
+
+def _is_first_in_order(name: str, cells: list[str]) -> bool:
+    """Whether a name leads an alphabetical list, with the same initial as the next."""
+    words = [text.casefold() for text in (name, *cells)]
+    return len(cells) >= 2 * _FEW_CELLS and words[0][0] == words[1][0] != words[-1][0] and words == sorted(set(words))
 
 
 def _is_like_data(header: Row, below: Sequence[Row]) -> bool:
-    """Whether no name stands above values, and some name recurs in its column or is written like its codes (A17)."""
+    """Whether no name stands above values, and some name recurs in its column or could be one of its cells."""
     if not below or mostly([row.typed for row in below]) & header.words:
         return False
     for column in header.words | header.typed:
-        name, cells = header.texts[column], [row.texts[column] for row in below if column in row.filled]
+        name, cells = header.texts[column], _cells(below, column)
         if _YEAR.fullmatch(name):
             if cells and all(map(_YEAR.fullmatch, cells)):
                 return True
-        elif name in cells or (_DIGITS.search(name) and set(map(_pattern, cells)) == {_pattern(name)}):
+        elif (
+            name in cells
+            or (_DIGITS.search(name) and set(map(_pattern, cells)) == {_pattern(name)})
+            or (column in header.words and (_is_like_codes(name, cells) or _is_first_in_order(name, cells)))
+        ):
             return True
     return False
 

@@ -11,12 +11,10 @@ from app.columns import SparseCells
 from app.errors import Invalid, quoted
 from app.settings import Settings
 from app.tabular.formats import text_encoding
-from app.tabular.formats.json_body import check_nesting, check_unique_keys, may_repeat_keys, too_deep
+from app.tabular.formats.json_body import check_nesting, check_unique_keys, decoder_for, may_repeat_keys, too_deep
 from app.tabular.types.batches import Batch, RawTable, column_names, reading_of, row_error
 from app.tabular.types.cells import text_of
 from app.tabular.upload import Source, check_rows, check_size
-
-_decoder = msgspec.json.Decoder()
 
 # A table is sparse with this many cells for each that is filled, unless it is small.
 _SPARSITY = 4
@@ -69,10 +67,10 @@ def ndjson_batch(source: Source, settings: Settings) -> Batch:
 
 def _decode_lines(block: bytes, first_row: int, settings: Settings) -> list[Any]:
     rows: list[Any] = []
-    lines = list(filter(bytes.strip, block.splitlines()))
+    lines, decode = list(filter(bytes.strip, block.splitlines())), decoder_for(block)
     try:
         for line in lines:
-            rows.append(_decoder.decode(line))
+            rows.append(decode(line))
     except RecursionError:
         raise too_deep(settings) from None
     except (msgspec.DecodeError, UnicodeError) as error:

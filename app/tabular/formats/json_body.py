@@ -2,9 +2,10 @@
 
 import codecs
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -13,17 +14,31 @@ from numpy.typing import NDArray
 
 from app.errors import Invalid, quoted
 from app.settings import Settings
+from app.tabular.types.cells import loses_digits
 
 _decode = msgspec.json.Decoder().decode
+_LONG_DECIMAL = re.compile(rb"\.0(?<=\d{16}\.0)")
 _SHORT, _SLICE = 2**12, 2**17
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
+def _exact_number(text: str) -> float | int:
+    whole, _, fraction = text.partition(".")
+    if math.isinf(value := float(text)):
+        raise ValueError("Number out of range")
+    return int(whole) if fraction and not fraction.strip("0") and loses_digits(whole) else value
+
+
+def decoder_for(text: bytes) -> Callable[[bytes], Any]:
+    """A whole number stays exact also as a DECIMAL column writes it: `123.00`. Few texts need that slower decoder."""
+    return msgspec.json.Decoder(float_hook=_exact_number).decode if _LONG_DECIMAL.search(text) else _decode
+
+
 def decode_json(body: bytes, settings: Settings) -> Any:
     """Any JSON body as Python values, with whole numbers exact."""
     try:
-        value = _decode(body.removeprefix(codecs.BOM_UTF8))
+        value = decoder_for(body)(body.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
         raise too_deep(settings) from None
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from app.columns import OFFSETS, Floats
 from app.tabular.types.arrow_arrays import dictionary_of, floats_of, mask_of, microseconds_of
-from app.tabular.types.cells import BLANK, DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, read_text
+from app.tabular.types.cells import BLANK, DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, loses_digits, read_text
 from app.tabular.types.chunks import (
     ColumnChunk,
     FormatCount,
@@ -74,9 +74,23 @@ def _plain_numbers(array: Raw) -> TypedColumn | None:
     if texts is not array:
         starts, data = _buffers(texts)
     if chunk.format_counts:
-        chunk.format_counts = _number_forms(chunk.format_counts[0], texts, values, mark, starts, data)
+        counts = _number_forms(chunk.format_counts[0], texts, values, mark, starts, data)
+        if b"." in data and (note := _note_of_whole(texts, values, data)):
+            counts = [count._replace(form=count.form._replace(note=note)) for count in counts]
+        chunk.format_counts = counts
     chunk.format_counts += words
     return chunk
+
+
+def _note_of_whole(texts: Raw, values: Floats, data: bytes) -> str:
+    """The note of a `Form`, where numbers with a decimal point all have only zeros after it."""
+    if values[0] % 1 > 0 or b"e" in data or b"E" in data or (np.abs(values - np.trunc(values)) > 0).any():
+        return ""
+    if not len(large := np.flatnonzero(np.abs(values) >= EXACT_WHOLE)):
+        return "whole"
+    if pc.any(pc.match_substring_regex(texts, r"\.\d*[1-9]")).as_py():  # A float has no room for such a fraction.
+        return ""
+    return "long" if any(loses_digits(texts[row].as_py()) for row in large.tolist()) else "whole"
 
 
 def _without_words(texts: Raw) -> tuple[Raw, list[FormatCount]]:
@@ -105,7 +119,7 @@ def _amounts(array: Raw) -> TypedColumn | None:
         texts = pc.replace_substring(texts, symbol, "") if symbol and symbol.encode() in data else texts
     texts = pc.replace_substring(texts, ",", ".")
     values = floats_of(pc.binary_replace_slice(texts, 2**30, 2**30, "e-2") if form.unit == "%" else texts)
-    chunk = TypedColumn.of("number", values, form, partial(dictionary_of, array))
+    chunk = TypedColumn.of("number", values, form._replace(note=""), partial(dictionary_of, array))
     chunk.format_counts += words
     return None if np.isinf(values).any() else chunk
 

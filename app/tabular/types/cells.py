@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from math import nan
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +18,7 @@ class Form(NamedTuple):
     - `word` is one that stands for missing, such as NA; its style is the word.
     - A `number` has the style `digits`, `padded` (a leading zero), `long` (more digits than a float holds), the
       decimal mark that it proves, a mark and `?` (1,234 reads both ways), or none. Its unit is %, a currency or
-      `SECONDS`.
+      `SECONDS`. One with only zeros after its mark has the note `whole`, or `long` if a float would change it.
     - A `datetime` has the order and the `note` that `read_date` gives, and a `zone` as in `Field`.
     - `text` may be a `code` (EU), a `short` word, a `measure` (12 kg), a `letter` (T, F), an `answer` (yes, no),
       a `clock` (10:30:00, which among durations is one) or a `mark` that may stand for a missing value (`?`, `..`).
@@ -77,6 +78,7 @@ _AMOUNT = re.compile(
 )
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?")
 _WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*)(?:,\d*)?")
+_ZERO_FRACTION = re.compile(r"(\d+)[.,]0+")
 _FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '"), str.maketrans(",", ".", ". '")
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?(?:[kmc]?m[²³23]?|[km]?g|lbs?|oz|ft|sq ?ft|mi|ml|kWh?|km/h|mph|°[CF]?|[kKM])")
 # Punctuation alone, SAS's .A to .Z, a flag in brackets, a spreadsheet's error, a bound (<5), or a word for no value.
@@ -149,6 +151,8 @@ def _read_amount(*parts: str) -> Cell | None:
     comma = float(number.format(digits.translate(_FROM_COMMA))) if _WITH_COMMA.fullmatch(digits) else nan
     if point != point and comma != comma:
         return None
+    whole = None if unit or exponent or digits[-1] != "0" else _ZERO_FRACTION.fullmatch(digits)
+    note = "" if whole is None else "long" if loses_digits(whole[1]) else "whole"
     if point == comma:
         style = "digits" if digits.isdigit() and not (unit or exponent) else ""
         if style and digits[0] == "0" and len(digits) > 1 and signs in ("", "+"):
@@ -162,9 +166,15 @@ def _read_amount(*parts: str) -> Cell | None:
     elif before and unit in ("$", "£", "¥", "₹") and "," in digits:  # Their countries write a decimal point.
         style = "."
     else:
-        return Cell(Form("number", ".?" if "." in digits else ",?", unit), point, comma)
+        return Cell(Form("number", ".?" if "." in digits else ",?", unit, note), point, comma)
     value = comma if style == "," else point
-    return _INFINITE if math.isinf(value) else Cell(Form("number", style, unit), value)
+    return _INFINITE if math.isinf(value) else Cell(Form("number", style, unit, note), value)
+
+
+def loses_digits(text: str) -> bool:
+    """Whether a number is neither a float nor how one prints. Such a whole number is a key from a DECIMAL column."""
+    value = float(text)
+    return abs(value) >= EXACT_WHOLE and Decimal(text) not in (Decimal(value), Decimal(repr(value)))
 
 
 def total_label(text: str) -> Literal["whole", "start"] | None:

@@ -176,7 +176,7 @@ class TypeInferrer:
 
     def _unless_stray(self, plan: Plan, seen: FormatCounts) -> Plan:
         styles = set(seen.styles("number"))
-        if plan.type == "number" and styles <= _WHOLE and styles - {"digits"}:
+        if plan.type == "number" and ((styles <= _WHOLE and styles - {"digits"}) or _has_long_decimals(seen)):
             return Plan("text", notice=_digits_notice(seen))
         refused = ("infinite", "nested")
         strays = [
@@ -219,6 +219,12 @@ class TypeInferrer:
 
 def has_words(seen: FormatCounts) -> bool:
     return any(form.kind == "text" and form.style != "mark" for form in seen.counts)
+
+
+def _has_long_decimals(seen: FormatCounts) -> bool:
+    """Whether all numbers are whole, and one that is written as `123.00` has more digits than a float holds."""
+    numbers = [form for form in seen.counts if form.kind == "number"]
+    return any(form.note == "long" for form in numbers) and all(form.note or form.style in _WHOLE for form in numbers)
 
 
 def _digits_notice(seen: FormatCounts) -> tuple[str, str] | None:

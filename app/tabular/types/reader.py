@@ -18,7 +18,6 @@ from app.settings import Settings
 from app.tabular.formats.json import json_batch, json_table, read_ndjson
 from app.tabular.formats.totals import TotalsRow
 from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, matches, no_rows
-from app.tabular.types.cells import Form
 from app.tabular.types.conversion import CellParser, ParsedChunk
 from app.tabular.types.infer import FormatCounts, Plan, TypeInferrer, has_words
 from app.tabular.types.spool import Spool
@@ -261,7 +260,8 @@ class TypedTable:
 
 def _has_decimal_point(seen: FormatCounts) -> bool:
     """Whether a column has proved its decimal point, and has no word for missing that parsing floats would trip on."""
-    return Form("number", ".") in seen.counts and all(form.kind == "number" for form in seen.counts)
+    has_point = any(form.style == "." and not form.unit for form in seen.counts)
+    return has_point and all(form.kind == "number" for form in seen.counts)
 
 
 def _absent(type: ColumnType, count: int) -> Column:

@@ -201,18 +201,51 @@ def test_a_file_with_no_header_loses_no_row(text):
     assert (table.reading["header_row"], table.warnings) == (0, [])
 
 
-@pytest.mark.parametrize("text", ["?,3.5\n2,4.5\n3,6.5\n", "p,x,x\ne,x,s\np,b,s\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "?,3.5\n2,4.5\n3,6.5\n",
+        "p,x,x\ne,x,s\np,b,s\n",
+        "17.04,,21.48\n17.14,3.1,21.62\n17.2,3.3,21.7\n",
+        "7.98,\n8.83,0.1\n8.84,0.2\n",
+        ",13,young\n19,14,young\n19,15,old\n",
+        "1 and 2,near,34\n3,near,11\n4,below,20\n",
+        "vaccine,ill\nvaccine,well\nplacebo,ill\n",
+        "South\nWest\nSouth\n",
+        "2026-01-01,a\n2026-01-02,b\n",
+        "#7F3B08\n#A50026\n#40004B\n#276419\n#313695\n",
+    ],
+)
 def test_a_first_row_of_data_is_not_taken_for_names(text):
     assert "header_row=0" in error_of(text).detail
 
 
 @pytest.mark.parametrize(
-    "text", ["low,red\nhigh,blue\nlow,green\n", "A17,Rome\nB2,Oslo\n", "2026-01-01,a\n2026-01-02,b\n"]
+    "text",
+    [
+        "low,red\nhigh,blue\nlow,green\n",
+        "A17,Rome\nB2,Oslo\n",
+        "AL\nAK\nAZ\nAR\nCA\n",
+        "\n".join(["Abe", "Ann", *"BCDEFGHI"]),
+    ],
 )
 def test_names_that_look_like_the_rows_get_a_warning(text):
     (warning,) = read(text).warnings
     assert (warning["code"], warning["line"]) == ("header_like_data", 1)
     assert read(text, header_row=1).warnings == read("name,town\nAnn,Rome\nBob,Rome\n").warnings == []
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (",0,1\n0,2.5,3.5\n1,4.5,5.5\n", ["column_1", "0", "1"]),
+        ("V1,V2\nM1,C4\nM2,C3\nM1,C2\nM5,C2\n", ["V1", "V2"]),
+        ("town,dose,1\nRome,2,3\ntown,dose,1\nOslo,4,5\n", ["town", "dose", "1"]),
+        ("treatment,outcome\ntreatment,well\ncontrol,ill\n", ["treatment", "outcome"]),
+    ],
+)
+def test_names_that_resemble_values_stay_names(text, names):
+    assert list(read(text).cells) == names
 
 
 @pytest.mark.parametrize("names", [("2020", "2021"), ("2020-01", "2020-02")])
