@@ -11,6 +11,9 @@ from app.schemas.common import Label
 
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
+# The types of label that a column of each type can be compared with directly.
+_HELD_AS_THEY_ARE: dict[str, set[type]] = {"number": {int, float}, "boolean": {bool}}
+
 
 def truth(label: Label) -> bool | None:
     """1/0, true/false and yes/no stand for each other. Any other label has no truth."""
@@ -59,6 +62,10 @@ def outcomes_of(column: Column, labels: tuple[Label, Label] | None) -> tuple[Flo
     """A column of any type as numbers, or with `labels` as 0 and 1: NaN if missing or bad, and why each bad row is."""
     if labels is None and column.type in ("number", "boolean"):
         return column.values, {}
+    if labels is not None and {type(label) for label in labels} <= _HELD_AS_THEY_ARE.get(column.type, set()):
+        positive = column.values == labels[1]
+        if np.count_nonzero(positive) + np.count_nonzero(column.values == labels[0]) == len(positive):
+            return positive.astype(np.float64), {}
     if column.type == "text":
         distinct, codes = list(column.levels), column.values
     else:

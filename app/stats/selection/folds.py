@@ -10,7 +10,7 @@ import numpy as np
 
 from app.columns import Floats, Frame, Ints, Mask, take
 from app.errors import Invalid
-from app.stats.design.blocks import Block
+from app.stats.design.blocks import Block, is_small
 from app.stats.design.chunks import Rows, total
 from app.stats.design.clusters import cluster_numbers
 from app.stats.design.prepare import Blueprint, TrainingData
@@ -20,9 +20,18 @@ from app.stats.models.additive import fitted_model
 from app.stats.models.model import Model
 from app.stats.models.predictor import LinearPredictor
 from app.stats.numerics.factor import semidefinite_cholesky
+from app.stats.selection.glm_folds import FoldFit, fit_together, sums_at
 from app.stats.smooths.fitting import fit_additive
 from app.stats.solvers.glm import fit_glm
-from app.stats.solvers.least_squares import LeastSquares, by_cross_products, cross_products, from_triangle, triangle_of
+from app.stats.solvers.irls import GlmSolution
+from app.stats.solvers.least_squares import (
+    LeastSquares,
+    by_cross_products,
+    cross_products,
+    from_triangle,
+    inflation_limit,
+    triangle_of,
+)
 from app.stats.solvers.penalised import PenalisedProblem, PenalisedSolution, expansion_at
 
 T = TypeVar("T")
@@ -52,7 +61,11 @@ class Folds:
 
     def learnt_from(self, fold: int, rows: Ints) -> Mask:
         """Which of these rows the model of a fold is fitted on."""
-        chosen: Mask = self.of(rows) < fold if self.kind == "last" else self.of(rows) != fold
+        return self.trains(fold, self.of(rows))
+
+    def trains(self, fold: int, folds: Ints) -> Mask:
+        """The same, of rows in these folds."""
+        chosen: Mask = folds < fold if self.kind == "last" else folds != fold
         return chosen
 
     def groups(self, rows: Ints) -> Iterator[tuple[int, Ints]]:
@@ -100,10 +113,7 @@ def fold_models(training: TrainingData, folds: Folds, penalised: PenalisedSoluti
             predictor = LinearPredictor(blueprint.design, exact.coefficients.high, exact.factor)
             fits[fold] = others, predictor.with_dispersion(family, exact.rss, others.rows - exact.factor.rank)
     else:
-        whole = fit_glm(training, family)
-        start = whole.coefficients if whole.separating is None else None
-        for fold, others in _without_each(training, folds, _nothing):
-            solution = fit_glm(_Without(training, folds, fold, others.rows), family, start)
+        for fold, others, solution in _glms(training, folds):
             predictor = LinearPredictor(blueprint.design, solution.coefficients, solution.factor)
             df = others.rows - solution.factor.rank
             fits[fold] = others, predictor.with_dispersion(family, solution.deviance, df)
@@ -162,6 +172,20 @@ def _least_squares(training: TrainingData, folds: Folds) -> Iterator[tuple[int, 
     for fold, others in _without_each(training, folds, cross_products if cheaper else triangle_of):
         triangle = semidefinite_cholesky(others.squares) if cheaper else others.squares.square()
         yield fold, others, from_triangle(triangle, training.offsets)
+
+
+def _glms(training: TrainingData, folds: Folds) -> Iterator[tuple[int, _Totals, FoldFit | GlmSolution]]:
+    family = training.blueprint.outcome.family
+    whole = fit_glm(training, family)
+    start = whole.coefficients if whole.separating is None else None
+    together = start is not None and not is_small(training) and whole.factor.inflation <= inflation_limit(training)
+    totals = dict(
+        _without_each(training, folds, partial(sums_at, family, whole.coefficients) if together else _nothing)
+    )
+    starts = {fold: others.squares for fold, others in totals.items() if together}
+    fits = fit_together(training, family, folds, whole, starts)
+    for fold, others in totals.items():
+        yield fold, others, fits.get(fold) or fit_glm(_Without(training, folds, fold, others.rows), family, start)
 
 
 def _without_each(

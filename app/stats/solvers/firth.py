@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from app.columns import Floats
-from app.stats.design.blocks import Block
+from app.stats.design.blocks import Block, is_small
 from app.stats.families.base import Family
 from app.stats.numerics.factor import Factor
-from app.stats.solvers.irls import MAX_STEPS, Iterate, Likelihood, information_of, no_convergence
+from app.stats.solvers.irls import MAX_STEPS, Iterate, Likelihood, Visited, information_of, no_convergence
 
 
 def firth(likelihood: Likelihood, dispersion: float) -> Iterate:
     """Solves Xᵀ(u + φh(log w)′ / 2) = 0, where h is the leverage. Logistic: Xᵀ(y − p + h(½ − p)) = 0.
 
     The curvature XᵀWX (logistic: XᵀW(1 + h)X) is only roughly the penalised likelihood's, so recent steps
-    correct it (L-BFGS).
+    correct it (L-BFGS). Maximum likelihood ran past this estimate on its way out, so a large table starts from the
+    best point of that path.
     """
     likelihood.observed = False
-    point = likelihood.at(likelihood.first_guess())
+    objective = partial(_penalised_deviance, dispersion)
+    start = likelihood.first_guess() if is_small(likelihood.blocks) else min(likelihood.path, key=objective).beta
+    point = likelihood.at(start)
     history: list[tuple[Floats, Floats]] = []
     before: tuple[Floats, Floats] | None = None
     for _ in range(MAX_STEPS):
@@ -33,16 +36,13 @@ def firth(likelihood: Likelihood, dispersion: float) -> Iterate:
         if step @ score < 1e-18 * dispersion * max(1, point.factor.inflation * 1e-10):
             return point
         before = point.beta, score
-        point = likelihood.descend(point, step, partial(_penalised_deviance, dispersion))
+        point = likelihood.descend(point, step, objective)
     raise no_convergence(likelihood.family)
 
 
-def _penalised_deviance(dispersion: float, point: Iterate) -> float:
+def _penalised_deviance(dispersion: float, point: Iterate | Visited) -> float:
     """Deviance / φ − log det XᵀWX, which Firth's estimate minimises."""
-    pivots = np.diag(point.factor.inverse[point.factor.kept])
-    if point.factor.inflation == np.inf:
-        return np.inf
-    return point.deviance / dispersion + 2 * float(np.log(np.abs(pivots)).sum())
+    return point.deviance / dispersion - point.log_determinant
 
 
 def _firth_sums(

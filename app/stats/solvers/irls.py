@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,21 @@ class Iterate:
     weight: float
     observed: bool
 
+    @property
+    def log_determinant(self) -> float:
+        """log det XᵀWX"""
+        if self.factor.inflation == np.inf:
+            return -np.inf
+        return -2 * float(np.log(np.abs(np.diag(self.factor.inverse[self.factor.kept]))).sum())
+
+
+class Visited(NamedTuple):
+    """What is kept of an iterate, whose factor may be large."""
+
+    beta: Floats
+    deviance: float
+    log_determinant: float
+
 
 def no_convergence(family: Family) -> Invalid:
     detail = f"The {family.name} fit did not settle. Use fewer terms, or rescale extreme values."
@@ -71,6 +86,7 @@ class Likelihood:
         self.kept = self.unweighted.factor.kept
         self.width = len(blocks.offsets)
         self.by_qr = is_small(blocks) or self.unweighted.factor.inflation > 1e8
+        self.path: list[Visited] = []
 
     def maximise(self, start: Floats | None) -> GlmSolution:
         """Takes steps of (XᵀWX)⁻¹Xᵀu, where u is each row's score.
@@ -85,6 +101,7 @@ class Likelihood:
         flat_steps, tolerance = 0, _TOLERANCE_SMALL if is_small(self.blocks) else _TOLERANCE_LARGE
         steering = point.factor
         for _ in range(MAX_STEPS):
+            self.path.append(Visited(point.beta, point.deviance, point.log_determinant))
             steering = steering if self.observed and not point.observed else point.factor
             step = steering.solve(point.score)
             moved = self.movement(step)

@@ -168,3 +168,11 @@ def test_irls_fits_any_family_from_its_link_variance_and_deviance(ours, theirs):
     np.testing.assert_allclose(solution.coefficients, expected.params, rtol=1e-9)
     np.testing.assert_allclose(solution.factor.covariance, expected.normalized_cov_params, rtol=1e-6)
     np.testing.assert_allclose(solution.deviance, expected.deviance, rtol=1e-9)
+
+
+def test_firths_fit_of_a_large_table_adds_a_half_to_each_cell_too():
+    groups = np.arange(130_000) % 100 == 0
+    won = groups | (np.arange(130_000) % 4 == 1)
+    model = fitted("y ~ g", table(g=groups, y=won))
+    assert model.describe()["method"] == "firth"
+    assert 1 - scored(model, table(g=[False, True])).prediction == approx([96_200.5 / 128_701, 0.5 / 1301], rel=1e-8)
