@@ -21,7 +21,7 @@ _OF_MODELS = {
     "pending_actuals": "Actuals that have no prediction yet.",
     "mspe": "The live version's mean squared prediction error over all time.",
     "scored": "The live version's predictions that have been scored against an actual.",
-    "effective_n": "The number of independent rows that would pin the live version's MSPE down as well.",
+    "effective_n": "The effective sample size of the live version's MSPE.",
     "expected_mspe": "The out-of-sample error that the live version was expected to have.",
     "alarm": "1 while the live version's drift alarm is raised.",
     "recent_mspe": "The live version's MSPE over its latest 1,000 predictions that have actuals.",

@@ -24,7 +24,7 @@ The demo is at {url}. Its data is made up, and is erased when you press Ctrl-C.
 
 
 def demo(port: Annotated[int | None, typer.Option(show_default="8000")] = None) -> None:
-    """Serve a throwaway database of made-up data, in which one model's world has changed."""
+    """Serve a throwaway database of made-up data, in which one model has gone bad."""
     from datetime import date, timedelta
 
     from app.cli.demo_data import TURN_DAYS_AGO, seed

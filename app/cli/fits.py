@@ -67,7 +67,7 @@ def refit(
     since: Since = None,
     test_fraction: Annotated[float | None, Option(help="The share of rows to hold out. It is not inherited.")] = None,
     split: Annotated[Literal["random", "last"] | None, Option(help="Which rows to hold out.")] = None,
-    tz: Annotated[str | None, Option(help="The IANA zone in which times are taken apart.")] = None,
+    tz: Annotated[str | None, Option(help="The IANA zone of hour, weekday, month and year.")] = None,
     live: Live = False,
     force: Force = False,
     reason: Reason = None,

@@ -61,7 +61,7 @@ def drift(
     check: Annotated[bool, Option("--check", help=f"Exit with {ALARM} while the alarm is up.")] = False,
     strict: Annotated[bool, Option("--strict", help=f"As --check, and else exit with {CONCERN} on a concern.")] = False,
 ) -> None:
-    """Show whether the world has changed: the alarm on the errors, concerns, and inputs that have shifted."""
+    """Show drift: the alarm on the errors, concerns, and inputs that have shifted."""
 
     def render(report: Record) -> None:
         status = "No alarm, but:" if report["concerns"] and report["status"] == "ok" else _STATUS[report["status"]]

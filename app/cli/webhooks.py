@@ -42,7 +42,7 @@ def _list(found: Sequence[Record]) -> None:
 
 
 def webhooks_test(api: Api, id: Id) -> None:
-    """Send a trial. The exit status is 1 if it was not delivered."""
+    """Send a test event. The exit status is 1 if it was not delivered."""
     attempt = api.client.test_webhook(id)
     show(attempt, api.json, lambda _: say(attempt.error or f"Delivered: the receiver answered {attempt.status}."))
     if not attempt.delivered:

@@ -20,7 +20,7 @@ class _FoldOptions:
     split: Split | None = Field(
         None,
         description="The folds: shuffled rows, stretches of rows, or stretches each predicted from those before it. "
-        "Default: `blocks` where neighbouring rows have alike errors, else `random`.",
+        "Default: `blocks` where the errors are autocorrelated, else `random`.",
     )
 
 
@@ -67,7 +67,7 @@ class Difference(TypedDict):
 class Ranked(TypedDict):
     """One candidate's place in a ranking. `difference` is null for the best.
 
-    On the `rows_refused`, which it can't score, it is charged the error of its training mean.
+    On the `rows_refused`, which it can't score, it counts as having predicted its training mean.
     """
 
     candidate: str

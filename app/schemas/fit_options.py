@@ -22,7 +22,7 @@ class FitOptionFields:
     weights: str | None = _option(None, "A column of precision weights. Not for logistic.")
     penalty: Penalty | None = _option(None, "Shrinks the coefficients. The lasso sets some to 0.")
     strength: float | None = _option(None, "Of the penalty. Default: chosen by cross-validation.", gt=0, lt=1e300)
-    missing: Literal["drop", "learn"] = _option("drop", "`learn` fits on rows with gaps too, and predicts them.")
+    missing: Literal["drop", "learn"] = _option("drop", "`learn` fits and predicts rows with missing inputs.")
     unseen: Literal["refuse", "pool"] = _option("refuse", "`pool` predicts a new level as the average level.")
     test_fraction: float = _option(0.0, "The share of rows to hold out.", ge=0, lt=1)
     seed: int = _option(0, "Chooses the rows held out, or the folds.", ge=0, lt=2**63)

@@ -106,7 +106,7 @@ class FitRequest(Fitting):
         return self
 
     def options(self) -> FitOptions:
-        """A search always learns gaps and pools new levels."""
+        """A search always has `missing=learn` and `unseen=pool`."""
         if self.formula is not None:
             return self.for_formula(self.formula)
         if self.external is not None:
@@ -126,7 +126,7 @@ class RefitRequest(Options):
     since: Since = None
     test_fraction: float = Field(0.0, ge=0, lt=1, description="The share of rows to hold out. It is not inherited.")
     split: Literal["random", "last"] = Field("random", description="Which rows to hold out.")
-    tz: str | None = Field(None, description="The IANA zone in which times are taken apart. Default: the version's.")
+    tz: str | None = Field(None, description="The IANA zone of hour, weekday, month and year. Default: the version's.")
     live: Live = False
     force: Force = False
     reason: Reason = None

@@ -19,7 +19,7 @@ Formula = Annotated[str, Field(examples=["price ~ sqft + region"])]
 class InputReport(TypedDict):
     """A column that a row to predict must have, with its range or its levels in the training rows.
 
-    An `optional` one had gaps in those rows, and may be left out.
+    An `optional` one had missing values in those rows, and may be left out.
     """
 
     name: str
@@ -32,7 +32,7 @@ class InputReport(TypedDict):
 
 @example(std_error=7.1, p_value=2.0e-12, lower=222.4, upper=253.6)
 class Adjusted(TypedDict):
-    """A coefficient's uncertainty once it is allowed for that neighbouring rows have alike errors."""
+    """A coefficient's uncertainty after allowing for autocorrelated errors."""
 
     std_error: float | None
     p_value: float | None
@@ -151,7 +151,7 @@ class Failure(TypedDict):
 class VersionState(TypedDict):
     """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted.
 
-    `tz` is the zone in which it takes times apart. With none, that is UTC.
+    `tz` is the time zone of its hours, weekdays, months and years. With none, that is UTC.
     """
 
     name: ModelName

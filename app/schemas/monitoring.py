@@ -87,7 +87,7 @@ ConcernCode = Literal["large_errors", "inputs_shifted", "extrapolating", "rows_r
 
 @example(code="rows_refused", detail="400 of the latest 1,000 rows got no prediction: 'sqft' is missing in 400.")
 class Concern(TypedDict):
-    """Something that is wrong with the latest traffic, whether or not an alarm stands."""
+    """Something that is wrong with the latest traffic, whether or not an alarm is active."""
 
     code: ConcernCode
     detail: str

@@ -1,4 +1,4 @@
-"""A model's policy: what the service does for it unasked."""
+"""A model's policy: what the service does for it automatically."""
 
 from typing import Annotated, Literal, Self
 

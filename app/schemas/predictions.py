@@ -64,7 +64,7 @@ class WithdrawalOptions(Options):
 class Prediction(TypedDict):
     """The prediction for one row. `outside` comes with `extrapolated`, and lists the columns out of range.
 
-    `filled` lists the inputs that had a gap or a new level.
+    `filled` lists the inputs that were missing or had a new level.
     """
 
     id: str | None

@@ -133,7 +133,7 @@ class Requests:
             items += page
         return items
 
-    def _noted(self, reply: T) -> T:
+    def _with_warnings(self, reply: T) -> T:
         """Passes a reply's `warnings` on as Python's."""
         if self._warn and isinstance(reply, dict):
             warn_of(reply)

@@ -44,7 +44,7 @@ async def list_webhooks(options: Annotated[PageOptions, Query()], service: Servi
 
 @router.post("/v1/webhooks/{id}/test", dependencies=[ADMIN])
 async def test_webhook(id: WebhookId, service: ServiceDep) -> Attempt:
-    """Sends a trial of the type `webhook.test`, once, and says how the receiver took it."""
+    """Sends a test event of the type `webhook.test`, once, and says how the receiver took it."""
     return await deliveries.send_trial(webhook_sender.post, await service.run(webhooks.find, id))
 
 
@@ -56,7 +56,7 @@ async def delete_webhook(id: WebhookId, service: ServiceDep) -> None:
 
 @router.put("/v1/models/{name}/policy", dependencies=[ADMIN])
 async def store_policy(name: Name, body: PolicyRequest, context: ContextDep) -> Policy:
-    """Says what the service is to do for this model unasked. It takes effect within seconds."""
+    """Says what the service is to do for this model automatically. It takes effect within seconds."""
     return await context.service.run(policies.store, name, body, context.author(body.reason))
 
 

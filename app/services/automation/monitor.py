@@ -1,4 +1,4 @@
-"""Turns alarms and concerns into events, by comparing how a model stands with what has been announced.
+"""Turns alarms and concerns into events, by comparing a model's state with the one last announced.
 
 Only the present state is compared. So loaded history, or a correction that moves the start of an alarm, says nothing
 unless it changes whether the alarm stands.

@@ -42,7 +42,7 @@ class PolicyState(msgspec.Struct):
     # Alarms raised up to this prediction time have had a refit, and the latest has had `tries` more.
     answered_until: int | None = None
     tries: int = 0
-    # Rows before this prediction time are of a world that the live version was made to leave.
+    # Rows before this prediction time are from before the change that the live version was refitted for.
     changed_at: int | None = None
     pruned_until: int | None = None
 

@@ -88,9 +88,11 @@ class PredictionJob:
         """Null is a gap in any input, but only an input that had gaps in training may be left out of a row."""
         filled = list({name for names in (self._scores.filled or {}).values() for name in names})
         for name, (absent, respelt) in absent_keys(self._table, filled).items():
-            self._input_errors.add_same(respelt, name, "Other rows spell this key otherwise. Spell it alike in all.")
+            self._input_errors.add_same(respelt, name, "Other rows spell this key differently. Use one spelling.")
             if name in model.required:
-                detail = "The row has no such key, and every training row had this input. For a gap, send null."
+                detail = (
+                    "The row has no such key, and every training row had this input. For a missing value, send null."
+                )
                 self._input_errors.add_same(absent, name, detail)
 
     def _read_times(self, column: str) -> Ints:

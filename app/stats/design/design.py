@@ -169,7 +169,7 @@ class Design:
         return within
 
     def unscorable(self, values: Sequence[Any], results: Floats, filled: Filled | None = None) -> Mask:
-        """The rows that lack a level or a smooth's argument with no excuse, or whose result is not finite."""
+        """The rows that lack a level or a smooth's argument that was not filled, or whose result is not finite."""
         bad = ~np.isfinite(results)
         checked, floors = self._floors
         if not checked:

@@ -14,7 +14,7 @@ from app.stats.design.variables import MISSING, UNSEEN, FittedVariable, Input
 
 
 class Filled(NamedTuple):
-    """`gaps` and `unseen` have a row for each input. `excused` are, by variable, the rows that may lack its value.
+    """`gaps` and `unseen` have a row for each input. `excused` marks, by variable, the rows that are filled.
 
     In the `pooled` rows some category still has a negative code, which stands for its average level.
     """

@@ -14,7 +14,7 @@ def local_zone(formula: Formula, tz: str | None) -> str | None:
     names = {call.operands[0].text for call in calls if FUNCTIONS[call.text].parameters.get("x") == "datetime"}
     if zone is None:
         zones = {field.name: field.zone for field in formula.inputs if field.name in names and field.zone}
-        advice = "Set `tz` to the IANA zone in which to take them apart, such as Europe/Berlin or UTC."
+        advice = "Set `tz` to the IANA zone of their hours and days, such as Europe/Berlin or UTC."
         if unknown := [name for name in zones if zones[name] == OFFSETS]:
             detail = f"The times in {listed(unknown)} came with offsets from UTC, which do not tell their time zone."
             raise Invalid("bad_option", f"{detail} {advice}")

@@ -45,14 +45,14 @@ class Conformal:
     groups: Floats | None = None
     floor_shares: Floats | None = None
 
-    def reach(self, family: Family, eta: Floats, mean: Floats, weight: Any, x: Matrix, level: float) -> Floats:
+    def margins(self, family: Family, eta: Floats, mean: Floats, weight: Any, x: Matrix, level: float) -> Floats:
         """Rows of 0 and the two errors, on the formula's scale, between which each outcome's should fall."""
         places, both = self._by_level.get(level) or self._at_level(level)
-        errors, reach = np.interp(eta, places, both), np.zeros((3, len(eta)))
-        reach[1], reach[2] = errors.real, errors.imag
+        errors, margins = np.interp(eta, places, both), np.zeros((3, len(eta)))
+        margins[1], margins[2] = errors.real, errors.imag
         scale = (family.variance(mean) / weight) ** 0.5
-        reach[1:] *= scale if self.slopes is None else scale * _factors(x.times(self.slopes) - self.shift)
-        return reach
+        margins[1:] *= scale if self.slopes is None else scale * _factors(x.times(self.slopes) - self.shift)
+        return margins
 
     def extremes(self, family: Family, mean: Floats) -> Floats:
         """The least and the greatest of the errors, at the scale of a row with this prediction and a weight of 1."""
@@ -116,8 +116,8 @@ def _scale_along_predictions(family: Family, eta: Floats, errors: Floats, at_flo
     knots, means, floor_shares = (np.add.reduceat(each, starts) / rows for each in (eta, roots, at_floor + 0.0))
     between = rows @ (means - overall) ** 2 / (len(starts) - 1)
     within = np.mean((roots - np.repeat(means, rows)) ** 2)
-    trust = np.nan_to_num(1 - within / between) if between > (1 + 3 * np.sqrt(2 / len(starts))) * within else 0.0
-    scales = np.maximum(1 + trust * np.nan_to_num(means / overall - 1), 0.01) ** 2
+    retained = np.nan_to_num(1 - within / between) if between > (1 + 3 * np.sqrt(2 / len(starts))) * within else 0.0
+    scales = np.maximum(1 + retained * np.nan_to_num(means / overall - 1), 0.01) ** 2
     return Conformal(knots=knots, scales=scales, floor_shares=floor_shares if family.domain[0] >= 0 else None)
 
 

@@ -20,7 +20,7 @@ _COLUMNS_NAMED = 5
 def data_warnings(
     model: Model, training: TrainingData, sums: TrainingSums, report: ModelReport, widening: float | None, in_runs: bool
 ) -> list[Notice]:
-    """`in_runs` says that neighbours' errors are alike, and `widening` the most that this raised a standard error."""
+    """`in_runs` says that the errors are autocorrelated, and `widening` the most that this raised a standard error."""
     details = {
         "rows_dropped": rows_dropped(training, report["fit"]["rows_dropped"] if report["fit"] else 0),
         "dependent_errors": dependent_errors(model, widening) if in_runs else None,
@@ -52,7 +52,7 @@ def _unusable(blueprint: Blueprint, first_row: int, frame: Frame) -> dict[str, i
 
 def dependent_errors(model: Model, widening: float | None) -> str:
     sentences = [
-        "Neighbouring rows have alike errors, as in a time series or a table sorted by what the formula misses."
+        "Neighbouring rows have correlated errors, as in a time series or a table sorted by what the formula misses."
     ]
     if widening is not None:
         sentences.append(
@@ -63,7 +63,7 @@ def dependent_errors(model: Model, widening: float | None) -> str:
         "If a column tells which rows belong together, name it as `cluster`: confidence bounds then allow for it too."
     )
     if model.split.held and model.split.kind == "random":
-        sentences.append("Rows held out at random flatter the model: in a time series, use `split: last`.")
+        sentences.append("Rows held out at random understate the error: in a time series, use `split: last`.")
     return " ".join(sentences)
 
 

@@ -133,7 +133,7 @@ class FitWarnings:
         dispersion = max(self.model.predictor.sigma**2, self.fit.get("dispersion") or 0, 1e-24 * (not self.noisy))
         cooks = largest.value / (max(self.rows.factor.inverse.shape[1], 1) * dispersion)
         if cooks > COOKS_DISTANCE:
-            yield f"Row {largest.row} rules the fit (Cook's distance {cooks:.3g}). {advice}"
+            yield f"Row {largest.row} dominates the fit (Cook's distance {cooks:.3g}). {advice}"
         elif self.noisy and self.fit["residual_df"] >= 25 and residual.value > self.sums.rss / 2:
             yield f"Row {residual.row} holds most of the unexplained variation. {advice}"
 

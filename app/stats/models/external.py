@@ -59,11 +59,11 @@ def _with_formula(options: FitOptions, target: str, column: str) -> FitOptions:
 def external_model(options: FitOptions, fields: Sequence[Field], rows: Rows | None, settings: Settings) -> Model:
     """With no `rows` it has no intervals and no alarm, as a known equation has none."""
     if rows is None:
-        model = _bare(_with_formula(options, options.target or "", options.external or ""), settings)
+        model = _identity_model(_with_formula(options, options.target or "", options.external or ""), settings)
     else:
         request = check_external(options, fields, settings)
         training = prepare(request, rows, settings)
-        model = _with_errors(_bare(request.options.model_copy(update=_NO_LABELS), settings), training)
+        model = _with_errors(_identity_model(request.options.model_copy(update=_NO_LABELS), settings), training)
         model = _with_usual_values(model, training, input_fields(options, fields), settings)
     outcome, report, (column,) = model.outcome, model.describe(), model.inputs
     left = left_side(outcome).removeprefix("logit(").removesuffix(")") if outcome.labels else left_side(outcome)
@@ -82,7 +82,7 @@ def external_model(options: FitOptions, fields: Sequence[Field], rows: Rows | No
     return replace(model, report=report)
 
 
-def _bare(options: FitOptions, settings: Settings) -> Model:
+def _identity_model(options: FitOptions, settings: Settings) -> Model:
     plain = options.model_copy(update={"formula": f"{options.formula} + 0"})
     return replace(known_equation(plain, None, settings), external=True)
 

@@ -34,24 +34,24 @@ def with_bounds(
     log_link = family.link is LOG
     centre = np.exp(eta) if log_link else eta
     if interval == "conformal":
-        reach = model.conformal.reach(family, eta, centre, np.asarray(weight), matrix, level)
+        margins = model.conformal.margins(family, eta, centre, np.asarray(weight), matrix, level)
     elif log_link and isinstance(family, PowerFamily):
         spread = predictor.sigma**2 * (family.variance(centre) / weight + centre**2 * variance)
         lower, upper = family.quantiles(sides(level / 2)[1:] + 0.5, centre, spread)
         bounds = np.array([centre, np.minimum(lower, centre), np.maximum(upper, centre)])
         if filled is None:
             return bounds
-        reach = (bounds - centre) * OUTWARDS
+        margins = (bounds - centre) * OUTWARDS
     elif family.has_labels and predictor.sandwich is not None:
-        reach = sides(1.0) * predictor.margins(matrix, variance, level)
+        margins = sides(1.0) * predictor.margins(matrix, variance, level)
     else:
         deviation = np.sqrt(variance if family.has_labels else variance + 1 / weight)
-        reach = sides(predictor.sigma * predictor.quantile(level)) * deviation
+        margins = sides(predictor.sigma * predictor.quantile(level)) * deviation
     if filled is not None:
         shifts = sides(quantile(level, np.inf)) * np.sqrt(_unknown_effects(model, filled, interval))
         shifts = centre * np.expm1(shifts) if log_link else shifts
-        reach = np.where(shifts == 0, reach, np.copysign(np.hypot(reach, shifts), shifts))
-    bounds = reach + centre
+        margins = np.where(shifts == 0, margins, np.copysign(np.hypot(margins, shifts), shifts))
+    bounds = margins + centre
     bounds[0] = centre
     return np.maximum(bounds, 0) if log_link else bounds
 

@@ -1,4 +1,4 @@
-"""The expected error of a fit that its own rows flatter, found by fitting it again without some of them.
+"""The expected error of a fit whose leave-one-out errors are too optimistic, from refitting it without some rows.
 
 A fit's left-out errors come from its own sums, and can't show what it does on a later day or in a new cluster: there a
 curve in time has nothing to go by, and a level of the cluster is unknown. Nor do those sums tell what smooths or a
@@ -34,7 +34,7 @@ _MAX_STEP_RATIO = 10
 
 
 class Fitted(NamedTuple):
-    """`in_runs` says that neighbouring rows have alike errors."""
+    """`in_runs` says that its errors are autocorrelated."""
 
     model: Model
     in_runs: bool
@@ -55,10 +55,10 @@ def revalidated(fitted: Fitted, training: TrainingData, seed: int, without_last:
     if model.split.held or not model.expected_mspe:
         return model
     design, cluster, report = model.predictor.design, training.blueprint.cluster, model.describe()
-    clocks = [name for name in design.ranged if in_runs and _is_clock(training.sample[name])]
+    trends = [name for name in design.ranged if in_runs and _is_time_index(training.sample[name])]
     by_cluster = design.pools_levels and any(known.name == cluster for known in design.inputs)
     try:
-        if clocks:
+        if trends:
             trial = without_last(_LATER_SHARE)
             found = _Validation(trial.expected_mspe, trial.reference)
         elif by_cluster or ((in_runs or cluster) and (training.smoothing or report["penalty"] == "lasso")):
@@ -70,17 +70,17 @@ def revalidated(fitted: Fitted, training: TrainingData, seed: int, without_last:
     if found.mspe is None or found.mspe <= model.expected_mspe:
         return model
     report["expected_mspe"] = found.mspe
-    if clocks:
-        report["warnings"] = [*report["warnings"], _trend_warning(clocks, found.mspe / model.expected_mspe)]
+    if trends:
+        report["warnings"] = [*report["warnings"], _trend_warning(trends, found.mspe / model.expected_mspe)]
     # A new level widens its own interval.
-    growth = 1.0 if by_cluster and not clocks else np.sqrt(found.mspe / model.expected_mspe)
+    growth = 1.0 if by_cluster and not trends else np.sqrt(found.mspe / model.expected_mspe)
     conformal = replace(model.conformal, scales=model.conformal.scales * growth)
     reference = found.reference or model.reference
     return replace(model, report=report, expected_mspe=found.mspe, conformal=conformal, reference=reference)
 
 
 def with_warning_of_runs(model: Model, training: TrainingData) -> Fitted:
-    """For a model with smooths: whether neighbouring rows have alike errors, and the warning if there is no cluster."""
+    """For a model with smooths: whether its errors are autocorrelated, and the warning if there is no cluster."""
     in_runs = errors_come_in_runs(model, training.sum(partial(_stretches, model, training.rows.count)))
     report = model.describe()
     if in_runs and training.blueprint.cluster is None:
@@ -98,7 +98,7 @@ def _stretches(model: Model, count: int, block: Block) -> list[Floats]:
     return [np.array([block.actual, errors])]
 
 
-def _is_clock(column: Column) -> bool:
+def _is_time_index(column: Column) -> bool:
     """A time in whose order the rows stand, or a counter: a number that rises from each row to the next, evenly."""
     steps = np.diff(column.values[~column.missing()])
     if column.type == "datetime":
@@ -119,9 +119,9 @@ def _in_folds(training: TrainingData, seed: int, penalised: PenalisedSolution | 
     return _Validation(mspe if np.isfinite(mspe) else None, reference)
 
 
-def _trend_warning(clocks: list[str], growth: float) -> Notice:
+def _trend_warning(trends: list[str], growth: float) -> Notice:
     detail = (
-        f"The formula follows {listed(clocks)}, and new rows will lie past the training rows. Fitted without the last "
+        f"The formula follows {listed(trends)}, and new rows will lie past the training rows. Fitted without the last "
         f"{_LATER_SHARE:.0%} of the rows, its MSPE on those was {growth:,.1f} times that within its own rows, and "
         "`expected_mspe` is that figure. Compare it with a formula without the trend, under `split: last`."
     )

@@ -1,6 +1,6 @@
-"""The choice for rows in time order, where each term must earn its place on rows later than those it was fitted to.
+"""The choice for rows in time order, by rolling-origin validation: each term must lower the error on later rows.
 
-Errors come in runs there, so a curve in time can trace the training period's weather and fail ever after.
+Errors are autocorrelated there, so a curve in time can fit the training period's noise and fail on every later row.
 """
 
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ from app.stats.smooths.estimation import Arguments, SampleFit
 # The shares of the rows that fits are made on. Each is judged on the next `_HORIZON` of them.
 _ORIGINS = (0.5, 0.65, 0.8, 0.9)
 _HORIZON = 0.25
-# An input stands for time where over this share of the later rows have a value beyond the earlier ones'.
+# An input is a proxy for time where over this share of the later rows have a value beyond the earlier ones'.
 _NEW_VALUES = 0.3
-_MAX_CLOCKS = 4
+_MAX_TIME_PROXIES = 4
 # It must lower the loss from the last origin and from half of them, and by this share in all.
-_MIN_CLOCK_GAIN = 0.03
+_MIN_PROXY_GAIN = 0.03
 # The share by which a surface or kernel must lower it.
 _MIN_JOINT_GAIN = 0.002
 
@@ -32,21 +32,21 @@ def choose_forwards(sample: Sample, order: Ints) -> Choice:
     family, terms, dropped = _chosen(sample, order)
     fit = sample.stepwise(earlier).fitted(family, _chosen(replace(sample, families=[family]), earlier)[1])
     eta = sample.eta(fit, last)
-    clocks = {index for index in sample.inputs if _is_clock(sample, index, earlier, last)}
+    proxies = {index for index in sample.inputs if _is_time_proxy(sample, index, earlier, last)}
     # A level that has just moved can only show in the choice from all the rows.
-    if sample.gains(fit, last, eta).sum() <= 0 and not any(term[0] in clocks for term in terms):
+    if sample.gains(fit, last, eta).sum() <= 0 and not any(term[0] in proxies for term in terms):
         terms = []
     return Choice(family, terms, last, family.link.inverse(eta), dropped)
 
 
 def _chosen(sample: Sample, rows: Ints) -> tuple[Family, list[Arguments], list[int]]:
-    """The family, the terms that earn their place, and the inputs that seemed to matter and did not."""
+    """The family, the terms that help on later rows, and the inputs that seemed to matter and did not."""
     ends = [min(round(origin * len(rows)), len(rows) - 1) for origin in _ORIGINS]
     splits = [(rows[:end], rows[end : end + round(_HORIZON * len(rows))]) for end in ends]
     steps, later = [sample.stepwise(earlier) for earlier, _ in splits], [own for _, own in splits]
     whole = steps[-1].additive(sample.families, sample.inputs)
-    seeming = [term[0] for term in useful_terms(whole)]
-    clocks = [index for index in sample.inputs if any(_is_clock(sample, index, *split) for split in splits)]
+    in_sample = [term[0] for term in useful_terms(whole)]
+    proxies = [index for index in sample.inputs if any(_is_time_proxy(sample, index, *split) for split in splits)]
 
     def fits(inputs: list[int]) -> list[SampleFit]:
         return [each.additive([whole.basis.family], inputs) for each in steps]
@@ -54,23 +54,25 @@ def _chosen(sample: Sample, rows: Ints) -> tuple[Family, list[Arguments], list[i
     def losses(own: Sequence[SampleFit]) -> Floats:
         return np.array([_loss(sample, fit, at, sample.eta(fit, at)) for fit, at in zip(own, later, strict=True)])
 
-    inputs = [index for index in sample.inputs if index not in clocks]
+    inputs = [index for index in sample.inputs if index not in proxies]
     best, variances = fits(inputs), whole.argument_variances()
-    for clock in sorted(clocks, key=lambda index: -variances[index])[:_MAX_CLOCKS]:
-        trial = fits([*inputs, clock])
+    for proxy in sorted(proxies, key=lambda index: -variances[index])[:_MAX_TIME_PROXIES]:
+        trial = fits([*inputs, proxy])
         before, after = losses(best), losses(trial)
         if (
             after[-1] < before[-1]
             and np.mean(after < before) >= 0.5
-            and sum(after) < (1 - _MIN_CLOCK_GAIN) * sum(before)
+            and sum(after) < (1 - _MIN_PROXY_GAIN) * sum(before)
         ):
-            best, inputs = trial, [*inputs, clock]
-    curves = _earning(sample, best, later, [(index,) for index in inputs], 0)
+            best, inputs = trial, [*inputs, proxy]
+    curves = _eliminate_backwards(sample, best, later, [(index,) for index in inputs], 0)
 
     # Surfaces and the kernel are found from the second origin. An input whose curve does nothing may still interact.
     fit = steps[1].with_kernel(steps[1].with_surfaces(best[1], inputs), inputs)
     rest = rows[ends[1] :]
-    joint = _earning(sample, [fit], [rest], [term for term in useful_terms(fit) if len(term) > 1], _MIN_JOINT_GAIN)
+    joint = _eliminate_backwards(
+        sample, [fit], [rest], [term for term in useful_terms(fit) if len(term) > 1], _MIN_JOINT_GAIN
+    )
     without = _loss(sample, best[1], rest, sample.eta(best[1], rest))
     if _loss(sample, fit, rest, _eta(sample, fit, rest, joint)) >= (1 - _MIN_JOINT_GAIN) * without:
         joint = []
@@ -79,21 +81,21 @@ def _chosen(sample: Sample, rows: Ints) -> tuple[Family, list[Arguments], list[i
     return (
         whole.basis.family,
         [*((index,) for index in used), *joint],
-        [index for index in seeming if index not in used],
+        [index for index in in_sample if index not in used],
     )
 
 
-def _is_clock(sample: Sample, index: int, earlier: Ints, later: Ints) -> bool:
+def _is_time_proxy(sample: Sample, index: int, earlier: Ints, later: Ints) -> bool:
     before, after = sample.values[index, earlier], sample.values[index, later]
     if sample.levels[index]:
         return bool(np.mean(~np.isin(after, before)) > 1 - _NEW_VALUES)
     return bool(np.mean((after > np.fmax.reduce(before)) | (after < np.fmin.reduce(before))) > _NEW_VALUES)
 
 
-def _earning(
+def _eliminate_backwards(
     sample: Sample, fits: list[SampleFit], later: list[Ints], terms: list[Arguments], gain: float
 ) -> list[Arguments]:
-    """Drops, one by one, the term without which the later rows are predicted best, unless it brings this `gain`."""
+    """Backward elimination on the later rows' loss. A term stays only if it lowers that by the share `gain`."""
     effects = [
         fit.effects(fit.basis.columns(sample.observations(fit.basis.margins, rows)))
         for fit, rows in zip(fits, later, strict=True)

@@ -82,8 +82,8 @@ class Stepwise:
         return fit_terms(Estimate.null(family, self.margins, self.rows, self.checkpoint), terms, self.rows, self.limit)
 
     def _widths(self, terms: list[Arguments], with_curves: list[Arguments]) -> tuple[int, int]:
-        room = self.limit - 1 - curves_width(self.margins, with_curves)
-        return joint_widths(self.margins, terms, len(self.rows), room)
+        columns_left = self.limit - 1 - curves_width(self.margins, with_curves)
+        return joint_widths(self.margins, terms, len(self.rows), columns_left)
 
 
 def useful_terms(fit: SampleFit) -> list[Arguments]:

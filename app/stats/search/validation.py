@@ -89,9 +89,9 @@ def choose_at_random(sample: Sample, folds: Ints, order: Ints, independent: bool
             eta = fit.left_out_when_added(sample.observations(fit.basis.margins, held))
         judged.append(held)
         predictions.append(fit.basis.family.link.inverse(eta))
-        if sum(map(len, judged)) >= _MIN_JUDGED_ROWS and _standard_errors(gains) > _CLEAR_GAIN:
+        if sum(map(len, judged)) >= _MIN_JUDGED_ROWS and _t_statistic(gains) > _CLEAR_GAIN:
             break
-    helps = _standard_errors(gains) > _MIN_GAIN
+    helps = _t_statistic(gains) > _MIN_GAIN
     if helps and len(order) < _ENOUGH_ROWS:
         fit = _chosen(sample, order)
     return Choice(fit.basis.family, useful_terms(fit) if helps else [], np.hstack(judged), np.hstack(predictions))
@@ -102,7 +102,7 @@ def _chosen(sample: Sample, rows: Ints) -> SampleFit:
     return steps.with_kernel(steps.with_surfaces(steps.additive(sample.families, inputs), inputs), inputs)
 
 
-def _standard_errors(gains: list[Floats]) -> float:
+def _t_statistic(gains: list[Floats]) -> float:
     """The mean gain over its standard error."""
     each = np.hstack(gains)
     each = each / (np.abs(each).max() or 1)

@@ -32,7 +32,7 @@ class AutomationCalls(Requests):
 
     @call
     def test_webhook(self, id: int) -> Steps[Attempt]:
-        """Sends a trial, and says how the receiver took it."""
+        """Sends a test event, and says how the receiver took it."""
         return self._fetch(Attempt, "POST", f"v1/webhooks/{id:d}/test")
 
     @call
@@ -42,12 +42,12 @@ class AutomationCalls(Requests):
 
     @call
     def set_policy(self, name: str, **options: Unpack[StorePolicyOptions]) -> Steps[Policy]:
-        """Replaces a model's whole policy. With no option, nothing happens unasked any more."""
+        """Replaces a model's whole policy. With no option, the policy is turned off."""
         return self._fetch(Policy, "PUT", model_path(name, "/policy"), body=json_body(options))
 
     @call
     def policy(self, name: str) -> Steps[Policy]:
-        """What the service does for this model unasked."""
+        """What the service does for this model automatically."""
         return self._fetch(Policy, "GET", model_path(name, "/policy"))
 
     @call

@@ -31,7 +31,7 @@ class DatasetCalls(Requests):
             query: dict[str, Any] = {**options}
             if body.digits and isinstance(types := query.get("types") or {}, dict):
                 query["types"] = dict.fromkeys(body.digits, "text") | types
-            return self._noted((yield from self._fetch(DatasetReport, "PUT", _path(name), query, body)))
+            return self._with_warnings((yield from self._fetch(DatasetReport, "PUT", _path(name), query, body)))
 
     @call
     def append(
@@ -41,7 +41,9 @@ class DatasetCalls(Requests):
         path, headers = _path(name, "/rows"), keyed(idempotency_key)
         with ExitStack() as stack:
             body = yield from table_body(table, stack)
-            return self._noted((yield from self._fetch(DatasetReport, "POST", path, options, body, headers=headers)))
+            return self._with_warnings(
+                (yield from self._fetch(DatasetReport, "POST", path, options, body, headers=headers))
+            )
 
     @listing
     def datasets(self, **options: Unpack[ListDatasetsOptions]) -> Pages[DatasetReport]:

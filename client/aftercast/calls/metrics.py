@@ -19,7 +19,7 @@ class MetricCalls(Requests):
 
     @call
     def drift(self, ref: str, **options: Unpack[ReadDriftOptions]) -> Steps[Drift]:
-        """Whether the world has changed: the alarm on the errors, concerns, and inputs that have shifted."""
+        """The alarm on the errors, concerns, and inputs that have shifted."""
         return self._fetch(Drift, "GET", model_path(ref, "/drift"), options)
 
     @call

@@ -139,7 +139,7 @@ class ModelCalls(Requests):
         if version.status == "failed" and not key:
             with suppress(AftercastError):
                 yield from self._delete(model_path(version.ref))
-        return self._noted(_unless_failed(version))
+        return self._with_warnings(_unless_failed(version))
 
     def _follow(self, version: Version, progress: Progress) -> Steps[Version]:
         line, started = ProgressLine(), time.monotonic()

@@ -87,7 +87,7 @@ class PredictionCalls(Requests):
             if to is not None and not needs_json(to):
                 frame = yield from self._table(to, "POST", path, options, body, **how)
             else:
-                reply = self._noted((yield from self._fetch(dict, "POST", path, options, body, **how)))
+                reply = self._with_warnings((yield from self._fetch(dict, "POST", path, options, body, **how)))
                 if to is None:
                     return PredictionList(reply)[0] if body.one_row else PredictionList(reply)
                 frame = yield from computed(lambda: frames.from_rows(map(_flat, reply["predictions"]), _COLUMNS))
@@ -103,7 +103,9 @@ class PredictionCalls(Requests):
         path, headers = model_path(name, "/actuals"), keyed(idempotency_key)
         with ExitStack() as stack:
             body = yield from table_body(actuals, stack)
-            return self._noted((yield from self._fetch(ActualsReport, "POST", path, options, body, headers=headers)))
+            return self._with_warnings(
+                (yield from self._fetch(ActualsReport, "POST", path, options, body, headers=headers))
+            )
 
     @call
     def withdraw_actual(self, name: str, id: str | int, **options: Unpack[WithdrawActualOptions]) -> Steps[None]:

@@ -58,8 +58,8 @@ class CalibrationBin(Record):
 class Metrics(Record):
     """How well predictions met their outcomes, in the response column's units. What is undefined is null.
 
-    `effective_n` is the number of independent rows that would pin the MSPE down as well as these `n` do. The
-    held-out test of a version that release 0.1.0 fitted has none.
+    `effective_n` is the number of independent rows that would estimate the MSPE as precisely as these `n` do.
+    The held-out test of a version that release 0.1.0 fitted has none.
     """
 
     n: int

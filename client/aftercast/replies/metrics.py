@@ -55,7 +55,7 @@ class Alarm(Record):
 
 
 class Concern(Record):
-    """Something that is wrong with the latest traffic, whether or not an alarm stands."""
+    """Something that is wrong with the latest traffic, whether or not an alarm is active."""
 
     code: Literal["large_errors", "inputs_shifted", "extrapolating", "rows_refused", "actuals_stalled"]
     detail: str
@@ -95,7 +95,7 @@ class Difference(Record):
 class Ranked(Record):
     """One candidate's place in a ranking. `difference` is null for the best.
 
-    On the `rows_refused`, which it can't score, it is charged the error of its training mean.
+    On the `rows_refused`, which it can't score, it counts as having predicted its training mean.
     """
 
     candidate: str

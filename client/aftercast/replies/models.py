@@ -20,7 +20,7 @@ class Failure(Record):
 class InputReport(Record):
     """A column that a row to predict must have, with its range or its levels in the training rows.
 
-    An `optional` one had gaps in those rows, and may be left out.
+    An `optional` one had missing values in those rows, and may be left out.
     """
 
     name: str
@@ -32,7 +32,7 @@ class InputReport(Record):
 
 
 class Adjusted(Record):
-    """A coefficient's uncertainty once it is allowed for that neighbouring rows have alike errors."""
+    """A coefficient's uncertainty after allowing for autocorrelated errors."""
 
     std_error: float | None
     p_value: float | None
@@ -141,7 +141,7 @@ class ReadyVersion(Record):
 class VersionState(Record):
     """A version of a model. `dataset` is null for a known equation, and once the dataset is deleted.
 
-    `tz` is the zone in which it takes times apart. With none, that is UTC.
+    `tz` is the time zone of its hours, weekdays, months and years. With none, that is UTC.
     """
 
     name: str

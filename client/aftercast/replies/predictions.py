@@ -11,7 +11,7 @@ from aftercast.replies.common import Notice, Reading, RowError
 class Prediction(Record):
     """The prediction for one row. `outside` comes with `extrapolated`, and lists the columns out of range.
 
-    `filled` lists the inputs that had a gap or a new level.
+    `filled` lists the inputs that were missing or had a new level.
     """
 
     id: str | None

@@ -36,7 +36,7 @@ def test_null_is_a_gap_anywhere_and_an_absent_key_only_where_training_had_gaps(a
     lines, path = "\n".join(map(json.dumps, [ROW, WITHOUT_HOUR])), f"/v1/models/{name}/predictions"
     problem(api.post(path, content=lines, headers={"Content-Type": "application/x-ndjson"}), 422, None, "hour")
     assert api.predict(name, [{"WIND": 0.5, "Hour": None, "port": "b"}] * 2)[1]["filled"] == ["hour"]
-    problem(api.ask(name, [ROW, WITHOUT_WIND | {"WIND": 0.5}]), 422, None, "Spell it alike")
+    problem(api.ask(name, [ROW, WITHOUT_WIND | {"WIND": 0.5}]), 422, None, "Use one spelling")
 
 
 @pytest.mark.parametrize("row", [ROW | {"wind": None, "port": None}, WITHOUT_WIND])
