@@ -14,15 +14,17 @@ from app.storage.db.tables import models
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
-Kind = Literal["monitor", "policy"]
+Kind = Literal["monitor", "policy", "merge"]
 
 LEASE_SECONDS = 5
 # The process that last did a job has the ledger's summaries in its cache, so others let it go first.
 HEAD_START = 1_000_000
+# Merging blocks is due only once the ledger has grown by so many predictions.
+MERGE_EVERY = 32
 
 
 class Job(NamedTuple):
-    """`state` is JSON, and `seen` the model's write_counter when the job last ran."""
+    """`state` is JSON, and `seen` the model's write_counter when the job last ran, or for `merge` its length."""
 
     model_id: int
     kind: Kind
@@ -36,17 +38,23 @@ _LEASE_END = DatabaseTime() + LEASE_SECONDS * 1_000_000
 _HELD_UNTIL = func.coalesce(jobs.c.held_until, 0)
 _FREE = _HELD_UNTIL + case((jobs.c.holder == given("process"), 0), else_=HEAD_START) <= DatabaseTime()
 _OF_KIND = jobs.c.kind == given("which", Text)
+_WRITTEN = jobs.c.seen.is_distinct_from(models.c.write_counter)
+_GROWN = jobs.c.due_at.is_(None) & (models.c.next_position >= func.coalesce(jobs.c.seen, 0) + MERGE_EVERY)
 _DUE = {
     kind: select(models.c.id, models.c.next_position)
     .select_from(among.outerjoin(jobs, (jobs.c.model_id == models.c.id) & _OF_KIND))
     .where(
-        jobs.c.seen.is_distinct_from(models.c.write_counter) | (jobs.c.due_at <= given("now")),
+        changed | (jobs.c.due_at <= given("now")),
         models.c.name.is_not(None),
         models.c.live_version.is_not(None),
         _FREE,
     )
     .order_by(_HELD_UNTIL, models.c.id)
-    for kind, among in (("monitor", models), ("policy", models.join(policies)))
+    for kind, among, changed in (
+        ("monitor", models, _WRITTEN),
+        ("policy", models.join(policies), _WRITTEN),
+        ("merge", models, _GROWN),
+    )
 }
 _THIS = (jobs.c.model_id == given("model")) & _OF_KIND
 _MODEL = select(models).where(models.c.id == given("model"), models.c.name.is_not(None))

@@ -61,7 +61,7 @@ def check_nothing_doubled(api, name):
 
 
 def has_come_to_rest(database):
-    due = "SELECT 1 FROM jobs JOIN models ON id = model_id WHERE seen != tick"
+    due = "SELECT 1 FROM jobs JOIN models ON id = model_id WHERE seen != tick AND kind != 'merge'"
     waiting = "SELECT 1 FROM deliveries WHERE due_at IS NOT NULL UNION SELECT 1 FROM versions WHERE status = 'fitting'"
     outwait_leases(database)
     if not LONG:

@@ -10,6 +10,7 @@ from typing import get_args
 
 from app.services.automation import monitor
 from app.services.automation.jobs import Work, logging_failures, run_batch
+from app.services.automation.merge_job import merge_blocks
 from app.services.automation.policy_job import PolicyRun
 from app.services.models.fit_runner import FitRunner
 from app.services.models.fits import FitPlan, PendingVersion
@@ -25,6 +26,8 @@ LONG_LEDGER_ROWS = 200_000
 PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
 # Policies start no refit while this many of theirs are under way.
 MAX_FITS = 2
+# The processor time of one run of merging in an idle process. A busy one does next to none, and catches up later.
+MERGE_SECONDS = 0.2
 
 Queue = tuple[Kind, bool]
 
@@ -67,12 +70,15 @@ class Scheduler:
         return queues
 
     async def _run_batch(self, kind: Kind, model_ids: Sequence[int]) -> None:
-        work: Work = monitor.examine if kind == "monitor" else self._apply_policy
+        works: dict[Kind, Work] = {"monitor": monitor.examine, "policy": self._apply_policy, "merge": self._merge}
         pause = POLL_SECONDS
         with logging_failures("A batch of background jobs failed"):
-            batch = self._threads.submit(run_batch, self._context, kind, work, model_ids, self._process)
+            batch = self._threads.submit(run_batch, self._context, kind, works[kind], model_ids, self._process)
             pause = min(await asyncio.wrap_future(batch) * PAUSE_FACTOR * self._load.share**2, MAX_PAUSE)
         await asyncio.sleep(pause)
+
+    def _merge(self, context: Context, job: Job) -> Job:
+        return merge_blocks(context, job, MERGE_SECONDS * (1 - self._load.share) ** 2)
 
     def _apply_policy(self, context: Context, job: Job) -> Job:
         def start_fit(plan: FitPlan, pending: PendingVersion) -> None:

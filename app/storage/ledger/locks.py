@@ -21,6 +21,7 @@ _COUNT = update(table).values(write_counter=table.c.write_counter + 1).returning
 _UNLOCKED = _NAMED.with_for_update(skip_locked=True, key_share=True).correlate(None).scalar_subquery()
 _RESERVED = select(reservations.c.token).where(reservations.c.model_id == given("model")).exists()
 _SHARE = _NAMED.with_for_update(read=True)
+_HOLD = {"postgresql": _NAMED.with_for_update(key_share=True), "sqlite": _NAMED.where(~_RESERVED)}
 _TRY = {
     "postgresql": _COUNT.where(table.c.id == _UNLOCKED),
     "sqlite": _COUNT.where(table.c.id == given("model"), table.c.name.is_not(None), ~_RESERVED),
@@ -43,6 +44,11 @@ def lock(tx: Transaction, model_id: int, wait: bool) -> ModelRow | None:
     if tx.raw.rows(_NAMED, model=model_id):
         raise ModelBusy(model_id)
     return None
+
+
+def hold(tx: Transaction, model_id: int) -> bool:
+    """Keeps the model's writers out without counting as a write. False where it is deleted or reserved."""
+    return bool(tx.raw.rows(_HOLD[tx.dialect], model=model_id))
 
 
 def await_writes(database: Database, model_id: int) -> None:
