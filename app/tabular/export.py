@@ -24,7 +24,8 @@ from app.tabular.types.infer import FormatCounts, TypeInferrer, among_codes, for
 # What is written at a time.
 MAX_TEXT_BYTES = 4 * 2**20
 MAX_CSV_CELLS = 2**19
-MAX_GROUP_ROWS = 2**17
+MAX_GROUP_CELLS = 2**21
+MAX_ROWS = 2**17
 
 _SAMPLE_ROWS = 4096
 _WORDS = pa.array(sorted(MISSING_WORDS))
@@ -44,10 +45,16 @@ def write_table(
 
     `integers` names the numbers that are always whole.
     """
-    most_rows = max(1, MAX_CSV_CELLS // max(len(fields), 1)) if format == "csv" else MAX_GROUP_ROWS
+    most_rows = rows_at_once(format, len(fields))
     filled = (frame for frame in chunks if fields and len(frame[fields[0].name]))
     parts = (part for frame in filled for part in _parts(frame, most_rows))
     return _csv(fields, parts) if format == "csv" else _parquet(fields, parts, integers)
+
+
+def rows_at_once(format: Literal["csv", "parquet"], width: int) -> int:
+    """Parquet's parts are larger, as its writer keeps a description of each column of each part to the end."""
+    cells = MAX_CSV_CELLS if format == "csv" else MAX_GROUP_CELLS
+    return max(1, min(MAX_ROWS, cells // max(width, 1)))
 
 
 def _parts(frame: Frame, most_rows: int) -> list[Frame]:

@@ -41,8 +41,7 @@ def test_a_column_that_is_written_in_parts_keeps_its_texts_and_gaps(monkeypatch,
     if shuffled:
         np.random.default_rng(0).shuffle(codes)
     frame = {"row": Column("number", np.arange(200.0)), "id": Column("text", codes, levels(texts))}
-    monkeypatch.setattr(export, "MAX_GROUP_ROWS", 30)
-    monkeypatch.setattr(export, "MAX_CSV_CELLS", 60)
+    monkeypatch.setattr(export, "MAX_ROWS", 30)
     found = written(format, frame)
     assert found["id"] == [texts[code] if code >= 0 else None for code in codes]
     assert list(map(int, found["row"])) == list(range(200))

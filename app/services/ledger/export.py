@@ -4,28 +4,31 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
 
-from app.columns import Cells, Column, ColumnType, Field, Floats, Frame, Ints, SparseCells
+from app.columns import Column, ColumnType, Field, Frame, Ints, SparseCells
 from app.errors import Invalid
 from app.schemas.ledger import LedgerOptions
 from app.services.ledger.entries import actual_times
 from app.services.ledger.filters import EntryFilter
+from app.services.ledger.recorded_inputs import RecordedInputs, StoredCells, inputs_of
 from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
 from app.services.models.model_columns import with_missing_columns
 from app.services.runtime.context import Context
 from app.services.serving.results import column_of
 from app.storage.ledger import reader
 from app.storage.ledger.reader import LedgerSlice
+from app.tabular.formats.json_cells import JsonCells
 from app.tabular.request_table import read_cells
-from app.tabular.types.batches import chunk_rows
-from app.tabular.types.dates import iso_time
+from app.tabular.types.chunks import Raw
+from app.tabular.types.dates import EARLIEST, iso_time
 
 # A time that names its moment. Other texts that a model does not read stay as they were sent.
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)")
+_DAY = 86_400_000_000
 
 # Estimates for `Context.admit`.
 _SECONDS_PER_BYTE = 1e-8
@@ -34,7 +37,7 @@ _SECONDS_PER_CELL = 2e-7
 
 def export(context: Context, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"], path: Path) -> None:
     """Writes one snapshot to a file, at the service's pace and not the client's, so that its transaction ends soon."""
-    from app.tabular.export import write_table
+    from app.tabular.export import rows_at_once, write_table
 
     if options.order != "oldest":
         raise Invalid("bad_options", "An export is in the ledger's order. Read another `order` as JSON, page by page.")
@@ -57,7 +60,7 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
         fields = [*own, *(Field(names[name], field.type) for name, field in inputs.items())]
 
         def frames() -> Iterator[Frame]:
-            step = chunk_rows(len(fields))
+            step = rows_at_once(format, len(fields))
             for loaded, piece in pieces():
                 for rows in np.split(piece, range(step, len(piece), step)):
                     sent = {names[name]: column for name, column in _inputs(loaded, rows, inputs).items()}
@@ -101,12 +104,12 @@ def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, In
     context, count = ledger.context, 0
     kinds: dict[str, set[ColumnType]] = {}
     for loaded, piece in pieces:
-        for group in loaded.sparse_inputs(piece):
+        for group in inputs_of(loaded, piece):
             numbers = np.unique(loaded.entries["version"][piece[group.rows]]).tolist()
             known = [{field.name: field.type for field in ledger.version(each).model.inputs} for each in numbers]
             for name, cells in group.cells.items():
                 types = {each.get(name) for each in known}
-                if not isinstance(cells, SparseCells) or cells.rows:
+                if "text" not in kinds.get(name, ()) and (not isinstance(cells, SparseCells) or cells.rows):
                     kinds.setdefault(name, set()).update(_kinds_of(cells) if None in types else filter(None, types))
         count += len(piece)
         context.admit(count * (len(kinds) + 10) * _SECONDS_PER_CELL)
@@ -116,9 +119,13 @@ def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, In
     return {name: Field(name, "text" if len(kind) > 1 else next(iter(kind), "number")) for name, kind in kinds.items()}
 
 
-def _kinds_of(cells: Floats | list[Any] | SparseCells) -> set[ColumnType]:
+def _kinds_of(cells: StoredCells) -> set[ColumnType]:
     if isinstance(cells, np.ndarray):
         return set() if np.isnan(cells).all() else {"number"}
+    if isinstance(cells, JsonCells):
+        if cells.texts is not None and _all_moments(cells.texts):
+            return {"datetime"}
+        cells = cells.values()
     values = cells.values if isinstance(cells, SparseCells) else cells
     types = set(map(type, values)) - {type(None)}
     if int in types and any(type(cell) is int and abs(cell) > 2**53 for cell in values):
@@ -132,22 +139,36 @@ def _is_moment(text: str) -> bool:
     return bool(_MOMENT.fullmatch(text)) and not math.isnan(iso_time(text))
 
 
+def _all_moments(texts: Raw) -> bool:
+    """Whether there are texts, and Arrow finds each to be a moment. It takes none that `_is_moment` refuses."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not pc.all(pc.match_substring_regex(texts, f"^{_MOMENT.pattern}$")).as_py():
+        return False
+    try:
+        first = pc.min(texts.cast(pa.timestamp("us", "UTC")).cast(pa.int64())).as_py()
+    except pa.ArrowInvalid:
+        return False
+    return bool(first > EARLIEST + _DAY)  # Arrow has a year 0.
+
+
 def _inputs(loaded: LedgerSlice, rows: Ints, fields: dict[str, Field]) -> Frame:
     """Each cell that was sent is read once, and put in its place in a table of missing values."""
     parts: dict[str, list[tuple[Ints, Column]]] = {}
 
-    def read(cells: Cells, places: Ints) -> None:
-        for name, column in read_cells(cells, len(places), [fields[name] for name in cells]).frame.items():
-            parts.setdefault(name, []).append((places, column))
+    def read(group: RecordedInputs) -> None:
+        group.cells = {name: _flat(cells) for name, cells in group.cells.items()}
+        for name, column in group.read([fields[name] for name in group.cells]).items():
+            parts.setdefault(name, []).append((group.rows, column))
 
-    for group in loaded.sparse_inputs(rows):
-        dense: Cells = {}
-        for name, cells in group.cells.items():
-            if not isinstance(cells, SparseCells):
-                dense[name] = _flat(cells) if isinstance(cells, list) else cells
-            elif cells.rows:
-                read({name: _flat(cells.values)}, group.rows[cells.rows])
-        read(dense, group.rows)
+    for group in inputs_of(loaded, rows):
+        for name, cells in list(group.cells.items()):
+            if isinstance(cells, SparseCells):
+                del group.cells[name]
+                if cells.rows:
+                    read(RecordedInputs(group.rows[cells.rows], [name], {name: cells.values}))
+        read(group)
     frame = {name: found[0][1] for name, found in parts.items() if len(found[0][0]) == len(rows)}
     frame = with_missing_columns(frame, list(fields.values()), len(rows))
     for name, found in parts.items():
@@ -158,17 +179,20 @@ def _inputs(loaded: LedgerSlice, rows: Ints, fields: dict[str, Field]) -> Frame:
     return frame
 
 
-def _flat(values: list[Any]) -> list[Any]:
-    if {list, dict}.isdisjoint(map(type, values)):
+def _flat(cells: StoredCells) -> StoredCells:
+    """With each list and object as its JSON."""
+    values = cells.values() if isinstance(cells, JsonCells) and cells.texts is None else cells
+    if not isinstance(values, list) or {list, dict}.isdisjoint(map(type, values)):
         return values
     return [msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value for value in values]
 
 
 @np.errstate(over="ignore")
 def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: ColumnType | None) -> Frame:
-    entries, actuals = loaded.entries[rows], loaded.actuals[rows]
+    entries, actuals = loaded.entries.take(rows), loaded.actuals[rows]
+    ids = loaded.id_texts(rows)
     frame = {
-        "id": Column("text", np.arange(len(rows), dtype=np.int32), loaded.ids(rows)),
+        "id": Column("text", np.arange(len(rows), dtype=np.int32), ids),
         "version": Column("number", entries["version"].astype(float)),
         "predicted_at": Column("datetime", entries["time"].astype(float)),
         **{name: Column("number", entries[name].copy()) for name in ("prediction", "lower", "upper")},

@@ -37,6 +37,7 @@ _Digest = Callable[[Sequence[Column], Floats], Fingerprints]
 
 # Each set of shared columns has fingerprints of its own. No more sets than this are kept in memory, or for a version.
 MAX_COLUMN_SETS = 4
+_MANY_ROWS = 10_000
 
 
 def cells_reader(cells: Cells, count: int) -> Reader:
@@ -67,6 +68,8 @@ class TrainingSource:
     split: Split | None = None
     first_row: int = 0
     known: dict[tuple[str, ...], Fingerprints] = field(default_factory=dict)
+    _rows_asked: int = 0
+    _of_numbers: tuple[list[Field], Fingerprints] | None = None
 
     def shared(self, names: Sequence[str]) -> tuple[Field, ...]:
         """The columns that these rows share with a table, apart from the outcome."""
@@ -92,10 +95,26 @@ class TrainingSource:
             found = self._index.duplicates({field.name: frame[field.name] for field in shared}, outcomes)
             if found is not None:
                 return found
-        known = self.hashes(shared)
-        return (
-            is_in_sorted(fingerprinter(read, outcomes)(shared), known) if len(known) else np.zeros(len(outcomes), bool)
-        )
+        known, prints = self.hashes(shared), fingerprinter(read, outcomes)
+        if not len(known) or self.rules_out(shared, prints, len(outcomes)):
+            return np.zeros(len(outcomes), bool)
+        return is_in_sorted(prints(shared), known)
+
+    def rules_out(self, shared: Sequence[Field], prints: Fingerprinter, count: int) -> bool:
+        """Whether the numbers alone show that none of `count` rows is among these, so that no text need be decoded.
+
+        That takes a pass over these rows, which is made once as many others have been asked about.
+        """
+        numbers = [field for field in shared if field.type == "number"]
+        self._rows_asked += count
+        if len(numbers) == len(shared) or self._rows_asked < max(self.table.rows, _MANY_ROWS):
+            return False
+        if self._of_numbers is None:
+            try:
+                self._of_numbers = numbers, np.sort(self._scan(fingerprints, [field.name for field in numbers]))
+            except Conflict:  # They have just been deleted, and only their stored fingerprints can tell.
+                return False
+        return self._of_numbers[0] == numbers and not is_in_sorted(prints(numbers), self._of_numbers[1]).any()
 
     @cached_property
     def _index(self) -> TrainingIndex:
@@ -204,11 +223,13 @@ class LeakageFilter:
         """Which rows of another table repeat a training row in every shared column and in their outcome."""
         found, prints = np.zeros(len(outcomes), bool), prints or fingerprinter(read, outcomes)
         for kind, source in self._sources.items():
-            if source.has_many_sets and not (self._deleted and kind == "dataset"):
+            deleted = self._deleted and kind == "dataset"
+            if source.has_many_sets and not deleted:
                 found |= source.duplicates(names, read, outcomes)
             else:
                 for _, shared, hashes in self._known(names, [kind]):
-                    found |= is_in_sorted(prints(shared), hashes)
+                    if deleted or not source.rules_out(shared, prints, len(outcomes)):
+                        found |= is_in_sorted(prints(shared), hashes)
         return found
 
     def fingerprint_writer(self, names: Sequence[str], always: bool = False) -> Callable[[Transaction], None]:

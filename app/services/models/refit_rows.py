@@ -8,8 +8,9 @@ import numpy as np
 from app.columns import Column, Field, Frame, Ints, match_levels, match_name, take
 from app.errors import Invalid
 from app.services.datasets.datasets import Dataset
+from app.services.ledger.recorded_inputs import inputs_of
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
-from app.services.models.leakage import POSITION, TrainingSource, cells_reader
+from app.services.models.leakage import POSITION, TrainingSource
 from app.services.models.model_columns import columns_for, used_fields, with_missing_columns
 from app.services.runtime.context import Context
 from app.stats.models.model import Model
@@ -117,10 +118,10 @@ def _rows(
     source: TrainingSource | None,
 ) -> Frame:
     frames, kept = [], []
-    for group in loaded.inputs(
-        rows, lambda names: columns_for([*fields, *(source.shared(names) if source else ())], names)
+    for group in inputs_of(
+        loaded, rows, lambda names: columns_for([*fields, *(source.shared(names) if source else ())], names)
     ):
-        read, these = cells_reader(group.cells, len(group.rows)), rows[group.rows]
+        read, these = group.read, rows[group.rows]
         new = np.arange(len(these))
         if source:
             new = new[~source.duplicates(group.names, read, loaded.actuals[these])]

@@ -11,9 +11,10 @@ from app.schemas.common import microseconds
 from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
+from app.services.ledger.recorded_inputs import inputs_of
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.fits import MAX_INLINE_ROWS
-from app.services.models.leakage import LeakageFilter, Reader, cells_reader
+from app.services.models.leakage import LeakageFilter, Reader, fingerprinter
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
@@ -143,7 +144,7 @@ class ModelComparison:
             rows = rows[order]
             times = loaded.entries["time"][rows]
             alike = self._clusters(loaded, rows), ledger.subjects_of(loaded, rows)
-            times = times[self._add(loaded.actuals[rows], scores[:, :, order], times, *alike)]
+            times = times[self._add(loaded.actuals[rows], scores.take(order, axis=2), times, *alike)]
             ends += times[:1].tolist() + times[-1:].tolist()
         if self._cluster is not None and ends and not self._cluster_found:
             raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
@@ -162,9 +163,9 @@ class ModelComparison:
         if self._cluster is None:
             return None
         fields, keys, order = [Field(self._cluster, "text")], np.empty(len(rows), np.int64), np.argsort(rows)
-        for group in loaded.inputs(rows[order], partial(columns_for, fields)):
+        for group in inputs_of(loaded, rows[order], partial(columns_for, fields)):
             count, places = len(group.rows), order[group.rows]
-            (column,) = with_missing_columns(cells_reader(group.cells, count)(fields), fields, count).values()
+            (column,) = with_missing_columns(group.read(fields), fields, count).values()
             keys[places] = cluster_keys(column, loaded.positions[rows[places]])
             self._cluster_found |= not column.missing().all()
         return keys
@@ -172,11 +173,12 @@ class ModelComparison:
     def _score_recorded(self, model_id: int, loaded: LedgerSlice, rows: Ints) -> tuple[Ints, Floats]:
         """Those of the rows that no candidate was trained on, and their scores."""
         kept, scores = [rows[:0]], [np.empty((len(self._versions), 3, 0))]
-        for group in loaded.inputs(rows, self._needs):
-            these, read = rows[group.rows], cells_reader(group.cells, len(group.rows))
+        for group in inputs_of(loaded, rows, self._needs):
+            these, read = rows[group.rows], group.read
+            positions, outcomes = loaded.positions[these], loaded.actuals[these]
+            prints = fingerprinter(read, outcomes)
             trained = [
-                each.of_ledger(model_id, loaded.positions[these])
-                | each.duplicates(group.names, read, loaded.actuals[these])
+                each.of_ledger(model_id, positions) | each.duplicates(group.names, read, outcomes, prints)
                 for each in self._leakage_filters
             ]
             new = self._untrained(trained)

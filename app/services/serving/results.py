@@ -15,6 +15,7 @@ from app.services.models.registry import Version
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.models.scoring import Scores
+from app.storage.ledger.blocks import NewIds
 from app.tabular.request_table import RequestTable
 
 # The same as a struct, which is quicker to make and write than a dict. Its keys are in the same order.
@@ -24,6 +25,8 @@ _Skipped: Any = msgspec.defstruct("Skipped", ["error"], gc=False)
 
 
 PREVIEW_ROWS = 10
+# Fewer may be one of the many requests in a batch, and are quicker to spell as strings.
+_MANY_IDS = 1000
 VERSION_HEADER = "aftercast-version"
 
 
@@ -140,12 +143,14 @@ class PredictionResult:
     def frame(self, start: int = 0, stop: int | None = None) -> Frame:
         """The entries of these rows as a flat table, with only the columns that they have."""
         rows = slice(start, stop)
-        frame = {"id": Column.of_ids(self.ids[rows])}
+        count = len(self.scores.prediction[rows])
+        ids = self._ids.texts() if isinstance(self._ids, NewIds) and count > _MANY_IDS else self.ids
+        frame = {"id": Column.of_ids(ids[rows])}
         frame |= {name: Column("number", self.values(name)[rows]) for name in ("prediction", "lower", "upper")}
         frame["extrapolated"] = Column("boolean", self.values("extrapolated")[rows])
         if self.version.model.fills:
             frame["filled"] = self.filled()[rows]
-        return frame | self._optional_columns(np.arange(*rows.indices(len(self.scores.prediction))))
+        return frame | self._optional_columns(np.arange(start, start + count))
 
     def _optional_columns(self, rows: Ints) -> Frame:
         """Those that not every entry has, in the order in which these rows first have them."""

@@ -54,8 +54,8 @@ def identifying(hashed: Fingerprints) -> Fingerprints:
 
 
 def is_in_sorted(hashed: Fingerprints, known: Fingerprints) -> Mask:
-    """`known` is sorted, and not empty."""
-    if len(hashed) > _MANY:  # Few are found, as a rule, and searching in order is several times as fast.
+    """`known` is sorted."""
+    if len(known) and len(hashed) > _MANY:  # Few are found, as a rule, and searching in order is far quicker.
         ordered = np.sort(hashed)
         known = ordered[_search(ordered, known)]
     return _search(hashed, known) if len(known) else np.zeros(len(hashed), bool)

@@ -14,13 +14,15 @@ merged by joining their bytes.
 
 import re
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from binascii import hexlify
+from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from app.columns import Cells, Ints, SparseCells
+from app.columns import AsciiTexts, Cells, Ints, SparseCells
 
 BLOCK_ROWS = 4096
 PARTITION_ROWS = 16384
@@ -68,6 +70,7 @@ _pack_run = struct.Struct("<qqdqiHH??").pack
 # carries that block's random token, so that an id from a restored backup or a deleted model matches nothing. The letter
 # keeps a spreadsheet from reading a number.
 _ISSUED = re.compile(r"p[0-9a-f]{26}")
+_ID_LENGTH = 27
 _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
 TOKEN_BITS = 48
 
@@ -77,16 +80,29 @@ class IssuedIds(NamedTuple):
     firsts: Ints
     offsets: Ints
 
-    def characters(self) -> NDArray[np.uint8]:
-        """A row of ASCII for each id."""
+    def texts(self) -> AsciiTexts:
         tokens, firsts, offsets = (each.astype(np.uint64) for each in self)
         numbers = np.column_stack([tokens >> 8, tokens << 56 | firsts << 16 | offsets]).astype(">u8")
-        digits = np.frombuffer(numbers.tobytes().hex().encode(), np.uint8).reshape(-1, 32)[:, 5:].copy()
+        digits = np.frombuffer(hexlify(numbers.data), np.uint8).reshape(-1, 32)[:, 5:].copy()
         digits[:, 0] = ord("p")
-        return digits
+        return AsciiTexts(digits)
 
-    def texts(self) -> list[str]:
-        return self.characters().tobytes().decode().replace("p", " p").split()
+
+class NewIds:
+    """The ids of new blocks, spelt only when they are read, as a reply of tensors may have no use for them."""
+
+    __slots__ = ("blocks",)
+
+    def __init__(self) -> None:
+        self.blocks: list[tuple[int, int, int]] = []  # The token, the first position and the rows of each.
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(starmap(new_ids, self.blocks))
+
+    def texts(self) -> AsciiTexts:
+        tokens, firsts, counts = np.array(self.blocks, np.int64).reshape(-1, 3).T
+        offsets = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        return IssuedIds(tokens.repeat(counts), firsts.repeat(counts), offsets).texts()
 
 
 def bounds_of(partition: int) -> dict[str, int]:
@@ -177,12 +193,24 @@ def _run_of(runs: Runs, positions: Ints) -> Ints:
 
 def parse_issued(ids: Sequence[str]) -> tuple[Ints, IssuedIds]:
     """Which of the ids have the issued form, and their parts."""
-    matches = _ISSUED.fullmatch
-    rows = [row for row, text in enumerate(ids) if matches(text)]
-    digits = "".join(ids if len(rows) == len(ids) else [ids[row] for row in rows]).replace("p", "000000")
+    matches, joined = _ISSUED.fullmatch, "".join(ids)
+    if len(ids) > 100 and _all_issued(ids, joined):
+        rows: Any = np.arange(len(ids))
+    else:
+        rows = [row for row, text in enumerate(ids) if matches(text)]
+        joined = joined if len(rows) == len(ids) else "".join([ids[row] for row in rows])
+    digits = joined.replace("p", "000000")
     high, low = np.frombuffer(bytes.fromhex(digits), ">u8").reshape(-1, 2).astype(np.uint64).T
     parts = (high << 8) | (low >> 56), (low >> 16) & (2**40 - 1), low & 0xFFFF
     return np.array(rows, np.int64), IssuedIds(*(each.astype(np.int64) for each in parts))
+
+
+def _all_issued(ids: Sequence[str], joined: str) -> bool:
+    """As matching each against `_ISSUED`, in a fifth of the time."""
+    letters = "p" * len(ids)
+    if len(joined) != _ID_LENGTH * len(ids) or joined[::_ID_LENGTH] != letters or not joined.isascii():
+        return False
+    return joined.encode().translate(None, b"0123456789abcdef") == letters.encode() and max(map(len, ids)) == _ID_LENGTH
 
 
 def pick(cells: Cells, rows: slice | Ints) -> Cells:

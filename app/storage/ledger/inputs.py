@@ -84,9 +84,13 @@ def _joined(columns: Sequence[Any]) -> StoredColumn:
     if isinstance(columns[0], bytes):
         return b"".join(columns)
     if isinstance(columns[0], str):
-        return f"[{','.join(column[1:-1] for column in columns)}]"
+        return join_json(columns)
     (encoded,) = columns
     return list(encoded)
+
+
+def join_json(lists: Sequence[str]) -> str:
+    return f"[{','.join(text[1:-1] for text in lists)}]"
 
 
 def keep_inputs(data: bytes, count: int, kept: Ints) -> bytes:

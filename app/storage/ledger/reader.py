@@ -21,6 +21,8 @@ from app.storage.ledger.staging import VISIBLE_END
 
 PIECE_BYTES = 8 * 2**20
 
+Choose = Callable[[Sequence[str]], Collection[str]]
+
 _KEY = blocks.c.key
 _VISIBLE = FIRST < VISIBLE_END
 _FROM = select(func.max(_KEY)).where(_KEY.between(key_at(0), key_at(given("start")))).correlate(None).scalar_subquery()
@@ -117,6 +119,10 @@ class LedgerSlice:
         return subjects.names_of(self._tx, self._model_id, self.positions[rows])
 
     def ids(self, rows: Ints) -> list[str]:
+        return list(self.id_texts(rows))
+
+    def id_texts(self, rows: Ints) -> Sequence[str]:
+        """As `ids`, with no Python string for each where all were issued."""
         callers = self.caller_ids(rows)
         if callers is None:
             return self.issued_ids(rows).texts()
@@ -150,7 +156,7 @@ class LedgerSlice:
         piece_of_row = (sizes.cumsum() // PIECE_BYTES)[np.searchsorted(firsts, self.positions[rows], "right") - 1]
         return np.split(rows, np.flatnonzero(np.diff(piece_of_row)) + 1)
 
-    def inputs(self, rows: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list) -> Iterator[InputGroup]:
+    def inputs(self, rows: Ints, choose: Choose = list) -> Iterator[InputGroup]:
         """The inputs of these rows. `choose` is shown the columns that were sent, and names those to decode."""
         done = 0
         for piece in self.pieces(rows):
@@ -162,9 +168,9 @@ class LedgerSlice:
             done += len(piece)
 
     def sparse_inputs(
-        self, piece: Ints, choose: Callable[[Sequence[str]], Collection[str]] = list
+        self, piece: Ints, choose: Choose = list, join: Callable[[list[Any], list[int]], Any] = join_column
     ) -> Iterator[InputGroup]:
-        """As `inputs`, for one of the `pieces`, and with sparse columns left so."""
+        """As `inputs`, for one of the `pieces`, and with sparse columns left so. `join` decodes a column's parts."""
         parts, counts, asked = self._parts(piece)
         layouts: dict[Hashable, _Layout] = {}
         by_chosen: dict[object, _Layout] = {}
@@ -192,7 +198,7 @@ class LedgerSlice:
         layout_of_asked = layout_of_row[asked]
         for number, chosen_names, names, members, sizes in by_chosen.values():
             places = np.flatnonzero(layout_of_asked == number)
-            cells = {name: join_column([each[name] for each in members], sizes) for name in chosen_names}
+            cells = {name: join([each[name] for each in members], sizes) for name in chosen_names}
             held = np.flatnonzero(layout_of_row == number)
             if not np.array_equal(asked[places], held):
                 cells = codec.pick(cells, np.searchsorted(held, asked[places]))

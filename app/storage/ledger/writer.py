@@ -3,7 +3,6 @@
 import random
 from array import array
 from collections.abc import Iterable
-from itertools import chain, starmap
 
 import msgspec
 import numpy as np
@@ -46,7 +45,7 @@ def append(
     """Records entries under the callers' `ids` or new ones.
 
     They share a version, a level and a kind of interval. They are of one time, or are history in order of time.
-    It gives their ids, to be read once. New ones are spelt only then, as a reply of tensors may have no use for them.
+    It gives their ids.
     """
     position, count, done = model_row.next_position, len(entries), 0
     if position + count >= MAX_POSITIONS:
@@ -54,7 +53,7 @@ def append(
     entries["position"] = np.arange(position, position + count)
     # First, as it may refuse them.
     inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries)
-    issued = []
+    issued = codec.NewIds()
     fitting = BLOCK_ROWS
     while done < count:
         size = min(count - done, fitting, PARTITION_ROWS - position % PARTITION_ROWS)
@@ -72,7 +71,7 @@ def append(
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
             inputs=data,
         )
-        issued.append((token, position, size))
+        issued.blocks.append((token, position, size))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
     if entries["history"][0]:
@@ -80,7 +79,7 @@ def append(
     if model_row.pending or inherited is not None:
         actuals.join_pending(tx, model_row, ids, entries["position"], inherited)
     if ids is None:
-        return chain.from_iterable(starmap(codec.new_ids, issued))
+        return issued
     # In order, the index's pages are each written once.
     order, first = array("q", sorted(range(count), key=ids.__getitem__)), model_row.next_position
     tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in order))

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.support.server import ok, problem
+from tests.support.server import ok, problem, table
 
 CSV, PARQUET = "text/csv", "application/vnd.apache.parquet"
 
@@ -81,3 +81,18 @@ def test_more_keys_than_a_table_may_have_columns_are_refused(api):
     for prefix in "ab":
         api.predict(name, [{"x": 1, f"{prefix}{row}": 1} for row in range(2600)])
     problem(api.get(f"/v1/models/{name}/predictions", headers={"Accept": CSV}), 422, "too_many_columns", "`since`")
+
+
+def test_long_columns_of_texts_keep_their_types_and_values(api):
+    name, count = api.line(), 5000
+    times = [f"2026-03-01T10:{row % 60:02}:00Z" for row in range(count)]
+    sent = {
+        "shop": [f"shop {row % 7}" for row in range(count)],
+        "note": [None if row % 3 else f'say "{row}"' for row in range(count)],
+        "seen": times,
+        "nearly": [*times[1:], "2026-02-30T10:00:00Z"],
+    }
+    ids = [entry["id"] for entry in api.predict(name, table(x=list(range(count)), **sent))]
+    found = as_arrow(api, name).to_pydict()
+    assert found["id"] == ids
+    assert {key: found[key] for key in sent} == sent | {"seen": list(map(datetime.fromisoformat, times))}

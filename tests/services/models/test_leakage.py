@@ -144,3 +144,12 @@ def test_models_of_different_outcomes_are_not_compared(api):
     dataset = api.upload(sales(0, 20))
     models = [api.fit(dataset, formula)["name"] for formula in ("y ~ x", "x ~ y")]
     problem(api.post("/v1/evaluations", json={"models": models, "dataset": dataset}), 422, "other_outcome")
+
+
+def test_one_training_row_is_found_in_a_long_ledger_and_its_near_twin_is_not(api):
+    old, new = sales(0, 100), sales(1, 20_000)
+    name = api.fit(old, "y ~ x + shop")["name"]
+    new[17_000], new[18_000] = old[5], old[6] | {"shop": "n" if old[6]["shop"] == "s" else "s"}
+    settle(api, name, new, time_column="at")
+    assert evaluate(api, models=[name], actuals=name) == (19_999, 1, 0)
+    assert api.read(f"models/{name}/performance")["metrics"]["n"] == 19_999
