@@ -131,6 +131,7 @@ def describe(version: Record) -> None:
         say()
         names = ("dataset", "tz", "recorded_rows", "aliased", "method", "power", "penalty", "strength")
         more = {name: version.get(name) or None for name in names}
+        more["dataset"] = more["dataset"] if version["dataset_rows"] else None
         facts({**more, **version["fit"], "expected_mspe": version["expected_mspe"]})
     if version["test"]:
         say()

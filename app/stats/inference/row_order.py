@@ -22,7 +22,7 @@ def in_sampled_stretches(rows: Ints, count: int) -> Mask:
     return chosen
 
 
-def is_sorted(values: Floats) -> bool:
+def _is_nearly_monotonic(values: Floats) -> bool:
     """Whether nearly every step from one row to the next that changes the value goes the same way."""
     steps = np.diff(values)
     up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
@@ -35,7 +35,7 @@ def _merely_sorted(actual: Floats, errors: Floats) -> bool:
     After sorting, their steps have 2R² times the variance of the errors. And it makes neighbouring errors correlate by
     only 1 − R², which explains nothing in a nearly perfect fit.
     """
-    if not is_sorted(actual) or errors.var() < _NEARLY_PERFECT * actual.var():
+    if not _is_nearly_monotonic(actual) or errors.var() < _NEARLY_PERFECT * actual.var():
         return False
     predictions = actual - errors
     return not (2 * errors.var() < actual.var() and np.diff(predictions).var() < _SMOOTH_STEPS * errors.var())

@@ -1,4 +1,4 @@
-"""What the latest rows, in their order, say of each input: how long its runs are, and whether it is a clock."""
+"""What the latest rows, in their order, say of each input: how long its runs are, and whether it only tracks time."""
 
 import math
 from collections import Counter
@@ -23,7 +23,7 @@ def run_length_of(model: Model, name: str, column: Column) -> float:
 
 
 def _run_length(known: Input, in_runs: bool, column: Column) -> float:
-    if known.type == "datetime" or _is_clock(known, in_runs, column):
+    if known.type == "datetime" or _is_advancing_time(known, in_runs, column):
         return math.inf
     if known.type == "number" and np.mean((column.values < known.low) | (column.values > known.high)) > 0.5:
         return 1.0
@@ -33,7 +33,7 @@ def _run_length(known: Input, in_runs: bool, column: Column) -> float:
     return run_length(column) * (SEASONS if in_runs and comes_in_runs(column) else 1)
 
 
-def _is_clock(known: Input, in_runs: bool, column: Column) -> bool:
+def _is_advancing_time(known: Input, in_runs: bool, column: Column) -> bool:
     """A time or a counter that has moved on from the training rows, by no more than the span that they cover."""
     if known.type == "text" or not len(values := column.values[~column.missing()]):
         return False
@@ -44,15 +44,15 @@ def _is_clock(known: Input, in_runs: bool, column: Column) -> bool:
 def extrapolation(model: Model, frame: Frame, count: int) -> tuple[float, list[str]]:
     """The share of rows outside the training data, and the inputs most often out of range.
 
-    Every new row is later than the training rows, so where a clock has moved on, only the other inputs' ranges count.
+    Every new row is later than the training rows, so where a time has moved on, only the other inputs' ranges count.
     """
-    clocks = {
+    advancing = {
         known.name
         for known in model.predictor.design.inputs
-        if known.name in model.bins and _is_clock(known, model.bins[known.name].in_runs, frame[known.name])
+        if known.name in model.bins and _is_advancing_time(known, model.bins[known.name].in_runs, frame[known.name])
     }
     scores = score(model, frame, count)
-    others = [[name for name in names if name not in clocks] for names in scores.outside.values()]
-    moved_on = any(clocks.intersection(names) for names in scores.outside.values())
+    others = [[name for name in names if name not in advancing] for names in scores.outside.values()]
+    moved_on = any(advancing.intersection(names) for names in scores.outside.values())
     rows = sum(map(bool, others)) if moved_on else int(scores.extrapolated.sum())
     return rows / count, [name for name, times in Counter(chain(*others)).most_common() if times > count / 10]
