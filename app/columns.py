@@ -71,6 +71,10 @@ class Column:
         return cls("text", values, [level for level in codes if level is not None])
 
     @classmethod
+    def of_missing(cls, type: ColumnType, count: int) -> Self:
+        return cls(type, np.full(count, -1, np.int32) if type == "text" else np.full(count, np.nan))
+
+    @classmethod
     def of_ids(cls, ids: Sequence[Any]) -> Self:
         """As `of_text`, for texts that seldom repeat. `AsciiTexts` must not repeat."""
         if not isinstance(ids, AsciiTexts) and (None in ids or not all_distinct(ids)):

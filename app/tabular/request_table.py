@@ -142,7 +142,7 @@ def _from_json(
     wanted = Batch(batch.count, {name: batch.columns[given] for name, given in found.items()})
     if not batch.count:
         types = {field.name: field.type for field in fields}
-        frame = {name: Column(types[name], np.zeros(0, np.int32 if types[name] == "text" else float)) for name in found}
+        frame = {name: Column.of_missing(types[name], 0) for name in found}
         return RequestTable(0, frame, [], None, dict(batch.columns), [], None)
     table = TypedTable(json_table(wanted), options, settings, fields, request=True)
     frame, errors = _concatenated(table)

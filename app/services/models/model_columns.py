@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from app.columns import Column, Field, Frame, match_name
 from app.errors import quoted
 from app.stats.families.labels import same_label
@@ -12,11 +10,7 @@ from app.stats.models.model import Model
 
 def with_missing_columns(frame: Frame, fields: Sequence[Field], count: int) -> Frame:
     """The frame, with a column of missing values for each field that it lacks."""
-    absent = [field for field in fields if field.name not in frame]
-    return frame | {
-        field.name: Column(field.type, np.full(count, -1, np.int32) if field.type == "text" else np.full(count, np.nan))
-        for field in absent
-    }
+    return frame | {field.name: Column.of_missing(field.type, count) for field in fields if field.name not in frame}
 
 
 def used_fields(model: Model) -> list[Field]:

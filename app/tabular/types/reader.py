@@ -9,8 +9,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-import numpy as np
-
 from app.columns import Column, ColumnType, Field, Frame, take
 from app.errors import ERRORS_SHOWN, Invalid, Notice, RowError, listed, quoted
 from app.schemas.reading import ReadOptions
@@ -248,7 +246,7 @@ class TypedTable:
         for start in range(0, chunk.count, step):
             count = min(step, chunk.count - start)
             part = chunk.frame if count == chunk.count else take(chunk.frame, slice(start, start + count))
-            frame = {name: part.get(name) or _absent(plan.type, count) for name, plan in self.plans.items()}
+            frame = {name: part.get(name) or Column.of_missing(plan.type, count) for name, plan in self.plans.items()}
             yield Chunk(count, frame, [] if start else chunk.errors)
 
     def _converted_again(self, last: TotalsRow, count: int) -> Iterator[Chunk]:
@@ -262,7 +260,3 @@ def _has_decimal_point(seen: FormatCounts) -> bool:
     """Whether a column has proved its decimal point, and has no word for missing that parsing floats would trip on."""
     has_point = any(form.style == "." and not form.unit for form in seen.counts)
     return has_point and all(form.kind == "number" for form in seen.counts)
-
-
-def _absent(type: ColumnType, count: int) -> Column:
-    return Column(type, np.full(count, -1, np.int32) if type == "text" else np.full(count, np.nan))
