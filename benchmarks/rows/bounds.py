@@ -1,16 +1,13 @@
 """Requests whose work is far from their size in bytes, and what each costs the service and its other callers."""
 
-import http.client
 import io
-import multiprocessing
-import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import httpx
 import msgspec
@@ -19,25 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.bench import Bench, timed
-from benchmarks.client import CSV, JSON, PARQUET, Client, Mismatch, expect, fresh_name, parquet_of
+from benchmarks.bystander import Case, beside_predictions, line_model, serving_on
+from benchmarks.client import CSV, JSON, PARQUET, Client, Mismatch, expect, parquet_of
 from benchmarks.results import Figure, Target
-from benchmarks.servers import Server, aftercast, scratch
-
-PERIOD_SECONDS = 0.005
-
-
-class Case(NamedTuple):
-    """`size` is the bytes that the request or the export holds, unpacked."""
-
-    action: Callable[[], object]
-    size: int = 0
-
-
-def _line(api: Client) -> str:
-    """Registers y = 2x, and gives the path of its predictions."""
-    name = fresh_name()
-    api.post("/v1/models", json={"name": name, "formula": "y ~ 0 + x", "coefficients": {"x": 2}})
-    return f"/v1/models/{name}/predictions"
+from benchmarks.servers import aftercast
 
 
 def _post(api: Client, path: str, document: object, **options: Any) -> Case:
@@ -67,11 +49,11 @@ def _shared_text(api: Client, rows: int) -> Case:
     text, file = "some words " * 1100, io.BytesIO()
     note = pa.DictionaryArray.from_arrays(pa.array(np.zeros(rows, np.int32)), [text])
     pq.write_table(pa.table({"x": np.ones(rows), "note": note}), file, store_schema=False)
-    return Case(partial(api.send_table, _line(api), file.getvalue()), rows * len(text))
+    return Case(partial(api.send_table, line_model(api), file.getvalue()), rows * len(text))
 
 
 def _rare_keys(api: Client, bench: Bench) -> Case:
-    return _post(api, _line(api), [{"x": 1, f"k{row % 4000}": 1} for row in range(bench.size(20_000))])
+    return _post(api, line_model(api), [{"x": 1, f"k{row % 4000}": 1} for row in range(bench.size(20_000))])
 
 
 def _contributions(api: Client, rows: int) -> Case:
@@ -91,7 +73,7 @@ def _optional_keys(api: Client, bench: Bench) -> Case:
 
 
 def _export(api: Client, requests: Iterator[list[Any]]) -> Case:
-    path, size = _line(api), 0
+    path, size = line_model(api), 0
     for rows in requests:
         posting = _post(api, path, rows)
         posting.action()
@@ -130,12 +112,12 @@ def _abandoned(api: Client, bench: Bench) -> Case:
 def _callers_ids(api: Client, bench: Bench, path: str = "") -> Case:
     count = bench.size(500_000)
     table = pa.table({"id": [f"order-{row * 7919 % count}" for row in range(count)], "x": np.ones(count)})
-    return Case(partial(api.send_table, path or _line(api), parquet_of(table), accept=PARQUET), table.nbytes)
+    return Case(partial(api.send_table, path or line_model(api), parquet_of(table), accept=PARQUET), table.nbytes)
 
 
 def _many(api: Client, bench: Bench, column: str, value: float, key: str = "", **options: str) -> Case:
     """Predictions or actuals under new ids, answered in JSON."""
-    count, path = bench.size(500_000), _line(api)
+    count, path = bench.size(500_000), line_model(api)
     table = pa.table({"id": [f"order-{row}" for row in range(count)], column: np.full(count, value)})
     path = path.replace("predictions", "actuals") if column == "actual" else path
     headers = {"Content-Type": PARQUET} | ({"Idempotency-Key": key} if key else {})
@@ -143,7 +125,7 @@ def _many(api: Client, bench: Bench, column: str, value: float, key: str = "", *
 
 
 def _bulk_beside_live(api: Client, bench: Bench) -> Case:
-    path = _line(api)
+    path = line_model(api)
     load = _callers_ids(api, bench, path)
 
     def action() -> None:
@@ -178,56 +160,14 @@ CASES: dict[str, Callable[[Client, Bench], Case]] = {
 }
 
 
-def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
-    """Latency counts from when a request was due, so that a stall counts for every request that it held back."""
-    connection, latencies, due = http.client.HTTPConnection("127.0.0.1", port), [], time.perf_counter()
-    longest = 0.0
-    pipe.send(None)
-    while not pipe.poll(max(0, due - time.perf_counter())) or not latencies:
-        sent = time.perf_counter()
-        connection.request("POST", path, b'[{"x": 1}]', {"Content-Type": JSON})
-        reply = connection.getresponse()
-        reply.read()
-        latencies.append(time.perf_counter() - due if reply.status == 200 else np.inf)
-        longest = max(longest, time.perf_counter() - sent)
-        due += PERIOD_SECONDS
-    latencies += np.arange(0, time.perf_counter() - due, PERIOD_SECONDS).tolist()  # Those that were still due.
-    pipe.send((float(np.quantile(latencies, 0.99, method="higher")), longest))
-
-
-def _beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figure]:
-    ours, theirs = multiprocessing.Pipe()
-    arguments = (server.api.base_url.port, _line(server.api), theirs)
-    caller = multiprocessing.get_context("fork").Process(target=_predict_steadily, args=arguments, daemon=True)
-    caller.start()
-    theirs.close()
-    ours.recv()
-    try:
-        seconds, peaks = timed(partial(server.peak_rss_and_pss, case.action))
-    finally:
-        ours.send(None)
-    yield Figure(work, "seconds", Target("≤"), seconds)
-    p99, longest = ours.recv()
-    yield Figure(f"{work}: another model's p99", "seconds", Target("≤", 0.05), p99)
-    yield Figure(f"{work}: its longest single wait", "seconds", Target("≤"), longest)
-    for measure, peak in zip(("RSS", "PSS"), peaks, strict=True):
-        yield Figure(f"{work}: peak memory, {measure}", "bytes", Target("≤", 300e6 + 5 * case.size), peak)
-
-
 def costly_requests(bench: Bench) -> Iterator[Figure]:
     """Small requests that ask for much: their time, memory and disk, and another model's p99. One run."""
     for work, prepare in CASES.items():
         if bench.only.casefold() in work.casefold():
-            with ExitStack() as stack:
-                folder, arguments = stack.enter_context(scratch()), []
-                if "Postgres" in work:
-                    url = os.environ.get("AFTERCAST_TEST_POSTGRES", "")
-                    expect(bool(url), "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
-                    arguments = ["--database", url]
-                server = stack.enter_context(aftercast(*arguments, folder=folder))
-                yield from _beside_predictions(server, work, prepare(server.api, bench))
-                if not arguments:
-                    stored = sum(file.stat().st_size for file in folder.glob("*.db*"))
+            with serving_on("Postgres" in work) as (server, database):
+                yield from beside_predictions(server, work, prepare(server.api, bench))
+                if isinstance(database, Path):
+                    stored = sum(file.stat().st_size for file in database.parent.glob("*.db*"))
                     yield Figure(f"{work}: disk, with the log", "bytes", Target("≤"), stored)
 
 

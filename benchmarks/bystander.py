@@ -1,0 +1,80 @@
+"""Runs some work beside another model's single predictions, and measures what it costs them and the service."""
+
+import http.client
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.bench import timed
+from benchmarks.client import JSON, Client, expect, fresh_name
+from benchmarks.results import Figure, Target
+from benchmarks.servers import Server, aftercast, scratch
+
+PERIOD_SECONDS = 0.005
+
+
+class Case(NamedTuple):
+    """`size` is the bytes that the request or the export holds, unpacked."""
+
+    action: Callable[[], object]
+    size: int = 0
+
+
+def line_model(api: Client) -> str:
+    """Registers y = 2x, and gives the path of its predictions."""
+    name = fresh_name()
+    api.post("/v1/models", json={"name": name, "formula": "y ~ 0 + x", "coefficients": {"x": 2}})
+    return f"/v1/models/{name}/predictions"
+
+
+@contextmanager
+def serving_on(postgres: bool) -> Iterator[tuple[Server, Path | str]]:
+    """A service, with its SQLite file or its Postgres URL."""
+    url = os.environ.get("AFTERCAST_TEST_POSTGRES", "") if postgres else ""
+    expect(bool(url) or not postgres, "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
+    with scratch() as folder, aftercast(*(["--database", url] if url else []), folder=folder) as server:
+        yield server, url or folder / "aftercast.db"
+
+
+def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
+    """Latency counts from when a request was due, so that a stall counts for every request that it held back."""
+    connection, latencies, due = http.client.HTTPConnection("127.0.0.1", port), [], time.perf_counter()
+    longest = 0.0
+    pipe.send(None)
+    while not pipe.poll(max(0, due - time.perf_counter())) or not latencies:
+        sent = time.perf_counter()
+        connection.request("POST", path, b'[{"x": 1}]', {"Content-Type": JSON})
+        reply = connection.getresponse()
+        reply.read()
+        latencies.append(time.perf_counter() - due if reply.status == 200 else np.inf)
+        longest = max(longest, time.perf_counter() - sent)
+        due += PERIOD_SECONDS
+    latencies += np.arange(0, time.perf_counter() - due, PERIOD_SECONDS).tolist()  # Those that were still due.
+    pipe.send((float(np.quantile(latencies, 0.99, method="higher")), longest))
+
+
+def beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figure]:
+    ours, theirs = multiprocessing.Pipe()
+    arguments = (server.api.base_url.port, line_model(server.api), theirs)
+    caller = multiprocessing.get_context("fork").Process(target=_predict_steadily, args=arguments, daemon=True)
+    caller.start()
+    theirs.close()
+    ours.recv()
+    try:
+        seconds, peaks = timed(partial(server.peak_rss_and_pss, case.action))
+    finally:
+        ours.send(None)
+    yield Figure(work, "seconds", Target("≤"), seconds)
+    p99, longest = ours.recv()
+    yield Figure(f"{work}: another model's p99", "seconds", Target("≤", 0.05), p99)
+    yield Figure(f"{work}: its longest single wait", "seconds", Target("≤"), longest)
+    for measure, peak in zip(("RSS", "PSS"), peaks, strict=True):
+        yield Figure(f"{work}: peak memory, {measure}", "bytes", Target("≤", 300e6 + 5 * case.size), peak)
