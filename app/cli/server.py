@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -135,16 +136,27 @@ def _check_address(settings: Settings) -> None:
 
 def worker_app() -> Any:
     """One of several workers stops when their supervisor is killed, and so frees the port for the next start."""
-    from app.services.runtime.memory import slim_arrow
-    from app.services.runtime.workers import tune_interpreter, when_orphaned
+    from app.services.runtime.memory import slim_arrow, tune_interpreter
 
     slim_arrow(Settings())
-    when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    _stop_when_orphaned()
     tune_interpreter()  # Also before the import, which fewer garbage collections make quicker.
     from app.main import app
 
     tune_interpreter()
     return app
+
+
+def _stop_when_orphaned() -> None:
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+
+        def watch() -> None:
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        threading.Thread(target=watch, name="orphan", daemon=True).start()
 
 
 def _log_config(settings: Settings) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import psutil
 import psycopg
 import pytest
 
+from app.services.runtime import worker_process
 from tests.support.server import ok, require
 
 LONG = os.environ.get("LONG") == "1"
@@ -104,7 +105,7 @@ def spawned(server):
     found = []
     for process in server.processes()[1:]:
         with suppress(psutil.NoSuchProcess):
-            found += [process] if "--multiprocessing-fork" in process.cmdline() else []
+            found += [process] if {"--multiprocessing-fork", worker_process.__name__} & {*process.cmdline()} else []
     return found
 
 

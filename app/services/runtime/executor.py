@@ -16,6 +16,7 @@ from app.services.runtime.context import Context
 from app.services.runtime.preemption import Preempted, Preemptible
 from app.services.runtime.workers import Workers
 from app.storage.db.database import LOCK_TIMEOUT
+from app.tabular import memory_limit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Executor:
         self._limited = context.limited(MAX_THREAD_BYTES, MAX_THREAD_ROWS, MAX_THREAD_SECONDS)
         self.workers = Workers(context.settings)
         self.jobs = self._heavy_jobs = 0
-        self._threads = ThreadPoolExecutor(THREADS, "service")
+        self._threads = ThreadPoolExecutor(THREADS, "service", memory_limit.runs_in, ("serving",))
         self._in_flight: dict[str, asyncio.Future[Any]] = {}
         self._preemptible: Preemptible | None = None
         self._last_traffic = -math.inf
@@ -97,7 +98,7 @@ class Executor:
         if self.takes_short_work:
             job = self._preemptible = Preemptible(MAX_PREEMPTIBLE_SECONDS)
             try:
-                with suppress(Preempted):
+                with suppress(Preempted, TooLarge):
                     return await self.run(lambda context: job.run(lambda: work(context, *arguments, **named)))
             finally:
                 job.preempt()  # Its caller may have gone.

@@ -1,6 +1,7 @@
 """Keeps the service's own processes small: what they don't import, and giving freed memory back to the system."""
 
 import ctypes
+import gc
 import os
 import sys
 from importlib.abc import MetaPathFinder
@@ -51,3 +52,13 @@ def release_memory() -> None:
     """glibc keeps freed memory that lies below any that is in use, until it is asked."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def tune_interpreter() -> None:
+    defer_numpy_tools()
+    reuse_freed_memory()
+    # What was imported lives for good, and need not be walked by each collection.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # A commit lets go of the GIL several times, and would wait 5 ms each time for a thread that reads a table.
+    sys.setswitchinterval(0.0005)

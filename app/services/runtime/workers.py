@@ -1,24 +1,24 @@
-"""Processes of lower priority for heavy work. A thread can't shield predictions: LAPACK and msgspec hold the GIL."""
+"""Processes of lower priority for heavy work. A thread can't shield predictions: LAPACK and msgspec hold the GIL.
+
+They are plain subprocesses, as `multiprocessing` would add a process of its own, copy each result twice, and import
+the main module anew.
+"""
 
 import asyncio
-import gc
-import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from app.errors import Unavailable
-from app.services.runtime.context import Context
+from app.services.runtime import worker_process
 from app.services.runtime.cpus import available_cpus
-from app.services.runtime.memory import defer_numpy_tools, release_memory, reuse_freed_memory, slim_arrow
 from app.settings import Settings
 
 T = TypeVar("T")
@@ -26,25 +26,57 @@ T = TypeVar("T")
 # The last worker is kept for long, and any others briefly.
 IDLE_SECONDS = 300
 SPARE_IDLE_SECONDS = 10
-NICENESS = 10
-
-_context: Context
 
 
-class _Worker(NamedTuple):
-    """A pool of one process. A pool can't kill its own before Python 3.14."""
+class _Worker:
+    """A process, and the thread that speaks with it."""
 
-    pool: ProcessPoolExecutor
-    processes: set[BaseProcess]
+    def __init__(self, settings: Settings) -> None:
+        command = [sys.executable, "-P", "-m", worker_process.__name__]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        with _stop_signals_held():
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self._thread = ThreadPoolExecutor(1, "worker")
+        self._thread.submit(self._send, pickle.dumps(settings))
 
-    def kill(self) -> None:
-        for process in self.processes:
-            process.kill()
-        self.pool.shutdown(wait=False)
+    async def run(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        result: T = await asyncio.wrap_future(self._thread.submit(self._call, work, arguments))
+        return result
+
+    def _send(self, data: bytes) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
+    def _call(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> Any:
+        assert self.process.stdout
+        job = pickle.dumps((work, arguments), pickle.HIGHEST_PROTOCOL)
+        try:
+            self._send(job)
+            del job
+            result, error, frames = pickle.load(self.process.stdout)
+        except Exception:
+            self.process.kill()
+            self.process.wait()
+            detail = "The process that did this work died, perhaps for lack of memory. Try again."
+            raise Unavailable("worker_lost", detail) from None
+        if error is not None:
+            raise error from RuntimeError(frames)
+        return result
+
+    def end(self, wait: bool = False) -> None:
+        self.process.kill()
+        self._thread.submit(self._close)
+        self._thread.shutdown(wait)
+
+    def _close(self) -> None:
+        with suppress(OSError), self.process:
+            pass
+        self.process.wait()
 
 
 class Workers:
-    """Started when needed, and ended when idle. Each has a pool of its own, so that a crash fails only its job."""
+    """Started when needed, and ended when idle. Each takes one job at a time, so that a crash fails only that."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -59,58 +91,47 @@ class Workers:
         except TimeoutError:
             raise Unavailable("overloaded", "Every worker is busy with large work. Try again shortly.") from None
         try:
-            worker, future = self._submit(work, arguments)
+            worker = self._idle.pop()[1] if self.has_idle else _Worker(self._settings)
+            cancelled = False
             try:
-                return await future
-            except BrokenProcessPool as error:
-                raise Unavailable(
-                    "worker_lost", "The process that did this work died, perhaps for lack of memory. Try again."
-                ) from error
+                return await worker.run(work, arguments)
+            except asyncio.CancelledError:
+                cancelled = True
+                raise
             finally:
-                if future.cancelled():
-                    worker.kill()
+                if cancelled:
+                    worker.end()
                 else:
-                    with suppress(BrokenProcessPool):
-                        worker.pool.submit(release_memory)
                     self._idle.append((time.monotonic(), worker))
         finally:
             self._slots.release()
 
     @property
     def has_idle(self) -> bool:
+        self._drop_dead()
         return bool(self._idle)
 
     def warm(self) -> None:
         """Starts a process for work that is on its way."""
-        if not self._idle and not self._slots.locked():
-            self._idle.append((time.monotonic(), self._start()))
+        if not self.has_idle and not self._slots.locked():
+            self._idle.append((time.monotonic(), _Worker(self._settings)))
 
     def retire(self, idle_seconds: float = IDLE_SECONDS) -> None:
-        while self._idle:
+        while self.has_idle:
             longest = idle_seconds if len(self._idle) == 1 else min(idle_seconds, SPARE_IDLE_SECONDS)
             if self._idle[0][0] + longest > time.monotonic():
                 return
-            self._idle.pop(0)[1].pool.shutdown(wait=not idle_seconds)
+            self._idle.pop(0)[1].end(wait=not idle_seconds)
 
-    def _submit(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[_Worker, asyncio.Future[T]]:
-        while True:
-            worker = self._idle.pop()[1] if self._idle else self._start()
-            try:
-                return worker, asyncio.wrap_future(worker.pool.submit(_call, work, arguments))
-            except BrokenProcessPool:
-                worker.pool.shutdown(wait=False)
-
-    def _start(self) -> _Worker:
-        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (self._settings,))
-        before = set(multiprocessing.active_children())
-        with _stop_signals_held():
-            pool.submit(int)
-        return _Worker(pool, set(multiprocessing.active_children()) - before)
+    def _drop_dead(self) -> None:
+        for entry in [entry for entry in self._idle if entry[1].process.poll() is not None]:
+            self._idle.remove(entry)
+            entry[1].end()
 
 
 @contextmanager
 def _stop_signals_held() -> Iterator[None]:
-    """A process that is spawned meanwhile inherits the mask, which shields it until `_begin` has run."""
+    """A process that is spawned meanwhile inherits the mask, which shields it until it has set them aside."""
     if sys.platform == "win32":
         yield
         return
@@ -119,41 +140,3 @@ def _stop_signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _begin(settings: Settings) -> None:
-    global _context
-    # A signal to the whole group must not cut short what the server has accepted. The server ends its workers itself.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    when_orphaned(lambda: os._exit(1))
-    if hasattr(os, "nice"):
-        os.nice(NICENESS)
-    slim_arrow(settings)
-    _context = Context(settings)
-    tune_interpreter()
-
-
-def tune_interpreter() -> None:
-    defer_numpy_tools()
-    reuse_freed_memory()
-    # What was imported lives for good, and need not be walked by each collection.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    # A commit lets go of the GIL several times, and would wait 5 ms each time for a thread that reads a table.
-    sys.setswitchinterval(0.0005)
-
-
-def when_orphaned(end: Callable[[], object]) -> None:
-    """In a spawned process, calls `end` once the parent has died."""
-    if parent := multiprocessing.parent_process():
-
-        def watch() -> None:
-            parent.join()
-            end()
-
-        threading.Thread(target=watch, name="orphan", daemon=True).start()
-
-
-def _call(work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    return work(_context, *arguments)

@@ -1,5 +1,6 @@
 """A Parquet file as batches, one row group open at a time."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,6 +15,8 @@ import pyarrow.parquet as pq
 from app.errors import Invalid, TooLarge, listed
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
+from app.tabular import memory_limit
+from app.tabular.formats.parquet_pages import footer_bounds_memory
 from app.tabular.formats.parquet_sizes import TEXT_TYPES, column_chunks, text_bytes
 from app.tabular.formats.parquet_types import declared_types, range_indexes
 from app.tabular.types.batches import CHUNK_BYTES, Batch, RawTable, chunk_rows, column_names, reading_of
@@ -30,7 +33,8 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
     # In nanoseconds, Spark's INT96 times overflow outside the years 1677 to 2262.
     open_file = partial(pq.ParquetFile, source.file, coerce_int96_timestamp_unit="us", pre_buffer=False)
     with _readable():
-        file = open_file()
+        # Room for a list in the footer is taken by its stated length, which can't exceed the file's.
+        file = open_file(thrift_container_size_limit=min(max(1, source.file.seek(0, io.SEEK_END)), 1_000_000))
         metadata, schema, declared = file.metadata, file.schema_arrow, declared_types(file)
         # Only the groups' own figures: asking for a damaged column's ends the process.
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
@@ -56,6 +60,8 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
             sizes[place] += size
         _check_nested(in_lists, nested, settings)
         check_size(sum(sizes), source.limit, settings)
+    if memory_limit.is_serving() and (nested or not footer_bounds_memory(source.file, metadata)):
+        raise TooLarge("too_large", "This file must be read in a process of its own.")
 
     def read(place: int, step: int, as_dictionaries: list[str], only: list[str] | None = None) -> Iterator[Any]:
         reader = open_file(metadata=metadata, read_dictionary=as_dictionaries, buffer_size=2**16)
@@ -105,10 +111,19 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
                 yield batch[done:]
             done = max(0, done - batch.num_rows)
 
+    def bounded_batches(place: int) -> Iterator[pa.RecordBatch]:
+        """Arrow's buffers grow by doubling, and are copied as they do."""
+        allowance = 4 * max(_MAX_DECODED_BYTES, settings.max_body_bytes) + 2 * max(0, groups[place].total_byte_size)
+        detail = (
+            "A part of the file unpacks to far more than its footer says, and than "
+            f"{settings.limit('max_body_bytes')}. Export it again, without very long lists or texts."
+        )
+        return memory_limit.each_within(group_batches(place), allowance, detail)
+
     def batches() -> Iterator[Batch]:
         row, decoded, decoded_nested = 0, 0, in_lists
         with _readable():
-            for batch in (batch for place in range(len(groups)) for batch in group_batches(place)):
+            for batch in (batch for place in range(len(groups)) for batch in bounded_batches(place)):
                 batch.validate(full=True)
                 decoded += sum(column.nbytes for column in batch.columns if column.type in TEXT_TYPES)
                 decoded_nested += sum(text_bytes(batch[name]) for name in nested)

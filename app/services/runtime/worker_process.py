@@ -1,0 +1,89 @@
+"""What runs in a worker process: it takes pickled jobs from its standard input, and answers on its standard output.
+
+The first pickle is the settings. An answer is a result, an exception, and that one's frames. The process ends when its
+input does, and so with its parent.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from app.services.runtime.context import Context
+
+NICENESS = 10
+
+
+def main() -> None:
+    # A signal to the whole group must not cut short what the server has accepted. The server ends its workers itself.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints.
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    context = _begin()
+    threading.Thread(target=_receive, args=(jobs,), name="receive", daemon=True).start()
+    while True:
+        _answer(context, jobs, answers)
+
+
+def _begin() -> "Context":
+    from app.services.runtime.memory import slim_arrow, tune_interpreter
+
+    settings = pickle.load(sys.stdin.buffer)
+    slim_arrow(settings)
+    from app.services.runtime.context import Context
+    from app.tabular import memory_limit
+
+    context = Context(settings)
+    memory_limit.runs_in("worker")
+    tune_interpreter()
+    return context
+
+
+def _receive(jobs: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            jobs.put(pickle.load(sys.stdin.buffer))
+    except EOFError:
+        os._exit(0)
+    except BaseException as error:
+        from app.logs import log_failure
+
+        log_failure("A worker could not read its job", error)
+        os._exit(1)
+
+
+def _answer(context: "Context", jobs: SimpleQueue[Any], answers: IO[bytes]) -> None:
+    from app.services.runtime.memory import release_memory
+
+    answer = _outcome(context, *jobs.get())
+    if len(getattr(answer[0], "body", b"")) > 2**22:
+        release_memory()  # Before the parent takes its copy of a large reply.
+    # Large bytes go straight into the pipe, with no copy.
+    pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+    answers.flush()
+    del answer
+    release_memory()
+
+
+def _outcome(context: "Context", work: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception | None, str]:
+    try:
+        return work(context, *arguments), None, ""
+    except Exception as error:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        try:
+            return None, pickle.loads(pickle.dumps(error)), frames
+        except Exception:
+            return None, RuntimeError(type(error).__name__), frames
+
+
+if __name__ == "__main__":
+    main()
