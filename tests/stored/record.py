@@ -64,9 +64,22 @@ def fill(api):
     ok(api.delete("/v1/models/plain/actuals/h8"), 204)
     ok(api.delete("/v1/models/plain/predictions?until=2025-03-04"))
     ok(api.post("/v1/models/plain/refit", json={"live": True}), 201)
+    fill_with_gaps(api)
     live = sales(3, 12)
     api.settle("plain", live, [row["y"] for row in live], interval="conformal", level=0.8)
     return api.settle("logistic", live, [row["sold"] for row in live])[0]["id"]
+
+
+def fill_with_gaps(api):
+    """Single rows and tables, live and as history, with subjects and both kinds of id. Some of each are then erased."""
+    rows = [{"a": row["a"], "at": row["at"], "who": f"s{place % 4}"} for place, row in enumerate(sales(5, 6))]
+    made = [api.predict("known", [row], level=0.5)[0] for row in rows[:3]]
+    for number, options in enumerate([{}, {"time_column": "at"}, {"subject_column": "who"}]):
+        made += api.predict("known", rows, **options)
+        made += api.predict("known", [row | {"id": f"k{number}-{at}"} for at, row in enumerate(rows)], **options)
+    api.report("known", {entry["id"]: 20 + place / 8 for place, entry in enumerate(made[::2])})
+    for entry in made[1::5]:
+        ok(api.delete(f"/v1/models/known/predictions/{entry['id']}"))
 
 
 def questions(issued_id):
@@ -78,12 +91,13 @@ def questions(issued_id):
     reads += [f"models/plain/predictions/{key}" for key in ("h7", "h8", "h60")]
     reads += [f"models/logistic/predictions/{issued_id}", "models/logistic/performance?by=region"]
     reads += ["models/plain/performance?every=month", "models/plain/performance?by=version"]
+    reads += ["models/known/predictions", "models/known/performance?per_subject=last"]
     return [
         *(("GET", path, None) for path in reads),
         *(("POST", f"models/{name}/predictions", what_if) for name in names),
         ("POST", "models/functions/predictions", {"rows": rows, "record": False, "interval": "conformal"}),
         ("POST", "models/plain/inverse", {"target": 22, "solve_for": "a", "given": {"b": 1}}),
-        ("POST", "evaluations", {"models": ["plain:1", "plain:2"], "actuals": "plain"}),
+        ("POST", "evaluations", {"models": ["plain:1", "plain:2"], "actuals": "plain", "since": "1900-01-01"}),
         ("POST", "evaluations", {"models": ["learnt"], "dataset": "sales"}),
     ]
 

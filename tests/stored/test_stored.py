@@ -14,8 +14,8 @@ from tests.support.server import PROGRAMS, ROOT, environment, ok, serving
 DUMPS = sorted(Path(__file__).parent.glob("*.sql"))
 # The changelog says that these have widened: the errors behind them are heavy-tailed.
 WIDENED = {
-    "models/plain/performance?every=month.metrics.mspe_interval",
-    "models/plain/performance?by=version.metrics.mspe_interval",
+    "0001 models/plain/performance?every=month.metrics.mspe_interval",
+    "0001 models/plain/performance?by=version.metrics.mspe_interval",
 }
 
 
@@ -65,7 +65,10 @@ def test_a_stored_database_gives_the_same_answers_and_goes_on(dump, database):
             method, path, body = exchange["ask"]
             if path == "evaluations" and "actuals" in body:  # The changelog's step, for a replay of every row.
                 body = {"since": "1900-01-01"} | body
-            assert_holds(exchange["answer"], ok(api.request(method, f"/v1/{path}", json=body)), path)
+            answer = ok(api.request(method, f"/v1/{path}", json=body))
+            assert_holds(exchange["answer"], answer, f"{dump.stem} {path}")
+            for entry in answer["items"] if path.endswith("/predictions") and method == "GET" else ():
+                assert api.read(f"{path}/{entry['id']}") == entry
         api.predict("plain", [{"id": "early", "a": 1, "b": 1}])
         assert api.read("models/plain/predictions/early")["actual"] == 21
         assert ok(api.post("/v1/models/plain/refit"), 201)["version"] == 3
