@@ -32,6 +32,7 @@ from app.tabular.upload import Source
 _THREADS = 2
 _SAMPLE_BYTES = 2**20
 _CACHED_BYTES = 2**19  # Arrow parses fastest in blocks that fit the processor's cache.
+_SCANNED_BYTES = 2**18
 # A last row added to each block that has quotes. It is swallowed if the block ends inside one.
 _END = "\x1e"
 _QUOTED_CODE = re.compile(rb'"(?<!"")[A-Z][A-Z0-9]+"')
@@ -190,9 +191,7 @@ def _parse(names: list[str], dialect: Dialect, decimals: frozenset[str], block: 
             if column.null_count < len(column) and (at := pc.index(_is_blank(column), False).as_py()) >= 0:
                 long = min(long or (at, column[at].as_py()), (at, column[at].as_py()))
     batches = Batch(len(columns[0]), dict(zip(names, columns, strict=False)), quoted, as_floats).chunked()
-    for batch in batches:
-        _ = batch.chunks  # Converts the plain columns in this thread.
-    return _Parsed(batches, places, lines, long, short)
+    return _Parsed([batch.converted() for batch in batches], places, lines, long, short)
 
 
 def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
@@ -200,15 +199,14 @@ def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
 
     A search of the bytes would take longer, and hold up the other thread.
     """
-    data = np.frombuffer(block, np.uint8)
-    quotes = np.flatnonzero(data == ord('"'))
-
-    def beside(places: Ints, step: int, low: str, high: str) -> Ints:
-        found = data.take(places + step, mode="clip")
-        return places[(ord(low) <= found) & (found <= ord(high))]
-
-    spaced = len(beside(quotes, -1, " ", " ")) > 0 and f'{separator} "'.encode() in block
-    return spaced, len(beside(beside(quotes, 1, "A", "Z"), 2, "0", "Z")) > 0
+    data, spaced, coded = np.frombuffer(block, np.uint8), False, False
+    for start in range(0, len(data), _SCANNED_BYTES):
+        part = data[start : start + _SCANNED_BYTES + 2]
+        quotes = part == ord('"')
+        spaced = spaced or bool((quotes[1:] & (part[:-1] == ord(" "))).any())
+        if not coded and (capital := quotes[:-2] & (part[1:-1] - np.uint8(ord("A")) < 26)).any():
+            coded = bool((capital & (part[2:] >= ord("0")) & (part[2:] <= ord("Z"))).any())
+    return spaced and f'{separator} "'.encode() in block, coded
 
 
 def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:

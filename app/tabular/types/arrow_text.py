@@ -8,52 +8,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.columns import OFFSETS, Floats
-from app.tabular.types.arrow_arrays import dictionary_of, floats_of, mask_of, microseconds_of
-from app.tabular.types.cells import BLANK, DIGITS, EXACT_WHOLE, MISSING_WORDS, NUMBER, Form, loses_digits, read_text
+from app.columns import Floats
+from app.tabular.types.arrow_arrays import bytes_of, cast_or_none, dictionary_of, floats_of, mask_of, without_words
+from app.tabular.types.arrow_times import iso_times, spelt_times
+from app.tabular.types.cells import DIGITS, EXACT_WHOLE, NUMBER, Form, loses_digits, read_text
 from app.tabular.types.chunks import (
     ColumnChunk,
     FormatCount,
     Raw,
     TypedColumn,
-    count_formats,
 )
-from app.tabular.types.dates import EARLIEST, LATEST, Date, read_clock, read_day, zone_of
 
 _SAMPLE = 32
-_EMPTY = ["", *sorted(MISSING_WORDS)]
 _WITH_AFFIXES = re.compile(r"-?([^\d.,(+-]*)-?\d[\d.,'’ \xa0\u202f]*(?<=\d)([^\d.,)-]*)")
 # Once the mark is a point: a number whose mark can't be one that groups thousands.
 _PROVES_MARK = r"^[-+]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"
-_TIME_PARTS = (
-    r"^(?P<day>[^:]{1,39}?)"
-    r"(?:[ tT:](?P<minute>\d\d?:\d\d)(?::(?P<seconds>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
-    r"(?P<zone>[-+ a-zA-Z].*)?)?$"
-)
 
 
 def text_chunk(array: Raw) -> ColumnChunk:
-    return _plain_numbers(array) or _iso_times(array) or _times(array) or _amounts(array) or dictionary_of(array)
-
-
-def _cast(texts: Raw, kind: Any) -> Raw | None:
-    try:
-        texts[:_SAMPLE].cast(kind)  # A cast goes on after a failure, and slowly.
-        return texts.cast(kind)
-    except pa.ArrowInvalid:
-        return None
-
-
-def _buffers(texts: Raw) -> tuple[Any, bytes]:
-    """Where each cell starts in the bytes of all the cells, and those bytes."""
-    _, offsets, data = texts.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    return starts - starts[0], data[starts[0] : starts[-1]].to_pybytes() if data else b""
+    """The first cell that is not missing tells which way may work. Any column can be read by its distinct cells."""
+    sampled = (read_text(text.strip()).form.kind for text in array[:_SAMPLE].drop_null().to_pylist())
+    kind = next((kind for kind in sampled if kind not in ("blank", "word")), None)
+    chunk = None
+    if kind in ("number", None):
+        chunk = _plain_numbers(array) or _amounts(array)
+    if kind in ("datetime", None):
+        chunk = chunk or iso_times(array) or spelt_times(array)
+    return chunk or dictionary_of(array)
 
 
 def _plain_numbers(array: Raw) -> TypedColumn | None:
     """Numbers with one decimal mark and no other symbol, among missing cells."""
-    texts, (starts, data) = array, _buffers(array)
+    texts, (starts, data) = array, bytes_of(array)
     words: list[FormatCount] = []
     mark = "," if b"," in data else "."
     if mark == "," and b"." in data:
@@ -61,10 +47,10 @@ def _plain_numbers(array: Raw) -> TypedColumn | None:
     if b" " in data:
         texts = pc.ascii_trim_whitespace(texts)
     if b" " in data or b"N" in data or b"n" in data:
-        texts, words = _without_words(texts)
+        texts, words = without_words(texts)
     if mark == ",":
         texts = pc.replace_substring(texts, ",", ".")
-    numbers = _cast(texts, pa.float64())
+    numbers = cast_or_none(texts, pa.float64())
     if numbers is None:
         return None
     values = floats_of(numbers)
@@ -72,7 +58,7 @@ def _plain_numbers(array: Raw) -> TypedColumn | None:
         return None
     chunk = TypedColumn.of("number", values, DIGITS, partial(dictionary_of, array))
     if texts is not array:
-        starts, data = _buffers(texts)
+        starts, data = bytes_of(texts)
     if chunk.format_counts:
         counts = _number_forms(chunk.format_counts[0], texts, values, mark, starts, data)
         if b"." in data and (note := _note_of_whole(texts, values, data)):
@@ -93,12 +79,6 @@ def _note_of_whole(texts: Raw, values: Floats, data: bytes) -> str:
     return "long" if any(loses_digits(texts[row].as_py()) for row in large.tolist()) else "whole"
 
 
-def _without_words(texts: Raw) -> tuple[Raw, list[FormatCount]]:
-    missing = pc.is_in(texts, pa.array(_EMPTY))
-    words = [FormatCount(Form("word", word), 1, 0, word) for word in texts.filter(missing).unique().to_pylist() if word]
-    return pc.if_else(missing, pa.scalar(None, pa.string()), texts), words
-
-
 def _amounts(array: Raw) -> TypedColumn | None:
     """Numbers with thousands separators or a unit, if all are written like the first that proves its decimal mark."""
     if len(array) < 32 * _SAMPLE:
@@ -110,11 +90,11 @@ def _amounts(array: Raw) -> TypedColumn | None:
     before, after = (f"\\Q{part}\\E" for part in around.groups())
     mark, groups = form.style, "," if form.style == "." else "."
     grouped = "|".join(rf"[1-9]\d{{0,2}}([{group}]\d{{3}})+" for group in (groups, " \xa0\u202f", "'’"))
-    texts, words = _without_words(array)
+    texts, words = without_words(array)
     pattern = rf"^(-?{before}|{before}-)(\d+|{grouped})([{mark}]\d+)?{after}$"
     if not pc.all(pc.match_substring_regex(texts, pattern)).as_py():
         return None
-    _, data = _buffers(texts)
+    _, data = bytes_of(texts)
     for symbol in (*around.groups(), groups, *" \xa0\u202f'’"):
         texts = pc.replace_substring(texts, symbol, "") if symbol and symbol.encode() in data else texts
     texts = pc.replace_substring(texts, ",", ".")
@@ -144,47 +124,3 @@ def _number_forms(
         row = int(padded.argmax())
         return [FormatCount(Form("number", "padded"), whole.cells, row, texts[row].as_py())]
     return [whole._replace(form=Form("number", "long")) if (np.abs(values) >= EXACT_WHOLE).any() else whole]
-
-
-def _iso_times(array: Raw) -> TypedColumn | None:
-    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        if (times := _cast(array, kind)) is not None and not pc.any(pc.starts_with(array, "0000")).as_py():
-            form = Form("datetime", "ymd", zone=_zone(array) if kind.tz else "")
-            return TypedColumn.of("datetime", microseconds_of(times), form, partial(dictionary_of, array))
-    return None
-
-
-def _zone(times: Raw) -> str:
-    """Of times in ISO 8601 that all end in Z or an offset. Their ends are few, and quicker to search."""
-    ends = pc.utf8_slice_codeunits(times, -8).filter(pc.invert(pc.ends_with(times, "Z"))).unique()
-    return OFFSETS if pc.any(pc.match_substring_regex(ends, r"[-+][0:]*[1-9][\d:]*$")).as_py() else ""
-
-
-def _times(array: Raw) -> TypedColumn | None:
-    """Times in any spelling. Each is cut into its day, its minute and its seconds, of which few are distinct."""
-    if len(array) < 8 * _SAMPLE:
-        return None
-    if not any(read_text(text.strip()).form.kind == "datetime" for text in array[:_SAMPLE].drop_null().to_pylist()):
-        return None
-    texts, words = _without_words(pc.ascii_trim_whitespace(array))
-    parts: Raw = pc.extract_regex(texts, _TIME_PARTS)
-    if parts.null_count > texts.null_count:
-        return None
-    day, minute, seconds, fraction, zone = parts.flatten()
-    days, minutes = dictionary_of(day), dictionary_of(_joined(minute, zone))
-    dates = [read_day(text.lower().rstrip(", "), False) or Date("", np.nan) for text in days.distinct]
-    clocks = np.array([read_clock(text.lower()) if text else 0.0 for text in minutes.distinct], float)[minutes.codes]
-    clocks += floats_of(_joined(pa.scalar("0"), seconds, pc.ascii_rpad(fraction, 6, "0")))
-    values = np.array([date.value for date in dates])[days.codes] + clocks
-    if np.count_nonzero((values >= EARLIEST) & (values <= LATEST)) < len(texts) - texts.null_count:
-        return None
-    offsets = max(map(zone_of, filter(None, minutes.distinct)), default="")
-    kinds = {(date.order, date.note): Form("datetime", date.order, "", date.note, offsets) for date in dates}
-    forms = [kinds[date.order, date.note] if date.value == date.value else BLANK.form for date in dates]
-    counts = count_formats(forms, days.codes, lambda row: array[row].as_py() or "") + words
-    month_first = np.array([date.other for date in dates])[days.codes] + clocks
-    return TypedColumn("datetime", values, counts, partial(dictionary_of, array), month_first)
-
-
-def _joined(*parts: Raw) -> Raw:
-    return pc.call_function("binary_join_element_wise", [*parts, pa.scalar("")])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,10 +64,19 @@ class Batch:
     quoted: bool = False
     as_floats: frozenset[str] = frozenset()
     uneven_rows: Sequence[dict[str, Any]] = ()
+    _chunks: dict[str, ColumnChunk] | None = field(default=None, init=False, repr=False, compare=False)
 
-    @cached_property
+    @property
     def chunks(self) -> dict[str, ColumnChunk]:
-        return {name: chunk_of(raw) for name, raw in self.columns.items()}
+        """Before Python 3.12, `cached_property` would let only one thread at a time convert any batch."""
+        if self._chunks is None:
+            self._chunks = {name: chunk_of(raw) for name, raw in self.columns.items()}
+        return self._chunks
+
+    def converted(self) -> "Batch":
+        """The same, with its plain columns converted here and now."""
+        _ = self.chunks
+        return self
 
     def part(self, start: int, stop: int) -> "Batch":
         columns = {name: raw[start:stop] for name, raw in self.columns.items()}

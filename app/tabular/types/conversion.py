@@ -16,6 +16,7 @@ from app.tabular.types.dates import patterned_time, zone_of
 from app.tabular.types.infer import Plan
 
 _SAMPLE = 256
+_MAX_KEPT, _MAX_KEPT_LENGTH = 20_000, 100
 # Times in these patterns are read the same without them, once the order of day and month is known.
 _USUAL_PATTERN = re.compile("(?:(?:d[mbB]|[mbB]d)[Yy]|Ymd)(?:[HI]MS?f?p?z?)?")
 _EXPECTED = {
@@ -30,6 +31,7 @@ class CellParser:
 
     def __init__(self, options: ReadOptions, escaped: bool) -> None:
         self.escaped = escaped
+        self._kept: dict[str, Cell] = {}
         given = options.missing_values or ()
         self.missing = {"", *map(text_of, given), *([QUOTED_NA] if "NA" in given else [])}
         cells = [read_cell(text) for text in given]
@@ -51,6 +53,16 @@ class CellParser:
         return chunk.type in self.by_cell or (self.year_first and may_have_year_last)
 
     def cell(self, value: object) -> Cell:
+        """The same categories come in every batch, so the first short texts are read only once."""
+        if type(value) is not str or len(value) > _MAX_KEPT_LENGTH:
+            return self._read(value)
+        if (cell := self._kept.get(value)) is None:
+            cell = self._read(value)
+            if len(self._kept) < _MAX_KEPT:
+                self._kept[value] = cell
+        return cell
+
+    def _read(self, value: object) -> Cell:
         if len(self.missing) > 1 and text_of(value) in self.missing:
             return BLANK
         cell = read_cell(value, self.year_first)
