@@ -116,4 +116,4 @@ class _Cells:
 
 def _strings(edges: NDArray[Any], data: NDArray[np.uint8]) -> Raw:
     """The text between each edge and the next, without a copy."""
-    return pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(data))
+    return pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges.data), pa.py_buffer(data.data))
