@@ -69,16 +69,27 @@ TransformState = dict[str, Transform]
 
 def natural_spline(to_unit_range: Scale, interior: Floats) -> Spline:
     """The cubic B-splines on these knots in (−1, 1), less the first, mixed so that f″ = 0 at both ends."""
-    from scipy.interpolate import BSpline
-
     all_knots = np.concatenate([[-1.0] * 4, interior, [1.0] * 4])
-    b_splines = np.eye(len(all_knots) - 4)[:, 1:]
-    curvature = BSpline(all_knots, b_splines, 3)([-1.0, 1.0], nu=2)
-    straight_ended = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
-    basis = BSpline(all_knots, b_splines @ straight_ended, 3)
-
     knots = np.unique(all_knots)
-    starts = np.concatenate([knots[:1], knots])
-    taylor = np.array([basis(starts, nu=order).T / factorial for order, factorial in enumerate((1, 1, 2, 6))])
+    b_splines = _cubic_b_splines(all_knots, np.concatenate([knots[:1], knots]))[:, 1:]
+    straight_ended = np.linalg.qr(b_splines[2][:, [0, -1]], mode="complete").Q[:, 2:]
+    taylor = straight_ended.T @ b_splines
     taylor[2:, :, [0, -1]] = 0
     return Spline(to_unit_range, knots, taylor)
+
+
+def _cubic_b_splines(knots: Floats, points: Floats) -> Floats:
+    """Taylor coefficients by power, spline and point: the Cox-de Boor recursion, on polynomials.
+
+    SciPy's B-splines would take a tenth of a second and 17 MB to import.
+    """
+    taylor = np.zeros((4, len(knots) - 1, len(points)))
+    taylor[0, np.minimum(knots.searchsorted(points, "right") - 1, len(knots) - 5), np.arange(len(points))] = 1
+    for degree in (1, 2, 3):
+        low, high = knots[:-degree, None], knots[degree:, None]
+        scaled = taylor / np.where(high > low, high - low, np.inf)
+        rising, falling = (points - low) * scaled, (high - points) * scaled
+        rising[1:] += scaled[:-1]
+        falling[1:] -= scaled[:-1]
+        taylor = rising[:, :-1] + falling[:, 1:]
+    return taylor
