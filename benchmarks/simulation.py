@@ -22,7 +22,8 @@ from app.services.models import fits
 from app.services.monitoring.drift import drift
 from app.services.runtime.context import Context
 from app.services.serving.actuals import ACTUALS
-from app.services.serving.micro_batch import BatchRequest, Columns, submit
+from app.services.serving.micro_batch import BatchRequest, submit
+from app.services.serving.plain_tables import Columns
 from app.services.serving.predictions import PREDICTIONS
 from app.settings import Settings
 from app.storage import jobs as stored_jobs

@@ -23,7 +23,8 @@ from app.services.models import models
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.runtime.dispatcher import MAX_INLINE_COMPRESSED_BYTES
-from app.services.serving.micro_batch import Columns, submit
+from app.services.serving.micro_batch import submit
+from app.services.serving.plain_tables import Columns
 from app.services.serving.predictions import PREDICTIONS
 from app.settings import Settings
 from app.tabular.upload import decompressed

@@ -16,7 +16,8 @@ from app.errors import Invalid, listed, quoted
 from app.schemas.common import parse_options
 from app.schemas.predictions import PredictionOptions
 from app.services.idempotency import IdempotencyKey, Reply
-from app.services.serving.micro_batch import BatchRequest, Columns
+from app.services.serving.micro_batch import BatchRequest
+from app.services.serving.plain_tables import Columns
 from app.services.serving.results import PredictionResult
 from app.settings import Settings
 from app.stats.models.model import Model

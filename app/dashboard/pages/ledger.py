@@ -22,7 +22,8 @@ from app.services.erasure import erasure
 from app.services.ledger import entries, retention
 from app.services.ledger.pending import pending_actuals
 from app.services.serving import actuals
-from app.services.serving.micro_batch import BatchRequest, Columns
+from app.services.serving.micro_batch import BatchRequest
+from app.services.serving.plain_tables import Columns
 
 router = new_router()
 

@@ -15,7 +15,8 @@ from app.errors import Invalid, Problem
 from app.schemas.common import parse_options
 from app.schemas.models import InputReport, InverseRequest
 from app.services.models import models
-from app.services.serving.micro_batch import BatchRequest, Columns
+from app.services.serving.micro_batch import BatchRequest
+from app.services.serving.plain_tables import Columns
 from app.services.serving.results import PredictionResult
 from app.services.views.version_details import read_terms
 

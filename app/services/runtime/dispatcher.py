@@ -26,8 +26,8 @@ from app.services.runtime.spool import spooled
 from app.services.runtime.sweeper import sweep_forever
 from app.services.serving.actuals import ACTUALS, ActualsResult
 from app.services.serving.group_commit import GroupCommit
-from app.services.serving.json_rows import bare_json
-from app.services.serving.micro_batch import BatchHandler, BatchRequest, Columns, submit
+from app.services.serving.micro_batch import BatchHandler, BatchRequest, submit
+from app.services.serving.plain_tables import Columns, bare_json
 from app.services.serving.predictions import PREDICTIONS
 from app.services.serving.results import PredictionResult
 from app.settings import Settings
@@ -47,6 +47,7 @@ MAX_SHORT_BYTES = 2**18
 MAX_QUEUED_TABLE_BYTES = 2**16
 MAX_QUEUED_ROWS = 5000
 MAX_QUEUED_SECONDS = 0.015
+_OPTION_BYTES = 2**12
 
 
 class Dispatcher:
@@ -80,7 +81,7 @@ class Dispatcher:
         elif (content := bare_json(table)) is not None:
             # Loading history may take a pass over the training rows, which no live prediction should wait for.
             size, heavy = len(content), False
-            queued = "time_column" not in request.query and b'"time_column"' not in content
+            queued = "time_column" not in request.query and b'"time_column"' not in _ends(content)
         else:
             size, queued, heavy = 0, False, is_heavy(table)
         return queue.submit(request, size or 1) if queued else self._submit_alone(handler, request, heavy)
@@ -154,3 +155,8 @@ def is_heavy(upload: Upload) -> bool:
 
 def _is_short(upload: Upload, size: int) -> bool:
     return size <= (MAX_SHORT_STREAMED_BYTES if is_streamed(upload) else MAX_SHORT_BYTES)
+
+
+def _ends(body: bytes) -> bytes:
+    """Where a JSON table has its options, which stand before or after its rows."""
+    return body if len(body) <= 2 * _OPTION_BYTES else body[:_OPTION_BYTES] + body[-_OPTION_BYTES:]

@@ -11,9 +11,10 @@ from app.schemas.predictions import ActualOptions, ActualsReport
 from app.services.models.registry import Version, lock_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
-from app.services.serving.micro_batch import BatchHandler, ReadTable
+from app.services.serving.micro_batch import BatchHandler
 from app.services.serving.row_errors import RowErrors, needs_column
 from app.services.serving.subjects import read_subjects, subject_field
+from app.services.serving.unmerged import ReadTable
 from app.stats.families.labels import outcomes_of
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, subjects

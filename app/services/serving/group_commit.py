@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 # The bodies of one batch, which bounds how long it keeps the event loop; and of all that wait.
 MAX_BATCH_BYTES = 2**20
 MAX_QUEUE_BYTES = 64 * 2**20
+# From this many bytes, the flush to disk takes longer than handing it to a thread.
+MIN_THREADED_COMMIT_BYTES = 2**17
 # Each model that is waited for takes a thread, and on Postgres a connection.
 THREADS = 8
 # A request that fails so is tried again elsewhere.
@@ -63,6 +65,7 @@ class GroupCommit(Generic[R]):
     """On SQLite a batch runs on the event loop, as handing it to a thread costs more than the commit itself.
 
     It goes to a thread where it would have to wait: for another writer's lock, or for Postgres across the network.
+    Of a large batch only the commit does, and meanwhile the event loop renders the replies and reads the next requests.
     A model that a long write has gets a queue of its own, so that the others go on. A request that is too large for
     the limits of `context` is handed to `overflow`.
     """
@@ -115,13 +118,18 @@ class GroupCommit(Generic[R]):
         return taken
 
     def _next_batch(self, queue: _Queue[R]) -> None:
-        taken = self._take(queue, MAX_BATCH_BYTES)
+        before = self._bytes
+        taken, answers = self._take(queue, MAX_BATCH_BYTES), None
+        work: Future[Any]
         if queue.ref is not None:
             work = self._busy_threads.submit(lambda: self._batch(taken).finish())
         elif self._context.database.embedded:
             try:
                 prepared = self._batch(taken)
-                return self._settle(queue, taken, prepared.finish(lock_timeout=0, wait=False))
+                if before - self._bytes < MIN_THREADED_COMMIT_BYTES or (commit := prepared.begin()) is None:
+                    return self._settle(queue, taken, prepared.finish(lock_timeout=0, wait=False))
+                work = self._thread.submit(commit)
+                answers = _rendered(prepared, len(taken))
             except Locked:
                 work = self._thread.submit(prepared.finish, wait=False)
             except Exception as error:
@@ -133,7 +141,7 @@ class GroupCommit(Generic[R]):
             if error := work.exception():
                 self._fail(queue, taken, error)
             else:
-                self._settle(queue, taken, work.result())
+                self._settle(queue, taken, answers or work.result())
 
         work.add_done_callback(lambda _: self._loop.call_soon_threadsafe(done))
         return None
@@ -168,3 +176,11 @@ class GroupCommit(Generic[R]):
             future.settle(await self._overflow(request))
         except Exception as error:
             future.settle(error)
+
+
+def _rendered(batch: MicroBatch[R], requests: int) -> list[object]:
+    """It never raises, as the queue must wait for the commit that is under way."""
+    try:
+        return batch.answers()
+    except Exception as error:
+        return [error] * requests

@@ -7,28 +7,27 @@ that in the end a bad request fails alone, with its own row numbers.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
-from app.columns import Cells, Field
-from app.errors import Problem, TooLarge
+from app.errors import Problem
 from app.schemas.common import RawOptions
 from app.schemas.predictions import RowOptions
 from app.services.idempotency import IdempotencyKey, stored_reply, write_batch_once
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
-from app.services.serving import json_rows, staged_commit
-from app.services.serving.json_rows import NeedsInference, PlainTable, options_of
+from app.services.serving import staged_commit
+from app.services.serving.plain_tables import Columns, NeedsInference, PlainTable, options_of, parse_table, read_tables
+from app.services.serving.unmerged import ReadTable, prepare_cells, prepare_upload
 from app.services.serving.work import admit
 from app.storage.db.database import LOCK_TIMEOUT
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import locks, staging
 from app.storage.ledger.locks import ModelBusy
 from app.storage.models import ModelRow
-from app.tabular.request_table import RequestTable, read_cells, read_request_table
-from app.tabular.upload import Upload, opened
+from app.tabular.upload import Upload
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -37,18 +36,6 @@ R_co = TypeVar("R_co", covariant=True)
 # More rows than this would hold SQLite's one lock for too long. After so many interrupted tries, they do hold it.
 MAX_UNSTAGED_ROWS = 5000
 STAGED_TRIES = 3
-
-# Reads the request's table by these fields, with the ids in this column.
-ReadTable = Callable[[Sequence[Field], str | None], RequestTable]
-
-
-class Columns(NamedTuple):
-    """A table that the transport has decoded itself, perhaps `for_version`. Another version must `decode_again`."""
-
-    cells: Cells
-    rows: int
-    for_version: tuple[int, int] | None = None
-    decode_again: Callable[[Version], "BatchRequest[Any, Any]"] | None = None
 
 
 @dataclass(slots=True)
@@ -134,18 +121,34 @@ class MicroBatch(Generic[R]):
         """
         deadline = 0.0
         while self._groups:
-            self._busy: list[tuple[_Group[R], ModelBusy]] = []
             with self._context.database.write(lock_timeout) as tx:
-                committed = [each for group in self._groups for each in self._commit(tx, group, wait)]
-            for group, result in committed:
-                _answer(group.members, group.render(result))
+                self._write(tx, wait)
+            self.answers()
             self._groups = [group for group, _ in self._busy] if wait else []
-            for group, busy in self._busy:
-                _answer(group.members, [busy] * len(group.members))
-                if wait:
-                    deadline = deadline or time.monotonic() + staging.WAIT_SECONDS
-                    staging.wait_until_free(self._context.database, busy.model_id, deadline)
+            for _, busy in self._busy if wait else ():
+                deadline = deadline or time.monotonic() + staging.WAIT_SECONDS
+                staging.wait_until_free(self._context.database, busy.model_id, deadline)
         return [member.answer for member in self._members]
+
+    def begin(self) -> Callable[[], None] | None:
+        """`finish` with no waiting, up to the commit. It gives the function that commits, which any thread may call."""
+        if not self._groups:
+            return None
+        with ExitStack() as stack:
+            self._write(stack.enter_context(self._context.database.write(0)), wait=False)
+            return stack.pop_all().close
+
+    def answers(self) -> list[object]:
+        """Renders what has been written. No answer may leave before the commit has ended."""
+        for group, result in self._written:
+            _answer(group.members, group.render(result))
+        for group, busy in self._busy:
+            _answer(group.members, [busy] * len(group.members))
+        return [member.answer for member in self._members]
+
+    def _write(self, tx: Transaction, wait: bool) -> None:
+        self._busy: list[tuple[_Group[R], ModelBusy]] = []
+        self._written = [each for group in self._groups for each in self._commit(tx, group, wait)]
 
     def finish_alone(self) -> object:
         """`finish` for one request, which on SQLite is stored in steps where it is large."""
@@ -191,7 +194,9 @@ class MicroBatch(Generic[R]):
             if member.answer is not None:
                 continue
             try:
-                member.parsed = self._parse(request)
+                member.parsed = parse_table(
+                    self._context, self._handler.options, request.ref, request.table, request.query
+                )
             except Problem as problem:
                 member.answer = problem
                 continue
@@ -201,12 +206,6 @@ class MicroBatch(Generic[R]):
             else:
                 merged[member.parsed.merge_key, request.idempotency_key is None].append(member)
         return merged.values()
-
-    def _parse(self, request: BatchRequest[R, Any]) -> PlainTable | None:
-        table, own = request.table, (self._context, self._handler.options, request.ref)
-        if isinstance(table, Columns):
-            return json_rows.plain_columns(*own, table.cells, table.rows, request.query, table.for_version)
-        return json_rows.parse_rows(*own, body, request.query) if (body := json_rows.bare_json(table)) else None
 
     def _prepare(self, members: list[_Member[R]]) -> list[_Group[R]]:
         """Gives what is left to commit. Requests that fail, or record nothing, are answered here."""
@@ -233,40 +232,29 @@ class MicroBatch(Generic[R]):
         return self._prepare(members[: len(members) // 2]) + self._prepare(members[len(members) // 2 :])
 
     def _job(self, members: list[_Member[R]], version: Version) -> Job[R]:
-        context, settings, (kind, prepare) = self._context, self._context.settings, self._handler
+        context, (kind, prepare) = self._context, self._handler
         request, parsed, table = members[0].request, members[0].parsed, members[0].request.table
         if isinstance(table, Columns) and table.decode_again and table.for_version != version.key:
             if len(members) > 1:
                 raise NeedsInference
-            members[0].request = table.decode_again(version)
-            members[0].parsed = self._parse(members[0].request)
+            request = members[0].request = table.decode_again(version)
+            members[0].parsed = parse_table(context, kind, request.ref, request.table, request.query)
             return self._job(members, version)
         if parsed is not None:
             tables = [member.parsed for member in members if member.parsed]
             if (count := sum([table.count for table in tables])) > 1:
                 admit(context, version.model, parsed.options, count)
             try:
-                joined = partial(json_rows.read_tables, context, kind, request.ref, tables)
+                joined = partial(read_tables, context, kind, request.ref, tables)
                 return prepare(context, version, parsed.options, joined)
             except NeedsInference:
                 if len(members) > 1:
                     raise
-        if isinstance(table, Columns):
-            if table.rows > settings.max_request_rows:
-                raise TooLarge("too_many_rows", f"The rows are more than {settings.limit('max_request_rows')}.")
-            options, _ = options_of(kind, request.query, None)
-            if table.rows > 1:
-                admit(context, version.model, options, table.rows)
-            return prepare(context, version, options, partial(read_cells, table.cells, table.rows, keep_cells=True))
-        with opened(table, settings, dataset=False) as source:
-            options, _ = options_of(kind, request.query, source.options)
-
-            def read(fields: Sequence[Field], id_column: str | None) -> RequestTable:
-                found = read_request_table(source, options, settings, fields, id_column)
-                admit(context, version.model, options, found.count)
-                return found
-
-            return prepare(context, version, options, read)
+        alone = partial(prepare, context, version)
+        if isinstance(table, Upload):
+            return prepare_upload(context, version.model, kind, request.query, table, alone)
+        options, _ = options_of(kind, request.query, None)
+        return prepare_cells(context, version.model, options, table.cells, table.rows, alone)
 
     def _commit(self, tx: Transaction, group: _Group[R], wait: bool) -> list[tuple[_Group[R], R]]:
         """Gives the results that are still to be rendered. A keyed request's reply is stored with its write."""

@@ -12,11 +12,12 @@ from app.services.models.model_columns import with_missing_columns
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
 from app.services.serving.duplicate_ids import DuplicateIdCheck
-from app.services.serving.micro_batch import BatchHandler, ReadTable
+from app.services.serving.micro_batch import BatchHandler
 from app.services.serving.refusals import count_causes, refusals_of, times_of_refused
 from app.services.serving.results import PredictionResult, Replay
 from app.services.serving.row_errors import RowErrors, needs_column, no_such_column
 from app.services.serving.subjects import read_subjects, subject_field
+from app.services.serving.unmerged import ReadTable
 from app.stats.models.model import Model
 from app.stats.models.scoring import score
 from app.storage.db.sql import now

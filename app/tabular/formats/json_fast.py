@@ -5,10 +5,11 @@ an ISO time, null, or for text a whole number or a boolean. So no row's reading 
 several requests can be read together. msgspec checks keys and types, against a class made for each shape of row.
 """
 
+import re
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import starmap
+from itertools import chain, starmap
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from app.columns import Cells, Column, Field, Floats, Frame
 from app.tabular.formats.json_body import check_unique_keys
-from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers
+from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers, parse_rows_of_numbers
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
 from app.tabular.types.batches import matches
@@ -32,6 +33,11 @@ _SCALAR = str | bool | int | float | None
 _MAX_OTHERS = 64
 # Keys are kept in caches.
 MAX_KEY_LENGTH = 100
+# Rows of numbers are parsed without objects where a body has this many bytes for each key: some hundred rows.
+_MIN_BYTES_PER_KEY = 1500
+
+_ROWS_OPEN = re.compile(rb'[ \t\r\n]*+(\{[ \t\r\n]*+"rows"[ \t\r\n]*+:[ \t\r\n]*+)?\[[ \t\r\n]*+(?=\{)')
+_ROWS_CLOSE = re.compile(rb"\}([ \t\r\n]*+\][ \t\r\n]*+(\}[ \t\r\n]*+)?)\Z")
 
 
 class _Columns(msgspec.Struct, forbid_unknown_fields=True):
@@ -72,6 +78,15 @@ class RowDecoder:
         check_unique_keys(body, len(rows) * len(self.keys) + envelope_keys)
         return rows or None
 
+    def decode_numbers(self, body: bytes) -> Cells | None:
+        """The columns of a long body whose rows hold only numbers, in half the time of `decode` and `cells`."""
+        if self._others or len(body) < _MIN_BYTES_PER_KEY * len(self.keys) or not (span := span_of_rows(body)):
+            return None
+        numbers = parse_rows_of_numbers(memoryview(body)[slice(*span)], self.keys)
+        if numbers is None or _may_have_lost_digits(numbers):
+            return None
+        return dict(zip(self.keys, numbers.T.copy(), strict=True))
+
     def read(self, rows: list[Any], fields: Sequence[Field], id_column: str | None) -> RequestTable | None:
         """`rows` are from `decode`, or dicts."""
         if type(rows[0]) is dict:
@@ -79,6 +94,10 @@ class RowDecoder:
                 rows = msgspec.convert(rows, self._rows)
             except (msgspec.ValidationError, OverflowError):
                 return None
+        return read_plain(self.cells(rows), len(rows), fields, id_column)
+
+    def cells(self, rows: list[Any]) -> Cells:
+        """The columns of rows from `decode`."""
         cells: Cells = dict.fromkeys(self.keys)  # type: ignore[assignment]
         if width := len(self.numbers):
             values = map(msgspec.structs.astuple, rows)
@@ -90,7 +109,26 @@ class RowDecoder:
             cells.update(zip(self.numbers, numbers.copy() if len(rows) > 1 else numbers))  # noqa: B905
         for key, get in self._others.items():
             cells[key] = list(map(get, rows))
-        return read_plain(cells, len(rows), fields, id_column)
+        return cells
+
+
+def span_of_rows(body: bytes) -> tuple[int, int] | None:
+    """From the first row's opening brace to past the last one's closing brace, if the body looks like rows alone."""
+    opening, closing = _ROWS_OPEN.match(body), _ROWS_CLOSE.search(body, max(len(body) - 64, 0))
+    if not (opening and closing) or bool(opening[1]) != bool(closing[2]):
+        return None
+    return opening.end(), closing.start(1)
+
+
+def join_cells(parts: Sequence[Cells]) -> Cells:
+    """Tables with the same columns of the same types, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    columns: dict[str, list[Any]] = {name: [part[name] for part in parts] for name in parts[0]}
+    return {
+        name: np.concatenate(own) if type(own[0]) is np.ndarray else list(chain.from_iterable(own))
+        for name, own in columns.items()
+    }
 
 
 def read_plain(sent: Cells, count: int, fields: Sequence[Field], id_column: str | None) -> RequestTable | None:
@@ -131,7 +169,12 @@ def decode_columns(body: bytes) -> Cells | None:
 def _decode_column(text: bytes) -> Floats | list[Any]:
     """Whole numbers stay as they are, since they may be ids or categories."""
     numbers = parse_numbers(text) if len(text) >= MIN_BYTES and b"." in text and b'"' not in text else None
-    return _decode_scalars(text) if numbers is None or (np.abs(numbers) >= EXACT_WHOLE).any() else numbers
+    return _decode_scalars(text) if numbers is None or _may_have_lost_digits(numbers) else numbers
+
+
+def _may_have_lost_digits(numbers: Floats) -> bool:
+    """That would matter in a column that is no input of the model, and is recorded as it was sent."""
+    return bool(np.count_nonzero(np.abs(numbers) >= EXACT_WHOLE))
 
 
 def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:

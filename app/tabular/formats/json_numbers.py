@@ -4,7 +4,10 @@ It only saves time: whatever it gives None for is read, or refused with its caus
 a Python for which pysimdjson has no wheel, and is not installed.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import NDArray
 
 from app.columns import Floats
 
@@ -43,3 +46,32 @@ def parse_numbers(text: bytes | bytearray, nested: bool = False) -> Floats | Non
             return None
         numbers = np.where(nulls, np.nan, numbers)
     return numbers
+
+
+def parse_rows_of_numbers(rows: bytes | memoryview, keys: Sequence[str]) -> Floats | None:
+    """A matrix from `{"a":1,"b":2},{"a":3,"b":4}`: objects that have just these keys, in order, and only numbers.
+
+    Each colon must end the very text that is due between two values. That text is overwritten with a comma and spaces,
+    which leaves one flat array. It takes JSON with no spaces, or with one after each comma.
+    """
+    if simdjson is None or any(":" in key for key in keys):
+        return None
+    comma = b", " if b", " in bytes(rows[:MIN_BYTES]) else b","
+    gaps = [b'%b"%b":' % (comma if place else b"}%b{" % comma, key.encode()) for place, key in enumerate(keys)]
+    text = bytearray().join([b"}", comma, rows])
+    if not text.startswith(gaps[0]) or not text.endswith(b"}") or len(text) < max(map(len, gaps)):
+        return None
+    colons = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(":"))
+    count, left_over = divmod(len(colons), len(keys))
+    if left_over:
+        return None
+    for gap, ends in zip(gaps, colons.reshape(count, -1).T, strict=True):
+        # Item i of this view is the text from byte i on.
+        windows: NDArray[np.void] = np.ndarray(len(text) - len(gap) + 1, f"V{len(gap)}", text, strides=(1,))
+        starts = ends - (len(gap) - 1)
+        if windows[starts].tobytes() != gap * count:
+            return None
+        windows[starts] = np.void(b",".ljust(len(gap)))
+    text[0], text[-1] = b"[]"
+    numbers = parse_numbers(text)
+    return None if numbers is None or len(numbers) != len(colons) else numbers.reshape(count, -1)

@@ -6,7 +6,8 @@ import pytest
 
 from app.services.monitoring.version_status import of_models
 from app.services.serving.actuals import ACTUALS
-from app.services.serving.micro_batch import BatchRequest, Columns, submit
+from app.services.serving.micro_batch import BatchRequest, submit
+from app.services.serving.plain_tables import Columns
 from benchmarks.concerns import KINDS, concerns_of
 from benchmarks.simulation import simulation
 

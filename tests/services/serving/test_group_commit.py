@@ -1,8 +1,14 @@
 import asyncio
+import threading
 
 import pytest
 
-from app.services.serving.group_commit import EagerFuture
+from app.services.runtime.context import Context
+from app.services.serving.group_commit import MIN_THREADED_COMMIT_BYTES, EagerFuture, GroupCommit
+from app.services.serving.predictions import PREDICTIONS
+from app.settings import Settings
+from app.storage.db.migrate import migrate
+from tests.services.serving.test_micro_batch import Line, ask, outcomes
 
 
 def pending(on_done=None):
@@ -35,3 +41,36 @@ def test_a_reply_that_cannot_be_sent_or_is_not_wanted_does_not_stop_the_others(c
 
     assert asyncio.run(run()) == [2]
     assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_large_batch_is_answered_only_when_its_commit_has_ended(tmp_path, fails):
+    context = Context(Settings(database=f"sqlite:///{tmp_path}/db"))
+    migrate(context.database)
+    line, begun, go_on = Line(context), threading.Event(), threading.Event()
+
+    def stall_once():
+        first = not begun.is_set()
+        begun.set()
+        return first and go_on.wait(10) and fails
+
+    with context.database.write() as tx:
+        connection = tx.raw.cursor.connection
+    connection.set_commit_hook(stall_once)
+
+    async def run():
+        queue = GroupCommit(context, PREDICTIONS, None)
+        large = queue.submit(ask(1), MIN_THREADED_COMMIT_BYTES)
+        await asyncio.to_thread(begun.wait, 10)
+        later = queue.submit(ask(2), 1)
+        await asyncio.sleep(0.01)
+        assert not large.done() and not later.done() and line.recorded() == []
+        go_on.set()
+        answers = await asyncio.gather(large, later, return_exceptions=True)
+        await queue.close()
+        return answers
+
+    first, second = asyncio.run(run())
+    assert isinstance(first, Exception) if fails else outcomes([first]) == [[2]]
+    assert outcomes([second]) == [[4]] and line.recorded() == ([4] if fails else [2, 4])
+    context.database.close()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.tabular.formats import json_numbers
-from app.tabular.formats.json_numbers import parse_numbers
+from app.tabular.formats.json_numbers import parse_numbers, parse_rows_of_numbers
 
 pytestmark = pytest.mark.skipif(json_numbers.simdjson is None, reason="pysimdjson has no wheel for this Python")
 
@@ -47,3 +47,11 @@ def test_anything_else_is_left(text):
 @pytest.mark.parametrize("text", ["[[1,2],[3]]", "[[1],2]", "[[1],[[2]]]", "[[1,[]],[[2,3],4]]", '[[1],"a"]', "[]"])
 def test_a_matrix_has_flat_rows_of_one_length(text):
     assert parse_numbers(text.encode(), nested=True) is None
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_rows_of_numbers_become_a_matrix(separators):
+    rows = json.dumps([{"é": 1.5, "2": None}, {"é": -3, "2": 4e-9}], separators=separators, ensure_ascii=False)
+    found = parse_rows_of_numbers(rows[1:-1].encode(), ["é", "2"])
+    np.testing.assert_array_equal(found, [[1.5, np.nan], [-3, 4e-9]])
+    assert parse_rows_of_numbers(rows[1:-1].encode(), ["2", "é"]) is None

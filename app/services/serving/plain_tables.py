@@ -1,30 +1,44 @@
 """Tables that need no type inference, as JSON or as tensors, so that several requests can be read as one table."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from app.columns import Cells, Field
 from app.errors import Problem
 from app.schemas.common import RawOptions, parse_options
 from app.schemas.predictions import RowOptions
-from app.services.models.registry import MAX_CACHED_REFS
+from app.services.models.registry import MAX_CACHED_REFS, Version
 from app.services.runtime.context import Context
+from app.settings import Settings
 from app.tabular.formats.json_body import decode_table
-from app.tabular.formats.json_fast import MAX_KEY_LENGTH, decode_columns, decoder_for, read_plain
+from app.tabular.formats.json_fast import MAX_KEY_LENGTH, decode_columns, decoder_for, join_cells, read_plain
+from app.tabular.formats.json_long import read_long_rows
+from app.tabular.formats.json_numbers import MIN_BYTES
 from app.tabular.request_table import RequestTable
-from app.tabular.upload import Upload
+from app.tabular.upload import Upload, check_rows
 
 _COLUMNS = re.compile(rb'\s*\{\s*"columns"')
 _JSON_TYPES = {"application/json"} | {
     f"application/json;{gap}charset={name}-8" for gap in ("", " ") for name in ("utf", "UTF")
 }
+
+
+class Columns(NamedTuple):
+    """A table that the transport has decoded itself, perhaps `for_version`. Another version must `decode_again`.
+
+    That gives a new `BatchRequest`.
+    """
+
+    cells: Cells
+    rows: int
+    for_version: tuple[int, int] | None = None
+    decode_again: Callable[[Version], Any] | None = None
 
 
 @dataclass(slots=True)
@@ -47,16 +61,29 @@ def bare_json(upload: Upload) -> bytes | None:
     return body if type(body) is bytes and upload.content_type in _JSON_TYPES and not upload.content_encoding else None
 
 
-def parse_rows(context: Context, kind: type[RowOptions], ref: str, body: bytes, query: RawOptions) -> PlainTable | None:
-    """None for a body that only the general reader can read, or explain."""
+def parse_table(
+    context: Context, kind: type[RowOptions], ref: str, table: Upload | Columns, query: RawOptions
+) -> PlainTable | None:
+    """None for a table that only the general reader can read, or explain."""
+    if isinstance(table, Columns):
+        return _plain_columns(context, kind, ref, table.cells, table.rows, query, table.for_version)
+    return _parse_json(context, kind, ref, body, query) if (body := bare_json(table)) else None
+
+
+def _parse_json(
+    context: Context, kind: type[RowOptions], ref: str, body: bytes, query: RawOptions
+) -> PlainTable | None:
     # A caller's rows mostly have the keys that they had last time.
     decoder = context.row_decoders.get((kind, ref))
+    cells: Any = decoder.decode_numbers(body) if decoder and len(body) > MIN_BYTES else None
+    if cells:
+        return _plain_columns(context, kind, ref, cells, _length(cells), query)
     rows: Any = decoder.decode(body) if decoder else None
     in_body = None
     if rows is None:
         if _COLUMNS.match(body):
-            cells: Any = decode_columns(body)
-            return plain_columns(context, kind, ref, cells, len(next(iter(cells.values()))), query) if cells else None
+            cells = decode_columns(body)
+            return _plain_columns(context, kind, ref, cells, _length(cells), query) if cells else None
         try:
             decoder, (rows, in_body) = None, decode_table(body, context.settings)
         except Problem:
@@ -69,7 +96,7 @@ def parse_rows(context: Context, kind: type[RowOptions], ref: str, body: bytes, 
     return PlainTable(rows, len(rows), options, (ref, given, decoder))
 
 
-def plain_columns(
+def _plain_columns(
     context: Context,
     kind: type[RowOptions],
     ref: str,
@@ -99,14 +126,35 @@ def read_tables(
     parts: list[Any] = [table.data for table in tables]
     if type(parts[0]) is list:
         return _read_rows(context, kind, ref, [row for part in parts for row in part], fields, id_column)
-    cells = parts[0] if len(parts) == 1 else {name: _joined([part[name] for part in parts]) for name in parts[0]}
-    if (table := read_plain(cells, sum(table.count for table in tables), fields, id_column)) is None:
+    if (table := read_plain(join_cells(parts), sum(table.count for table in tables), fields, id_column)) is None:
+        context.row_decoders.pop((kind, ref), None)
         raise NeedsInference
     return table
 
 
-def _joined(columns: list[Any]) -> Any:
-    return np.concatenate(columns) if type(columns[0]) is np.ndarray else list(chain.from_iterable(columns))
+def json_file(upload: Upload) -> Path | None:
+    """As `bare_json`, for a body that is too long to wait in memory."""
+    path = upload.content
+    return (
+        path if isinstance(path, Path) and upload.content_type in _JSON_TYPES and not upload.content_encoding else None
+    )
+
+
+def read_file(settings: Settings, path: Path, fields: Sequence[Field], id_column: str | None) -> RequestTable:
+    """Reads a `json_file` that holds a plain table and no options."""
+    body, table = path.read_bytes(), None
+    if not _COLUMNS.match(body):
+        table = read_long_rows(body, settings, fields, id_column)
+    elif (cells := decode_columns(body)) and len(cells) <= settings.max_columns:
+        check_rows(_length(cells), settings)
+        table = read_plain(cells, _length(cells), fields, id_column)
+    if table is None:
+        raise NeedsInference
+    return table
+
+
+def _length(cells: Any) -> int:
+    return len(next(iter(cells.values())))
 
 
 def _read_rows(
