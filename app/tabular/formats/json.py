@@ -19,6 +19,7 @@ from app.tabular.upload import Source, check_rows, check_size
 # A table is sparse with this many cells for each that is filled, unless it is small.
 _SPARSITY = 4
 _SMALL_CELLS = 1000
+_CACHED_ROWS = 256
 
 
 def json_batch(source: Source, settings: Settings) -> Batch:
@@ -94,8 +95,7 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
     if rows and len(set(map(len, rows))) == 1:
         try:
             names = column_names(list(rows[0]), settings)
-            columns = [list(map(itemgetter(key), rows)) for key in rows[0]]
-            return Batch(len(rows), dict(zip(names, columns, strict=True)))
+            return Batch(len(rows), dict(zip(names, _transposed(rows), strict=True)))
         except KeyError:
             pass
 
@@ -116,6 +116,16 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings) -> Batch:
             by_key[key].values.append(value)
     held = [cells if _SPARSITY * len(cells.rows) < len(rows) else cells.dense() for cells in by_key.values()]
     return Batch(len(rows), dict(zip(names, held, strict=True)), uneven_rows=rows)
+
+
+def _transposed(rows: list[dict[str, Any]]) -> list[list[Any]]:
+    """A few rows at a time, so that each stays in the processor's cache for all of its columns."""
+    columns: dict[str, list[Any]] = {key: [] for key in rows[0]}
+    for start in range(0, len(rows), _CACHED_ROWS):
+        part = rows[start : start + _CACHED_ROWS]
+        for key, cells in columns.items():
+            cells += map(itemgetter(key), part)
+    return list(columns.values())
 
 
 def is_sparse(rows: int, width: int, filled: int) -> bool:

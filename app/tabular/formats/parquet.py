@@ -19,6 +19,7 @@ from app.tabular import memory_limit
 from app.tabular.formats.parquet_pages import footer_bounds_memory
 from app.tabular.formats.parquet_sizes import TEXT_TYPES, column_chunks, text_bytes
 from app.tabular.formats.parquet_types import declared_types, range_indexes
+from app.tabular.threads import map_in_threads
 from app.tabular.types.batches import CHUNK_BYTES, Batch, RawTable, chunk_rows, column_names, reading_of
 from app.tabular.types.chunks import Raw
 from app.tabular.upload import Source, check_size
@@ -120,24 +121,27 @@ def read_parquet(source: Source, _options: ReadOptions, settings: Settings) -> R
         )
         return memory_limit.each_within(group_batches(place), allowance, detail)
 
-    def batches() -> Iterator[Batch]:
+    def decoded_batches() -> Iterator[Batch]:
         row, decoded, decoded_nested = 0, 0, in_lists
-        with _readable():
-            for batch in (batch for place in range(len(groups)) for batch in bounded_batches(place)):
-                batch.validate(full=True)
-                decoded += sum(column.nbytes for column in batch.columns if column.type in TEXT_TYPES)
-                decoded_nested += sum(text_bytes(batch[name]) for name in nested)
-                _check_nested(decoded_nested, nested, settings)
-                check_size(decoded + decoded_nested, source.limit, settings)
-                columns = [decode(batch[name]) if (decode := declared[name][1]) else batch[name] for name in kept]
-                labels = (index[row : row + batch.num_rows] for index in indexes.values())
-                columns += (pa.array(np.arange(part.start, part.stop, part.step)) for part in labels)
-                converted = Batch(batch.num_rows, dict(zip(names, columns, strict=True)))
-                _ = converted.chunks  # Its errors are the file's.
-                yield converted
-                row += batch.num_rows
-            if row != rows:
-                raise ValueError(f"it declares {rows:,} rows, and has {row:,}")
+        for batch in (batch for place in range(len(groups)) for batch in bounded_batches(place)):
+            batch.validate(full=True)
+            decoded += sum(column.nbytes for column in batch.columns if column.type in TEXT_TYPES)
+            decoded_nested += sum(text_bytes(batch[name]) for name in nested)
+            _check_nested(decoded_nested, nested, settings)
+            check_size(decoded + decoded_nested, source.limit, settings)
+            columns = [decode(batch[name]) if (decode := declared[name][1]) else batch[name] for name in kept]
+            labels = (index[row : row + batch.num_rows] for index in indexes.values())
+            columns += (pa.array(np.arange(part.start, part.stop, part.step)) for part in labels)
+            yield Batch(batch.num_rows, dict(zip(names, columns, strict=True)))
+            row += batch.num_rows
+        if row != rows:
+            raise ValueError(f"it declares {rows:,} rows, and has {row:,}")
+
+    def batches() -> Iterator[Batch]:
+        """Converting plain numbers takes little memory, so it may go on beside the decoding and under its limit."""
+        convert = map if texts or nested else map_in_threads
+        with _readable():  # The errors of converting are the file's too.
+            yield from convert(Batch.converted, decoded_batches())
 
     types = {name: type for name, given in zip(names, kept, strict=False) if (type := declared[given][0])}
     return RawTable(batches, reading_of("parquet"), rows=rows, types=types)
