@@ -21,6 +21,7 @@ from benchmarks.rows import (
     python_client,
     search,
     serving,
+    storage,
     wide,
 )
 
@@ -54,6 +55,7 @@ GROUPS: dict[str, list[Row]] = {
     "client": [python_client.client_single, python_client.client_frame],
     "uploads": [large.upload, large.upload_iso_times, large.upload_other_times, large.upload_memory],
     "monitoring": [ledger.daily, ledger.replay_and_export, ledger.ledger, ledger.ledger_logistic],
+    "storage": [storage.ledger_bytes, storage.ledger_upgrade],
     "bounds": [bounds.costly_requests, bounds.wide_cache],
     "unattended": [automation.idle_and_alarm, automation.single_policy],
     "scale": [serving.workers, large.past_memory],

@@ -62,7 +62,7 @@ def shown(value: float, unit: Unit) -> str:
     if unit == "per second":
         return f"{value:,.0f}/s"
     if unit == "bytes":
-        return f"{value / 1e6:,.0f} MB"
+        return f"{value / 1e6:,.0f} MB" if value >= 1e4 else f"{value:,.0f} bytes"
     return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:,.2f} s"
 
 

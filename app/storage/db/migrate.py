@@ -7,6 +7,7 @@ from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from app.errors import Conflict, Invalid, Unavailable
+from app.logs import log
 from app.storage.db import redo_log
 from app.storage.db.database import LOCK_TIMEOUT, Database
 from app.storage.db.engines import is_locked, is_outage, reason_of
@@ -45,6 +46,8 @@ def migrate(database: Database) -> None:
             if database.embedded:
                 _use_write_ahead_log(connection)
             if revision != revisions[-1]:
+                if revision is not None:
+                    log.warning("Upgrading the database from schema %s. A long ledger takes a while.", revision)
                 _upgrade(connection, database.embedded)
     except Exception as error:
         # A wrong password or name comes as an outage does, and waiting would not help.
@@ -92,16 +95,31 @@ def _use_write_ahead_log(connection: Connection) -> None:
             time.sleep(0.01)
 
 
+def _begin_after_other_upgrade(connection: Connection) -> None:
+    """Upgrading a long ledger takes a while, so SQLite's lock is waited for as long as its log goes on changing."""
+    wal = Path(f"{connection.engine.url.database}-wal")
+    while True:
+        before = time.time()
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return
+        except OperationalError as error:
+            if not is_locked(error.orig or error) or not wal.exists() or wal.stat().st_mtime < before:
+                raise
+
+
 def _upgrade(connection: Connection, embedded: bool) -> None:
     # Alembic takes a while to import, and most starts have nothing to migrate.
     from alembic import command
     from alembic.config import Config
 
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "BEGIN")
-    if not embedded:
+    if embedded:
+        _begin_after_other_upgrade(connection)
+    else:
+        connection.exec_driver_sql("BEGIN")
         connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})")
-    elif inspect(connection).has_table(redo_log.table.name):
+    if embedded and inspect(connection).has_table(redo_log.table.name):
         # Its statements were written for the tables as they are now.
         raw = RawCursor(connection.connection.cursor(), "sqlite")
         for model_id in redo_log.committed(raw):
