@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
-from app.api.request_hash import request_hashes
+from app.api.request_hash import request_hashes, running_hash
 from app.errors import Invalid, Problem, TooLarge, Unavailable, UnsupportedMedia, quoted
 from app.schemas.plain import NAME_PATTERN
 from app.services.automation.events import Author
@@ -129,21 +129,29 @@ class RequestContext:
                 body = await self._read_chunks(message, max_bytes, limit)
             finally:
                 RequestContext._unfinished -= 1
-        if b"idempotency-key" in self.headers and (isinstance(body, Path) or self.is_encoded()):
+        if (
+            b"idempotency-key" in self.headers
+            and not self._request_hashes
+            and (isinstance(body, Path) or self.is_encoded())
+        ):
             self._request_hashes = await self.service.run(lambda _: self._hash(body, limit))
         return body
 
     async def _read_chunks(self, message: Any, max_bytes: int, limit: str) -> bytes | Path:
         chunks: list[bytes] = []
         size, path = 0, None
+        digest = running_hash(self._target(), self.as_upload(b"")) if b"idempotency-key" in self.headers else None
         while message["type"] == "http.request":
             chunks.append(message.pop("body", b""))
             size += len(chunks[-1])
             if size > max_bytes:
                 raise self._too_large(limit)
+            if digest:
+                digest.update(chunks[-1])
             if path or size > (MAX_INLINE_BYTES if RequestContext._unfinished <= BODIES_IN_MEMORY else SMALL_BYTES):
                 path = self._write(chunks)
             if not message.get("more_body"):
+                self._request_hashes = (digest.hexdigest(),) * 2 if digest else None
                 if path is None:
                     return b"".join(chunks)
                 return path if size > MAX_INLINE_BYTES else path.read_bytes()
@@ -187,8 +195,10 @@ class RequestContext:
         return Author(self.caller.name or self.caller.owner if self.caller else None, reason)
 
     def _hash(self, body: bytes | Path, limit: str) -> tuple[str, str]:
-        target = repr((self.path, sorted(self.query().items())))
-        return request_hashes(target, self.as_upload(body), limit, self.service.settings)
+        return request_hashes(self._target(), self.as_upload(body), limit, self.service.settings)
+
+    def _target(self) -> str:
+        return repr((self.path, sorted(self.query().items())))
 
 
 def _temporary_file() -> IO[bytes]:

@@ -33,6 +33,13 @@ def request_hashes(target: str, upload: Upload, limit: str, settings: Settings) 
     return as_sent, as_sent
 
 
+def running_hash(target: str, upload: Upload) -> "hashlib._Hash | None":
+    """Where both hashes are of the bytes as they come: the hash to update with them."""
+    content_type = upload.content_type
+    plain = not (upload.content_encoding or content_type.lower().startswith(MULTIPART) or "boundary=" in content_type)
+    return hashlib.sha256(target.encode()) if plain else None
+
+
 def _digest(target: str, file: IO[bytes], without: bytes = b"") -> str:
     digest = hashlib.sha256(target.encode())
     while chunk := file.read(2**20) + file.readline(2**20):

@@ -126,7 +126,7 @@ def actual_times(loaded: LedgerSlice, rows: Ints) -> Column:
 
 
 def entries_of(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints) -> list[Entry]:
-    stored, values = loaded.entries[rows], loaded.actuals[rows]
+    stored, values = loaded.entries.take(rows), loaded.actuals[rows]
     inputs = [record for piece in loaded.pieces(rows) for record in _records(loaded, piece)]
     with np.errstate(over="ignore"):
         residuals = values - stored["prediction"]

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from app.columns import Column, Field, Floats, Frame, Ints, SparseCells
 from app.storage.ledger.inputs import join_column, join_json
 from app.storage.ledger.reader import Choose, LedgerSlice
@@ -32,7 +34,9 @@ class RecordedInputs:
         others: dict[str, Raw] = {}
         for field in (field for field in fields if field.name in found):
             cells = self.cells[given := found[field.name]]
-            if not isinstance(cells, JsonCells):
+            if field.type == "number" and isinstance(cells, np.ndarray):
+                frame[field.name] = Column("number", cells)
+            elif not isinstance(cells, JsonCells):
                 others[field.name] = cells
             elif field.type == "text":
                 frame[field.name] = self._texts[given] = self._texts.get(given) or _text_column(cells, field)

@@ -120,7 +120,8 @@ def _combined(table: PartialSums) -> PartialSums:
     """Sorts the table, and adds up each cluster, or each of a group's stretches of about equal length."""
     if not len(table.rows):
         return table
-    order = _order(table.groups, table.keys)
+    in_order = not table.groups.any() and (table.keys[1:] >= table.keys[:-1]).all()
+    order = slice(None) if in_order else _order(table.groups, table.keys)
     groups, keys, rows, sums = table.groups[order], table.keys[order], table.rows[order], table.sums[order]
     cells = keys if table.clustered else _stretch_numbers(groups, rows)
     starts = np.flatnonzero(np.append(True, (groups[1:] != groups[:-1]) | (cells[1:] != cells[:-1])))
@@ -140,8 +141,11 @@ def _order(groups: Ints, keys: Ints) -> Ints:
 
 def _stretch_numbers(groups: Ints, rows: Floats) -> Ints:
     """In which of its group's equal stretches the middle of each entry lies."""
+    ends = np.cumsum(rows)
+    if not groups[-1]:
+        return ((ends - rows / 2) * MAX_STRETCHES / ends[-1]).astype(np.int64)  # type: ignore[no-any-return]
     totals = np.bincount(groups, rows)
-    middles = np.cumsum(rows) - rows / 2 - (np.cumsum(totals) - totals)[groups]
+    middles = ends - rows / 2 - (np.cumsum(totals) - totals)[groups]
     numbers: Ints = (middles * MAX_STRETCHES / totals[groups]).astype(np.int64)
     return numbers
 

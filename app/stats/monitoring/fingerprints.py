@@ -56,8 +56,8 @@ def identifying(hashed: Fingerprints) -> Fingerprints:
 def is_in_sorted(hashed: Fingerprints, known: Fingerprints) -> Mask:
     """`known` is sorted."""
     if len(known) and len(hashed) > _MANY:  # Few are found, as a rule, and searching in order is far quicker.
-        ordered = np.sort(hashed)
-        known = ordered[_search(ordered, known)]
+        fewer, more = sorted((np.sort(hashed), known), key=len)
+        known = fewer[_search(fewer, more)]
     return _search(hashed, known) if len(known) else np.zeros(len(hashed), bool)
 
 

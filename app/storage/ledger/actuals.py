@@ -58,7 +58,7 @@ _LATEST_PENDING = (
 
 def between(tx: Transaction, model_id: int, first: int, last: int) -> Reports:
     """The reports on the pages that hold these positions."""
-    pages = tx.rows(_BETWEEN, model=model_id, first=first // PAGE_ROWS, last=last // PAGE_ROWS)
+    pages = tx.raw.rows(_BETWEEN, model=model_id, first=first // PAGE_ROWS, last=last // PAGE_ROWS)
     return np.frombuffer(b"".join([data for (data,) in pages]), REPORT)
 
 
@@ -66,6 +66,8 @@ def current(reports: Reports, positions: Ints) -> Floats:
     """The value that counts for each position, or NaN."""
     if not len(reports):
         return np.full(len(positions), np.nan)
+    if len(reports) > 1 and np.array_equal(reports["position"], positions) and (np.diff(positions) > 0).all():
+        return reports["actual"].copy()  # Each was reported once, in order.
     order = np.argsort(reports["position"], kind="stable")
     reported = reports["position"][order]
     last = np.searchsorted(reported, positions, side="right") - 1
@@ -184,7 +186,7 @@ def _pages(tx: Transaction, model_id: int, positions: Ints) -> dict[int, bytes]:
 def _append(tx: Transaction, model_row: ModelRow, pages: Mapping[int, bytes], reports: Reports) -> None:
     if not len(reports):
         return
-    reports = reports[np.argsort(reports["position"], kind="stable")]
+    reports = reports.take(np.argsort(reports["position"], kind="stable"))
     numbers, starts = np.unique(reports["position"] // PAGE_ROWS, return_index=True)
     data = reports.tobytes()
     bounds = pairwise([*(starts * REPORT.itemsize).tolist(), len(data)])
