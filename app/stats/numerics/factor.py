@@ -21,6 +21,10 @@ SPARSE_INFLATION = 1e8
 
 _WIDE = 500
 _FEW_ROWS = 16
+# OpenBLAS shares a product of more multiplications than this among threads. They wait for each other by spinning, which
+# on a busy machine takes ten times as long as a narrow model's whole product.
+_UNTHREADED = 2**18
+_NARROW = 64
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,13 @@ class Factor:
             return np.asarray(np.einsum("ij,ij->i", rows, rows))
         if isinstance(matrix, Sparse) and self.inflation <= SPARSE_INFLATION:
             return np.maximum(matrix.quadratic_form(self.covariance), 0)
-        whitened = self.inverse.T.dot(matrix.dense())
+        columns = matrix.dense()
+        if len(columns) <= _NARROW and self.inverse.size * columns.shape[1] > _UNTHREADED:
+            whitened, step = np.empty((self.inverse.shape[1], columns.shape[1])), _UNTHREADED // self.inverse.size
+            for start in range(0, columns.shape[1], step):
+                np.matmul(self.inverse.T, columns[:, start : start + step], out=whitened[:, start : start + step])
+        else:
+            whitened = self.inverse.T.dot(columns)
         squares: Floats = np.einsum("ji,ji->i", whitened, whitened)
         return squares
 

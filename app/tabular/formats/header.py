@@ -1,19 +1,23 @@
 """Where a table starts among the first rows of a CSV or a sheet."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median_low
 from typing import Any, Self
 
 from app.errors import Invalid, quoted
 from app.tabular.types.batches import RawTable, no_rows, row_error
-from app.tabular.types.cells import SECONDS, read_cell, text_of
+from app.tabular.types.cells import NUMBER, SECONDS, read_cell, text_of
 
 SAMPLE_ROWS = 60
 _SAMPLE_COLUMNS = 100
 _FEW_CELLS = 4
 _NUMBERED_NAME = re.compile(r"[^\W\d]+[ ._]?\d{1,4}")
+# Most cells are such, and need no closer look.
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
 _YEAR = re.compile(r"(19|20)\d\d")
 _DIGITS, _LETTERS = re.compile(r"\d"), re.compile(r"[^\W\d]")
 
@@ -33,7 +37,10 @@ class Row:
     def of(cls, place: int, cells: Sequence[Any]) -> Self:
         texts = [text_of(cell) for cell in cells[: row_length(cells)]]
         filled = {column for column, text in enumerate(texts) if text}
-        forms = {column: read_cell(cells[column]).form for column in sorted(filled)[:_SAMPLE_COLUMNS]}
+        forms = {
+            column: NUMBER if _PLAIN_NUMBER.fullmatch(texts[column]) else read_cell(cells[column]).form
+            for column in sorted(filled)[:_SAMPLE_COLUMNS]
+        }
         # A month is often a column's name. A mark for a missing value is neither a name nor a value.
         kinds = {
             column: "text" if form.note in ("month", "season") or form.unit == SECONDS else form.kind
@@ -207,7 +214,7 @@ def _is_better_header(rows: Sequence[Row], index: int, header: Row) -> bool:
 
 def mostly(rows: Sequence[set[int]]) -> set[int]:
     """The columns that at least half of the rows have."""
-    return {column for column in set().union(*rows) if 2 * sum(column in row for row in rows) >= len(rows)}
+    return {column for column, count in Counter(chain.from_iterable(rows)).items() if 2 * count >= len(rows)}
 
 
 def _no_header(row: Row, cause: str) -> Invalid:
