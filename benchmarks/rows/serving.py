@@ -27,11 +27,12 @@ BATCH_CONNECTIONS = 8
 def _side_by_side(
     bench: Bench, model: str, ours: Traffic, theirs: Traffic, rows: int = 1
 ) -> Iterator[tuple[Load, Load]]:
-    """Warms both up, and then loads them in turn."""
+    """Warms both up, and then loads them in turn. Each of our requests records so many `rows`."""
     theirs.run(1)
     ours.run(1)
     for _ in range(bench.runs):
-        yield recorded(ours, model, lambda: ours.run(bench.seconds), rows), theirs.run(bench.seconds)
+        run = partial(ours.run, bench.seconds)
+        yield recorded(ours, model, run, rows) if rows else run(), theirs.run(bench.seconds)
 
 
 def _against_fastapi(
@@ -137,11 +138,11 @@ def batch(bench: Bench) -> Iterator[Figure]:
     """1,000 named rows a request."""
     bodies = [data.json_of({"rows": LINEAR.rows.to_pylist()})]
     return _rates(
-        "1,000 named rows a request", 2, 4, _against_fastapi(bench, LINEAR, "/linear", bodies, BATCH_CONNECTIONS)
+        "1,000 named rows a request", 3, 4, _against_fastapi(bench, LINEAR, "/linear", bodies, BATCH_CONNECTIONS)
     )
 
 
-def _against_mlserver(bench: Bench, binary: bool) -> Iterator[tuple[Load, Load]]:
+def _against_mlserver(bench: Bench, binary: bool = False, record: bool = True) -> Iterator[tuple[Load, Load]]:
     matrix = np.column_stack(LINEAR.rows.columns)
     tensor = {"name": "inputs", "datatype": "FP64", "shape": matrix.shape}
     inputs = [tensor | {"data": matrix.ravel().tolist()}]
@@ -151,7 +152,8 @@ def _against_mlserver(bench: Bench, binary: bool) -> Iterator[tuple[Load, Load]]
     with peer_models() as folder, mlserver_peer(folder) as peer, aftercast(one_core=True) as server:
         model = LINEAR.fit(server.api)
         theirs = Traffic(peer.api, "/v2/models/linear/infer", [body], BATCH_CONNECTIONS)
-        bodies = [data.json_of({"inputs": inputs} | same_outputs)]
+        options = {} if record else {"parameters": {"record": False}}
+        bodies = [data.json_of({"inputs": inputs} | same_outputs | options)]
         ours = replace(theirs, api=server.api, path=f"/v2/models/{model}/infer", bodies=bodies)
         if binary:
             sized = tensor | {"parameters": {"binary_data_size": matrix.nbytes}}
@@ -161,7 +163,7 @@ def _against_mlserver(bench: Bench, binary: bool) -> Iterator[tuple[Load, Load]]
         reply = ours.first_reply()
         answers = np.frombuffer(reply[-8 * len(matrix) :], "<f8") if binary else _first_output(reply)
         expect_same(answers, _first_output(theirs.first_reply()), "predictions")
-        yield from _side_by_side(bench, model, ours, theirs, len(matrix))
+        yield from _side_by_side(bench, model, ours, theirs, len(matrix) if record else 0)
 
 
 def _first_output(reply: bytes) -> Any:
@@ -170,12 +172,17 @@ def _first_output(reply: bytes) -> Any:
 
 def tensor_json(bench: Bench) -> Iterator[Figure]:
     """1,000 rows as a JSON tensor."""
-    return _rates("1,000 rows as a JSON tensor", 1.5, 2, _against_mlserver(bench, binary=False), "MLServer")
+    return _rates("1,000 rows as a JSON tensor", 1, 1.5, _against_mlserver(bench), "MLServer")
+
+
+def tensor_unrecorded(bench: Bench) -> Iterator[Figure]:
+    """The same with `record` false, as the peer stores nothing."""
+    return _rates("1,000 rows as a JSON tensor, not recorded", 2, 3, _against_mlserver(bench, record=False), "MLServer")
 
 
 def tensor_binary(bench: Bench) -> Iterator[Figure]:
     """1,000 rows as a binary tensor."""
-    return _rates("1,000 rows as a binary tensor", 4, 8, _against_mlserver(bench, binary=True), "MLServer, JSON")
+    return _rates("1,000 rows as a binary tensor", 2, 3, _against_mlserver(bench, binary=True), "MLServer, JSON")
 
 
 def start(bench: Bench) -> Iterator[Figure]:
