@@ -22,7 +22,9 @@ from app.api.v2 import inference
 from app.dashboard import assets, pages
 from app.dashboard.rendering import error_response
 from app.errors import Problem
+from app.services.automation import summary_job
 from app.services.automation.deliveries import Deliverer
+from app.services.automation.jobs import logging_failures
 from app.services.automation.scheduler import Scheduler
 from app.services.maintenance import migrated
 from app.services.runtime.dispatcher import running
@@ -37,6 +39,9 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     with migrated(settings):
         pass
     async with running(settings) as service:
+        with logging_failures("Preparing for the first reports failed"):
+            if summary_job.prepare(service.context):
+                _build_routes(app)
         loops = (
             metrics.watch_queue(service),
             service.keys.keep_recent(),
@@ -50,6 +55,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
             for watcher in watchers:
                 watcher.cancel()
             await asyncio.wait(watchers)
+
+
+def _build_routes(app: FastAPI) -> None:
+    """FastAPI builds a router's validators when a request is first matched against it, in the time of ten reports."""
+    for route in app.routes:
+        route.matches({"type": "http", "method": "GET", "path": "/", "root_path": "", "headers": []})
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

@@ -4,7 +4,7 @@ from alembic import context
 from sqlalchemy import Connection
 
 from app.settings import Settings
-from app.storage.db import automation_tables, redo_log  # noqa: F401
+from app.storage.db import automation_tables, redo_log, summary_tables  # noqa: F401
 from app.storage.db.engines import open_engine
 from app.storage.db.migrate import version_table
 from app.storage.db.tables import metadata

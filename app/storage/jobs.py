@@ -4,6 +4,7 @@ A job is due when its model has been written to since it last ran, or at a time 
 it. The lease only saves doing it twice: each claim has a number, and just the latest may write.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Text, case, func, select, update
@@ -14,13 +15,15 @@ from app.storage.db.tables import models
 from app.storage.db.transaction import Transaction
 from app.storage.models import ModelRow
 
-Kind = Literal["monitor", "policy", "merge"]
+Kind = Literal["monitor", "policy", "merge", "summaries"]
 
 LEASE_SECONDS = 5
 # The process that last did a job has the ledger's summaries in its cache, so others let it go first.
 HEAD_START = 1_000_000
 # Merging blocks is due only once the ledger has grown by so many predictions.
 MERGE_EVERY = 32
+# A shorter ledger is summed as quickly as stored summaries are read, and so has none.
+MIN_SUMMARISED_ROWS = 2_000
 
 
 class Job(NamedTuple):
@@ -54,6 +57,7 @@ _DUE = {
         ("monitor", models, _WRITTEN),
         ("policy", models.join(policies), _WRITTEN),
         ("merge", models, _GROWN),
+        ("summaries", models, _WRITTEN & (models.c.next_position >= MIN_SUMMARISED_ROWS)),
     )
 }
 _THIS = (jobs.c.model_id == given("model")) & _OF_KIND
@@ -71,6 +75,8 @@ _RENEW = _CHANGE.values(held_until=_LEASE_END)
 _RELEASE = _CHANGE.values(claim=jobs.c.claim + 1, held_until=DatabaseTime() + given("rest"))
 _POSTPONE = _CHANGE.values(claim=jobs.c.claim + 1, held_until=0)
 _STATE = select(jobs.c.state).where(_THIS)
+_STATES = select(jobs.c.model_id, jobs.c.state).where(_OF_KIND)
+_MAKE_DUE = update(jobs).where(_THIS).values(due_at=0)
 
 
 def due(tx: Transaction, kind: Kind, process: int) -> list[tuple[int, int]]:
@@ -111,6 +117,16 @@ def postpone(tx: Transaction, job: Job) -> None:
 
 def state_of(tx: Transaction, kind: Kind, model_id: int) -> str:
     return str(tx.value(_STATE, model=model_id, which=kind) or "{}")
+
+
+def states(tx: Transaction, kind: Kind) -> list[tuple[int, str]]:
+    """With each model's id."""
+    return tx.raw.rows(_STATES, which=kind)
+
+
+def make_due(tx: Transaction, kind: Kind, model_ids: Iterable[int]) -> None:
+    for model_id in sorted(model_ids):
+        tx.raw.run(_MAKE_DUE, model=model_id, which=kind)
 
 
 def _naming(job: Job) -> dict[str, int | str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Delete, Table, Text, delete, insert, select, update
 
 from app.errors import Conflict
-from app.storage.db import redo_log, tables
+from app.storage.db import redo_log, summary_tables, tables
 from app.storage.db.database import Database
 from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import blocks, datasets, models, promotions, versions
@@ -67,6 +67,7 @@ def _some_of(table: Table, key: str, count: int) -> Delete:
 _DROP_SOME = (
     _some_of(redo_log.table, "number", 1),
     delete(blocks).where(blocks.c.key.in_(select(blocks.c.key).where(starting()).limit(64))),
+    _some_of(summary_tables.summaries, "kind", 1),
     _some_of(tables.caller_ids, "id", 10_000),
     _some_of(tables.actuals, "page", 1_000),
     _some_of(tables.pending_actuals, "id", 10_000),

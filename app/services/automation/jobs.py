@@ -26,6 +26,8 @@ BATCH_SECONDS = 0.1
 # After a run, a job rests this many times as long as it took, within these bounds in seconds.
 REST_FACTOR, MIN_REST, MAX_REST = 50, 0.8, 2.0
 RETRY_AFTER_FAULT = 60 * SECOND
+# The `due_at` of a job that has used up its slice of time. It does not rest, as the scheduler paces it.
+UNFINISHED = 1
 
 # Does a job, and gives it back with its new `seen` and `due_at`.
 Work = Callable[[Context, Job], Job]
@@ -53,7 +55,8 @@ def run_batch(context: Context, kind: Kind, work: Work, model_ids: Sequence[int]
             if done and before - started > BATCH_SECONDS:
                 break
             after = _run(context, work, job)
-            done[job.model_id] = after, min(max(REST_FACTOR * (time.thread_time() - before), MIN_REST), MAX_REST)
+            rest = min(max(REST_FACTOR * (time.thread_time() - before), MIN_REST), MAX_REST)
+            done[job.model_id] = after, 0 if after.due_at == UNFINISHED else rest
     with context.database.write() as tx:
         for job in sorted(claimed):
             if job.model_id in done:

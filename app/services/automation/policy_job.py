@@ -24,13 +24,14 @@ from app.services.automation.jobs import DAY, SECOND, Overtaken, lock, save
 from app.services.automation.policy_state import PolicyState, TrainingRows, Trial
 from app.services.automation.refit_triggers import due_refit, next_scheduled
 from app.services.ledger.retention import prune
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models import fit_spec, fits
 from app.services.models.fits import FitPlan, PendingVersion
 from app.services.models.models import delete_version
 from app.services.models.promotion import make_live, traffic_refused
 from app.services.models.refits import plan_refit
 from app.services.runtime.context import Context
+from app.services.summaries.partitions import Summariser, summaries
 from app.stats.selection.sequential import MIN_ROWS
 from app.storage import jobs, models, policies, versions
 from app.storage.db.sql import now
@@ -258,7 +259,7 @@ class PolicyRun:
         answered = Summariser(
             "answered", lambda loaded, rows: int((~np.isnan(loaded.actuals[rows])).sum()), lambda _: 0
         )
-        if not force and not any(ledger.summaries(answered, Selection(until=until)).values()):
+        if not force and not any(summaries(ledger, answered, Selection(until=until)).values()):
             return None
 
         def prune_ledger() -> None:

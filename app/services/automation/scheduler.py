@@ -6,9 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import get_args
 
-from app.services.automation import monitor
+from app.services.automation import monitor, summary_job
 from app.services.automation.jobs import Work, logging_failures, run_batch
 from app.services.automation.merge_job import merge_blocks
 from app.services.automation.policy_job import PolicyRun
@@ -28,6 +29,8 @@ PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
 MAX_FITS = 2
 # The processor time of one run of merging in an idle process. A busy one does next to none, and catches up later.
 MERGE_SECONDS = 0.2
+# In a fully busy process the queue of summaries pauses so many seconds, and so many times as long as it worked.
+SUMMARY_PAUSE, SUMMARY_PAUSE_FACTOR = 5, 150
 
 Queue = tuple[Kind, bool]
 
@@ -39,6 +42,7 @@ class Scheduler:
         self._running: dict[Queue, asyncio.Task[None]] = {}
         self._threads = ThreadPoolExecutor(2 * len(get_args(Kind)) + 1, "jobs")
         self._load = _Load()
+        self._executor, self._stopping = executor, False
 
     async def run(self) -> None:
         """Until it is cancelled, which lets the batches and refits under way finish."""
@@ -56,6 +60,7 @@ class Scheduler:
                         if queue not in self._running:
                             self._running[queue] = asyncio.create_task(self._run_batch(queue[0], model_ids))
         finally:
+            self._stopping = True
             for task in self._running.values():
                 task.cancel()
             await asyncio.to_thread(self._threads.shutdown)
@@ -70,12 +75,29 @@ class Scheduler:
         return queues
 
     async def _run_batch(self, kind: Kind, model_ids: Sequence[int]) -> None:
-        works: dict[Kind, Work] = {"monitor": monitor.examine, "policy": self._apply_policy, "merge": self._merge}
-        pause = POLL_SECONDS
+        works: dict[Kind, Work] = {
+            "monitor": monitor.examine,
+            "policy": self._apply_policy,
+            "merge": self._merge,
+            "summaries": partial(summary_job.refresh, is_busy=lambda: self._stopping or self._busyness() > 0.04),
+        }
+        took = None
         with logging_failures("A batch of background jobs failed"):
             batch = self._threads.submit(run_batch, self._context, kind, works[kind], model_ids, self._process)
-            pause = min(await asyncio.wrap_future(batch) * PAUSE_FACTOR * self._load.share**2, MAX_PAUSE)
-        await asyncio.sleep(pause)
+            took = await asyncio.wrap_future(batch)
+        if took is None:
+            await asyncio.sleep(POLL_SECONDS)
+        elif kind != "summaries":
+            await asyncio.sleep(min(took * PAUSE_FACTOR * self._load.share**2, MAX_PAUSE))
+        else:
+            # This pause is long, and ends as soon as the load does.
+            longest, ended = SUMMARY_PAUSE + SUMMARY_PAUSE_FACTOR * min(took, 0.1), time.monotonic()
+            while time.monotonic() - ended < longest * self._busyness():
+                await asyncio.sleep(0.1)
+
+    def _busyness(self) -> float:
+        """From 0 to 1. A request that runs off the event loop counts too."""
+        return max(self._load.share**2, 0.1 if self._executor.jobs else 0)
 
     def _merge(self, context: Context, job: Job) -> Job:
         return merge_blocks(context, job, MERGE_SECONDS * (1 - self._load.share) ** 2)

@@ -28,7 +28,7 @@ from app.storage import dataset_chunks, erasures, models
 from app.storage import events as event_log
 from app.storage.db.sql import as_json, now
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, refusals, writer
+from app.storage.ledger import actuals, refusals, summaries, writer
 from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.locks import ledger_transaction
@@ -133,6 +133,8 @@ def _erase(
     # The copies of versions that were deleted a moment ago.
     dataset_chunks.sweep(database)
     context.forget(model_row.id)
+    # None is read again, and any that a crash leaves here are dropped by the background job.
+    summaries.drop_all(database, model_row.id)
     database.clear_log()
     return {"deleted": deleted, "learnt_by": learnt_by} if learnt_by else {"deleted": deleted}
 

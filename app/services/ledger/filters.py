@@ -124,7 +124,7 @@ class EntryFilter:
         def find() -> float:
             return float(_sizes(self._ledger.load(partition, Selection())[0]).max(initial=-1))
 
-        return self._ledger.cached((partition.number, "largest residual"), partition.stamp, find)
+        return self._ledger.of_partition("largest residual", partition, find)
 
     def _load(self, partition: Partition, start: int) -> tuple[LedgerSlice, Ints]:
         loaded, rows = self._ledger.load(partition, self.selection)
@@ -156,7 +156,9 @@ class EntryFilter:
 
 def last_report(ledger: LedgerSnapshot, partition: Partition) -> int:
     """When an actual in this partition was last reported or withdrawn: long before 1970 if none was."""
-    return ledger.cached((partition.number, "last report"), partition.stamp, partial(_last_report, ledger, partition))
+    if not partition.may_have_actuals:
+        return _NEVER
+    return ledger.of_partition("last report", partition, partial(_last_report, ledger, partition))
 
 
 def _last_report(ledger: LedgerSnapshot, partition: Partition) -> int:

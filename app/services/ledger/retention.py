@@ -15,7 +15,7 @@ from app.services.monitoring import drift, pruned_totals
 from app.services.names import unknown_model
 from app.services.runtime.context import Context
 from app.storage import models, versions
-from app.storage.ledger import actuals, pruned, refusals, writer
+from app.storage.ledger import actuals, pruned, refusals, summaries, writer
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.pruned import StoredAlarm
 from app.storage.ledger.reader import LedgerSlice
@@ -69,6 +69,7 @@ class _Pruning:
             if model_row is None:
                 raise unknown_model(name)
             yield LedgerSnapshot(self._context, tx, model_row)
+            summaries.drop_covering(tx, model_row.id)
             if self._deleted and not before:
                 number, until, kept = self.selection.version, time_text(self.selection.until or 0), self._options
                 text = f"The ledger of {name}{f':{number}' if number else ''} was pruned of rows from before {until}."

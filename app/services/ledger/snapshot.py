@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
-from itertools import groupby
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +14,8 @@ from app.services.models.leakage import LeakageFilter, cells_reader
 from app.services.models.registry import Version, find_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
+from app.services.summaries.lookup import SummaryLookup
+from app.services.summaries.store import WHOLE_MODEL, Scope
 from app.stats.monitoring.metrics import Outcomes
 from app.stats.monitoring.subject_sums import CLOSES, OPENS, Subjects
 from app.storage.db import redo_log
@@ -26,8 +27,11 @@ from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 
 T = TypeVar("T")
+# The bytes that a summary takes in memory.
+Size = Callable[[Any], int]
 
-SECTION_PARTITIONS = 32
+# The spans of time of this many partitions are kept together.
+_SPANS_AT_ONCE = 64
 
 # Which of each subject's predictions a snapshot shows. `sampled` is one for each version, drawn at random.
 View = Literal["all", "first", "last", "sampled"]
@@ -41,6 +45,10 @@ class Partition(NamedTuple):
     stamp: tuple[int, int]
     earliest: int
     latest: int
+
+    @property
+    def may_have_actuals(self) -> bool:
+        return self.stamp[0] > 0
 
 
 class Selection(NamedTuple):
@@ -68,20 +76,16 @@ class Selection(NamedTuple):
         return Selection(self.version, since, until)
 
 
-class Summariser(NamedTuple, Generic[T]):
-    """`make` summarises some rows of a partition. The result is cached under `key`, and takes `size` bytes."""
-
-    key: Hashable
-    make: Callable[[LedgerSlice, Ints], T]
-    size: Callable[[T], int]
-
-
 def time_span(partitions: list[Partition]) -> tuple[int, int]:
     return min((each.earliest for each in partitions), default=0), max((each.latest for each in partitions), default=0)
 
 
 def newest_first(partitions: Iterable[Partition]) -> list[Partition]:
     return sorted(partitions, key=lambda partition: (partition.latest, partition.number), reverse=True)
+
+
+def _small(_: object) -> int:
+    return 0
 
 
 class LedgerSnapshot:
@@ -91,6 +95,8 @@ class LedgerSnapshot:
             raise Unavailable("overloaded", "The model is taking a large write. Try again shortly.")
         self.context, self.tx, self.model_row = context, tx, model_row
         self.per_subject: View = "all"
+        self.lookup = SummaryLookup(context, tx, model_row)
+        self._sections: dict[int, list[Partition]] = {}
         self._versions: dict[int | None, Version] = {}
         self._leakage_filters: dict[int, LeakageFilter] = {}
         self._loaded: tuple[int, LedgerSlice] | None = None
@@ -111,8 +117,9 @@ class LedgerSnapshot:
         view.per_subject = per_subject
         return view
 
-    def cache_key(self, key: Hashable) -> Hashable:
-        return self.model_row.id, self.has_subjects and self.per_subject, key
+    def kind(self, key: Hashable) -> Hashable:
+        """The kind of summary that has this key in this view."""
+        return self.has_subjects and self.per_subject, key
 
     def version(self, number: int | None) -> Version:
         if number not in self._versions:
@@ -121,11 +128,29 @@ class LedgerSnapshot:
 
     def partitions(self, selection: Selection, start: int = 0) -> Iterator[Partition]:
         """The partitions that may hold selected entries, from the one with position `start`."""
-        for number in range(start // PARTITION_ROWS, -(-self.model_row.next_position // PARTITION_ROWS)):
-            stamp = self._stamp(number)
-            span = self.cached(number, stamp, partial(self._span, number))
-            if span and selection.overlaps(*span):
-                yield Partition(number, stamp, span[0], span[1])
+        first, stop = start // PARTITION_ROWS, -(-self.model_row.next_position // PARTITION_ROWS)
+        for section in range(first - first % _SPANS_AT_ONCE, stop, _SPANS_AT_ONCE):
+            if section not in self._sections:
+                self._sections[section] = self._section(range(section, min(section + _SPANS_AT_ONCE, stop)))
+            partitions = self._sections[section]
+            if first > section or selection.since is not None or selection.until is not None:
+                partitions = [each for each in partitions if each.number >= first and selection.overlaps(*each[2:])]
+            yield from partitions
+
+    def _section(self, numbers: range) -> list[Partition]:
+        stamps = list(map(self._stamp, numbers))
+
+        def spans() -> Ints:
+            found = [
+                (number, *span)
+                for number, stamp in zip(numbers, stamps, strict=True)
+                if (span := self._kept("span", Scope(number, number), stamp, partial(self._span, number)))
+            ]
+            return np.array(found, np.int64)
+
+        scope = Scope(numbers[0], numbers[0] + _SPANS_AT_ONCE - 1, level=1)
+        found = self._kept("span", scope, stamps, spans, lambda _: 200 * len(stamps)).tolist()
+        return [Partition(number, stamps[number - numbers[0]], earliest, latest) for number, earliest, latest in found]
 
     def _stamp(self, number: int) -> tuple[int, int]:
         return self._write_counters.get(number, 0), min(self.model_row.next_position, (number + 1) * PARTITION_ROWS)
@@ -151,34 +176,34 @@ class LedgerSnapshot:
         loaded, rows = self.load(partition, selection)
         return loaded, rows[self.counted(loaded, rows)]
 
-    def cached(self, key: Hashable, stamp: object, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0) -> T:
-        """What `make` gives, computed again only when `stamp` differs."""
-        value: T | None = self.context.cache.get(self.cache_key(key), stamp)
+    def cached(self, key: Hashable, scope: Scope, stamp: object, make: Callable[[], T], size: Size = _small) -> T:
+        """What `make` gives, worked out again only when `stamp` differs. Its types must be `storable`."""
+        return self._kept(self.kind(key), scope, stamp, make, size)
+
+    def of_partition(self, key: Hashable, partition: Partition, make: Callable[[], T], size: Size = _small) -> T:
+        place = self.kind(key), Scope(partition.number, partition.number), partition.stamp
+        value: T | None = self.lookup.get(*place, size)
         if value is None:
             value = make()
-            self.context.cache.put(self.cache_key(key), stamp, value, size(value))
+            self.lookup.put(*place, value, size(value))
+            self.made_progress()
         return value
 
-    def summaries(self, how: Summariser[T], selection: Selection) -> dict[Partition, T]:
-        """The summary of each partition's selected rows, computed again only after a write to that partition."""
-        return {partition: self._summary(how, partition, selection) for partition in self.partitions(selection)}
+    def until_written(self, key: Hashable, make: Callable[[], T], size: Size = _small) -> T:
+        """Kept until the model's next write of any kind."""
+        return self.cached(key, WHOLE_MODEL, self.model_row.write_counter, make, size)
 
-    def _summary(self, how: Summariser[T], partition: Partition, selection: Selection) -> T:
-        cut = selection.within(partition.earliest, partition.latest)
-        key = (partition.number, how.key, cut.version, cut.since is None, cut.until is None)
-        return self.cached(key, (partition.stamp, cut), lambda: how.make(*self.load(partition, cut)), how.size)
+    def _kept(self, kind: Hashable, scope: Scope, stamp: object, make: Callable[[], T], size: Size = _small) -> T:
+        value: T | None = self.lookup.get(kind, scope, stamp, size)
+        if value is None:
+            value = make()
+            self.lookup.put(kind, scope, stamp, value, size(value))
+        return value
 
-    def merged(self, how: Summariser[T], selection: Selection, merge: Callable[[Iterable[T]], T]) -> T:
-        """All the summaries in one. They are merged and cached by section, so that a write leaves few to merge."""
-
-        def section(number: int, partitions: list[Partition]) -> T:
-            cut = selection.within(*time_span(partitions))
-            key = (number, "section", how.key, cut.version, cut.since is None, cut.until is None)
-            summaries = (self._summary(how, partition, selection) for partition in partitions)
-            return self.cached(key, (partitions, cut), lambda: merge(summaries), how.size)
-
-        sections = groupby(self.partitions(selection), lambda partition: partition.number // SECTION_PARTITIONS)
-        return merge(section(number, list(partitions)) for number, partitions in sections)
+    def made_progress(self) -> None:
+        """Called where all that has been worked out so far is kept. Background work may be ended here."""
+        if self.context.on_progress:
+            self.context.on_progress()
 
     def counted(self, loaded: LedgerSlice, rows: Ints) -> Mask:
         """Which rows of a loaded partition are scored: those with an actual, but for history that was trained on."""
@@ -187,7 +212,8 @@ class LedgerSnapshot:
         if len(history):
             number = int(loaded.positions[0]) // PARTITION_ROWS
             find = partial(self._trained_on, loaded, history)
-            counted[self.cached((number, "trained on"), self._stamp(number), find, lambda found: found.nbytes)] = False
+            place = "trained on", Scope(number, number), self._stamp(number)
+            counted[self._kept(*place, find, lambda found: found.nbytes)] = False
         chosen: Mask = counted[rows]
         return chosen
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from app.columns import Ints, time_text
 from app.errors import quoted
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.latest import reported_at
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import Summariser, summary
 from app.storage.ledger import actuals
 from app.storage.ledger.reader import LedgerSlice
 
@@ -31,6 +33,7 @@ CHANCE = 1e-5
 MAX_PENDING_READ = 10_000
 
 
+@storable
 class Stall(NamedTuple):
     """From the time `since` on, `detail` is a concern."""
 
@@ -38,6 +41,7 @@ class Stall(NamedTuple):
     detail: str
 
 
+@storable
 class Delay(NamedTuple):
     """`unanswered` says that the latest predictions have no actuals, and that it is too soon to know when they will."""
 
@@ -45,6 +49,7 @@ class Delay(NamedTuple):
     unanswered: bool = False
 
 
+@storable
 class _Arrivals(NamedTuple):
     """How a partition's actuals came. `rows` are the predictions up to `newest`, the last that has an actual."""
 
@@ -62,11 +67,11 @@ class _Arrivals(NamedTuple):
 
 def delay(ledger: LedgerSnapshot) -> Delay:
     how = Summariser("arrivals", _arrivals, lambda found: sum(300 + each.deliveries.nbytes for each in found))
-    summaries = ledger.summaries(how, Selection())
-    parts = [each for found in summaries.values() for each in found]
+    partitions = list(ledger.partitions(Selection()))
+    parts = [part for each in partitions if each.may_have_actuals for part in summary(ledger, how, each, Selection())]
     last = max((part.last for part in parts), default=0)
     recent = [part for part in parts if part.last >= last - MEMORY]
-    unmatched = _unmatched(ledger, recent) if summaries and ledger.model_row.pending else ()
+    unmatched = _unmatched(ledger, recent) if partitions and ledger.model_row.pending else ()
     if not parts:
         return Delay(unmatched)
 

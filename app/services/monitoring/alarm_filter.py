@@ -4,7 +4,8 @@ import numpy as np
 
 from app.columns import Ints
 from app.schemas.policies import Policy
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.summaries.partitions import Summariser, summary
 from app.stats.monitoring.lasting_change import BLOCK, Blocks, blocks_of, is_confirmed
 from app.storage import policies
 from app.storage.ledger.reader import LedgerSlice
@@ -25,8 +26,8 @@ def is_ignored(ledger: LedgerSnapshot, number: int, raised: int, cleared: int | 
             errors = loaded.actuals[rows] - loaded.entries["prediction"][rows]
         return blocks_of(loaded.entries["time"][rows], errors, expected)
 
-    parts = ledger.summaries(Summariser("error blocks", summarise, lambda found: found.nbytes), Selection(number))
+    how = Summariser(("error blocks", number), summarise, lambda found: found.nbytes)
     stood = Selection(since=raised, until=None if cleared is None else cleared + 1)
-    blocks = [found for partition, found in parts.items() if stood.overlaps(partition.earliest, partition.latest)]
+    blocks = [summary(ledger, how, partition, Selection(number)) for partition in ledger.partitions(stood)]
     joined = np.concatenate([np.empty(0, BLOCK), *blocks])
     return not is_confirmed(joined, raised, cleared, rule.tolerance, round(rule.hours * _HOUR))

@@ -9,12 +9,14 @@ from app.schemas.monitoring import Alarm
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.drift import unresolved_alarms
 from app.services.monitoring.summaries import scored_partitions
+from app.services.summaries.codec import storable
 
 # The outcomes before an alarm that are searched, and those around it that show the new level of the errors.
 _ROWS_SEARCHED = 10_000
 _LEVEL_BEFORE, _LEVEL_AFTER = 20, 1_000
 
 
+@storable
 class ChangePoint(NamedTuple):
     """The first entry after a change in the errors of `version`. Entries are in order of time, then position."""
 

@@ -11,6 +11,7 @@ from app.services.monitoring.actuals_delay import Delay, delay
 from app.services.monitoring.input_shifts import Shifts, Traffic, faults, latest_traffic, shifts
 from app.services.monitoring.large_errors import large_errors
 from app.services.monitoring.latest import field_of
+from app.services.summaries.codec import storable
 from app.stats.monitoring.traffic_shift import extrapolation
 from app.storage.db.sql import now
 
@@ -26,6 +27,7 @@ _CAUSES = {
 }
 
 
+@storable
 class Findings(NamedTuple):
     """What a ledger says of one version. It holds until the next write, whatever the time."""
 
@@ -49,8 +51,7 @@ def findings(ledger: LedgerSnapshot, number: int | None) -> Findings:
         moved = shifts(ledger, version, traffic, Selection(number))
         return Findings(tuple(_standing(ledger, version, traffic, moved)), delay(ledger), moved)
 
-    stamp = ledger.model_row.write_counter
-    return ledger.cached(("findings", number), stamp, find, lambda found: 2000 + 300 * len(found.shifts.inputs))
+    return ledger.until_written(("findings", number), find, lambda found: 2000 + 300 * len(found.shifts.inputs))
 
 
 def _standing(ledger: LedgerSnapshot, version: Version, traffic: Traffic, moved: Shifts) -> Iterator[Concern]:

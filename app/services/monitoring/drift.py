@@ -1,10 +1,8 @@
 """Drift detection: a sequential alarm on the errors, reported with the concerns and the shift of each input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
-from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,34 +13,17 @@ from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, o
 from app.services.models.registry import Version
 from app.services.monitoring import pruned_totals
 from app.services.monitoring.alarm_filter import is_ignored
+from app.services.monitoring.alarm_replay import Checkpoint, Transition, advance, overlapping_groups, replay
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.input_shifts import latest_traffic, shifts
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
+from app.services.summaries.watched import watch
 from app.stats.monitoring.error_drift import Detector
 from app.storage import models
 from app.storage.ledger.pruned import StoredAlarm
 
 _DETECTOR_STATE = [field.name for field in fields(Detector) if field.name != "reference"]
-
-
-class _Transition(NamedTuple):
-    """The alarm rose, for `cause`, or cleared, with no cause: `after` this many outcomes, at this prediction time."""
-
-    after: int
-    time: int
-    cause: Cause | None
-
-
-class _Checkpoint(NamedTuple):
-    """The detector after some partitions, its transitions so far, and the latest prediction time that it saw."""
-
-    detector: Detector
-    transitions: tuple[_Transition, ...] = ()
-    latest: int | None = None
-
-    def size(self) -> int:
-        return 1500 + len(self.detector.window) + 8 * len(self.transitions)
 
 
 def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
@@ -56,6 +37,7 @@ def drift(context: Context, ref: str, options: DriftOptions) -> Drift:
         if options.since is not None:
             selection = Selection(number, microseconds(options.since))
             share, inputs = shifts(ledger, version, latest_traffic(ledger, version, number), selection)
+            watch(ledger, "drift", number, options)
     return {
         "model": version.name,
         "version": version.number,
@@ -108,8 +90,8 @@ def alarms_before(ledger: LedgerSnapshot, only: int | None, until: int) -> dict[
             checkpoint, since = start
             selection, latest = Selection(number, since, until), None
             old = [each for each in partitions if selection.overlaps(each.earliest, each.latest)]
-            for group in _overlapping_groups(old):
-                checkpoint = _advance(ledger, selection, checkpoint, group)
+            for group in overlapping_groups(old):
+                checkpoint = advance(ledger, selection, checkpoint, group)
                 latest = checkpoint.latest
             if latest is not None:
                 state = {name: getattr(checkpoint.detector, name) for name in _DETECTOR_STATE}
@@ -126,15 +108,15 @@ def alarms_before(ledger: LedgerSnapshot, only: int | None, until: int) -> dict[
     return kept
 
 
-def _start(ledger: LedgerSnapshot, number: int) -> tuple[_Checkpoint, int | None] | None:
+def _start(ledger: LedgerSnapshot, number: int) -> tuple[Checkpoint, int | None] | None:
     """Where a version's alarm starts, and from which prediction time on it reads the ledger. None with no baseline."""
     reference, stored = ledger.version(number).model.reference, ledger.pruned_alarms.get(number)
     if reference is None:
         return None
     if stored is None:
-        return _Checkpoint(Detector.start(reference)), None
+        return Checkpoint(Detector.start(reference)), None
     detector = Detector(reference, **{name: getattr(stored, name) for name in _DETECTOR_STATE})
-    return _Checkpoint(detector, tuple(map(_Transition._make, stored.transitions))), stored.until
+    return Checkpoint(detector, tuple(map(Transition._make, stored.transitions))), stored.until
 
 
 def _status(version: Version, alarms: Sequence[Alarm]) -> Status:
@@ -148,13 +130,9 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
     if (start := _start(ledger, number)) is None:
         return []
     checkpoint, since = start
-    ledger, selection, state = ledger.view("sampled"), Selection(number, since), since or 0
-    # The errors go to the detector in prediction order, from the last checkpoint that still holds.
-    for group in _overlapping_groups(list(scored.get(number, ()))):
-        state = hash((state, *group))
-        advance = partial(_advance, ledger, selection, checkpoint, group)
-        checkpoint = ledger.cached(("alarm", number, group[0].number), state, advance, _Checkpoint.size)
-    transitions = _not_ignored(ledger, number, checkpoint.transitions, since)
+    ledger = ledger.view("sampled")
+    found = replay(ledger, Selection(number, since), checkpoint, list(scored.get(number, ())))
+    transitions = _not_ignored(ledger, number, found, since)
     retired = _retired_at(ledger, number) if transitions else None
     alarms: list[Alarm] = []
     for (after, raised, cause), clearing in zip_longest(transitions[::2], transitions[1::2]):
@@ -169,8 +147,8 @@ def _alarms(ledger: LedgerSnapshot, number: int, scored: dict[int, dict[Partitio
 
 
 def _not_ignored(
-    ledger: LedgerSnapshot, number: int, transitions: Sequence[_Transition], pruned_until: int | None
-) -> list[_Transition]:
+    ledger: LedgerSnapshot, number: int, transitions: Sequence[Transition], pruned_until: int | None
+) -> list[Transition]:
     """Leaves out the alarms that the model's policy ignores."""
     kept, stored = [], ledger.pruned_alarms.get(number)
     for rise, fall in zip_longest(transitions[::2], transitions[1::2]):
@@ -191,37 +169,3 @@ def _retired_at(ledger: LedgerSnapshot, number: int) -> int | None:
             retired = time
         was_live = version == number
     return retired
-
-
-def _overlapping_groups(partitions: Sequence[Partition]) -> Iterator[list[Partition]]:
-    """The partitions in order of time, grouped where they overlap. Entries of one time keep the ledger's order."""
-    group: list[Partition] = []
-    end = (0, 0)
-    for partition in sorted(partitions, key=lambda partition: (partition.earliest, partition.number)):
-        if group and (partition.earliest, partition.number) > end:
-            yield sorted(group)
-            group = []
-        end = max(end, (partition.latest, partition.number)) if group else (partition.latest, partition.number)
-        group.append(partition)
-    if group:
-        yield sorted(group)
-
-
-def _advance(
-    ledger: LedgerSnapshot, selection: Selection, checkpoint: _Checkpoint, group: Sequence[Partition]
-) -> _Checkpoint:
-    times, errors = [], []
-    for partition in group:
-        loaded, rows = ledger.load_scored(partition, selection)
-        times.append(loaded.entries["time"][rows])
-        with np.errstate(over="ignore"):
-            errors.append(loaded.actuals[rows] - loaded.entries["prediction"][rows])
-    time = np.concatenate(times)
-    order = np.argsort(time, kind="stable")
-    detector, found = checkpoint.detector.advance(np.concatenate(errors)[order])
-    transitions = (
-        _Transition(checkpoint.detector.seen + place + 1, int(time[order[place]]), cause) for place, cause in found
-    )
-    return _Checkpoint(
-        detector, (*checkpoint.transitions, *transitions), int(time.max()) if len(time) else checkpoint.latest
-    )

@@ -12,6 +12,7 @@ import numpy as np
 
 from app.columns import Column, ColumnType, Field, Ints, match_levels, match_name, time_texts
 from app.schemas.common import EPOCH
+from app.services.summaries.codec import register
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 from app.tabular.types.cells import text_of
@@ -58,6 +59,33 @@ class ByPeriod:
     def shown(self, keys: list[Any]) -> list[Any]:
         return time_texts(np.array(keys, np.int64))
 
+    def only_period(self, earliest: int, latest: int) -> int | None:
+        """The start of the one period that holds all of this span of time, if one does."""
+        first, last = earliest // QUARTER_HOUR, latest // QUARTER_HOUR
+        start = _period_start(last, self.every, self.zone)
+        # Clocks can go back over midnight, so what lies between must be checked too.
+        return (
+            start if all(_period_start(each, self.every, self.zone) == start for each in range(first, last)) else None
+        )
+
+    def first_period(self, earliest: int, latest: int) -> int:
+        """The start of the earliest period in this span of time, which may come second where clocks go back."""
+        first = earliest // QUARTER_HOUR
+        quarters = range(first, min(first + 8, latest // QUARTER_HOUR) + 1)
+        return min(_period_start(each, self.every, self.zone) for each in quarters)
+
+    def has_utc_hours(self, earliest: int, latest: int) -> bool:
+        """Whether the periods in this span of time are those of `UTC_HOURS`. A long span is not looked into."""
+        quarters = range(earliest // QUARTER_HOUR, latest // QUARTER_HOUR + 1)
+        return (
+            self.every == "hour"
+            and len(quarters) <= 1_000
+            and all(_period_start(each, "hour", self.zone) == each // 4 * 4 * QUARTER_HOUR for each in quarters)
+        )
+
+
+UTC_HOURS = ByPeriod("hour", ZoneInfo("UTC"))
+
 
 class Segment(str):
     """A column's value, told apart by its text alone, as one file has 17 for a number and the next for text.
@@ -70,6 +98,15 @@ class Segment(str):
 
     def __lt__(self, other: Any) -> bool:
         return bool(self.order < other.order)
+
+
+def _segment(text: str, order: tuple[int, Any]) -> Segment:
+    segment = Segment(text)
+    segment.order = order
+    return segment
+
+
+register(Segment, lambda segment: (str(segment), segment.order), lambda parts: _segment(*parts))
 
 
 @dataclass(frozen=True)
@@ -175,9 +212,6 @@ def _distinct(values: Any) -> tuple[list[Any], Ints]:
 
 def segment_of(value: object) -> Segment:
     text = msgspec.json.encode(value).decode() if isinstance(value, list | dict) else text_of(value)
-    segment = Segment(text)
     if isinstance(value, int | float):
-        segment.order = (0 if isinstance(value, bool) else 1, value)
-    else:
-        segment.order = (2, text) if text else (3, None)
-    return segment
+        return _segment(text, (0 if isinstance(value, bool) else 1, value))
+    return _segment(text, (2, text) if text else (3, None))

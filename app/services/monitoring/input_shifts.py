@@ -9,12 +9,14 @@ import numpy as np
 
 from app.columns import Column, Floats, Frame, Ints, match_levels, take
 from app.schemas.monitoring import InputShift
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.model_columns import columns_for, with_missing_columns
 from app.services.models.registry import Version
 from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.latest import RECENT, Rows, field_of, latest
 from app.services.monitoring.summaries import roll_up, served_partitions
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import Summariser, summaries
 from app.stats.models.model import Model
 from app.stats.monitoring import input_drift
 from app.stats.monitoring.input_runs import is_sorted
@@ -56,7 +58,7 @@ class Traffic:
 def latest_traffic(ledger: LedgerSnapshot, version: Version, number: int | None) -> Traffic:
     """Of the rows served by version `number`, or by any, and those that `version` refused."""
     selection, family, model_id = Selection(number), version.model.outcome.family, ledger.model_row.id
-    served = latest(ledger, selection, RECENT + 1, served_partitions(ledger, family, number) if number else None)
+    served = latest(ledger, selection, RECENT + 1, served_partitions(ledger, number) if number else None)
     times = np.sort(field_of(served, "time"))[::-1]
     since = int(times[RECENT - 1]) if len(times) >= RECENT else None
     refused = refusals.latest(ledger.tx, model_id, version.number, RECENT, since)
@@ -81,6 +83,7 @@ def _last(parts: list[Rows], count: int) -> list[Rows]:
     return [Rows(loaded, rows[mask]) for (loaded, rows), mask in zip(parts, masks, strict=False) if mask.any()]
 
 
+@storable
 class _Counts(NamedTuple):
     rows: int
     extrapolated: int
@@ -90,6 +93,7 @@ class _Counts(NamedTuple):
         return sum(200 + counts.nbytes for counts in self.bins.values())
 
 
+@storable
 class Shifts(NamedTuple):
     extrapolated_share: float | None
     inputs: list[InputShift]
@@ -145,7 +149,7 @@ def _counts_since(ledger: LedgerSnapshot, version: Version, selection: Selection
     def count(loaded: LedgerSlice, rows: Ints) -> _Counts:
         return _counts(version.model, _inputs_of(version.model, loaded, rows), loaded.entries["extrapolated"][rows])
 
-    parts = ledger.summaries(Summariser(("inputs", version.number), count, _Counts.size), selection).values()
+    parts = summaries(ledger, Summariser(("inputs", version.number), count, _Counts.size), selection).values()
     return [part for part in parts if part.rows]
 
 

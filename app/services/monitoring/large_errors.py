@@ -8,10 +8,13 @@ import numpy as np
 
 from app.columns import Floats, Ints
 from app.errors import quoted
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.models.registry import Version
 from app.services.monitoring.latest import RECENT, field_of, latest, reported_at
 from app.services.monitoring.summaries import scored_partitions
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import Summariser, summary
+from app.services.summaries.store import Scope
 from app.stats.monitoring.wild_errors import (
     BEYOND_DOUBT,
     Usual,
@@ -25,6 +28,7 @@ from app.storage.ledger.reader import LedgerSlice
 WORST_KEPT, WORST_NAMED = 20, 5
 
 
+@storable
 class _Errors(NamedTuple):
     """The number and the sum of some squared errors, and the worst of them with their positions."""
 
@@ -82,8 +86,8 @@ def _usual_at_first(ledger: LedgerSnapshot, selection: Selection, partitions: Co
 
     errors = np.empty(0)
     for partition in sorted(partitions, key=lambda each: (each.earliest, each.number)):
-        key = (partition.number, "first errors", selection.version)
-        found = ledger.cached(key, partition.stamp, partial(first_errors, partition), lambda found: found.nbytes)
+        key = ("first errors", selection.version)
+        found = ledger.of_partition(key, partition, partial(first_errors, partition), lambda found: found.nbytes)
         errors = np.concatenate([errors, found])
         if len(errors) >= RECENT:
             break
@@ -100,8 +104,8 @@ def _reported_last(ledger: LedgerSnapshot, selection: Selection, partitions: Col
         loaded, rows = ledger.load_scored(partition, selection)
         return _errors_of(loaded, rows[reported_at(loaded, rows) >= start])
 
-    summaries = ledger.summaries(Summariser("report times", report_times, lambda found: found.nbytes), selection)
-    reports = {partition: summaries[partition] for partition in partitions}
+    how = Summariser("report times", report_times, lambda found: found.nbytes)
+    reports = {partition: summary(ledger, how, partition, selection) for partition in partitions}
     recent, start = np.empty(0, np.int64), 0
     for times in sorted(reports.values(), key=lambda times: -times[-1, 0]):
         if len(recent) == RECENT and times[-1, 0] <= start:
@@ -113,8 +117,9 @@ def _reported_last(ledger: LedgerSnapshot, selection: Selection, partitions: Col
         if times[-1, 0] >= start:
             # The cut is one of the partition's own times, so that it holds while other partitions get actuals.
             own = int(times[np.searchsorted(times[:, 0], start), 0])
-            key = (partition.number, "errors reported", selection.version)
-            parts.append(ledger.cached(key, (partition.stamp, own), partial(since, own, partition), lambda _: 600))
+            key, scope = ("errors reported", selection.version), Scope(partition.number, partition.number)
+            make = partial(since, own, partition)
+            parts.append(ledger.cached(key, scope, (partition.stamp, own), make, lambda _: 600))
     return _merged(parts)
 
 

@@ -9,9 +9,11 @@ from app.services.monitoring import drift
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.performance import measure
+from app.services.summaries.codec import storable
 from app.storage.ledger import refusals
 
 
+@storable
 class ModelStatus(NamedTuple):
     """The errors are the live version's. So are the concerns. The counts are of all versions, `refused` by cause."""
 
@@ -33,7 +35,7 @@ class ModelStatus(NamedTuple):
 
 def of_model(ledger: LedgerSnapshot) -> ModelStatus:
     """A concern can arise with time alone, so concerns are added to what is cached."""
-    status = ledger.cached("status", ledger.model_row.write_counter, lambda: _measure(ledger))
+    status = ledger.until_written("status", lambda: _measure(ledger))
     found = findings(ledger, None)
     return status._replace(concerns=found.concerns(), unanswered=found.delay.unanswered)
 

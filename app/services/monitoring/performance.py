@@ -12,6 +12,7 @@ from app.schemas.metrics import Metrics
 from app.schemas.monitoring import Group, Performance, PerformanceOptions
 from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.monitoring import pruned_totals
+from app.services.monitoring.aucs import exact_aucs, histogram_auc
 from app.services.monitoring.groupings import (
     ByColumn,
     ByPeriod,
@@ -20,9 +21,10 @@ from app.services.monitoring.groupings import (
     Grouping,
     Ungrouped,
 )
-from app.services.monitoring.summaries import exact_aucs, histogram_auc, roll_up
+from app.services.monitoring.summaries import roll_up
 from app.services.monitoring.weights import weighted_roll_up
 from app.services.runtime.context import Context
+from app.services.summaries.watched import watch
 from app.stats.inference.dependence import PartialSums
 from app.stats.models.model import Model
 from app.stats.monitoring import metrics, weighted
@@ -34,7 +36,9 @@ from app.time_zones import time_zone
 def performance(context: Context, ref: str, options: PerformanceOptions) -> Performance:
     with open_snapshot(context, ref) as (ledger, number):
         selection = Selection(number, microseconds(options.since), microseconds(options.until))
-        return measure(ledger.view(options.per_subject), selection, _grouping(options), weight=options.weight_column)
+        report = measure(ledger.view(options.per_subject), selection, _grouping(options), weight=options.weight_column)
+        watch(ledger, "performance", number, options)
+        return report
 
 
 def measure(

@@ -13,6 +13,7 @@ from app.columns import Floats, Ints
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.groupings import QUARTER_HOUR, ByColumn, ByPeriodAndSegment, Grouping, Groups
 from app.services.monitoring.summaries import Summary, merge_summaries
+from app.services.summaries.store import WHOLE_MODEL
 from app.stats.families.base import Family
 from app.stats.inference.dependence import MAX_STRETCHES, PartialSums
 from app.stats.monitoring import auc, metrics
@@ -95,7 +96,15 @@ def from_time_on(stored: StoredTotals, time: int) -> StoredTotals | None:
 
 def kept(ledger: LedgerSnapshot) -> Totals | None:
     stamp = pruned.stamp(ledger.tx, ledger.model_row.id)
-    return ledger.cached("pruned totals", stamp, lambda: _read(ledger), Totals.size) if stamp else None
+    if stamp is None:
+        return None
+    # They are in the database as they are, and so are kept only in memory.
+    cache, key = ledger.context.cache, (ledger.model_row.id, "pruned totals")
+    totals: Totals | None = cache.get(key, stamp)
+    if totals is None:
+        totals = _read(ledger)
+        cache.put(key, stamp, totals, totals.size())
+    return totals
 
 
 def _read(ledger: LedgerSnapshot) -> Totals:
@@ -169,8 +178,8 @@ def aucs(
             for key, start, stop in zip(keys, bounds, bounds[1:], strict=False)
         }
 
-    stamp = selection, ledger.model_row.write_counter
-    return ledger.cached(("pruned auc", grouping, selection.version), stamp, compute, lambda found: 200 * len(found))
+    kind, stamp = ("pruned auc", grouping, selection.version), (selection, ledger.model_row.write_counter)
+    return ledger.cached(kind, WHOLE_MODEL, stamp, compute, lambda found: 200 * len(found))
 
 
 def _histogram_cells(

@@ -3,7 +3,7 @@
 A partition is summed again after each actual: taking a corrected value out of a running sum destroys its digits.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,17 +11,18 @@ import numpy as np
 
 from app.columns import Floats, Ints
 from app.errors import Invalid
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection, Summariser
-from app.services.monitoring.groupings import ByVersion, Grouping
-from app.services.monitoring.weights import weights_of
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
+from app.services.monitoring.groupings import UTC_HOURS, ByPeriod, ByVersion, Grouping, Ungrouped
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import Summariser, merged, served_in, summary
 from app.settings import Settings
 from app.stats.families.base import Family
-from app.stats.families.binomial import Binomial
 from app.stats.inference.dependence import PartialSums, merge_sums
-from app.stats.monitoring import auc, metrics
+from app.stats.monitoring import metrics
 from app.storage.ledger.reader import LedgerSlice
 
 
+@storable
 class Summary(NamedTuple):
     """For each key: the counts of predictions, waiting, scored and void, and the scored ones' sufficient statistics.
 
@@ -43,27 +44,54 @@ class Summary(NamedTuple):
 def roll_up(ledger: LedgerSnapshot, family: Family, selection: Selection, grouping: Grouping) -> Summary:
     """The summary of all selected rows, with its keys ascending."""
     merge = partial(merge_summaries, ledger.context.settings, family)
-    return ledger.merged(_summariser(ledger, family, grouping), selection, merge)
+    return merged(ledger, _summariser(ledger, family, grouping), selection, merge)
 
 
 def scored_partitions(ledger: LedgerSnapshot, family: Family, selection: Selection) -> dict[int, dict[Partition, int]]:
     """For each version that has outcomes, how many each partition holds."""
     scored: dict[int, dict[Partition, int]] = {}
-    for partition, part in ledger.summaries(_summariser(ledger, family, ByVersion()), selection).items():
-        for number, (_, _, count, _) in zip(part.keys, part.counts.tolist(), strict=True):
-            if count:
+    for partition in (each for each in ledger.partitions(selection) if each.may_have_actuals):
+        cut = selection.within(partition.earliest, partition.latest)
+        if cut.since is None and cut.until is None:
+            counts = {number: each.scored for number, each in served_in(ledger, partition).items()}
+        else:
+            part = summary(ledger, _summariser(ledger, family, ByVersion()), partition, selection)
+            counts = dict(zip(part.keys, part.counts[:, 2].tolist(), strict=True))
+        for number, count in counts.items():
+            if count and selection.version in (None, number):
                 scored.setdefault(number, {})[partition] = count
     return scored
 
 
-def served_partitions(ledger: LedgerSnapshot, family: Family, number: int) -> list[Partition]:
+def served_partitions(ledger: LedgerSnapshot, number: int) -> list[Partition]:
     """The partitions that hold predictions of this version."""
-    parts = ledger.summaries(_summariser(ledger, family, ByVersion()), Selection())
-    return [partition for partition, part in parts.items() if number in part.keys]
+    return [partition for partition in ledger.partitions(Selection()) if number in served_in(ledger, partition)]
 
 
 def _summariser(ledger: LedgerSnapshot, family: Family, grouping: Grouping) -> Summariser[Summary]:
-    return Summariser(grouping, partial(_summarise, ledger, family, grouping), Summary.size)
+    make, derive = partial(_summarise, ledger, family, grouping), partial(_derive, ledger, family, grouping)
+    return Summariser((grouping, family.has_labels), make, Summary.size, derive)
+
+
+def _derive(
+    ledger: LedgerSnapshot, family: Family, grouping: Grouping, partition: Partition, cut: Selection
+) -> Summary | None:
+    """From the summary of another grouping that divides these rows alike. So few reports must read every row."""
+
+    def by(other: Grouping) -> Summary:
+        return summary(ledger, _summariser(ledger, family, other), partition, cut)
+
+    if cut.version is not None and cut.version not in served_in(ledger, partition):
+        return merge_summaries(ledger.context.settings, family, [])
+    if grouping == Ungrouped():
+        return part._replace(keys=[0]) if len((part := by(ByVersion())).keys) == 1 else None
+    if isinstance(grouping, ByPeriod):
+        if (start := grouping.only_period(partition.earliest, partition.latest)) is not None:
+            part = by(Ungrouped())
+            return part._replace(keys=[start] * len(part.keys))
+        if grouping != UTC_HOURS and grouping.has_utc_hours(partition.earliest, partition.latest):
+            return by(UTC_HOURS)
+    return None
 
 
 def merge_summaries(settings: Settings, family: Family, summaries: Iterable[Summary]) -> Summary:
@@ -103,52 +131,3 @@ def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loade
     squares = metrics.squared_error_sums(outcomes, groups)
     all_squares = squares if len(keys) == 1 else metrics.squared_error_sums(outcomes)
     return Summary(keys, counts, sums, squares, all_squares, columns)
-
-
-def exact_aucs(
-    ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any], weight: str | None
-) -> Floats:
-    """Each group's AUC. It needs the rows themselves, so only groups whose partitions changed are read again."""
-    parts = ledger.summaries(_summariser(ledger, Binomial(), grouping), selection).items()
-    states: dict[Any, list[object]] = {key: [] for key in keys}
-    for partition, part in parts:
-        state = (partition.number, partition.stamp, selection.within(partition.earliest, partition.latest))
-        for key in part.keys:
-            states[key].append(state)
-    cache_key = ledger.cache_key(("auc", grouping, selection.version, weight))
-    before: dict[Any, tuple[list[object], float]] = ledger.context.cache.get(cache_key) or {}
-    stale = {key: place for place, key in enumerate(keys) if key not in before or before[key][0] != states[key]}
-    actuals, predictions, groups = [np.empty(0)], [np.empty(0)], [np.empty(0, np.int64)]
-    weights = [np.empty(0)]
-    for partition in (partition for partition, part in parts if not stale.keys().isdisjoint(part.keys)):
-        loaded, rows = ledger.load_scored(partition, selection)
-        found, of_row, _ = grouping.group_rows(loaded, rows)
-        places = np.array([stale.get(key, -1) for key in found], np.int64)[of_row]
-        rows = rows[places >= 0]
-        actuals.append(loaded.actuals[rows])
-        predictions.append(loaded.entries["prediction"][rows])
-        groups.append(places[places >= 0])
-        weights += [weights_of(loaded, rows, weight)] if weight else []
-    actual, prediction, group = np.concatenate(actuals), np.concatenate(predictions), np.concatenate(groups)
-    values = auc.exact_auc(actual, prediction, group, len(keys), np.concatenate(weights) if weight else None)
-    for place, key in enumerate(keys):
-        if key not in stale:
-            values[place] = before[key][1]
-    after = {key: (states[key], value) for key, value in zip(keys, values.tolist(), strict=True)}
-    ledger.context.cache.put(cache_key, None, after, sum(300 + 8 * len(state) for state in states.values()))
-    return values
-
-
-def histogram_auc(ledger: LedgerSnapshot, selection: Selection, weight: str | None) -> tuple[float, float]:
-    """The AUC of all selected rows and its bound, from a histogram of each partition."""
-
-    def histogram(loaded: LedgerSlice, rows: Ints) -> Floats:
-        rows = rows[ledger.counted(loaded, rows)]
-        weights = weights_of(loaded, rows, weight) if weight else None
-        return auc.histogram(loaded.actuals[rows], loaded.entries["prediction"][rows], weights)
-
-    def merge(histograms: Iterable[Floats]) -> Floats:
-        return sum(histograms, auc.histogram(np.empty(0), np.empty(0)))
-
-    how = Summariser(("histogram", weight), histogram, lambda counts: counts.nbytes)
-    return auc.histogram_auc(ledger.merged(how, selection, merge))

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Ints
 from app.schemas.monitoring import Concern, Group
 from app.services.ledger.filters import last_report
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring import drift, model_status
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.groupings import ByVersion
@@ -17,15 +16,17 @@ from app.services.monitoring.model_status import ModelStatus
 from app.services.monitoring.performance import measure
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import served_in
 from app.storage import models
 from app.storage.ledger import actuals
 from app.storage.ledger.locks import ledger_transaction
-from app.storage.ledger.reader import LedgerSlice
 
 # A version serves traffic if it answered within this many microseconds of its model's latest prediction.
 SERVING = 24 * 3_600_000_000
 
 
+@storable
 class VersionStatus(NamedTuple):
     """The recent errors are those of its latest `RECENT` predictions that have actuals."""
 
@@ -64,8 +65,8 @@ def of_models(context: Context, only: str | None = None) -> Iterator[Monitored]:
 
 
 def _of_model(ledger: LedgerSnapshot) -> Monitored:
-    model, stamp = model_status.of_model(ledger), ledger.model_row.write_counter
-    versions, last_actual = ledger.cached("versions", stamp, lambda: (_versions(ledger), _last_actual(ledger)))
+    model = model_status.of_model(ledger)
+    versions, last_actual = ledger.until_written("versions", lambda: (_versions(ledger), _last_actual(ledger)))
     versions = [
         each._replace(concerns=model.concerns if each.live else findings(ledger, each.number).concerns())
         for each in versions
@@ -75,17 +76,13 @@ def _of_model(ledger: LedgerSnapshot) -> Monitored:
 
 def _versions(ledger: LedgerSnapshot) -> list[VersionStatus]:
     live, last = ledger.version(None).number, dict[int, int]()
-    for part in ledger.summaries(Summariser("last served", _last_served, lambda _: 200), Selection()).values():
-        last |= {number: max(time, last.get(number, time)) for number, time in part.items()}
+    for partition in ledger.partitions(Selection()):
+        for number, served in served_in(ledger, partition).items():
+            last[number] = max(served.latest, last.get(number, served.latest))
     newest = max(last.values(), default=0)
     serving = sorted(number for number, time in last.items() if time >= newest - SERVING and number != live)
     groups = {group["key"]: group for group in measure(ledger, Selection(), ByVersion(), with_auc=False)["groups"]}
     return [_of_version(ledger, number, groups.get(number)) for number in (live, *serving)]
-
-
-def _last_served(loaded: LedgerSlice, rows: Ints) -> dict[int, int]:
-    numbers, times = loaded.entries["version"][rows], loaded.entries["time"][rows]
-    return {number: int(times[numbers == number].max()) for number in np.unique(numbers).tolist()}
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -8,9 +8,11 @@ import numpy as np
 
 from app.columns import Field, Floats, Ints
 from app.errors import Invalid, listed, quoted
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.model_columns import columns_for
 from app.services.monitoring.groupings import Grouping
+from app.services.summaries.codec import storable
+from app.services.summaries.partitions import Summariser, merged
 from app.stats.families.base import Family
 from app.stats.monitoring import weighted
 from app.stats.monitoring.weighted import WeightedSums
@@ -18,6 +20,7 @@ from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
 
+@storable
 class _Summary(NamedTuple):
     keys: list[Any]
     sums: WeightedSums
@@ -43,7 +46,8 @@ def weighted_roll_up(
         of_parts = [np.array([places[key] for key in part.keys], np.int64) for part in parts]
         return _Summary(list(places), weighted.merge(family, [part.sums for part in parts], of_parts, len(places)))
 
-    return ledger.merged(Summariser((grouping, "weighted", column), summarise, _Summary.size), selection, merge).sums
+    how = Summariser((grouping, family.has_labels, "weighted", column), summarise, _Summary.size)
+    return merged(ledger, how, selection, merge).sums
 
 
 def weights_of(loaded: LedgerSlice, rows: Ints, column: str) -> Floats:

@@ -1,6 +1,7 @@
-"""Clears what deletions and dead processes have left, ends idle workers, and gives back freed memory."""
+"""Clears what deletions and dead processes have left, stores new summaries, ends idle workers, and frees memory."""
 
 import asyncio
+from collections.abc import Callable
 
 from app.errors import Unavailable
 from app.logs import log, log_failure
@@ -15,25 +16,34 @@ SWEEP_SECONDS = 2
 
 
 async def sweep_forever(executor: Executor) -> None:
+    """When it is cancelled, it stores the summaries that still wait."""
     finished: dict[int, int] = {}
-    while True:
-        await asyncio.sleep(SWEEP_SECONDS)
-        executor.workers.retire()
-        try:
-            await asyncio.to_thread(_sweep, executor.context)
-            await asyncio.to_thread(_finish_erasures, executor.context, finished)
-        except Unavailable as outage:
-            log.warning(outage.detail)
-        except Exception as error:
-            log_failure("Sweeping failed", error)
+    try:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            executor.workers.retire()
+            await _attempt(_sweep, executor.context, finished)
+    finally:
+        await _attempt(executor.context.summaries.flush)
 
 
-def _sweep(context: Context) -> None:
+async def _attempt(work: Callable[..., None], *arguments: object) -> None:
+    try:
+        await asyncio.to_thread(work, *arguments)
+    except Unavailable as outage:
+        log.warning(outage.detail)
+    except Exception as error:
+        log_failure("Sweeping failed", error)
+
+
+def _sweep(context: Context, finished_erasures: dict[int, int]) -> None:
     fits.fail_abandoned(context)
     for store in (dataset_chunks, models, idempotency, staging):
         store.sweep(context.database)
     context.database.trim_log()
     release_memory()
+    _finish_erasures(context, finished_erasures)
+    context.summaries.flush()
 
 
 def _finish_erasures(context: Context, finished: dict[int, int]) -> None:

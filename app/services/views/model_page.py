@@ -13,6 +13,7 @@ from app.services.monitoring.input_shifts import Shifts, latest_traffic, shifts
 from app.services.monitoring.performance import measure
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
+from app.services.summaries.watched import watch
 from app.services.views import samples, timeline
 from app.services.views.segments import SegmentRanker, Segments
 from app.services.views.time_window import (
@@ -86,7 +87,7 @@ def read_model_page(context: Context, ref: str, options: ModelPageOptions) -> Mo
             ranker, by = SegmentRanker(ledger, version.number, window, weight, scored), options.by
             segments = ranker.of_column(by, options.ranges) if by else ranker.of_likeliest_column(sample.columns)
         lifetime = metrics_of(measure(snapshot, Selection(number), ByVersion(), with_auc=False), version.number)
-        return ModelPage(
+        page = ModelPage(
             window,
             presets(ledger, number, window),
             whole,
@@ -99,6 +100,9 @@ def read_model_page(context: Context, ref: str, options: ModelPageOptions) -> Mo
             findings(snapshot, number).delay.unanswered,
             ledger.has_subjects,
         )
+        if not segments.error:
+            watch(snapshot, "page", number, options)
+        return page
 
 
 def metrics_of(by_version: Performance, number: int) -> Metrics | None:

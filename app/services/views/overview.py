@@ -6,7 +6,7 @@ from typing import NamedTuple
 from app.schemas.common import FamilyName
 from app.schemas.models import VersionReport
 from app.schemas.monitoring import Group, Performance
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
 from app.services.models.models import describe
 from app.services.monitoring import model_status
 from app.services.monitoring.groupings import ByVersion
@@ -64,6 +64,11 @@ def overview(context: Context, search: str, start: int, count: int) -> Overview:
     )
     unready = [describe(context, row.name) for row in shown if row.id not in states]
     return Overview(cards, unready, len(rows), totals)
+
+
+def card_of(context: Context, name: str) -> ModelCard:
+    with open_snapshot(context, name) as (ledger, _):
+        return _card(ledger, model_status.of_model(ledger))
 
 
 def _card(ledger: LedgerSnapshot, state: ModelStatus) -> ModelCard:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, cast
@@ -16,6 +16,8 @@ from app.schemas.monitoring import Group
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.monitoring.groupings import ByColumn, ByRange
 from app.services.monitoring.performance import measure
+from app.services.summaries.codec import register, storable
+from app.services.summaries.store import NO_ROWS
 from app.services.views.time_window import TimeWindow, change_began
 from app.tabular.request_table import read_cells
 
@@ -56,6 +58,10 @@ class Segments(NamedTuple):
     error: str | None = None
 
 
+register(ByRange, astuple, lambda parts: ByRange(*parts))
+
+
+@storable
 class _Profile(NamedTuple):
     """What a sample says of a column: its ranges if it is of numbers or times, and whether it has `many` values."""
 
@@ -107,7 +113,7 @@ class SegmentRanker:
         """Cuts that moved with each write would have the whole ledger summed again. These move when it has doubled."""
         stamp = sum(self.scored.values()).bit_length()
         make = partial(_profile_of, self.ledger, self.number, column, sorted(self.scored))
-        return self.ledger.cached(("column profile", self.number, column), stamp, make)
+        return self.ledger.cached(("column profile", self.number, column), NO_ROWS, stamp, make)
 
 
 def _ranked(groups: list[Group], earlier: list[Group]) -> tuple[list[Segment], bool]:

@@ -78,7 +78,7 @@ def unresolved_by_version(ledger: LedgerSnapshot) -> dict[int, Alarm]:
 
 def change_began(ledger: LedgerSnapshot, alarm: Alarm) -> int:
     """When the errors began to move. That is known for the model's latest alarm; any other gives its own time."""
-    (change,) = ledger.cached("latest change", ledger.model_row.write_counter, lambda: (latest_change(ledger),))
+    (change,) = ledger.until_written("latest change", lambda: (latest_change(ledger),))
     return change.time if change and change.version == alarm["version"] else _raised_at(alarm)
 
 

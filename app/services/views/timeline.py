@@ -6,10 +6,11 @@ import numpy as np
 
 from app.columns import Ints, time_text
 from app.schemas.monitoring import Group
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, Summariser
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring import pruned_totals
 from app.services.monitoring.groupings import ByPeriod
 from app.services.monitoring.performance import measure
+from app.services.summaries.partitions import Summariser, summaries
 from app.storage import models
 from app.storage.ledger.reader import LedgerSlice
 from app.time_zones import time_zone
@@ -54,7 +55,7 @@ def by_period(ledger: LedgerSnapshot, selection: Selection, every: str, weight: 
 
 def tenures(ledger: LedgerSnapshot, every: str, selection: Selection) -> list[Tenure]:
     """Read from the ledger, since history that was loaded is older than any promotion."""
-    parts = ledger.summaries(Summariser("served", _served, lambda found: found.nbytes), Selection()).values()
+    parts = summaries(ledger, Summariser("served by hour", _served, lambda found: found.nbytes), Selection()).values()
     served = np.concatenate([np.empty((0, 3), np.int64), *parts])
     if totals := pruned_totals.kept(ledger):
         past = totals.entries["time"], totals.entries["version"], totals.periods["counts"][:, 0]

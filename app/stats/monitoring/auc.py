@@ -4,10 +4,14 @@ AUC = (pairs in the right order + ½ tied pairs) / (positives × negatives).
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.columns import Floats, Ints
+
+LabelledScores = NDArray[np.uint64]
 
 BINS = 4096
 # Log odds of ±40 reach past the last float64 below 1.
@@ -42,6 +46,28 @@ def exact_auc(
     with np.errstate(invalid="ignore"):
         auc: Floats = np.bincount(group, positive * beaten, count) / (positives * negatives)
     return auc
+
+
+def labelled_scores(actual: Floats, prediction: Floats) -> LabelledScores:
+    """Each probability's bits, and then its label's. They sort by probability, and where that is tied by label."""
+    scores: LabelledScores = np.ascontiguousarray(prediction, np.float64).view(np.uint64) << np.uint64(1)
+    scores |= actual == 1
+    return scores
+
+
+def auc_of_labelled(parts: Sequence[LabelledScores]) -> float:
+    """The exact AUC from the positives' ranks (Mann and Whitney), which takes one sort of plain integers."""
+    scores = np.concatenate(parts)
+    scores.sort()
+    places = np.flatnonzero((scores.astype(np.uint8) & 1).view(bool))
+    positives, negatives = len(places), len(scores) - len(places)
+    if not positives or not negatives:
+        return math.nan
+    beaten_or_tied = int(places.sum()) - positives * (positives - 1) // 2
+    # The first positive of each probability that negatives have too.
+    at = np.flatnonzero(scores[1:] ^ scores[:-1] == 1) + 1
+    tied = (at - scores.searchsorted(scores[at - 1])) @ (scores.searchsorted(scores[at], "right") - at)
+    return (2 * beaten_or_tied - int(tied)) / (2 * positives * negatives)
 
 
 def cells(actual: Floats, prediction: Floats) -> Ints:

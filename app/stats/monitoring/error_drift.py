@@ -7,6 +7,9 @@ all-clear). The alarm rises when any bet reaches its threshold, and clears when 
 Where τ neighbouring scores are worth one independent score, each counts 1 / τ, and the limits stand further out. τ is
 learnt from the reference and from the latest outcomes that were seen with no alarm standing, at fixed counts of those.
 Evidence is counted in integers. So the result is the same wherever the stream is cut, however often one looks.
+
+In a long stream τ is also learnt at outcomes that a hash picks, and counting starts again there. So two streams that
+differ in one early outcome come to learn at the same places, and their detectors reach the same state.
 """
 
 import math
@@ -29,6 +32,8 @@ _BLOCK = 4096
 
 # τ is learnt from this many of the latest outcomes, kept as one byte for each score.
 _WINDOW = 16_384
+# From this many outcomes on, τ is learnt once a window, and at one outcome in 2 ** `_PICK_BITS` unless it just was.
+_SETTLED, _PICK_BITS, _MIN_GAP = 4 * _WINDOW, 15, 2_048
 # An alarm that stood for this many outcomes was a change and not a spell. The outcomes that led up to it, taken to be
 # half as many, would pass for dependence, and are forgotten.
 _LASTING = 2_048
@@ -84,23 +89,41 @@ class Detector:
         functions = reference.score_functions
         return cls(reference, tuple(0 for each in functions for _ in each.bets), (1.0,) * len(_windowed(reference)))
 
-    def advance(self, errors: Floats) -> tuple["Detector", list[Transition]]:
-        """The detector after these errors, and where among them the alarm rose or cleared, in turn."""
-        detector, transitions = self, []
+    def state(self) -> tuple[object, ...]:
+        """With `window_state`, all that decides how a reference's detector goes on."""
+        standing = min(self.seen - self.raised_after, _LASTING) if self.alarmed else None
+        return self.evidence, self.times, min(self.learnt_at, _SETTLED), standing
+
+    def window_state(self) -> tuple[bytes, int]:
+        """What is neither read nor changed while an alarm stands."""
+        return self.window, self.quiet - self.learnt_at
+
+    def advance(self, errors: Floats, moments: Ints | None = None) -> tuple["Detector", list[Transition]]:
+        """The detector after these errors, and where among them the alarm rose or cleared, in turn.
+
+        `moments` are the times of the predictions, which tell equal errors apart.
+        """
+        detector, transitions, picked = self, [], _picked(errors, moments)
         while (first := detector.seen - self.seen) < len(errors):
-            count = _BLOCK if detector.alarmed else min(_BLOCK, detector._next_estimate() - detector.quiet)
+            due = detector._until_estimate(picked - first)
+            count = _BLOCK if detector.alarmed else min(_BLOCK, due)
             before, detector = detector, detector._until_transition(errors[first : first + count])
             if detector.alarmed != before.alarmed:
                 cause = detector._cause() if detector.alarmed else None
                 transitions.append(Transition(detector.seen - self.seen - 1, cause))
-            if detector.quiet == detector._next_estimate():
+            if detector.quiet - before.quiet == due:
                 # One spell of small errors, such as a holiday's, says nothing of how long large ones last.
                 times = tuple(autocorrelation_times(without_lull(detector._recent_scores())).tolist())
                 detector = replace(detector, times=times, learnt_at=detector.quiet)
         return detector, transitions
 
-    def _next_estimate(self) -> int:
-        return self.learnt_at + min(max(self.learnt_at // 4, 24), _WINDOW)
+    def _until_estimate(self, picked: Ints) -> int:
+        """How many more quiet outcomes come before τ is learnt again. `picked` are places from the next one on."""
+        since = self.quiet - self.learnt_at
+        due = min(max(self.learnt_at // 4, 24), _WINDOW) - since
+        if self.learnt_at < _SETTLED:
+            return due
+        return int((picked[picked >= max(_MIN_GAP - since, 0)] + 1).min(initial=due))
 
     def _recent_scores(self) -> NDArray[np.uint8]:
         return np.frombuffer(self.window, np.uint8).reshape(-1, len(self.times)).T
@@ -176,6 +199,14 @@ class Detector:
                 if _exceeds(1 - scores if falling else scores, limit, times[index]):
                     return "bias"
         return "size"
+
+
+def _picked(errors: Floats, moments: Ints | None) -> Ints:
+    """The places of the outcomes whose hash starts with `_PICK_BITS` ones."""
+    bits = np.ascontiguousarray(errors, np.float64).view(np.uint64)
+    mixed = (bits if moments is None else bits + moments.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.flatnonzero(~mixed < np.uint64(1 << 64 - _PICK_BITS))
 
 
 def _windowed(reference: Reference) -> list[int]:

@@ -115,12 +115,14 @@ class Database:
 
     def check_free_space(self, spare: int) -> None:
         """On SQLite even erasing takes room, so a long job stops while `spare` bytes are left on the disk."""
-        if not self.embedded or self._free_bytes() >= spare:
-            return
-        with self.read() as tx:
-            reusable = tx.value(_REUSABLE_BYTES)
-        if reusable < spare:
+        if not self.has_free_space(spare):
             raise Unavailable("database_unavailable", "The database's disk is too full for this table. Make room.")
+
+    def has_free_space(self, spare: int) -> bool:
+        if not self.embedded or self._free_bytes() >= spare:
+            return True
+        with self.read() as tx:
+            return bool(tx.value(_REUSABLE_BYTES) >= spare)
 
     def probe(self) -> None:
         """Refuses unless writes work. One row may fit where no request does, so a full disk must show new room."""

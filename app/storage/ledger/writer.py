@@ -14,7 +14,7 @@ from app.storage import models
 from app.storage.db.sql import Among, as_json, as_keys, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
-from app.storage.ledger import actuals, history_loads, subjects
+from app.storage.ledger import actuals, history_loads, subjects, summaries
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.block_keys import FIRST, MAX_POSITIONS, key_at, key_of, starting
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
@@ -106,6 +106,7 @@ def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries
     tx.run(_UNINDEX, model=model_row.id, ids=as_keys(freed))
     actuals.erase(tx, model_row, positions[selected])
     subjects.erase(tx, model_row, positions[selected])
+    summaries.drop_covering(tx, model_row.id, partition)
     return int(selected.sum())
 
 
