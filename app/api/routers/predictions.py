@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -60,7 +61,7 @@ async def predict(ref: Ref, context: ContextDep) -> Response:
 @router.get(PREDICTIONS, dependencies=[READ], response_model=LedgerPage, responses=AS_TABLES)
 async def read_ledger(
     ref: Ref, options: Annotated[LedgerOptions, Query()], request: Request, context: ContextDep
-) -> LedgerPage | Response:
+) -> Response:
     """The recorded predictions, oldest first by default. All of them as CSV or Parquet on `Accept`."""
     if file_format := table_format(context):
         headers = {}
@@ -68,7 +69,9 @@ async def read_ledger(
             headers["aftercast-next-changed-since"] = await context.service.run(entries.sync_point, ref)
         content = await while_connected(request, context.service.export_ledger(ref, options, file_format))
         return StreamingResponse(content, headers=headers, media_type=TABLE_TYPES[file_format])
-    return await context.service.run(entries.listing, ref, options)
+    # Validating a page again would take as long as reading it, and on the event loop.
+    page = await context.service.run(lambda own: msgspec.json.encode(entries.listing(own, ref, options)))
+    return as_response(Reply(page))
 
 
 @router.get(PREDICTIONS + "/{id:path}", dependencies=[READ])
