@@ -37,7 +37,7 @@ GROUPS: dict[str, list[Row]] = {
         serving.latency,
         serving.batch,
         serving.tensor_json,
-        serving.tensor_unrecorded,
+        serving.tensor_what_if,
         serving.tensor_binary,
         actuals.actual,
         actuals.actuals_bulk,

@@ -175,7 +175,7 @@ def tensor_json(bench: Bench) -> Iterator[Figure]:
     return _rates("1,000 rows as a JSON tensor", 1, 1.5, _against_mlserver(bench), "MLServer")
 
 
-def tensor_unrecorded(bench: Bench) -> Iterator[Figure]:
+def tensor_what_if(bench: Bench) -> Iterator[Figure]:
     """The same with `record` false, as the peer stores nothing."""
     return _rates("1,000 rows as a JSON tensor, not recorded", 2, 3, _against_mlserver(bench, record=False), "MLServer")
 
