@@ -1,5 +1,6 @@
 """Stored rows as the statistics take them: a map over chunks, in threads here or on a Dask cluster."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
@@ -27,6 +28,8 @@ MAX_CACHED_CELLS = 40_000_000
 # Between its calls of NumPy a thread needs the GIL, so that more than a few would only wait for each other.
 MAX_THREADS = 4
 MIN_ROWS_FOR_THREADS = 50_000
+# Each thread holds a result, and more on the way to it. That of a wide design has the square of its width.
+MAX_THREADED_RESULT_BYTES = 6 * 2**20
 
 
 class StoredTable(NamedTuple):
@@ -101,9 +104,18 @@ class StoredRows:
         if threads < 2 or len(batches) < 3:
             yield from map(apply, batches)
             return
+        first = [apply(batches[0])]
+        if _array_bytes(first) > MAX_THREADED_RESULT_BYTES:
+            yield first.pop()
+            yield from map(apply, batches[1:])
+            return
         context = copy_context()  # It holds NumPy's error state.
+
+        def work(batch: Batch) -> T:
+            return first.pop() if batch is batches[0] else context.copy().run(apply, batch)
+
         with blas_pools().limit(limits=1):
-            yield from map_in_threads(lambda batch: context.copy().run(apply, batch), batches, threads)
+            yield from map_in_threads(work, batches, threads)
 
     def _load(self, batch: Batch, cache: bool) -> Frame:
         cached = self._cache.setdefault(batch.first_row, {}) if cache else {}
@@ -130,3 +142,10 @@ class StoredRows:
 
 def _decoded(column: Column | EncodedColumn) -> Column:
     return column.decoded() if isinstance(column, EncodedColumn) else column
+
+
+def _array_bytes(result: object) -> int:
+    """Pickling finds all the arrays in a result, and hands them over without a copy."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickle.dumps(result, 5, buffer_callback=buffers.append)
+    return sum(memoryview(buffer).nbytes for buffer in buffers)

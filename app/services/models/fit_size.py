@@ -1,4 +1,4 @@
-"""How much work a fit is, judged from its formula's text before any row is read."""
+"""How much work a fit or an evaluation is, judged from a formula's text before any row is read."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ FitSize = Literal["light", "short", "long"]
 MAX_INLINE_WORK, MAX_INLINE_ROWS = 20_000_000, 20_000
 MAX_SHORT_WORK, MAX_SHORT_ROWS, MAX_SHORT_COLUMNS = 1_000_000_000, 2_000_000, 500
 MAX_SHORT_SEARCH_CELLS = 50_000
+MAX_SHORT_FITS = 100
 
 
 def fit_size(options: FitOptions, fields: Sequence[Field], rows: int) -> FitSize:
@@ -30,3 +31,15 @@ def fit_size(options: FitOptions, fields: Sequence[Field], rows: int) -> FitSize
         return "light"
     is_short = rows <= MAX_SHORT_ROWS and columns <= MAX_SHORT_COLUMNS and rows * columns**2 <= MAX_SHORT_WORK
     return "short" if is_short else "long"
+
+
+def folds_size(candidates: Sequence[FitOptions], fields: Sequence[Field], rows: int, folds: int) -> FitSize:
+    """Of a cross-validation. A formula's folds share their passes, and take about three times as long as its fit."""
+    if rows * len(candidates) * folds <= MAX_INLINE_ROWS:
+        return "light"
+    sizes = {fit_size(options, fields, 3 * len(candidates) * rows) for options in candidates}
+    return "long" if "long" in sizes or len(candidates) * folds > MAX_SHORT_FITS else "short"
+
+
+def scoring_size(rows: int, models: int) -> FitSize:
+    return "light" if rows <= MAX_INLINE_ROWS else "short" if rows * models <= MAX_SHORT_ROWS else "long"

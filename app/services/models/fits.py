@@ -16,7 +16,6 @@ from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows, StoredTable
 from app.services.idempotency import IdempotencyKey, write_once
 from app.services.models import fit_spec
-from app.services.models.fit_size import MAX_INLINE_ROWS as MAX_INLINE_ROWS
 from app.services.models.fit_size import FitSize, fit_size
 from app.services.models.fit_spec import FitSpec, column_types, report_json
 from app.services.models.model_columns import outcome_of, same_outcome

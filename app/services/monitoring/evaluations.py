@@ -13,11 +13,12 @@ from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
 from app.services.ledger.recorded_inputs import inputs_of
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
-from app.services.models.fits import MAX_INLINE_ROWS
+from app.services.models.fit_size import MAX_INLINE_ROWS, FitSize, folds_size, scoring_size
 from app.services.models.leakage import LeakageFilter, Reader, fingerprinter
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
 from app.services.runtime.context import Context
+from app.services.runtime.preemption import preemption_point
 from app.stats.design.clusters import cluster_keys
 from app.stats.families.labels import outcomes_of
 from app.stats.models.options import option_column
@@ -32,12 +33,14 @@ from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 
 
-def is_heavy(context: Context, request: EvaluationRequest) -> bool:
+def size_of(context: Context, request: EvaluationRequest) -> FitSize:
     with context.database.read() as tx:
         if request.actuals is not None:
-            return find_model(tx, request.actuals)[0].next_position > MAX_INLINE_ROWS
-        rows = find(tx, request.dataset or "").rows
-    return rows * (len(request.formulas) * request.folds if request.formulas else 1) > MAX_INLINE_ROWS
+            return "long" if find_model(tx, request.actuals)[0].next_position > MAX_INLINE_ROWS else "light"
+        table = snapshot(tx, find(tx, request.dataset or "")).table
+    if not request.formulas:
+        return scoring_size(table.rows, len(request.models or ()))
+    return folds_size([request.for_formula(each) for each in request.formulas], table.fields, table.rows, request.folds)
 
 
 def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
@@ -60,7 +63,14 @@ def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
     rows = StoredRows(context, [dataset.table])
     with dataset.lines.in_errors():
         result = cross_validate(
-            candidates, dataset.table.fields, rows, request.folds, request.seed, context.settings, request.split
+            candidates,
+            dataset.table.fields,
+            rows,
+            request.folds,
+            request.seed,
+            context.settings,
+            request.split,
+            lambda _: preemption_point(),
         )
     return _evaluation(result.comparison, result.split)
 

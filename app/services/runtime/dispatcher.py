@@ -113,8 +113,10 @@ class Dispatcher:
             self.workers.warm()
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
-        heavy = await self.run(evaluations.is_heavy, request)
-        return await self.executor.run_sized(heavy, evaluations.evaluate, request)
+        size = await self.run(evaluations.size_of, request)
+        if size == "short":
+            return await self.executor.run_short(evaluations.evaluate, request)
+        return await self.executor.run_sized(size == "long", evaluations.evaluate, request)
 
     async def export_ledger(
         self, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"]

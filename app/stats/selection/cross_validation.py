@@ -1,6 +1,6 @@
 """Ranks formulas by k-fold cross-validation: each row is predicted by fits that never saw it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -12,7 +12,7 @@ from app.columns import Field, Floats, Frame, Ints, take
 from app.errors import Invalid, listed
 from app.schemas.fits import FitOptions
 from app.settings import Settings
-from app.stats.design.chunks import Rows, cached_if_small, length
+from app.stats.design.chunks import ProgressRows, Rows, cached_if_small, length
 from app.stats.design.prepare import Blueprint, TrainingData, prepare
 from app.stats.design.variables import UNSEEN
 from app.stats.formula.evaluation import categories
@@ -63,17 +63,19 @@ def cross_validate(
     seed: int,
     settings: Settings,
     split: FoldKind | None = None,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> CrossValidation:
     """With no `split` the folds are random, unless the errors turn out to depend on their neighbours.
 
     Random folds then reward a formula for tracing the noise around each row, so the rows are dealt again, in blocks.
+    `progress` is called after each chunk, and may raise to cancel.
     """
     requests = [resolve_fit(options, fields, settings) for options in candidates]
     responses = list(dict.fromkeys(request.formula.response.name for request in requests))
     if len(responses) != 1:
         raise Invalid("different_responses", f"The formulas must predict one column, not {listed(responses)}.")
     columns = list(dict.fromkeys(name for request in requests for name in request.columns))
-    rows = cached_if_small(rows, columns)
+    rows = ProgressRows(cached_if_small(rows, columns), progress)
     trainings = [prepare(request, rows, settings) for request in requests]
     if len({(training.blueprint.outcome.family, training.blueprint.outcome.labels) for training in trainings}) > 1:
         raise Invalid("different_responses", "The formulas must all be linear or all logistic. Set `family`.")
