@@ -128,6 +128,20 @@ def semidefinite_cholesky(cross_product: Floats) -> Floats:
     return triangle
 
 
+def full_rank_factor(triangle: Floats, offsets: Floats) -> Factor | None:
+    """The factor of the first `len(offsets)` columns, where `drop_aliased` would clearly keep them all.
+
+    Its γ for a column is that column of R⁻¹ times the pivot, so one product judges every column.
+    """
+    width = len(offsets)
+    upper = triangle[:width, :width]
+    spreads = np.linalg.norm(upper, axis=0)
+    if not (np.abs(np.diag(upper)) > 2 * NEGLIGIBLE * spreads).all():
+        return None
+    factor, sizes = Factor.of(upper, np.arange(width), width), np.hypot(spreads, offsets * triangle[0, 0])
+    return factor if (2 * _ROUNDING * sizes @ np.abs(factor.inverse) < 1).all() else None
+
+
 def drop_aliased(triangle: Floats, offsets: Floats) -> tuple[Ints, Floats]:
     """The columns that earlier ones don't determine, and the factor rotated so that they form a triangle at its top.
 

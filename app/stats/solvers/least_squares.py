@@ -16,6 +16,7 @@ from app.stats.numerics.factor import (
     Factor,
     RFactor,
     drop_aliased,
+    full_rank_factor,
     semidefinite_cholesky,
 )
 
@@ -115,9 +116,10 @@ def from_triangle(triangle: Floats, offsets: Floats) -> LeastSquares:
     """Solves Rβ = Qᵀy."""
     if not np.isfinite(np.linalg.norm(triangle)):
         raise Invalid("overflow", "The formula gives numbers too large to work with. Rescale the largest columns.")
-    kept, rotated = drop_aliased(triangle, offsets)
-    factor = Factor.of(rotated[: len(kept), kept], kept, len(offsets))
-    return LeastSquares(exactly(factor.inverse @ rotated[: len(kept), -1]), factor, rotated)
+    if (factor := full_rank_factor(triangle, offsets)) is None:
+        kept, triangle = drop_aliased(triangle, offsets)
+        factor = Factor.of(triangle[: len(kept), kept], kept, len(offsets))
+    return LeastSquares(exactly(factor.inverse @ triangle[: factor.rank, -1]), factor, triangle)
 
 
 def _squared_length(vector: Floats, block: Block) -> float:
