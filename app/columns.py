@@ -243,3 +243,10 @@ def match_levels(column: Column, levels: Sequence[str]) -> Column:
     known = set(levels)
     meant = [level if level in known else match_name(level, levels) or level for level in column.levels]
     return Column.of_text([*meant, None])[column.values]
+
+
+def sorting_order(texts: Sequence[str]) -> Iterable[int]:
+    """The places of the texts, in their order. Of many, NumPy's strings take less memory than Python's integers."""
+    if len(texts) <= _MANY:
+        return sorted(range(len(texts)), key=texts.__getitem__)
+    return np.array(texts, np.dtypes.StringDType()).argsort(kind="stable").data

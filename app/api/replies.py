@@ -16,7 +16,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def predictions_reply(result: PredictionResult, start: int, stop: int) -> Reply:
-    return Reply(_encode(result.document(start, stop)), 200, "application/json", result.headers(start, stop))
+    return Reply(result.json(start, stop), 200, "application/json", result.headers(start, stop))
 
 
 def actuals_reply(result: ActualsResult, start: int, stop: int) -> Reply:

@@ -31,7 +31,7 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
         bins[:, place] = bin_numbers(model.bins[name], frame[name][rows])
     causes, columns = _causes(model, table, frame, id_or_time)
     for row in rows[causes[rows] == "undefined"][:MAX_EXPLAINED].tolist():
-        columns[row] = errors.of_row(row)[0]["column"]
+        columns[row] = errors.first_of_row(row)["column"]
     return Refusals(times[rows], _id_hashes(table.ids, rows), causes[rows], columns[rows], bins)
 
 

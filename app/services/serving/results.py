@@ -1,5 +1,6 @@
 """The result of a predictions request, as entries or as a table."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,8 @@ PREVIEW_ROWS = 10
 # Fewer may be one of the many requests in a batch, and are quicker to spell as strings.
 _MANY_IDS = 1000
 VERSION_HEADER = "aftercast-version"
+_VALUES_AT_ONCE = 2**16
+_encode = msgspec.json.Encoder().encode
 
 
 class PredictionPreview(Predictions):
@@ -65,32 +68,57 @@ class PredictionResult:
         return self._ids
 
     def document(self, start: int, stop: int) -> Predictions:
-        entries = self.entries()[start:stop]
-        reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": entries}
-        served = {getattr(entry, "version", UNSET) for entry in entries} if self.replays else {UNSET}
-        if UNSET not in served:
+        reply, is_retry = self._without_entries(start, stop)
+        if self._entries is None and self._rows_at_once() >= len(self.scores.prediction):
+            self._entries = self._entries_of(0, len(self.scores.prediction))
+        entries = self._entries_of(start, stop) if self._entries is None else self._entries[start:stop]
+        reply["predictions"] = _unmarked(entries) if is_retry else entries
+        return reply
+
+    def json(self, start: int, stop: int) -> bytes:
+        """The `document`. Entries take four times the memory of their text, so many are made a few at a time."""
+        if stop - start == 1 or stop - start <= (step := self._rows_at_once()):
+            return _encode(self.document(start, stop))
+        reply, is_retry = self._without_entries(start, stop)
+        head, marker, tail = _encode(reply).partition(b'"predictions":[')
+        text = io.BytesIO()
+        text.write(head + marker)
+        for first in range(start, stop, step):
+            entries = self._entries_of(first, min(first + step, stop))
+            text.write(b"," * (first > start))
+            text.write(memoryview(_encode(_unmarked(entries) if is_retry else entries))[1:-1])
+        text.write(tail)
+        return text.getvalue()
+
+    def _rows_at_once(self) -> int:
+        return max(1, _VALUES_AT_ONCE // (8 + len(self.scores.contributions or ())))
+
+    def _without_entries(self, start: int, stop: int) -> tuple[Predictions, bool]:
+        """Also whether these rows are a plain retry, which gets the very entries that it got before."""
+        reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": []}
+        served = self._replayed_by(start, stop) if self.replays else {0}
+        if 0 not in served:
             reply["replayed"] = True
-            if served == {self.version.number}:
-                # A plain retry gets the very entries that it got before.
-                for entry in entries:
-                    entry.replayed = entry.version = UNSET
-            elif len(served) == 1:
-                reply["version"] = entries[0].version
+            if len(served) == 1:
+                (reply["version"],) = served
         if self.table.reading:
             reply["reading"] = self.table.reading
         if self.table.warnings:
             reply["warnings"] = self.table.warnings
-        return reply
+        return reply, served == {self.version.number}
+
+    def _replayed_by(self, start: int, stop: int) -> set[int]:
+        """The versions that answered these rows before, with 0 if any row is no replay."""
+        served = np.zeros(self.table.count, np.int64)
+        for replay in self.replays:
+            served[replay.rows] = replay.version.number
+        return set(served[start:stop].tolist())
 
     def headers(self, start: int, stop: int) -> tuple[tuple[str, str], ...]:
         """The header that names the version, which is the one that `document` names."""
         number = self.version.number
-        if self.replays:
-            served = np.full(self.table.count, number)
-            for replay in self.replays:
-                served[replay.rows] = replay.version.number
-            if len(distinct := set(served[start:stop].tolist())) == 1:
-                number = distinct.pop()
+        if self.replays and len(distinct := {each or number for each in self._replayed_by(start, stop)}) == 1:
+            number = distinct.pop()
         return ((VERSION_HEADER, str(number)),)
 
     def preview(self, start: int, stop: int) -> PredictionPreview:
@@ -101,21 +129,21 @@ class PredictionResult:
         )
         return {**first, "rows": stop - start - skipped, "skipped": skipped}
 
-    def entries(self) -> list[Any]:
-        if self._entries is None:
-            entries = self._entries = _entries(self.version.model, self.ids, self.scores, self.skipped.bad)
-            for replay in self.replays:
-                rows = replay.rows.tolist()
-                again = _entries(replay.version.model, [self.ids[row] for row in rows], replay.scores)
-                for row, entry in zip(rows, again, strict=True):
-                    entries[row], entry.replayed, entry.version = entry, True, replay.version.number
-            if self.skipped.bad is not None:
-                details: dict[str, str] = {}  # Rows with one fault share its text.
-                for row in map(int, np.flatnonzero(self.skipped.bad)):
-                    error = _Error(**self.skipped.of_row(row)[0])
-                    error.detail = details.setdefault(error.detail, error.detail)
-                    entries[row] = _Skipped(error)
-        return self._entries
+    def _entries_of(self, start: int, stop: int) -> list[Any]:
+        ids, scores, bad = self.ids, self.scores, self.skipped.bad
+        if stop - start < len(scores.prediction):
+            ids, scores = ids[start:stop], scores.take(np.arange(start, stop))
+            bad = None if bad is None else bad[start:stop]
+        entries = _entries(self.version.model, ids, scores, bad)
+        for replay in self.replays:
+            if len(own := np.flatnonzero((replay.rows >= start) & (replay.rows < stop))):
+                places = (replay.rows[own] - start).tolist()
+                again = _entries(replay.version.model, [ids[place] for place in places], replay.scores.take(own))
+                for place, entry in zip(places, again, strict=True):
+                    entries[place], entry.replayed, entry.version = entry, True, replay.version.number
+        for place in () if bad is None else np.flatnonzero(bad).tolist():
+            entries[place] = _Skipped(_Error(**self.skipped.first_of_row(start + place)))
+        return entries
 
     def values(self, name: str) -> Floats:
         """One of `prediction`, `lower`, `upper` and `extrapolated` for every row: NaN where it was skipped."""
@@ -165,11 +193,17 @@ class PredictionResult:
             fresh &= ~again
         parts.append((fresh, _optional(self.version.model, self.scores, rows[fresh], {})))
         if bad.any():
-            errors = (self.skipped.of_row(row)[0] for row in rows[bad].tolist())
+            errors = (self.skipped.first_of_row(row) for row in rows[bad].tolist())
             parts.append((bad, {"error": Column.of_text(f"{each['column']}: {each['detail']}" for each in errors)}))
         parts = sorted((part for part in parts if part[0].any()), key=lambda part: int(part[0].argmax()))
         names = dict.fromkeys(name for _, columns in parts for name in columns)
         return {name: _placed([(having, own[name]) for having, own in parts if name in own]) for name in names}
+
+
+def _unmarked(entries: list[Any]) -> list[Any]:
+    for entry in entries:
+        entry.replayed = entry.version = UNSET
+    return entries
 
 
 def _entries(model: Model, ids: list[Any], scores: Scores, skipped: Mask | None = None) -> list[Any]:

@@ -56,6 +56,13 @@ class RowErrors:
                 by_column.setdefault(error["column"], error)
         return list(map(self._lines.error, by_column.values()) if self._lines else by_column.values())
 
+    def first_of_row(self, row: int) -> RowError:
+        """Of a bad row."""
+        for rows, explain in self._sources:
+            if rows[row]:
+                return self._lines.error(explain(row)[0]) if self._lines else explain(row)[0]
+        raise ValueError("the row has no error")
+
     def first(self) -> list[RowError]:
         rows = [] if self.bad is None else np.flatnonzero(self.bad)[:ERRORS_SHOWN].tolist()
         return [error for row in rows for error in self.of_row(row)][:ERRORS_SHOWN]

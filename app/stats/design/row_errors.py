@@ -1,41 +1,92 @@
 """Says why a row can't be used or scored."""
 
+from typing import Any
+
 import numpy as np
 
-from app.columns import Frame, take
+from app.columns import Column, Frame, Mask, take
 from app.errors import RowError, listed, quoted
 from app.stats.design.design import Design
+from app.stats.design.variables import FittedVariable
 from app.stats.families.base import Family
 from app.stats.formula.evaluation import categories, evaluate
 from app.stats.formula.functions import FUNCTIONS
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
 
+_BLOCK_ROWS = 4096
+
+
+class RowExplainer:
+    """Gives the first thing wrong with a row that has no prediction.
+
+    A million rows may have a gap or an unknown level, so those are found for a block of rows at a time.
+    """
+
+    def __init__(self, design: Design, weights: str | None, frame: Frame, recoded: Frame, count: int) -> None:
+        self._design, self._weights, self._frame, self._recoded, self._count = design, weights, frame, recoded, count
+        self._block, self._faults = -1, list[tuple[str, str] | None]()
+
+    def __call__(self, row: int) -> RowError:
+        block, place = divmod(row, _BLOCK_ROWS)
+        if block != self._block:
+            rows = slice(block * _BLOCK_ROWS, min((block + 1) * _BLOCK_ROWS, self._count))
+            self._faults = _gaps(
+                self._design, take(self._frame, rows), take(self._recoded, rows), rows.stop - rows.start
+            )
+            self._block = block
+        if fault := self._faults[place]:
+            return {"row": row, "column": fault[0], "detail": fault[1]}
+        return _other_fault(self._design, self._weights, self._frame, take(self._recoded, slice(row, row + 1)), row)
+
+
+def _lacking(design: Design, recoded: Frame) -> list[tuple[FittedVariable, Any, Mask]]:
+    """Each variable with its values, and the rows in which it has none and none is filled in."""
+    evaluated, filled = design.filled(recoded)
+    excused = filled.excused if filled else {}
+    return [
+        (variable, values, variable.lacking(values) & ~np.asarray(excused.get(index, False)))
+        for index, (variable, values) in enumerate(zip(design.variables, evaluated, strict=True))
+    ]
+
 
 @np.errstate(all="ignore")
-def explain_row(design: Design, weights: str | None, frame: Frame, row: int) -> RowError:
-    """The first thing wrong with a row that has no prediction."""
-    alone = take(frame, slice(row, row + 1))
-    recoded = design.recoded(alone)
-    evaluated, filled = design.filled(recoded)
-    excused = [index for index, rows in filled.excused.items() if rows[0]] if filled else []
-    lacking = [
-        (variable, values)
-        for index, (variable, values) in enumerate(zip(design.variables, evaluated, strict=True))
-        if variable.lacking(values)[0] and index not in excused
-    ]
-    suspects = {name for variable, _ in lacking for name in variable.node.columns()}
+def _gaps(design: Design, frame: Frame, recoded: Frame, count: int) -> list[tuple[str, str] | None]:
+    """For each row the first input that is needed, and is missing or unknown: its name, and what to say."""
+    suspects: dict[str, Mask] = {}
+    for variable, _, rows in _lacking(design, recoded):
+        for name in variable.node.columns() if rows.any() else ():
+            suspects[name] = rows | suspects.get(name, False)
+    faults: list[tuple[str, str] | None] = [None]
+    chosen = np.zeros(count, np.int64)
     for known in (known for known in design.inputs if known.name in suspects):
-        if alone[known.name].missing()[0]:
-            return {"row": row, "column": known.name, "detail": "The value is missing, and the model needs it."}
-        if recoded[known.name].missing()[0]:
-            return _unseen(row, known.name, quoted(alone[known.name].cells()[0]), known.levels)
+        column, left = frame[known.name], suspects[known.name] & (chosen == 0)
+        chosen[left & column.missing()] = len(faults)
+        faults.append((known.name, "The value is missing, and the model needs it."))
+        unseen = np.flatnonzero(left & ~column.missing() & recoded[known.name].missing())
+        _, firsts, which = np.unique(column.values[unseen], return_index=True, return_inverse=True)
+        chosen[unseen] = len(faults) + which
+        cells = (column[row : row + 1] for row in unseen[firsts].tolist())
+        faults += [(known.name, _unseen(quoted(_only_cell(cell)), known.levels)) for cell in cells]
+    return [faults[place] for place in chosen.tolist()]
+
+
+def _only_cell(column: Column) -> Any:
+    """`cells` would list all the levels."""
+    return column.levels[column.values[0]] if column.type == "text" else column.cells()[0]
+
+
+@np.errstate(all="ignore")
+def _other_fault(design: Design, weights: str | None, frame: Frame, recoded: Frame, row: int) -> RowError:
+    """`recoded` is this row alone."""
+    alone = take(frame, slice(row, row + 1))
+    lacking = [(variable, values) for variable, values, rows in _lacking(design, recoded) if rows[0]]
     for variable, values in lacking:
         if not np.isfinite(evaluate(variable.node, recoded, design.transforms)).all():
             return {**undefined(variable.node, recoded, design.transforms, 0), "row": row}
         if variable.levels and values[0] < 0:
             seen = f"{variable.node} = {quoted(categories(variable.node, recoded, design.transforms).cells()[0])}"
-            return _unseen(row, variable.node.columns()[0], seen, variable.levels)
+            return {"row": row, "column": variable.node.columns()[0], "detail": _unseen(seen, variable.levels)}
     if weights is not None and weights in frame and frame[weights].values[row] < 0:
         return negative_weight(weights, frame, row)
     sizes = {known.name: abs(alone[known.name].values[0]) for known in design.inputs if known.type == "number"}
@@ -67,6 +118,5 @@ def outside_domain(family: Family, response: str, frame: Frame, row: int) -> Row
     return {"row": row, "column": response, "detail": detail}
 
 
-def _unseen(row: int, column: str, value: str, levels: tuple[str, ...]) -> RowError:
-    detail = f"{value} is a category that the model was not trained on. It knows {listed(levels)}."
-    return {"row": row, "column": column, "detail": detail}
+def _unseen(value: str, levels: tuple[str, ...]) -> str:
+    return f"{value} is a category that the model was not trained on. It knows {listed(levels)}."

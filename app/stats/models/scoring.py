@@ -17,7 +17,7 @@ from app.stats.design.blocks import dense_block_rows, slices
 from app.stats.design.design import Design
 from app.stats.design.filling import Filled
 from app.stats.design.matrices import Dense
-from app.stats.design.row_errors import explain_row
+from app.stats.design.row_errors import RowExplainer
 from app.stats.families.power import PowerFamily
 from app.stats.inference.coefficients import in_data_units
 from app.stats.models.intervals import confidence_bounds, with_bounds
@@ -54,6 +54,18 @@ class Scores:
         assert self.explain is not None
         return self.explain(row)
 
+    def take(self, rows: Ints) -> "Scores":
+        """The answers of these rows, without their errors."""
+        arrays = {name: values[rows] for name in _ARRAYS if (values := getattr(self, name)) is not None}
+        part = Scores(**arrays)
+        part.outside, part.filled = (
+            {place: names[row] for place, row in enumerate(rows.tolist()) if row in names} if names else {}
+            for names in (self.outside, self.filled)
+        )
+        if self.contributions is not None:
+            part.contributions = {term: values[rows] for term, values in self.contributions.items()}
+        return part
+
 
 @np.errstate(all="ignore")
 def score(
@@ -84,7 +96,7 @@ def score(
         ]
         scores = _joined(blocks, rows)
     if scores.bad is not None:
-        scores.explain = partial(explain_row, design, model.weights, frame)
+        scores.explain = RowExplainer(design, model.weights, frame, recoded, count)
         scores.errors = [scores.explain(row) for row in np.flatnonzero(scores.bad)[:ERRORS_SHOWN].tolist()]
     return scores
 
