@@ -10,8 +10,9 @@ run: .venv/.run  ## Serve on http://127.0.0.1:8000. Options go in ARGS.
 demo: .venv/.run  ## Serve a throwaway database of made-up data.
 	$(BIN)/aftercast demo $(ARGS)
 
-test: .venv/.test  ## Tests that need Postgres or Chromium run where those are installed.
-	$(BIN)/pytest $(ARGS)
+# A file's tests stay together, as they share servers. Tests start many processes, and bytecode saves each compiling.
+test: .venv/.test  ## The quick tests, or with SLOW=1 all. Those that need Postgres or Chromium run where it is installed.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile $(if $(SLOW),,-m 'not slow') $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

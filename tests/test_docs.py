@@ -56,6 +56,7 @@ def test_the_walk_through_goes_as_it_says():
         assert server.api.read("models/wait")["version"] == 3
 
 
+@pytest.mark.slow
 def test_a_scikit_learn_model_is_watched_as_its_page_says():
     with serving() as server:
         output = run(sys.executable, "-c", code_of("docs/external-models.md", "python", server))

@@ -5,9 +5,12 @@ import sys
 import sysconfig
 import venv
 
+import pytest
+
 from tests.support.server import ROOT, serving, table
 
 
+@pytest.mark.slow
 def test_a_built_wheel_migrates_and_runs_the_loop(database, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     home = tmp_path / "installed"

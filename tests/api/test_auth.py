@@ -100,6 +100,7 @@ def test_a_key_opens_just_the_routes_of_its_scope(locked, scope):
             assert refused(client.request(method, path)) != allowed[scope], f"{method} {route}"
 
 
+@pytest.mark.slow
 def test_a_revoked_key_stops_at_once_and_the_last_one_leaves_the_service_shut():
     with serving() as server:
         key = keys(server, "create", "only", "--scope", "read", "--scope", "predict").strip()

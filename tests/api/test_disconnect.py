@@ -17,6 +17,7 @@ from tests.faults.rig import eventually, has_ended, spawned
 from tests.support.server import ok, serving, table
 
 
+@pytest.mark.slow
 def test_cross_validations_end_with_their_callers():
     random = np.random.default_rng(0)
     with serving() as server, ExitStack() as callers:

@@ -104,6 +104,7 @@ def test_every_example_request_works_and_every_reply_fits_its_schema(service, do
             check(document, described["content"]["application/json"]["schema"], reply.json())
 
 
+@pytest.mark.slow
 def test_the_loop_runs_through_a_generated_client(
     service, document, generator, tmp_path, monkeypatch, sales, reference
 ):
@@ -148,6 +149,7 @@ def test_the_loop_runs_through_a_generated_client(
     assert call("metrics.read_drift", "absent").code == "unknown_model"
 
 
+@pytest.mark.slow
 def test_the_docs_page_sends_a_request_with_no_internet(service):
     with sync_playwright() as playwright:
         require(os.path.exists(playwright.chromium.executable_path) or shutil.which("chromium"), "Chromium")

@@ -164,6 +164,7 @@ def test_a_service_on_this_machine_is_called_past_any_proxy(run, service):
             proxy.accept()
 
 
+@pytest.mark.slow
 def test_the_demo_has_one_model_in_alarm_and_one_healthy_and_leaves_nothing(run, tmp_path):
     port = free_port()
     variables = environment(database=f"sqlite:///{tmp_path}/real.db") | {"TMPDIR": str(tmp_path)}

@@ -1,8 +1,11 @@
 import subprocess
 
+import pytest
+
 from tests.support.server import PROGRAMS, environment, serving, table
 
 
+@pytest.mark.slow
 def test_reports_show_concerns_segments_and_weights():
     with serving() as server:
 

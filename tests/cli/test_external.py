@@ -1,9 +1,12 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.support.server import PROGRAMS, environment, serving, table
 
 
+@pytest.mark.slow
 def test_a_model_served_elsewhere_is_registered_and_settled_by_subject(tmp_path):
     with serving() as server:
 

@@ -21,6 +21,7 @@ def test_a_port_in_use_is_one_line(tmp_path, workers):
     assert done.returncode == 1 and "already in use" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "cause"), [("notes.txt", "not a database"), ("no/a.db", "No such"), (".", "open")])
 def test_a_file_that_is_no_database_is_one_line(tmp_path, file, cause):
     (tmp_path / "notes.txt").write_text("Some notes. " * 100)

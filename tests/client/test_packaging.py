@@ -62,6 +62,7 @@ def from_git(folder):
     return f"git+{folder.as_uri()}#subdirectory=client"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
 def test_the_client_installs_alone_and_runs_the_loop(service, tmp_path, source):
     venv.create(home := tmp_path / "installed", symlinks=True)

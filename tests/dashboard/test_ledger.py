@@ -97,6 +97,7 @@ def test_an_alarm_whose_rows_are_pruned_still_has_its_pages(site):
         assert "1 with an alarm" in shown(site.api, "/", search=name)
 
 
+@pytest.mark.slow
 def test_a_reading_key_sees_the_ledger_and_changes_nothing():
     with serving(api_key="a-made-up-key") as server:
         name = server.api.line()

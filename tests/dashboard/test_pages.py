@@ -97,6 +97,7 @@ def test_a_what_if_starts_from_values_that_the_model_takes(site, formula):
     assert "95% of such outcomes" in shown(site.api, f"/ui/models/{name}/what-if", ask=1, **start)
 
 
+@pytest.mark.slow
 def test_a_model_of_500_inputs_has_every_page(site):
     random = np.random.default_rng(1)
     rows = table(**{f"x{place}": random.integers(0, 99, 600).tolist() for place in range(501)})

@@ -2,6 +2,7 @@
 
 import csv
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.test_browser import as_file, follow, press
@@ -47,6 +48,7 @@ def test_a_file_that_was_fixed_on_disk_replaces_its_dataset_and_more_rows_are_ap
     expect(page.get_by_role("status")).to_have_text(f"The rows were appended. {name} now has 33 rows.")
 
 
+@pytest.mark.quick
 def test_a_file_is_predicted_by_its_own_ids_and_comes_back_with_its_predictions(page, site):
     name = site.api.line(2)
     site.api.predict(name, [{"x": 1}])

@@ -18,6 +18,8 @@ from app.settings import Settings
 from tests.faults.rig import CSV, digits_csv, failures, memory_cap, sized
 from tests.support.server import new_name, ok, problem, serving
 
+pytestmark = pytest.mark.quick
+
 QUICK_ON = "sqlite"
 
 LOWERED = sized({"max_body_bytes": 2**21, "max_request_rows": 10_000, "max_design_columns": 100}, {})

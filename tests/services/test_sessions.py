@@ -31,6 +31,7 @@ def opens(replicas, cookie):
     return [request(server, cookie).status_code == 200 for server in replicas]
 
 
+@pytest.mark.slow
 def test_signing_out_ends_that_session_alone_and_revoking_ends_the_rest(replicas):
     first, second = replicas
     key, name = make_key(first, "analyst"), first.api.line()

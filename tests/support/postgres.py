@@ -60,11 +60,11 @@ def running_postgres(parent=None):
             postgres.stop()
 
 
-def new_database(server_url):
-    """The URL of a new, empty database on that server."""
+def new_database(server_url, template="template1"):
+    """The URL of a new database on that server, by default an empty one."""
     name = f"test_{secrets.token_hex(6)}"
     with psycopg.connect(server_url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     return f"{server_url.rpartition('/')[0]}/{name}"
 
 

@@ -15,6 +15,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.support.databases import migrated_sqlite
 from tests.support.postgres import free_port
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
@@ -125,7 +126,8 @@ class Server:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         # A pool with a cap closes idle connections that another thread is about to use.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        return Client(base_url=self.url, headers=headers, timeout=120, limits=limits, trust_env=False)
+        # The address is plain HTTP, and loading certificates takes longer than most tests.
+        return Client(base_url=self.url, headers=headers, timeout=120, limits=limits, trust_env=False, verify=False)
 
     def log(self):
         return (self.folder / "log").read_text()
@@ -185,7 +187,7 @@ class Server:
 def serving(database=None, **settings):
     """A running service; on a new SQLite file by default. Settings are named as in `Settings`."""
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(database or f"sqlite:///{folder}/test.db", folder, **settings)
+        server = Server(database or migrated_sqlite(folder), folder, **settings)
         try:
             server.start()
             yield server

@@ -181,6 +181,7 @@ def outcome(function, *arguments):
     return "read"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", SEEDS)
 def test_any_bytes_give_a_table_or_an_error(name):

@@ -4,11 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
+import pytest
 
 from tests.api.routers.test_operations import scrape
 from tests.faults.rig import connect, eventually, spawned
 from tests.support.server import serving
 from tests.support.sockets import head, reply_on, sent
+
+pytestmark = pytest.mark.slow
 
 
 def test_after_sigterm_connections_are_refused_while_a_request_is_finished():

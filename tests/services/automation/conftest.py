@@ -4,6 +4,6 @@ from benchmarks.simulation import simulation
 
 
 @pytest.fixture
-def world(database):
-    with simulation(database) as found:
+def world(migrated_database):
+    with simulation(migrated_database) as found:
         yield found

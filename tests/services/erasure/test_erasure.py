@@ -169,6 +169,7 @@ def test_a_kept_reply_of_binary_tensors_is_erased(server):
     assert stored_in(server, "order-of-acme") == set()
 
 
+@pytest.mark.slow
 def test_another_replica_drops_the_level_too(database):
     with serving(database) as first, serving(database) as second:
         name = trained(first.api)
@@ -179,6 +180,7 @@ def test_another_replica_drops_the_level_too(database):
         assert "acme" not in str(second.api.read(f"models/{name}/effects"))
 
 
+@pytest.mark.slow
 def test_no_trace_stays_in_sqlites_pages_after_they_were_split_and_merged():
     rng = np.random.default_rng(2)
     with serving() as server:
@@ -192,6 +194,7 @@ def test_no_trace_stays_in_sqlites_pages_after_they_were_split_and_merged():
         assert stored_in(server, *customers[:20]) == set()
 
 
+@pytest.mark.slow
 def test_sqlites_log_is_cleared_once_a_long_reader_has_gone():
     with serving() as server:
         name = server.api.line()

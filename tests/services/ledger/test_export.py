@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.support.server import ok, problem, table
 
@@ -52,6 +53,7 @@ def test_the_version_is_an_integer_and_times_are_times(api):
     }
 
 
+@pytest.mark.slow
 def test_what_changes_during_a_slow_export_is_not_in_it(api):
     name, count = api.line(), 20_000
     api.predict(name, [{"id": row, "x": row, "note": secrets.token_hex(500)} for row in range(count)])

@@ -50,6 +50,7 @@ def test_where_names_a_column_that_no_row_has_and_needs_a_value(api):
         assert problem(api.get(f"/v1/models/{name}/predictions", params={"where": where}), 422)["code"] == code
 
 
+@pytest.mark.slow
 def test_the_worst_come_first_across_partitions_and_pages(api):
     name, errors = api.line(), np.random.default_rng(0).integers(-3000, 3000, 20_000)
     names = [f"r{row}" for row in range(len(errors))]
@@ -67,6 +68,7 @@ def test_the_worst_come_first_across_partitions_and_pages(api):
     assert problem(api.get(path, params={"order": "worst"}, headers=CSV), 422)["code"] == "bad_options"
 
 
+@pytest.mark.slow
 def test_a_page_of_the_worst_ends_early_when_rows_are_large(api):
     name, errors = api.line(), np.random.default_rng(1).permutation(60).tolist()
     for error in errors:

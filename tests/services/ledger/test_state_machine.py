@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from statistics import fmean
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -144,6 +145,7 @@ class Ledger(RuleBasedStateMachine):
                 assert group["metrics"]["mspe"] == (approx(fmean(squares), rel=1e-12) if squares else None)
 
 
+@pytest.mark.slow
 def test_the_service_agrees_with_a_recomputation(database):
     quick = settings(
         max_examples=25,

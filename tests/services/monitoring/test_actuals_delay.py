@@ -15,8 +15,8 @@ STALLED = {"actuals_stalled"}
 
 
 @pytest.fixture
-def world(database):
-    with simulation(database) as world:
+def world(migrated_database):
+    with simulation(migrated_database) as world:
         world.name = world.fit(None, "y ~ 0 + x", coefficients={"x": 0})
         yield world
 

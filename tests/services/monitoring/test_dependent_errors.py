@@ -9,6 +9,7 @@ from tests.services.monitoring.test_performance import moments
 from tests.support.server import ok, table
 
 
+@pytest.mark.slow
 def test_every_report_finds_the_runs_in_history_that_was_loaded_out_of_order(api):
     rng, name = np.random.default_rng(0), api.line()
     (prediction,) = (each["prediction"] for each in api.predict(name, [{"x": 0}], record=False))

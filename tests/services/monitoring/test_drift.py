@@ -18,6 +18,7 @@ def fit(api):
     return lambda **options: api.fit(dataset, "y ~ x", **options)["name"]
 
 
+@pytest.mark.slow
 def test_alarms_depend_on_neither_batching_nor_order_nor_values_since_corrected(api, fit):
     noise = np.repeat([1, 2, 1, 2], [16_300, 1_000, 17_000, 700])
     x, y = world(1, noise)

@@ -1,11 +1,13 @@
 import io
 
 import pandas as pd
+import pytest
 
 from tests.faults.rig import spawned
 from tests.support.server import serving
 
 
+@pytest.mark.slow
 def test_no_process_of_the_service_loads_pandas_for_a_file_that_pandas_wrote():
     parquet = "application/vnd.apache.parquet"
     with serving() as server:

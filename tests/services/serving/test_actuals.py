@@ -5,6 +5,8 @@ from pytest import approx
 
 from tests.support.server import ok, problem, table
 
+pytestmark = pytest.mark.quick
+
 COUNTS = ("matched", "corrected", "unchanged", "pending", "skipped")
 
 

@@ -8,6 +8,8 @@ from pytest import approx
 
 from tests.support.server import new_name, ok, problem, table
 
+pytestmark = pytest.mark.quick
+
 CSV = {"Content-Type": "text/csv"}
 
 

@@ -42,6 +42,7 @@ def fresh():
         yield server
 
 
+@pytest.mark.slow
 def test_a_small_body_of_much_work_goes_to_a_worker_or_is_refused(fresh):
     api, levels = fresh.api, [f"l{row}" for row in range(100)]
     name = api.fit(table(y=[row % 7 for row in range(200)], level=levels * 2), "y ~ level")["name"]

@@ -34,6 +34,7 @@ def coming_and_going(seed):
     return detector_for(rng.normal(size=1000)), spread * rng.normal(size=len(spread))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WORLDS)
 def test_the_alarm_is_rare_when_steady_prompt_when_not_and_clears_again(name):
     flips = [flips_in(WORLDS[name], seed) for seed in range(300)]
@@ -115,6 +116,7 @@ def test_cutting_a_dependent_stream_changes_nothing():
     assert start == whole and len(transitions) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [10, 100, 10_000])
 @pytest.mark.parametrize("name", ["Skewed: lognormal", "Logistic, 10% positive"])
 def test_references_small_and_large_do_not_cry_wolf(name, rows):

@@ -156,6 +156,7 @@ PACKED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PACKED)
 def test_what_unpacks_past_the_limit_is_refused_before_it_is_all_decoded(case):
     values, options = PACKED[case]()
