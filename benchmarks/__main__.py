@@ -17,6 +17,7 @@ from benchmarks.rows import (
     fitting,
     interfaces,
     large,
+    large_operations,
     ledger,
     python_client,
     search,
@@ -57,7 +58,7 @@ GROUPS: dict[str, list[Row]] = {
     "uploads": [large.upload, large.upload_iso_times, large.upload_other_times, large.upload_memory],
     "monitoring": [ledger.daily, ledger.replay_and_export, ledger.ledger, ledger.ledger_logistic],
     "storage": [storage.ledger_bytes, storage.ledger_upgrade],
-    "bounds": [bounds.costly_requests, bounds.wide_cache],
+    "bounds": [bounds.costly_requests, large_operations.large_operations, bounds.wide_cache],
     "unattended": [automation.idle_and_alarm, automation.single_policy],
     "scale": [serving.workers, large.past_memory],
     "wide": [
@@ -91,7 +92,7 @@ def chosen() -> tuple[list[Row], Bench]:
     parser.add_argument("--quick", action="store_true", help="one run, and loads of 2 seconds in place of 10")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes of tables and ledgers")
     parser.add_argument(
-        "--only", default="", metavar="TEXT", help="in the ledger and wide rows, just the work so named"
+        "--only", default="", metavar="TEXT", help="in the ledger, bounds and wide rows, just the work so named"
     )
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from app.columns import Column, ColumnType, Frame
 from app.errors import Conflict, Unavailable
 from app.storage.db.database import Database
+from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.leases import LEASE_END, renewing
 from app.storage.db.sql import Among, DatabaseTime, as_json, given
 from app.storage.db.tables import chunks, segments
@@ -67,9 +68,7 @@ _REWRITE = update(chunks).where(
 _GET = select(chunks.c.column_number, chunks.c.data).where(
     Among(_IN_SEGMENT & (chunks.c.number == given("number")), chunks.c.column_number, "columns")
 )
-_ERASE = delete(chunks).where(
-    _IN_SEGMENT, chunks.c.number == select(func.min(chunks.c.number)).where(_IN_SEGMENT).scalar_subquery()
-)
+_ERASE = StepwiseDelete(chunks, _IN_SEGMENT, "number", "column_number", rows=500)
 
 
 class StagedRows:
@@ -100,9 +99,10 @@ class StagedRows:
         self.rows += len(columns[0])
 
     def clear(self) -> None:
-        for _ in self.chunks:
+        erased = len(self.chunks)
+        while erased:
             with self._database.write() as tx:
-                tx.run(_ERASE, segment=self.id)
+                erased = _ERASE.step(tx, segment=self.id)
             self._database.yield_lock()
         self.chunks, self.rows, self._bytes = [], 0, 0
 
@@ -165,7 +165,7 @@ def _erase(database: Database, segment: int, before: int) -> None:
         with database.write() as tx:
             if not tx.run(_RELEASE, segment=segment, before=before):
                 return
-            if not tx.run(_ERASE, segment=segment):
+            if not _ERASE.step(tx, segment=segment):
                 tx.run(_DELETE, segment=segment)
                 return
         database.yield_lock()

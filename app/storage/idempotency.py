@@ -6,6 +6,7 @@ import msgspec
 from sqlalchemy import Text, delete, insert, select, tuple_, update
 
 from app.storage.db.database import Database
+from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.sql import DatabaseTime, given, insert_or_skip
 from app.storage.db.tables import replies, reply_pieces, reservations
 from app.storage.db.transaction import Transaction
@@ -32,8 +33,8 @@ _OF_MODEL = (
     .order_by(*replies.c["created_at", "owner", "key"])
     .limit(100)
 )
-_OLDEST = select(replies.c.created_at).where(_EXPIRED).order_by(replies.c.created_at).limit(1000)
-_SWEEP = delete(replies).where(replies.c.created_at <= given("until"))
+_ANY_EXPIRED = select(replies.c.created_at).where(_EXPIRED).limit(1)
+_SWEEP = StepwiseDelete(replies, _EXPIRED, "created_at", "owner", "key", rows=1000)
 
 _PIECE = reply_pieces.c
 _OF_KEY = (_PIECE.owner == given("whose", Text)) & (_PIECE.key == given("which", Text))
@@ -118,9 +119,8 @@ def sweep(database: Database) -> None:
         sweep_pieces(database)
     while True:
         with database.read() as tx:
-            oldest = tx.rows(_OLDEST)
-        if not oldest:
-            return
+            if not tx.rows(_ANY_EXPIRED):
+                return
         with database.write() as tx:
-            tx.run(_SWEEP, until=oldest[-1][0])
+            _SWEEP.step(tx)
         database.yield_lock()

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Delete, Table, Text, delete, insert, select, update
+from sqlalchemy import Table, Text, delete, insert, select, update
 
 from app.errors import Conflict
 from app.storage.db import redo_log, summary_tables, tables
 from app.storage.db.database import Database
+from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import blocks, datasets, models, promotions, versions
 from app.storage.db.transaction import Transaction
@@ -59,22 +60,15 @@ _DROP_RECORDED = delete(datasets).where(
 _DROP_VERSIONS = delete(versions).where(versions.c.model_id == given("model"))
 
 
-def _some_of(table: Table, key: str, count: int) -> Delete:
-    mine = table.c.model_id == given("model")
-    return delete(table).where(mine, table.c[key].in_(select(table.c[key]).where(mine).limit(count)))
+def _of_model(table: Table) -> StepwiseDelete:
+    return StepwiseDelete(table, table.c.model_id == given("model"), *table.primary_key.columns.keys()[1:])
 
 
 _DROP_SOME = (
-    _some_of(redo_log.table, "number", 1),
-    delete(blocks).where(blocks.c.key.in_(select(blocks.c.key).where(starting()).limit(64))),
-    _some_of(summary_tables.summaries, "kind", 1),
-    _some_of(tables.caller_ids, "id", 10_000),
-    _some_of(tables.actuals, "page", 1_000),
-    _some_of(tables.pending_actuals, "id", 10_000),
-    _some_of(tables.subjects, "subject", 10_000),
-    _some_of(tables.subject_pages, "page", 1_000),
-    _some_of(tables.refusals, "time", 10_000),
-    _some_of(tables.refused_ids, "hash", 10_000),
+    StepwiseDelete(blocks, starting(), "key", rows=500),
+    *map(_of_model, (redo_log.table, summary_tables.summaries, tables.caller_ids, tables.actuals)),
+    *map(_of_model, (tables.pending_actuals, tables.subjects, tables.subject_pages, tables.refusals)),
+    *map(_of_model, (tables.refused_ids, tables.pruned_totals, tables.fingerprints)),
 )
 
 
@@ -145,11 +139,11 @@ def sweep(database: Database) -> None:
     with database.read() as tx:
         deleted = tx.rows(_DELETED)
     for (model_id,) in deleted:
-        for statement in _DROP_SOME:
+        for rows in _DROP_SOME:
             erased = 1
             while erased:
                 with database.write() as tx:
-                    erased = tx.run(statement, model=model_id)
+                    erased = rows.step(tx, model=model_id)
                 database.yield_lock()
         with database.write() as tx:
             # Blocks have no foreign key, and a large write may have stored more meanwhile.

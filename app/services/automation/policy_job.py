@@ -202,7 +202,7 @@ class PolicyRun:
         row = versions.find(tx, model_row.id, trial.version) if trial and trial.rows else None
         if row is None or row.status == "failed" or reader.has_entries(tx, model_row.id, row.number):
             return model_row
-        delete_version(tx, model_row, row, False, Author(ACTOR, reason))
+        delete_version(tx, model_row, row, Author(ACTOR, reason))
         return model_row._replace(revision=model_row.revision + 1)
 
     def _refitting(self, ledger: LedgerSnapshot) -> Step | None:

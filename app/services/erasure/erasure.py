@@ -29,14 +29,12 @@ from app.storage import events as event_log
 from app.storage.db.sql import as_json, now
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, refusals, summaries, writer
-from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.models import ModelRow
 
 MAX_ROWS = 1_000_000
-PARTITIONS_AT_ONCE = 8
 # Replies that were stored this long before the search began, by any replica's clock, are searched again at the end.
 _OVERLAP = 60_000_000
 
@@ -56,7 +54,8 @@ class _Plan:
     model_row: ModelRow
     state: object
     positions: Ints
-    ids: list[str]
+    steps: list[Ints]
+    refused: list[int]
     pending: list[str]
     copies: list[CopyErasure]
     traces: Traces
@@ -107,23 +106,22 @@ def _erase(
     while True:
         with open_snapshot(context, ref) as (ledger, number):
             plan = _plan(ledger, choose(ledger, number))
-        partitions = np.unique(plan.positions // PARTITION_ROWS).tolist()
         with ledger_transaction(database, plan.model_row.name, write=True) as tx:
             model_row = _lock(tx, plan)
             # A refit or another erasure may have ended since the snapshot.
             if _state(tx, model_row) != plan.state:
                 continue
-            deleted = _erase_entries(tx, model_row, plan.positions, partitions[:PARTITIONS_AT_ONCE])
+            deleted = writer.erase_at(tx, model_row, plan.steps[0]) if plan.steps else 0
             if not _erase_copies(tx, model_row, plan) and not deleted:
                 return None
             learnt_by = [each.number for each in plan.copies if each.has_rows]
             _record(tx, model_row, plan, learnt_by, author)
         break
-    for start in range(PARTITIONS_AT_ONCE, len(partitions), PARTITIONS_AT_ONCE):
+    for positions in plan.steps[1:]:
         database.yield_lock()
         with ledger_transaction(database, plan.model_row.name, write=True) as tx:
             model_row = _lock(tx, plan)
-            deleted += _erase_entries(tx, model_row, plan.positions, partitions[start : start + PARTITIONS_AT_ONCE])
+            deleted += writer.erase_at(tx, model_row, positions)
             erasures.record(tx, model_row)
     with database.read() as tx:
         late = kept_replies.find(tx, model_row.name, plan.traces, started - _OVERLAP)
@@ -153,7 +151,9 @@ def _plan(ledger: LedgerSnapshot, choice: _Choice) -> _Plan:
     levels = [level for each in copies for found in each.levels.values() for level in found]
     traces = Traces(ids, [*choice.values, *levels])
     replies = kept_replies.find(tx, model_row.name, traces)
-    return _Plan(model_row, _state(tx, model_row), choice.positions, ids, [*ids, *pending], copies, traces, replies)
+    pending = list(actuals.pending_among(tx, model_row.id, [*ids, *pending])) if model_row.pending else []
+    steps, refused = writer.in_steps(tx, model_row.id, choice.positions), refusals.hashes_among(tx, model_row.id, ids)
+    return _Plan(model_row, _state(tx, model_row), choice.positions, steps, refused, pending, copies, traces, replies)
 
 
 def _state(tx: Transaction, model_row: ModelRow) -> object:
@@ -167,17 +167,11 @@ def _lock(tx: Transaction, plan: _Plan) -> ModelRow:
     return model_row
 
 
-def _erase_entries(tx: Transaction, model_row: ModelRow, positions: Ints, partitions: list[int]) -> int:
-    deleted = 0
-    for partition in partitions:
-        loaded = LedgerSlice.partition(tx, model_row.id, partition)
-        deleted += writer.erase(tx, model_row, partition, loaded.entries, np.isin(loaded.positions, positions))
-    return deleted
-
-
 def _erase_copies(tx: Transaction, model_row: ModelRow, plan: _Plan) -> bool:
     """Says whether there were any."""
-    found = bool(actuals.take_pending(tx, model_row, plan.pending)) | bool(refusals.erase(tx, model_row.id, plan.ids))
+    found = bool(actuals.take_pending(tx, model_row, plan.pending)) | bool(
+        refusals.erase(tx, model_row.id, plan.refused)
+    )
     kept_replies.erase(tx, plan.replies, plan.traces)
     names: dict[int, dict[str, str]] = {}
     for copy in plan.copies:

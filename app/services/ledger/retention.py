@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from app.columns import time_text
+from app.columns import Ints, time_text
 from app.schemas.common import microseconds
 from app.schemas.ledger import Pruned, PruneOptions
 from app.services.automation import events
@@ -22,7 +22,7 @@ from app.storage.ledger.reader import LedgerSlice
 
 
 def prune(context: Context, ref: str, options: PruneOptions, author: Author = NOBODY) -> Pruned:
-    """Commits partition by partition, so that predictions go on. A request that is cut short can be sent again.
+    """Commits a few blocks at a time, so that predictions go on. A request that is cut short can be sent again.
 
     Where nothing is old enough, it only reads.
     """
@@ -46,8 +46,7 @@ def prune(context: Context, ref: str, options: PruneOptions, author: Author = NO
         pruning.drop_totals(until)
     result: Pruned = {"deleted": sum(map(pruning.prune_partition, partitions)), "deleted_pending_actuals": 0}
     if has_pending:
-        with pruning.step() as locked:
-            result["deleted_pending_actuals"] = pruning.count(actuals.prune_pending(locked.tx, locked.model_row, until))
+        result["deleted_pending_actuals"] = sum(iter(pruning.prune_some_pending, 0))
     if has_refused and (refused := sum(iter(pruning.prune_some_refused, 0))):
         result["deleted_rows_refused"] = refused
     return result
@@ -108,16 +107,26 @@ class _Pruning:
                     pruned.remove_alarm(tx, model_id, number)
 
     def prune_partition(self, partition: int) -> int:
+        with self._context.database.read() as tx:
+            entries = LedgerSlice.partition(tx, self._model_row.id, partition).entries
+            steps = writer.in_steps(tx, self._model_row.id, entries["position"][self.selection.mask(entries)])
+        return sum(self._prune_some(partition, positions) for positions in steps)
+
+    def _prune_some(self, partition: int, positions: Ints) -> int:
         with self.step() as ledger:
             tx, model_row = ledger.tx, ledger.model_row
             loaded = LedgerSlice.partition(tx, model_row.id, partition)
-            selected = self.selection.mask(loaded.entries) & (self._options.force | ~loaded.waiting)
+            selected = np.isin(loaded.positions, positions) & (self._options.force | ~loaded.waiting)
             numbers = loaded.entries["version"]
             for number in np.unique(numbers[selected]).tolist() if self._options.keep_totals else ():
                 rows = np.flatnonzero(selected & (numbers == number))
                 totals = pruned_totals.totals_of(ledger, ledger.version(number).model.outcome.family, loaded, rows)
                 pruned.add_totals(tx, model_row.id, number, model_row.write_counter, totals)
-            return self.count(writer.erase(tx, model_row, partition, loaded.entries, selected))
+            return self.count(writer.erase(tx, model_row, loaded.entries, selected))
+
+    def prune_some_pending(self) -> int:
+        with self.step() as ledger:
+            return self.count(actuals.prune_some_pending(ledger.tx, ledger.model_row, self.selection.until or 0))
 
     def prune_some_refused(self) -> int:
         number, _, until = self.selection

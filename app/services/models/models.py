@@ -1,11 +1,12 @@
 """Listing, promoting and deleting versions, and asking one about its training rows, effects or inverse."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from app.columns import Cells, Column, Field, Floats, Frame, match_name, normal_text, take
+from app.columns import Cells, Column, Field, Floats, Frame, Ints, match_name, normal_text, take
 from app.errors import Conflict, Invalid, bad_rows, listed, quoted
 from app.schemas.common import Page, PageOptions
 from app.schemas.effects import Effects
@@ -60,13 +61,10 @@ def versions_of(context: Context, name: str, options: PageOptions) -> Page[Versi
 
 
 def delete(context: Context, ref: str, force: bool, author: Author = NOBODY) -> None:
-    with ledger_transaction(context.database, parse_ref(ref)[0], write=True) as tx:
-        model_row, number = lock_model(tx, ref)
-        if number is not None and number == model_row.live_version:
-            raise Conflict(
-                "live_version", f"{ref} is live. Promote another version first, or delete {model_row.name} whole."
-            )
-        has_entries = reader.has_entries(tx, model_row.id, number)
+    """A version's entries are erased in steps, and it goes last. A request that is cut short can be sent again."""
+    erased = _erase_in_steps(context, ref) if force and parse_ref(ref)[1] is not None else None
+    with _deleting(context, ref) as (tx, model_row, number):
+        has_entries = reader.has_entries(tx, model_row.id, number) if erased is None else False
         if not force and (has_entries or (number is None and model_row.pending)):
             kind = "predictions" if has_entries else "actuals"
             raise Conflict("has_predictions", f"{ref} has recorded {kind}. `force=true` deletes them with it.")
@@ -74,14 +72,52 @@ def delete(context: Context, ref: str, force: bool, author: Author = NOBODY) -> 
             models.remove(tx, model_row)
             events.record(tx, "model.deleted", f"{model_row.name} was deleted.", author, model_row.name)
         else:
-            delete_version(tx, model_row, _row(tx, model_row, number), has_entries, author)
+            if erased:
+                start = erased.next_position if erased.id == model_row.id else 0
+                for positions in _entries_of(tx, model_row, number, start):
+                    writer.erase_at(tx, model_row, positions)
+            delete_version(tx, model_row, _row(tx, model_row, number), author)
     context.registry.invalidate()
 
 
-def delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, has_entries: bool, author: Author) -> None:
-    for partition in range(model_row.next_position // PARTITION_ROWS + 1) if has_entries else ():
+@contextmanager
+def _deleting(context: Context, ref: str) -> Iterator[tuple[Transaction, ModelRow, int | None]]:
+    with ledger_transaction(context.database, parse_ref(ref)[0], write=True) as tx:
+        model_row, number = lock_model(tx, ref)
+        if number is not None and number == model_row.live_version:
+            raise Conflict(
+                "live_version", f"{ref} is live. Promote another version first, or delete {model_row.name} whole."
+            )
+        yield tx, model_row, number
+    context.database.yield_lock()
+
+
+def _erase_in_steps(context: Context, ref: str) -> ModelRow:
+    """Erases what a version has recorded so far, and gives its model as it was then."""
+    with _deleting(context, ref) as (_, before, number):
+        assert number is not None
+    with context.database.read() as tx:
+        steps = list(_entries_of(tx, before, number, 0)) if reader.has_entries(tx, before.id, number) else []
+    for positions in steps:
+        with _deleting(context, ref) as (tx, model_row, _):
+            if model_row.id != before.id:
+                raise unknown_model(before.name)
+            writer.erase_at(tx, model_row, positions)
+    while True:
+        with _deleting(context, ref) as (tx, model_row, _):
+            if not refusals.prune_some(tx, model_row.id, number, None):
+                return before
+
+
+def _entries_of(tx: Transaction, model_row: ModelRow, number: int, start: int) -> Iterator[Ints]:
+    """The positions of a version's entries from `start` on, in steps to erase."""
+    for partition in range(start // PARTITION_ROWS, model_row.next_position // PARTITION_ROWS + 1):
         entries = LedgerSlice.partition(tx, model_row.id, partition).entries
-        writer.erase(tx, model_row, partition, entries, entries["version"] == row.number)
+        yield from writer.in_steps(tx, model_row.id, entries["position"][entries["version"] == number])
+
+
+def delete_version(tx: Transaction, model_row: ModelRow, row: VersionRow, author: Author) -> None:
+    """Of one that has no entries."""
     while refusals.prune_some(tx, model_row.id, row.number, None):
         pass
     versions.remove(tx, row)

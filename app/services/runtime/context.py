@@ -47,6 +47,11 @@ class Context:
         self.summaries.forget(model_id)
         self.registry.forget(model_id)
 
+    @property
+    def late_admit(self) -> Callable[[float], None] | None:
+        """`admit` for work whose size takes a query to learn. None where no work is refused."""
+        return None if self.max_seconds == math.inf else self.admit
+
     def admit(self, seconds: float) -> None:
         """Called with an estimate of some work's processor time, before anything is stored or sent."""
         if seconds > self.max_seconds:

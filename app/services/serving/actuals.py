@@ -66,6 +66,7 @@ class ActualsJob:
 
     def __init__(self, context: Context, version: Version, options: ActualOptions, read: ReadTable) -> None:
         self._options, subject = options, options.subject_column
+        self._admit, self.has_subjects = context.late_admit, bool(subject)
         labels, column = version.model.outcome.labels, options.actual_column
         self._key, self._key_column = ("subject", subject) if subject else ("id", options.id_column)
         if match_name(column, [normal_text(self._key_column)]):
@@ -134,7 +135,7 @@ class ActualsJob:
         rows: Ints = self._rows[self._rows == self._firsts]
         ids = self._ids if len(rows) == self.count else [self._ids[row] for row in rows.tolist()]
         values, by_subject = self._values[rows], self._key == "subject"
-        positions, owners = _locate(tx, model_row, ids, values, by_subject)
+        positions, owners = _locate(tx, model_row, ids, values, by_subject, self._admit)
         found = np.bincount(owners, minlength=len(rows)) > 0
         statuses = np.full(self.count, SKIPPED)
         # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
@@ -157,11 +158,16 @@ def _statuses(before: Floats, values: Floats) -> Ints:
 
 
 def _locate(
-    tx: Transaction, model_row: ModelRow, keys: list[str], values: Floats, by_subject: bool
+    tx: Transaction,
+    model_row: ModelRow,
+    keys: list[str],
+    values: Floats,
+    by_subject: bool,
+    admit: subjects.Admit | None = None,
 ) -> tuple[Ints, Ints]:
     """The positions of the predictions that these ids or subjects name, and for each its place among them."""
     if by_subject:
-        return subjects.settle(tx, model_row, keys, values)
+        return subjects.settle(tx, model_row, keys, values, admit)
     positions = locate_reported(tx, model_row.id, keys)
     found = np.flatnonzero(positions != NOT_FOUND)
     return positions[found], found

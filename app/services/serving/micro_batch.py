@@ -4,6 +4,7 @@ Plain tables for one model with the same options become one table. A table that 
 that in the end a bad request fails alone, with its own row numbers.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -53,6 +54,7 @@ class Job(Protocol[R_co]):
     """A table that has been read and checked, outside the lock. `commit` stores nothing if it raises."""
 
     count: int
+    has_subjects: bool
 
     @property
     def unrecorded(self) -> R_co | None:
@@ -158,7 +160,9 @@ class MicroBatch(Generic[R]):
             if not (self._groups and self._context.database.embedded):
                 break
             (group,) = self._groups
-            if not in_file and group.job.count <= MAX_UNSTAGED_ROWS:
+            # A few rows have come as far as a place with no limits where their subjects are large.
+            is_heavy = in_file or (group.job.has_subjects and self._context.max_seconds == math.inf)
+            if not is_heavy and group.job.count <= MAX_UNSTAGED_ROWS:
                 break
             with suppress(staging.Interrupted):
                 return self._commit_staged(group)

@@ -63,6 +63,7 @@ class PredictionJob:
             self._id_time_errors.add_same(empty, self._id_column, detail)
         self._times = None if time_column is None else self._read_times(time_column)
         self._subjects = None if subject is None else self._read_subjects(subject)
+        self.has_subjects = subject is not None
         self._bad_id_or_time = self._id_time_errors.bad
 
         frame = table.frame
@@ -209,7 +210,7 @@ class PredictionJob:
         names = self._subjects
         if names is not None and rows is not None:
             names = [names[row] for row in rows.tolist()]
-        return writer.append(tx, model_row, entries, cells, ids, names)
+        return writer.append(tx, model_row, entries, cells, ids, names, self._context.late_admit)
 
     def _result(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:
         return PredictionResult(self._version, self._table, ids, self._scores, skipped, replays)

@@ -1,6 +1,9 @@
 """Brings a database to this release's schema. Any number of processes may do so at once."""
 
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
@@ -108,10 +111,23 @@ def _begin_after_other_upgrade(connection: Connection) -> None:
                 raise
 
 
+@contextmanager
+def _without(package: str) -> Iterator[None]:
+    """Importing the package fails meanwhile, unless it is loaded already."""
+    modules: dict[str, object] = sys.modules  # type: ignore[assignment]
+    modules.setdefault(package, None)
+    try:
+        yield
+    finally:
+        if modules[package] is None:
+            del modules[package]
+
+
 def _upgrade(connection: Connection, embedded: bool) -> None:
     # Alembic takes a while to import, and most starts have nothing to migrate.
-    from alembic import command
-    from alembic.config import Config
+    with _without("pygments"):  # Its template engine would load 5 MB of highlighters, and does without.
+        from alembic import command
+        from alembic.config import Config
 
     if embedded:
         _begin_after_other_upgrade(connection)

@@ -4,7 +4,6 @@ Reports are kept by page of positions, so that one actual rewrites a few kilobyt
 rows. An actual that came before its prediction waits under its id, or under `SUBJECT` and its subject.
 """
 
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -12,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import delete, select
 
-from app.columns import Floats, Ints
+from app.columns import Floats, Ints, sorting_order
 from app.storage import models
+from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.redo_log import RECORD_ROWS
 from app.storage.db.sql import Among, as_json, as_keys, given, now, upsert
 from app.storage.db.tables import actuals, partitions, pending_actuals
@@ -46,7 +46,9 @@ _THESE_PENDING = Among(_MY_PENDING, pending_actuals.c.id, "ids")
 _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_THESE_PENDING)
 _PUT_PENDING = upsert(pending_actuals)
 _DROP_PENDING = delete(pending_actuals).where(_THESE_PENDING)
-_PRUNE_PENDING = delete(pending_actuals).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until"))
+_PRUNE_PENDING = StepwiseDelete(
+    pending_actuals, _MY_PENDING & (pending_actuals.c.recorded_at < given("until")), "recorded_at", "id"
+)
 _ANY_PENDING = select(pending_actuals.c.id).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until")).limit(1)
 _LATEST_PENDING = (
     select(*pending_actuals.c["id", "recorded_at"])
@@ -85,15 +87,20 @@ def report(tx: Transaction, model_row: ModelRow, positions: Ints, values: Floats
 
 def hold(tx: Transaction, model_row: ModelRow, ids: Sequence[str], values: Floats) -> None:
     """Keeps actuals whose predictions have not come yet. Ids are distinct."""
-    held = dict(row for some in _in_parts(ids) for row in tx.raw.rows(_GET_PENDING, model=model_row.id, ids=some))
+    held = pending_among(tx, model_row.id, ids)
     reports, size, time = new_reports(np.zeros(len(ids), np.int64), values).tobytes(), REPORT.itemsize, now()
     rows = (
         (model_row.id, text, time, held.get(text, b"") + reports[row * size : (row + 1) * size])
-        for row in array("q", sorted(range(len(ids)), key=ids.__getitem__))
+        for row in sorting_order(ids)
         if (text := ids[row]) not in held or np.frombuffer(held[text], REPORT)["actual"][-1] != values[row]
     )
     tx.raw.many(_PUT_PENDING[tx.dialect], rows)
     models.count_pending(tx, model_row.id, len(ids) - len(held))
+
+
+def pending_among(tx: Transaction, model_id: int, ids: Sequence[str]) -> dict[str, bytes]:
+    """The reports that wait under any of these ids."""
+    return dict(row for some in _in_parts(ids) for row in tx.raw.rows(_GET_PENDING, model=model_id, ids=some))
 
 
 def take_pending(tx: Transaction, model_row: ModelRow, ids: Sequence[str]) -> dict[str, bytes]:
@@ -154,8 +161,9 @@ def pending_page(
     return [(text, float(np.frombuffer(reports, REPORT)["actual"][-1]), time) for text, reports, time in rows]
 
 
-def prune_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:
-    pruned = tx.run(_PRUNE_PENDING, model=model_row.id, until=until)
+def prune_some_pending(tx: Transaction, model_row: ModelRow, until: int) -> int:
+    """Says how many it deleted: 0 when none is left."""
+    pruned = _PRUNE_PENDING.step(tx, model=model_row.id, until=until)
     models.count_pending(tx, model_row.id, -pruned)
     return pruned
 

@@ -21,8 +21,9 @@ from app.storage.models import ModelRow
 HOUR = 3_600_000_000
 # Bounds that leave out no time, and no version.
 _EVER, _LAST_VERSION = 2**62, 2**31
-PRUNED_AT_ONCE = 10_000
+PRUNED_AT_ONCE = 1000
 _LISTED_AT_ONCE = 4096
+_ERASED_AT_ONCE = 10_000
 
 
 class Refusal(NamedTuple):
@@ -162,13 +163,21 @@ def prune_some(
     return 0
 
 
-def erase(tx: Transaction, model_id: int, ids: Iterable[str]) -> int:
-    """Deletes the rows that were refused under these ids."""
-    known = [id_hash for (id_hash,) in tx.raw.rows(_KNOWN, model=model_id, hashes=as_json(sorted(map(hash_of, ids))))]
+def hashes_among(tx: Transaction, model_id: int, ids: Iterable[str]) -> list[int]:
+    """The hashes of those of the ids under which a row was refused."""
+    if not versions(tx, model_id):
+        return []
+    hashes = np.unique(np.fromiter(map(hash_of, ids), np.int64))
+    known: list[int] = hashes[_are_known(tx, model_id, hashes)].tolist()
+    return known
+
+
+def erase(tx: Transaction, model_id: int, known: list[int]) -> int:
+    """Deletes the rows that were refused under the ids with these hashes."""
     gone = [
         row
-        for start in range(0, len(known), PRUNED_AT_ONCE)
-        for row in tx.rows(_ERASE.where(_ROW.id_hash.in_(known[start : start + PRUNED_AT_ONCE])), model=model_id)
+        for start in range(0, len(known), _ERASED_AT_ONCE)
+        for row in tx.rows(_ERASE.where(_ROW.id_hash.in_(known[start : start + _ERASED_AT_ONCE])), model=model_id)
     ]
     for number in {row.version for row in gone}:
         _forget(tx, model_id, number, [row for row in gone if row.version == number], keep_totals=False)

@@ -5,14 +5,14 @@ Readers go the other way, by pages of positions. A page has each prediction's su
 predictions, so that a partition can be summarised without reading any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from app.columns import Floats, Ints, Mask
 from app.errors import Invalid, quoted
@@ -27,6 +27,9 @@ from app.storage.models import ModelRow
 MAX_PREDICTIONS = 10_000
 # The same row may be predicted this much apart in two requests.
 _ROUNDING = 1e-12
+# A write to a subject takes this long for each of its predictions. So many subjects are read without asking their size.
+_MEMBER_SECONDS = 1e-6
+_FEW_SUBJECTS = 128
 
 # Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
 # version the one that is drawn to stand for all. A prediction with no subject has every role.
@@ -40,9 +43,12 @@ _LINK_FIELDS = [("position", "<i8"), ("key", "<i8"), ("since", "<i8"), ("roles",
 LINK = np.dtype(_LINK_FIELDS)
 _MEMBER = np.dtype([*_LINK_FIELDS, ("time", "<i8"), ("version", "<i4"), ("prediction", "<f8")])
 Links = NDArray[np.void]
+# Is told the seconds that some work will take, before any of it is stored, and may refuse it.
+Admit = Callable[[float], None]
 
 _THESE = Among(subjects.c.model_id == given("model"), subjects.c.subject, "names")
 _GET = select(*subjects.c["subject", "report", "members"]).where(_THESE)
+_BYTES = select(func.sum(func.length(subjects.c.members))).where(_THESE)
 _PUT = upsert(subjects)
 _DROP = delete(subjects).where(_THESE)
 
@@ -103,11 +109,13 @@ def keys_of(tx: Transaction, model_id: int, positions: Ints) -> Ints:
     return np.unique(links["key"][np.isin(links["position"], positions)])
 
 
-def link(tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries) -> actuals.Reports:
+def link(
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries, admit: Admit | None
+) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
     places: dict[str, int] = {}
     owners = np.array([places.setdefault(name, len(places)) for name in names])
-    known = _read(tx, model_row.id, list(places))
+    known = _read(tx, model_row.id, list(places), admit)
     members = np.concatenate([known.members, np.zeros(len(entries), _MEMBER)])
     everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
     for field in ("position", "time", "version", "prediction"):
@@ -128,12 +136,14 @@ def link(tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: En
     return actuals.placed([histories[owner] for owner in owners.tolist()], entries["position"])
 
 
-def settle(tx: Transaction, model_row: ModelRow, names: list[str], values: Floats) -> tuple[Ints, Ints]:
+def settle(
+    tx: Transaction, model_row: ModelRow, names: list[str], values: Floats, admit: Admit | None
+) -> tuple[Ints, Ints]:
     """Keeps each known subject's value for its later predictions. NaN withdraws it. Names are distinct.
 
     It gives the positions of their predictions so far, and for each the place of its subject in `names`.
     """
-    stored = {name: rest for name, *rest in tx.raw.rows(_GET, model=model_row.id, names=as_keys(names))}
+    stored = _stored(tx, model_row.id, names, admit)
     reports, size = actuals.new_reports(np.zeros(len(names), np.int64), values).tobytes(), REPORT.itemsize
     rows = []
     for place, name in enumerate(names):
@@ -143,8 +153,8 @@ def settle(tx: Transaction, model_row: ModelRow, names: list[str], values: Float
                 report = b"" if np.isnan(values[place]) else reports[place * size : (place + 1) * size]
                 rows.append((model_row.id, name, report, members))
     tx.raw.many(_PUT[tx.dialect], sorted(rows))
-    members, owners = _unpacked([stored[name][1] if name in stored else b"" for name in names])
-    return members["position"].copy(), owners
+    found, owners = _unpacked([stored[name][1] if name in stored else b"" for name in names])
+    return found["position"].copy(), owners
 
 
 def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
@@ -155,8 +165,19 @@ def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
         _write(tx, model_row, known._replace(members=known.members[left], owners=known.owners[left]), positions)
 
 
-def _read(tx: Transaction, model_id: int, names: list[str]) -> _Subjects:
-    stored = {name: rest for name, *rest in tx.raw.rows(_GET, model=model_id, names=as_keys(names))}
+def _stored(tx: Transaction, model_id: int, names: list[str], admit: Admit | None) -> dict[str, tuple[bytes, bytes]]:
+    """The last report and the members of those that are known."""
+    keys, seconds_a_byte = as_keys(names), _MEMBER_SECONDS / _MEMBER.itemsize
+    if admit and len(names) > _FEW_SUBJECTS:
+        admit(int(tx.raw.value(_BYTES, model=model_id, names=keys) or 0) * seconds_a_byte)
+    stored = {name: (report, members) for name, report, members in tx.raw.rows(_GET, model=model_id, names=keys)}
+    if admit and 1 < len(names) <= _FEW_SUBJECTS:
+        admit(sum(len(members) for _, members in stored.values()) * seconds_a_byte)
+    return stored
+
+
+def _read(tx: Transaction, model_id: int, names: list[str], admit: Admit | None = None) -> _Subjects:
+    stored = _stored(tx, model_id, names, admit)
     reports, members = zip(*(stored.get(name, (b"", b"")) for name in names), strict=True)
     return _Subjects(names, list(reports), *_unpacked(members))
 

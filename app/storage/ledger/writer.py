@@ -1,14 +1,14 @@
 """Writes to a model's ledger, all under its lock."""
 
+import math
 import random
-from array import array
 from collections.abc import Iterable
 
 import msgspec
 import numpy as np
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, func, insert, select, update
 
-from app.columns import Cells, Ints, Mask
+from app.columns import Cells, Ints, Mask, sorting_order
 from app.errors import Conflict
 from app.storage import models
 from app.storage.db.sql import Among, as_json, as_keys, given
@@ -19,13 +19,22 @@ from app.storage.ledger import blocks as codec
 from app.storage.ledger.block_keys import FIRST, MAX_POSITIONS, key_at, key_of, starting
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
 from app.storage.ledger.inputs import encode_inputs, keep_inputs
+from app.storage.ledger.reader import LedgerSlice
 from app.storage.ledger.staging import VISIBLE_END
 from app.storage.models import ModelRow
+
+# What one transaction should erase. A block counts as some rows more than it has.
+STEP_ROWS, _ROWS_PER_BLOCK = 2500, 4
 
 _THIS = blocks.c.key == key_at(given("block"))
 _APPEND = insert(blocks)
 _IN_RANGE = select(FIRST, blocks.c.rows, blocks.c.ids).where(
-    starting(given("start"), given("stop")), FIRST < VISIBLE_END
+    starting(given("start"), given("stop")), FIRST < VISIBLE_END, blocks.c.last >= given("lowest")
+)
+_SIZES = (
+    select(FIRST, blocks.c.rows, func.length(blocks.c.inputs))
+    .where(starting(given("start"), given("stop")), FIRST < VISIBLE_END)
+    .order_by(blocks.c.key)
 )
 _CONTENT = select(*blocks.c["runs", "entries", "times", "inputs"]).where(_THIS)
 _REWRITE = update(blocks).where(_THIS)
@@ -41,18 +50,19 @@ def append(
     inputs: Cells,
     ids: list[str] | None,
     subject_names: list[str] | None = None,
+    admit: subjects.Admit | None = None,
 ) -> Iterable[str]:
     """Records entries under the callers' `ids` or new ones.
 
     They share a version, a level and a kind of interval. They are of one time, or are history in order of time.
-    It gives their ids.
+    It gives their ids. `admit` may refuse the work that the subjects' other predictions make.
     """
     position, count, done = model_row.next_position, len(entries), 0
     if position + count >= MAX_POSITIONS:
         raise Conflict("ids_exhausted", "This model has made as many predictions as one can. Fit it under a new name.")
     entries["position"] = np.arange(position, position + count)
     # First, as it may refuse them.
-    inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries)
+    inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries, admit)
     issued = codec.NewIds()
     fitting = BLOCK_ROWS
     while done < count:
@@ -81,19 +91,41 @@ def append(
     if ids is None:
         return issued
     # In order, the index's pages are each written once.
-    order, first = array("q", sorted(range(count), key=ids.__getitem__)), model_row.next_position
-    tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in order))
+    first = model_row.next_position
+    tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in sorting_order(ids)))
     return ids
 
 
-def erase(tx: Transaction, model_row: ModelRow, partition: int, entries: Entries, selected: Mask) -> int:
-    """Erases some of a partition's `entries`, with inputs, ids, subjects and actuals. The others stay in place."""
+def in_steps(tx: Transaction, model_id: int, positions: Ints) -> list[Ints]:
+    """Ascending positions, in parts to erase: each of one block, or of as many as other writers can wait for."""
+    starts = []
+    for partition in np.unique(positions // PARTITION_ROWS).tolist():
+        work = math.inf
+        for first, rows, size in tx.raw.rows(_SIZES, model=model_id, **bounds_of(partition)):
+            own = max((rows + _ROWS_PER_BLOCK) / STEP_ROWS, size / BLOCK_BYTES)
+            if (work := work + own) > 1:
+                starts.append(first)
+                work = own
+    return [part for part in np.split(positions, positions.searchsorted(starts)) if len(part)]
+
+
+def erase_at(tx: Transaction, model_row: ModelRow, positions: Ints) -> int:
+    """Erases the entries that are still at these ascending positions of one partition."""
+    loaded = LedgerSlice(tx, model_row.id, int(positions[0]), int(positions[-1]) + 1)
+    return erase(tx, model_row, loaded.entries, np.isin(loaded.positions, positions))
+
+
+def erase(tx: Transaction, model_row: ModelRow, entries: Entries, selected: Mask) -> int:
+    """Erases some of the `entries` of a partition's blocks, with inputs, ids, subjects and actuals."""
     if not selected.any():
         return 0
     positions = entries["position"].copy()
     emptied: list[int] = []
     freed: list[str] = []
-    for first, rows, stored_ids in tx.rows(_IN_RANGE, model=model_row.id, **bounds_of(partition)):
+    lowest, highest = positions[selected][[0, -1]].tolist()
+    partition = lowest // PARTITION_ROWS
+    among = {"start": partition * PARTITION_ROWS, "stop": highest + 1, "lowest": lowest}
+    for first, rows, stored_ids in tx.raw.rows(_IN_RANGE, model=model_row.id, **among):
         start = int(np.searchsorted(positions, first))
         gone = selected[start : start + rows]
         ids = msgspec.msgpack.decode(stored_ids) if stored_ids else []
