@@ -137,13 +137,14 @@ class GroupCommit(Generic[R]):
         else:
             work = self._thread.submit(lambda: self._batch(taken).finish(wait=False))
 
-        def done() -> None:
-            if error := work.exception():
+        # Were it to refer to `work`, the cycle would keep the bodies and replies until a garbage collection.
+        def done(ended: Future[Any]) -> None:
+            if error := ended.exception():
                 self._fail(queue, taken, error)
             else:
-                self._settle(queue, taken, answers or work.result())
+                self._settle(queue, taken, answers or ended.result())
 
-        work.add_done_callback(lambda _: self._loop.call_soon_threadsafe(done))
+        work.add_done_callback(lambda ended: self._loop.call_soon_threadsafe(done, ended))
         return None
 
     def _batch(self, taken: list[_Waiting[R]]) -> MicroBatch[R]:
