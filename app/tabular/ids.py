@@ -8,6 +8,7 @@ from app.errors import RowError, quoted
 from app.tabular.types.cells import EXACT_WHOLE, text_of
 
 MAX_ID_LENGTH = 255
+_VISIBLE = bytes(range(ord("!"), ord("~") + 1))
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -18,7 +19,7 @@ def plain_ids(values: list[Any]) -> list[str | None] | None:
         return None
     ids: list[Any] = list(map(str, values)) if int in types else values
     joined = "".join(ids)
-    plain = joined.isascii() and joined.isprintable() and " " not in joined and all(ids)
+    plain = joined.isascii() and not joined.encode().translate(None, _VISIBLE) and all(ids)
     if not plain or max(map(len, ids), default=0) > MAX_ID_LENGTH:
         return None
     return list(map(canonical_id, ids)) if ".0" in joined or "e+" in joined else ids

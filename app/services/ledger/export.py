@@ -37,8 +37,6 @@ _SECONDS_PER_CELL = 2e-7
 
 def export(context: Context, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"], path: Path) -> None:
     """Writes one snapshot to a file, at the service's pace and not the client's, so that its transaction ends soon."""
-    from app.tabular.export import rows_at_once, write_table
-
     if options.order != "oldest":
         raise Invalid("bad_options", "An export is in the ledger's order. Read another `order` as JSON, page by page.")
     with open_snapshot(context, ref) as (ledger, number):
@@ -58,6 +56,9 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
             chosen.where.check_columns()
         names = _column_names(inputs, {field.name for field in own})
         fields = [*own, *(Field(names[name], field.type) for name, field in inputs.items())]
+
+        # Only now, so that a process that passes the export on is spared pyarrow's memory.
+        from app.tabular.export import rows_at_once, write_table
 
         def frames() -> Iterator[Frame]:
             step = rows_at_once(format, len(fields))

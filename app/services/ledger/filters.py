@@ -11,11 +11,13 @@ from app.columns import Floats, Ints, Mask, canonical_id, folded, match_name
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.ledger import LedgerOptions
+from app.services.ledger.candidates import candidates
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.monitoring.groupings import ByColumn, Segment
 from app.storage.ledger import history_loads
 from app.storage.ledger.blocks import PARTITION_ROWS, bounds_of
 from app.storage.ledger.reader import LedgerSlice
+from app.tabular.formats.json_cells import MIN_ARROW_CELLS
 from app.tabular.types.cells import text_of
 
 _NEVER = -(2**62)
@@ -54,6 +56,9 @@ class Where:
 
     def narrow(self, loaded: LedgerSlice, rows: Ints) -> Ints:
         for condition in self.conditions:
+            if len(rows) >= MIN_ARROW_CELLS and not condition.levels:
+                rows, columns = candidates(loaded, rows, condition.column, condition.value)
+                self._columns |= columns | {"id", "subject"}
             if len(rows):
                 rows = rows[self._matching(condition, loaded, rows)]
         return rows
@@ -65,7 +70,7 @@ class Where:
         if condition.column in ("id", "subject"):
             unsent = np.flatnonzero(np.array([not key for key in keys], bool)[of_row])
             own = (loaded.ids if condition.column == "id" else loaded.subject_names)(rows[unsent])
-            found[unsent] = [text == canonical_id(condition.value) for text in own]
+            found[unsent] = np.array(own, object) == np.array(canonical_id(condition.value), object)
         return found
 
     def check_columns(self) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from app.columns import Ints, Mask
 from app.errors import Unavailable
-from app.services.models.leakage import LeakageFilter, cells_reader
+from app.services.ledger.recorded_inputs import inputs_of
+from app.services.models.leakage import LeakageFilter
 from app.services.models.registry import Version, find_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
@@ -223,10 +224,9 @@ class LedgerSnapshot:
             if number not in self._leakage_filters:
                 self._leakage_filters[number] = LeakageFilter(self.context, self.tx, self.version(number))
             leakage, served = self._leakage_filters[number], rows[numbers == number]
-            for group in loaded.inputs(served, leakage.needs) if leakage.has_rows else ():
+            for group in inputs_of(loaded, served, leakage.needs) if leakage.has_rows else ():
                 these = served[group.rows]
-                read = cells_reader(group.cells, len(these))
-                found.append(these[leakage.duplicates(group.names, read, loaded.actuals[these])])
+                found.append(these[leakage.duplicates(group.names, group.read, loaded.actuals[these])])
         return np.concatenate(found)
 
     def outcomes(self, loaded: LedgerSlice, rows: Ints) -> Outcomes:

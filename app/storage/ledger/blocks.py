@@ -72,6 +72,7 @@ _pack_run = struct.Struct("<qqdqiHH??").pack
 _ISSUED = re.compile(r"p[0-9a-f]{26}")
 _ID_LENGTH = 27
 _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
+_ENDINGS = np.frombuffer("".join(_OFFSETS).encode(), "V4")
 TOKEN_BITS = 48
 
 
@@ -101,8 +102,10 @@ class NewIds:
 
     def texts(self) -> AsciiTexts:
         tokens, firsts, counts = np.array(self.blocks, np.int64).reshape(-1, 3).T
-        offsets = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        return IssuedIds(tokens.repeat(counts), firsts.repeat(counts), offsets).texts()
+        characters = IssuedIds(tokens, firsts, np.zeros_like(firsts)).texts().characters.repeat(counts, axis=0)
+        for start, count in zip((counts.cumsum() - counts).tolist(), counts.tolist(), strict=True):
+            characters[start : start + count, -4:].view("V4")[:, 0] = _ENDINGS[:count]
+        return AsciiTexts(characters)
 
 
 def bounds_of(partition: int) -> dict[str, int]:

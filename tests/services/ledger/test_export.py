@@ -98,3 +98,11 @@ def test_long_columns_of_texts_keep_their_types_and_values(api):
     found = as_arrow(api, name).to_pydict()
     assert found["id"] == ids
     assert {key: found[key] for key in sent} == sent | {"seen": list(map(datetime.fromisoformat, times))}
+
+
+def test_the_ids_of_a_long_reply_as_a_table_are_the_ledgers(api):
+    name, rows = api.line(), table(x=list(range(4500)))
+    reply = api.post(f"/v1/models/{name}/predictions", json=rows, headers={"Accept": PARQUET})
+    ids = pq.read_table(io.BytesIO(reply.content))["id"].to_pylist()
+    assert ids == [entry["id"] for entry in api.read_all(f"models/{name}/predictions", limit=5000)]
+    assert api.read(f"models/{name}/predictions/{ids[-1]}")["inputs"] == {"x": 4499}
