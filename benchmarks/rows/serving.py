@@ -65,7 +65,7 @@ def single(bench: Bench) -> Iterator[Figure]:
     """One row a request on 64 connections: rate and p99."""
     for ours, theirs in _against_fastapi(bench, LINEAR, "/linear"):
         work = "One row a request, 64 connections"
-        yield Figure(work, "per second", Target("≥", 5, 8), ours.rate, theirs.rate, FASTAPI)
+        yield Figure(work, "per second", Target("≥", 6, 8), ours.rate, theirs.rate, FASTAPI)
         yield Figure(f"{work}: p99", "seconds", Target("≤", 0.5), ours.p99, theirs.p99, FASTAPI)
 
 
