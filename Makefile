@@ -11,8 +11,10 @@ demo: .venv/.run  ## Serve a throwaway database of made-up data.
 	$(BIN)/aftercast demo $(ARGS)
 
 # A file's tests stay together, as they share servers. Tests start many processes, and bytecode saves each compiling.
+# BLAS's idle threads would spin on the other workers' cores.
 test: .venv/.test  ## The quick tests, or with SLOW=1 all. Those that need Postgres or Chromium run where it is installed.
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile $(if $(SLOW),,-m 'not slow') $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile \
+		$(if $(SLOW),,-m 'not slow') $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -30,8 +30,8 @@ def require(found, what):
 
 
 def environment(**settings):
-    """This environment's programs, and no setting but those given."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("AFTERCAST_")}
+    """This environment's programs, and no setting but those given. BLAS has its threads, as it has for a user."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("AFTERCAST_", "OPENBLAS_"))}
     given = {f"AFTERCAST_{name.upper()}": str(value) for name, value in settings.items()}
     return kept | given | {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
 
