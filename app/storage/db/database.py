@@ -1,5 +1,6 @@
 """Transactions on either database, with every outage turned into one error."""
 
+import math
 import shutil
 import threading
 import time
@@ -20,8 +21,12 @@ LOCK_TIMEOUT = 10.0
 # SQLite's own wait backs off to 100 ms, and would sleep through the gaps that an upload leaves for predictions.
 LOCK_POLL = 0.0003
 
+# For so many seconds after a sign of other writers, a long job leaves the lock free for as long as it held it.
+SHARING_SECONDS = 0.5
+
 TRIM_MILLISECONDS = 250
 
+_DATA_VERSION = text("PRAGMA data_version")
 _PROBE = upsert(tables.probes)
 _TAKE_A_MEGABYTE = text("CREATE TEMPORARY TABLE room ON COMMIT DROP AS SELECT generate_series(1, 30000)")
 _REUSABLE_BYTES = text("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
@@ -38,6 +43,9 @@ class Database:
         self.address = f"sqlite:///{self.engine.url.database}" if self.embedded else address
         self._writer: Transaction | None = None
         self._writer_lock = threading.Lock()
+        self._own = threading.local()
+        self._others_wrote = self._yielded = -math.inf
+        self._data_version: object = None
         self._copied = 0
         self._was_full = False
 
@@ -62,10 +70,14 @@ class Database:
                 yield tx
             return
         deadline = time.monotonic() + lock_timeout
+        if not lock_timeout:  # Only the commit of small requests can't wait.
+            self._others_wrote = deadline
         if not self._writer_lock.acquire(timeout=lock_timeout):
             raise _locked()
         try:
             tx = self._begin_immediate(deadline)
+            if lock_timeout:
+                self._own.began = time.monotonic()
             cursor = tx.raw.cursor
             try:
                 yield tx
@@ -80,9 +92,28 @@ class Database:
             self._writer_lock.release()
 
     def yield_lock(self) -> None:
-        """Called between the transactions of a long job, so that a writer who waits for SQLite's lock gets it."""
-        if self.embedded:
-            time.sleep(LOCK_POLL * 1.5)
+        """Called after each transaction of a long job, so that a writer who waits for SQLite's lock gets it.
+
+        One turn between two of the job's is too few for a caller who sends one request after another.
+        """
+        if not self.embedded:
+            return
+        moment = time.monotonic()
+        held = moment - vars(self._own).pop("began", moment)
+        if self._writer_lock.acquire(blocking=False):
+            try:
+                # It changes with each commit of another process.
+                before, self._data_version = self._data_version, self._writer and self._writer.raw.value(_DATA_VERSION)
+                if before != self._data_version and moment < self._yielded + SHARING_SECONDS:
+                    self._others_wrote = moment
+            except Exception as error:
+                if not is_outage(self.engine, error):  # The job's next transaction will tell of an outage.
+                    raise
+            finally:
+                self._writer_lock.release()
+        is_shared = moment < self._others_wrote + SHARING_SECONDS
+        time.sleep(LOCK_POLL * 1.5 + is_shared * min(held, SHARING_SECONDS))
+        self._yielded = time.monotonic()
 
     def trim_log(self) -> None:
         """SQLite starts its log anew only at a moment with no reader, which a busy service may never have.

@@ -18,16 +18,14 @@ class StepwiseDelete:
     def __init__(self, table: Table, where: ColumnElement[bool], *order: str, rows: int = STEP_ROWS) -> None:
         keys = [table.c[name] for name in order]
         lengths = [func.coalesce(func.length(each), 0) for each in table.c if isinstance(each.type, LargeBinary)]
-        self._first = select(sum(lengths, literal_column("0")), *keys).where(where).order_by(*keys).limit(rows)
-        self._names = [f"last_{name}" for name in order]
-        last = [given(name, key.type) for name, key in zip(self._names, keys, strict=True)]
-        self._delete = delete(table).where(where, keys[0] <= last[0], tuple_(*keys) <= tuple_(*last))
+        self._sizes = (
+            select(sum(lengths, literal_column("0"))).select_from(table).where(where).order_by(*keys).limit(rows)
+        )
+        first = select(*table.primary_key).where(where).order_by(*keys).limit(given("count")).correlate(None)
+        self._delete = delete(table).where(tuple_(*table.primary_key).in_(first))
 
     def step(self, tx: Transaction, **parameters: Any) -> int:
         """Deletes the first of them, and says how many: 0 when none is left."""
-        first = tx.raw.rows(self._first, **parameters)
-        if not first:
-            return 0
-        fitting = sum(size <= STEP_BYTES for size in accumulate(row[0] for row in first))
-        last = dict(zip(self._names, first[max(fitting, 1) - 1][1:], strict=True))
-        return tx.raw.run(self._delete, **parameters, **last)
+        sizes = [size for (size,) in tx.raw.rows(self._sizes, **parameters)]
+        fitting = sum(total <= STEP_BYTES for total in accumulate(sizes))
+        return tx.raw.run(self._delete, count=max(fitting, 1), **parameters) if sizes else 0

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, bindparam, delete, select, text, update
+from sqlalchemy import ClauseElement, bindparam, delete, select, update
 
 from app.errors import Unavailable
 from app.storage import models
@@ -32,8 +32,6 @@ from app.storage.models import ModelRow
 LEASE_SECONDS = 3
 WAIT_SECONDS = 30
 POLL_SECONDS = 0.005
-# After another process has written, the lock is left free for as long as it was held, for this many seconds.
-SHARING_SECONDS = 0.5
 
 _NEXT_POSITION = select(tables.models.c.next_position).where(tables.models.c.id == given("model")).scalar_subquery()
 # The end of the positions that a statement may see. Only the writer itself sets `ahead`.
@@ -47,7 +45,6 @@ _EXPIRED = select(reservations.c.model_id).where(reservations.c.lease_until <= D
 _RESERVE = upsert(reservations)
 _RENEW = update(reservations).where(_MINE).values(lease_until=_LEASE_END)
 _RELEASE = delete(reservations).where(_MINE)
-_DATA_VERSION = text("PRAGMA data_version")
 _STAGED_BLOCK = select(blocks.c.key, blocks.c.ids).where(starting(_NEXT_POSITION)).limit(1)
 _DROP_BLOCK = delete(blocks).where(blocks.c.key == given("block"))
 _DROP_IDS = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"), caller_ids.c.id, "ids"))
@@ -60,7 +57,6 @@ class Interrupted(Exception):
 class Reservation:
     def __init__(self, database: Database, model_id: int) -> None:
         self.database, self.model_id, self.token = database, model_id, random.getrandbits(62)
-        self._data_version, self._sharing_until = None, 0.0
 
     def take(self, deadline: float) -> ModelRow:
         """Waits for any other holder, and clears what a dead one left."""
@@ -86,13 +82,7 @@ class Reservation:
         with self.database.write() as tx:
             if not self.renew(tx):
                 raise Interrupted
-            started, version = time.monotonic(), tx.raw.value(_DATA_VERSION)
-            if self._data_version not in (None, version):
-                self._sharing_until = started + SHARING_SECONDS
-            self._data_version = version
             yield tx
-        if started < self._sharing_until:
-            time.sleep(min(time.monotonic() - started, SHARING_SECONDS))
         self.database.yield_lock()
 
     def clear(self, release: bool) -> None:
