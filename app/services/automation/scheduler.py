@@ -27,8 +27,6 @@ LONG_LEDGER_ROWS = 200_000
 PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
 # Policies start no refit while this many of theirs are under way.
 MAX_FITS = 2
-# The processor time of one run of merging in an idle process. A busy one does next to none, and catches up later.
-MERGE_SECONDS = 0.2
 # In a fully busy process the queue of summaries pauses so many seconds, and so many times as long as it worked.
 SUMMARY_PAUSE, SUMMARY_PAUSE_FACTOR = 5, 150
 
@@ -78,7 +76,7 @@ class Scheduler:
         works: dict[Kind, Work] = {
             "monitor": monitor.examine,
             "policy": self._apply_policy,
-            "merge": self._merge,
+            "merge": merge_blocks,
             "summaries": partial(summary_job.refresh, is_busy=lambda: self._stopping or self._busyness() > 0.04),
         }
         took = None
@@ -98,9 +96,6 @@ class Scheduler:
     def _busyness(self) -> float:
         """From 0 to 1. A request that runs off the event loop counts too."""
         return max(self._load.share**2, 0.1 if self._executor.jobs else 0)
-
-    def _merge(self, context: Context, job: Job) -> Job:
-        return merge_blocks(context, job, MERGE_SECONDS * (1 - self._load.share) ** 2)
 
     def _apply_policy(self, context: Context, job: Job) -> Job:
         def start_fit(plan: FitPlan, pending: PendingVersion) -> None:

@@ -16,8 +16,7 @@ from sqlalchemy import func, select
 from app.columns import SparseCells
 from app.schemas.fits import FitRequest
 from app.schemas.ledger import LedgerOptions
-from app.services.automation import jobs
-from app.services.automation.merge_job import merge_blocks
+from app.services.automation import jobs, merge_job
 from app.services.erasure.erasure import erase_one
 from app.services.ledger import entries, export
 from app.services.models import fits
@@ -77,12 +76,12 @@ class Ledger:
         with self.database.read() as tx:
             return locate(tx, self.id, ids).tolist()
 
-    def run_job(self, seconds=60):
+    def run_job(self):
         """Whether it was due."""
         with self.database.read() as tx:
             is_due = self.id in dict(stored_jobs.due(tx, "merge", 0))
         if is_due:
-            jobs.run_batch(self.context, "merge", lambda *job: merge_blocks(*job, seconds), [self.id], 0)
+            jobs.run_batch(self.context, "merge", merge_job.merge_blocks, [self.id], 0)
         return is_due
 
 
@@ -175,12 +174,13 @@ def test_an_id_in_a_merged_block_needs_its_own_token_block_and_offset(ledger):
     assert later.locate(ids) == [NOT_FOUND] * 5
 
 
-def test_the_job_merges_in_steps_within_partitions_and_makes_no_other_job_due(ledger):
+def test_the_job_merges_in_steps_within_partitions_and_makes_no_other_job_due(ledger, monkeypatch):
+    monkeypatch.setattr(merge_job, "RUN_SECONDS", 0)
     ledger.predict([{"x": 1}] * (PARTITION_ROWS - 100))
     large = ledger.firsts()
     ledger.trickle(700, lambda row: {"x": np.array([float(row)])})
     written, runs = ledger.row().write_counter, 0
-    while ledger.run_job(seconds=0):
+    while ledger.run_job():
         runs += 1
     assert runs > 2 and ledger.row().write_counter == written
     merged = [*large, PARTITION_ROWS - 100, PARTITION_ROWS, PARTITION_ROWS + merging.MERGED_ROWS]
@@ -223,7 +223,8 @@ def test_a_merged_trickle_takes_under_200_bytes_a_row_and_leaves_no_copy_of_an_e
     numbers, before = np.random.default_rng(0).normal(size=(2000, 10, 1)), used()
     ledger.trickle(len(numbers), lambda row: {f"input_{at}": values for at, values in enumerate(numbers[row])})
     assert used() - before > 250 * len(numbers)
-    assert ledger.run_job()
+    while ledger.run_job():
+        pass
     assert used() - before < 200 * len(numbers)
 
     items = ledger.items()
