@@ -67,7 +67,7 @@ class PolicyRun:
             self._policy = Policy.model_validate_json(self._stored_policy)
             ledger = LedgerSnapshot(self._context, tx, model_row).view("sampled")
             self._notice_promotion_by_hand(ledger)
-            step = self._judging(ledger) or self._refitting(ledger) or self._pruning(ledger)
+            step = self._comparison_step(ledger) or self._due_refit_step(ledger) or self._pruning_step(ledger)
         if step:
             step()
             self._due.append(self._time)
@@ -97,18 +97,20 @@ class PolicyRun:
             if state.challenger and state.challenger.version == live:
                 state.challenger = None
             elif state.challenger:
-                state.challenger = Trial(state.challenger.version, self._now_in(ledger), rows=state.challenger.rows)
+                state.challenger = Trial(
+                    state.challenger.version, self._outcomes_end(ledger), rows=state.challenger.rows
+                )
             *earlier, (_, promoted_at) = models.promotions_of(ledger.tx, self._model_row.id)
             if any(version == live for version, _ in earlier):
                 state.answered_until, state.tries = promoted_at, 0
         state.live = live
 
-    def _now_in(self, ledger: LedgerSnapshot) -> int:
+    def _outcomes_end(self, ledger: LedgerSnapshot) -> int:
         """The prediction time from which outcomes are still to come."""
         newest = newest_outcome(ledger)
         return -(2**62) if newest is None else min(newest, self._time)
 
-    def _judging(self, ledger: LedgerSnapshot) -> Step | None:
+    def _comparison_step(self, ledger: LedgerSnapshot) -> Step | None:
         state, tested = self._state, self._policy.promote == "if_better"
         if tested and not self._policy.refits:
             self._adopt_newest_version(ledger)
@@ -127,7 +129,7 @@ class PolicyRun:
                 ):
                     return self._refit_step(ledger, trial.rows, trial.interruptions + 1)
                 state.challenger = None
-            elif tested and row.status == "ready" and (result := self._look(ledger, trial)):
+            elif tested and row.status == "ready" and (result := self._compare_if_due(ledger, trial)):
                 if result.verdict == "better":
                     return self._promotion_step(ledger, trial, result)
                 if result.verdict == "worse" or result.n >= MAX_OUTCOMES:
@@ -140,12 +142,12 @@ class PolicyRun:
             each for each in state.former if versions.status_of(ledger.tx, self._model_row.id, each.version)
         ]
         for trial in state.former:
-            result = self._look(ledger, trial)
+            result = self._compare_if_due(ledger, trial)
             if result and result.verdict == "better":
                 return self._promotion_step(ledger, trial, result)
             # As in a CUSUM, one that is behind starts afresh, so that it is seen soon when the world turns back.
             if result and result.n >= MIN_ROWS and ((result.ratio or 0) >= 1 or result.n >= MAX_OUTCOMES):
-                trial.since, trial.counted = self._now_in(ledger) + 1, 0
+                trial.since, trial.counted = self._outcomes_end(ledger) + 1, 0
         return None
 
     def _adopt_newest_version(self, ledger: LedgerSnapshot) -> None:
@@ -154,11 +156,14 @@ class PolicyRun:
         row = versions.find(ledger.tx, model_id, versions.newest(ledger.tx, model_id) or 0)
         served = max(version for version, _ in models.promotions_of(ledger.tx, model_id))
         if row and row.status == "ready" and row.number > max(state.judged, served):
-            state.challenger, state.judged = Trial(row.number, min(self._now_in(ledger), row.created_at)), row.number
+            state.challenger, state.judged = (
+                Trial(row.number, min(self._outcomes_end(ledger), row.created_at)),
+                row.number,
+            )
         elif state.challenger and state.challenger.version < served:
             state.challenger = None
 
-    def _look(self, ledger: LedgerSnapshot, trial: Trial) -> Result | None:
+    def _compare_if_due(self, ledger: LedgerSnapshot, trial: Trial) -> Result | None:
         count = count_outcomes(ledger, trial.since)
         if count < MIN_ROWS or 0 <= count - trial.counted < max(MIN_NEW_OUTCOMES, NEW_SHARE * trial.n):
             return None
@@ -167,7 +172,7 @@ class PolicyRun:
         return result
 
     def _promotion_step(self, ledger: LedgerSnapshot, trial: Trial, result: Result) -> Step:
-        state, model, cut = self._state, ledger.version(trial.version).model, self._now_in(ledger)
+        state, model, cut = self._state, ledger.version(trial.version).model, self._outcomes_end(ledger)
         reason = f"Its MSPE was {1 - (result.ratio or 0):.0%} below the live version's on {result.n:,} later outcomes."
 
         def promote() -> None:
@@ -205,7 +210,7 @@ class PolicyRun:
         delete_version(tx, model_row, row, Author(ACTOR, reason))
         return model_row._replace(revision=model_row.revision + 1)
 
-    def _refitting(self, ledger: LedgerSnapshot) -> Step | None:
+    def _due_refit_step(self, ledger: LedgerSnapshot) -> Step | None:
         state = self._state
         if state.challenger and versions.status_of(ledger.tx, self._model_row.id, state.challenger.version) != "ready":
             return None
@@ -219,7 +224,7 @@ class PolicyRun:
             self._due.append(self._time + SECOND)
             return None
         state, name, author = self._state, self._model_row.name, Author(ACTOR, rows.reason)
-        cut, newest = self._now_in(ledger), newest_outcome(ledger)
+        cut, newest = self._outcomes_end(ledger), newest_outcome(ledger)
 
         def refit() -> None:
             state.refitted_at, state.learnt_until = self._time, cut
@@ -246,7 +251,7 @@ class PolicyRun:
 
         return refit
 
-    def _pruning(self, ledger: LedgerSnapshot) -> Step | None:
+    def _pruning_step(self, ledger: LedgerSnapshot) -> Step | None:
         """Once a day all old rows go. In between only those with an actual do, as history may be half loaded."""
         if self._policy.keep_days is None:
             self._state.pruned_until = None
