@@ -50,6 +50,7 @@ def test_the_clients_examples_go_as_they_say():
         assert server.api.performance("houses")["predictions"] == 12
 
 
+@pytest.mark.slow
 def test_the_walk_through_goes_as_it_says():
     with serving() as server:
         run(sys.executable, "-c", code_of("docs/walkthrough.md", "python", server))

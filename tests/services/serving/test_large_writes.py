@@ -67,6 +67,7 @@ def test_staged_rows_are_unseen_and_only_their_model_waits(sqlite_server, line):
     assert api.performance(name)["predictions"] == ROWS + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cleared_by", ["the next writer", "the sweeper"])
 def test_what_a_dead_writer_left_is_erased(sqlite_server, line, cleared_by):
     api, (name, model_id, database) = sqlite_server.api, line
@@ -133,6 +134,7 @@ def test_on_postgres_only_the_locked_model_waits(postgres_url):
         database.close()
 
 
+@pytest.mark.slow
 def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(sqlite_server, line):
     api, (name, model_id, database) = sqlite_server.api, line
 
