@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -59,8 +60,8 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
 
 def _build_routes(app: FastAPI) -> None:
     """FastAPI builds a router's validators when a request is first matched against it, in the time of ten reports."""
-    for route in app.routes:
-        route.matches({"type": "http", "method": "GET", "path": "/", "root_path": "", "headers": []})
+    for route, path in product(app.routes, ("/v1/models/any/performance", "/ui/models/any")):
+        route.matches({"type": "http", "method": "GET", "path": path, "root_path": "", "headers": []})
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

@@ -39,6 +39,11 @@ class Server:
                 total += process.memory_full_info().pss if proportional else process.memory_info().rss
         return total
 
+    def await_idle(self, seconds: float = 3) -> None:
+        """Until the service has used next to no processor time for this long."""
+        while self.process.cpu_percent(seconds) > 2:
+            pass
+
     def peak_memory(self, action: Callable[[], object]) -> int:
         return self.peak_rss_and_pss(action)[0]
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -57,36 +58,51 @@ class Ledger:
         self.api.report(self.model, actual)
 
     def first_and_fresh(self, read: Step) -> Iterator[Step]:
-        yield Step(f"{read.work}, first read", read.action, once=True)
+        yield Step(f"{read.work}, first read, just after loading", read.action, once=True)
         yield Step(f"{read.work}, after a fresh actual", read.action, partial(self.fresh_actual, read))
 
     def report(self, work: str, **options: str) -> Step:
         return Step(work, partial(self.api.performance, self.model, **options))
 
 
+def after_starts(folder: Path, path: str, runs: int) -> list[float]:
+    """The seconds that a read takes, each time as the first request of a service that has just become ready."""
+    seconds = []
+    for _ in range(runs):
+        with aftercast(folder=folder) as server:
+            seconds.append(seconds_of(partial(server.api.get, path)))
+    return seconds
+
+
 def daily(bench: Bench) -> Iterator[Figure]:
     """The daily MSPE of 1,000,000 predictions through HTTP, beside pandas joining and grouping them in memory."""
     rows = bench.size(ROWS)
-    with aftercast() as server, scratch() as folder:
-        history = Ledger(server.api, "y")
-        history.load(rows)
-        read = history.report("Daily", every="day")
-        first, fresh = seconds_of(read.action), []
-        for _ in range(bench.runs):
-            history.fresh_actual(read)
-            fresh.append(seconds_of(read.action))
+    with scratch() as folder:
+        with aftercast(folder=folder) as server:
+            history = Ledger(server.api, "y")
+            history.load(rows)
+            server.await_idle()
+        first, fresh = after_starts(folder, f"{history.path}/performance?every=day", bench.runs), []
+        with aftercast(folder=folder) as server:
+            history.api = server.api
+            read = history.report("Daily", every="day")
+            for _ in range(bench.runs):
+                history.fresh_actual(read)
+                fresh.append(seconds_of(read.action))
+            groups = server.api.performance(history.model, every="day")["groups"]
 
         table, files = pa.concat_tables(history.parts), {name: folder / name for name in ("predictions", "actuals")}
         pq.write_table(table.drop_columns("actual"), files["predictions"])
         pq.write_table(table.select(["id", "actual"]), files["actuals"])
         peer = ask_libraries("daily_mspe", **files, runs=bench.runs)
-        groups = server.api.performance(history.model, every="day")["groups"]
         expect_same([group["metrics"]["mspe"] for group in groups], peer["mspe"], "daily MSPEs")
 
     work, pandas = f"Daily MSPE of {rows:,} predictions", "pandas in memory"
-    for ours, theirs in zip(fresh, peer["seconds"], strict=True):
-        yield Figure(f"{work}, after a fresh actual", "seconds", Target("≥", 4), ours, theirs, pandas)
-    yield Figure(f"{work}, first read", "seconds", Target("≥"), first, median(peer["seconds"]), pandas)
+    for ours in fresh:
+        yield Figure(f"{work}, after a fresh actual", "seconds", Target("≥", 4), ours, min(peer["seconds"]), pandas)
+    for ours in first:
+        after = "first read after a start; before that it was loaded, and left until idle"
+        yield Figure(f"{work}, {after}", "seconds", Target("≥", 10, 30), ours, min(peer["seconds"]), pandas)
 
 
 def replay_and_export(bench: Bench) -> Iterator[Figure]:

@@ -12,7 +12,7 @@ from functools import partial
 import msgspec
 from pydantic import ValidationError
 
-from app.errors import Conflict, Invalid, NotFound
+from app.errors import Conflict, Invalid, NotFound, Problem
 from app.schemas.monitoring import DriftOptions, PerformanceOptions
 from app.services.automation.jobs import SECOND, UNFINISHED, Overtaken, save
 from app.services.ledger.snapshot import Selection, open_snapshot, time_span
@@ -108,8 +108,7 @@ def refresh(context: Context, job: Job, is_busy: Callable[[], bool] = lambda: Fa
         if time.thread_time() - started > (SHORT_SLICE if is_busy() else LONG_SLICE):
             raise _SliceOver
 
-    paced = copy(context)
-    paced.on_progress = on_progress
+    paced = _paced(context, on_progress)
     tasks: list[Task] = [*_FIRST, *(partial(_read_watched, job.model_id, row) for row in watched), *_LAST]
     done = first = state.next_task or 0
     with suppress(_SliceOver):
@@ -127,6 +126,26 @@ def refresh(context: Context, job: Job, is_busy: Callable[[], bool] = lambda: Fa
     with context.database.write() as tx:
         save(tx, job, state)
     return job._replace(seen=state.write_counter, due_at=None if state.next_task is None else UNFINISHED)
+
+
+def _rehearse(context: Context, model_id: int) -> None:
+    """Imports and compiles what any report needs, which takes longer than a report. It stops if it must read rows."""
+    import scipy.special  # noqa: F401
+
+    def stop() -> None:
+        raise _SliceOver
+
+    with context.database.read() as tx:
+        model_row = jobs.model_of(tx, model_id)
+    with suppress(_SliceOver, Problem):
+        if model_row:
+            performance(_paced(context, stop), model_row.name, PerformanceOptions())
+
+
+def _paced(context: Context, on_progress: Callable[[], None]) -> Context:
+    paced = copy(context)
+    paced.on_progress = on_progress
+    return paced
 
 
 def _read_watched(model_id: int, row: ReportRow, context: Context, name: str) -> None:
@@ -149,5 +168,5 @@ def prepare(context: Context) -> bool:
         with context.database.write() as tx:
             jobs.make_due(tx, "summaries", outdated)
     if states:
-        import scipy.special  # noqa: F401  Every report needs it, and it takes longer to import than one takes.
+        _rehearse(context, states[0][0])
     return bool(states)

@@ -122,22 +122,23 @@ class SummaryStore:
                 self._write(model_id, epoch, each)
 
     def evict(self, model_id: int) -> None:
-        """Drops the kinds that are of another epoch or long unused, and then the least used while there is too much."""
+        """Drops the kinds that are of another epoch or long unused, and then others while they take too much room."""
         with self._database.read() as tx:
             model_row, epoch = jobs.model_of(tx, model_id), epoch_of(tx, model_id)
-            kinds = summaries.kinds(tx, model_id)
-        kept = [each.kind for each in kinds if each.epoch == epoch and each.used_at > now() - KEPT_UNUSED][-MAX_KINDS:]
-        summaries.drop_kinds(self._database, model_id, {each.kind for each in kinds}.difference(kept))
-        if model_row and self._is_full(model_row):
+            kinds, room = summaries.kinds(tx, model_id), BASE_BYTES
+            room += BYTES_PER_ROW * model_row.next_position if model_row else 0
+            sizes = summaries.bytes_by_kind(tx, model_id) if summaries.total_bytes(tx, model_id) > room else {}
+        kept = [each for each in kinds if each.epoch == epoch and each.used_at > now() - KEPT_UNUSED][-MAX_KINDS:]
+        # The least recently used goes first. Among those of the last day it is the largest, or it would drive out all.
+        yesterday = now() - DAY
+        kept.sort(key=lambda each: (min(each.used_at, yesterday), -sizes.get(each.kind, 0)))
+        if sum(sizes.get(each.kind, 0) for each in kept) > room:
             with self._database.write() as tx:
-                # Or else the background job would make again what is dropped here.
+                # Or else the background job would go on making more than fits.
                 summaries.drop_reports(tx, model_id, [each.key for each in summaries.reports(tx, model_id)[:1]])
-            while kept and self._is_full(model_row):
-                summaries.drop_kinds(self._database, model_id, [kept.pop(0)])
-
-    def _is_full(self, model_row: ModelRow) -> bool:
-        with self._database.read() as tx:
-            return summaries.total_bytes(tx, model_row.id) > BASE_BYTES + BYTES_PER_ROW * model_row.next_position
+            while sum(sizes.get(each.kind, 0) for each in kept) > room:
+                del kept[0]
+        summaries.drop_kinds(self._database, model_id, [each.kind for each in set(kinds).difference(kept)])
 
     def _write(self, model_id: int, epoch: str, changes: _Changes) -> None:
         with self._database.read() as tx:

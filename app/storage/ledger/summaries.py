@@ -56,6 +56,7 @@ _RANGE = select(_S.first, _S.stamp, case((_S.size <= SMALL_BYTES, _S.data))).whe
     _OF_LEVEL, _S.first >= given("start"), _S.first < given("stop")
 )
 _BYTES = select(func.sum(_S.size)).where(_MINE)
+_BYTES_BY_KIND = select(_S.kind, func.sum(_S.size)).where(_MINE).group_by(_S.kind)
 _SOME = select(_S.level, _S.first, _S.size).where(_OF_KIND).order_by(_S.level, _S.first).limit(_STEP_ROWS)
 _DROP_SOME = delete(summaries).where(_OF_KIND, tuple_(_S.level, _S.first) <= tuple_(given("height"), given("start")))
 _DROP_COVERING = delete(summaries).where(_MINE, _S.first <= given("start"), _S.last >= given("stop"))
@@ -112,6 +113,10 @@ def put(tx: Transaction, rows: Iterable[Row]) -> None:
 
 def total_bytes(tx: Transaction, model_id: int) -> int:
     return int(tx.raw.value(_BYTES, model=model_id) or 0)
+
+
+def bytes_by_kind(tx: Transaction, model_id: int) -> dict[str, int]:
+    return {kind: int(size) for kind, size in tx.raw.rows(_BYTES_BY_KIND, model=model_id)}
 
 
 def kinds(tx: Transaction, model_id: int) -> list[KindRow]:
