@@ -27,7 +27,7 @@ from app.services.runtime.sweeper import sweep_forever
 from app.services.serving.actuals import ACTUALS, ActualsResult
 from app.services.serving.group_commit import GroupCommit
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, submit
-from app.services.serving.plain_tables import Columns, bare_json
+from app.services.serving.plain_tables import Columns, bare_json, estimated_rows
 from app.services.serving.predictions import PREDICTIONS
 from app.services.serving.results import PredictionResult
 from app.settings import Settings
@@ -48,6 +48,7 @@ MAX_QUEUED_TABLE_BYTES = 2**16
 MAX_QUEUED_ROWS = 5000
 MAX_QUEUED_SECONDS = 0.015
 _OPTION_BYTES = 2**12
+_FEW_ROWS_BYTES = 2**10
 
 
 class Dispatcher:
@@ -76,15 +77,16 @@ class Dispatcher:
         self.executor.note_traffic()
         table = request.table
         if isinstance(table, Columns):
-            size = 8 * table.rows * len(table.cells)
+            size, rows = 8 * table.rows * len(table.cells), table.rows
             queued, heavy = size <= MAX_INLINE_BYTES, size > 8 * MAX_INLINE_BYTES
         elif (content := bare_json(table)) is not None:
             # Loading history may take a pass over the training rows, which no live prediction should wait for.
             size, heavy = len(content), False
+            rows = estimated_rows(content) if size > _FEW_ROWS_BYTES else 1
             queued = "time_column" not in request.query and b'"time_column"' not in _ends(content)
         else:
-            size, queued, heavy = 0, False, is_heavy(table)
-        return queue.submit(request, size or 1) if queued else self._submit_alone(handler, request, heavy)
+            size, rows, queued, heavy = 0, 0, False, is_heavy(table)
+        return queue.submit(request, size or 1, rows) if queued else self._submit_alone(handler, request, heavy)
 
     async def _submit_alone(self, handler: BatchHandler[R], request: BatchRequest[R, T], heavy: bool = False) -> T:
         return await self.run_adaptive(heavy, submit, handler, request)

@@ -17,9 +17,14 @@ from app.storage.ledger.locks import ModelBusy
 R = TypeVar("R")
 T = TypeVar("T")
 
-# The bodies of one batch, which bounds how long it keeps the event loop; and of all that wait.
+# A batch is full at either, which bounds how long it keeps the event loop.
 MAX_BATCH_BYTES = 2**20
+MAX_BATCH_ROWS = 5000
+# The bodies of all that wait.
 MAX_QUEUE_BYTES = 64 * 2**20
+# A request past either is large.
+MAX_SMALL_BYTES = 2**14
+MAX_SMALL_ROWS = 64
 # From this many bytes, the flush to disk takes longer than handing it to a thread.
 MIN_THREADED_COMMIT_BYTES = 2**17
 # Each model that is waited for takes a thread, and on Postgres a connection.
@@ -49,16 +54,22 @@ class EagerFuture(asyncio.Future[T]):
                 log_failure("Sending a reply failed", error)
 
 
-_Waiting = tuple[BatchRequest[R, Any], int, EagerFuture[Any]]
+# With its bytes and its rows.
+_Waiting = tuple[BatchRequest[R, Any], int, int, EagerFuture[Any]]
 
 
 @dataclass(slots=True)
 class _Queue(Generic[R]):
-    """The shared queue has no `ref`. That of a busy model has, and lasts until it is empty."""
+    """The shared queue has no `ref`. That of a busy model has, and lasts until it is empty.
+
+    Small and large requests take turns, so that a small one waits for one batch of large ones and not for all.
+    """
 
     ref: str | None = None
-    waiting: deque[_Waiting[R]] = field(default_factory=deque)
+    small: deque[_Waiting[R]] = field(default_factory=deque)
+    large: deque[_Waiting[R]] = field(default_factory=deque)
     running: bool = False
+    large_is_next: bool = False
 
 
 class GroupCommit(Generic[R]):
@@ -84,7 +95,7 @@ class GroupCommit(Generic[R]):
         self._overflowed: set[asyncio.Task[Any]] = set()
         self.depth = self._bytes = 0
 
-    def submit(self, request: BatchRequest[R, T], size: int) -> EagerFuture[T]:
+    def submit(self, request: BatchRequest[R, T], size: int, rows: int = 1) -> EagerFuture[T]:
         settings = self._context.settings
         if self.depth >= settings.max_queue or self._bytes > MAX_QUEUE_BYTES:
             raise Unavailable(
@@ -92,7 +103,7 @@ class GroupCommit(Generic[R]):
             )
         future: EagerFuture[T] = EagerFuture(loop=self._loop)
         future.on_done = None
-        self._put(self._busy.get(request.ref, self._shared), (request, size, future))
+        self._put(self._busy.get(request.ref, self._shared), (request, size, rows, future))
         return future
 
     async def close(self) -> None:
@@ -101,25 +112,28 @@ class GroupCommit(Generic[R]):
         self._busy_threads.shutdown()
 
     def _put(self, queue: _Queue[R], waiting: _Waiting[R]) -> None:
-        queue.waiting.append(waiting)
+        (queue.large if waiting[1] > MAX_SMALL_BYTES or waiting[2] > MAX_SMALL_ROWS else queue.small).append(waiting)
         self.depth += 1
         self._bytes += waiting[1]
         if not queue.running:
             queue.running = True
             self._loop.call_soon(self._next_batch, queue)
 
-    def _take(self, queue: _Queue[R], max_bytes: int) -> list[_Waiting[R]]:
-        taken, size = [], 0
-        while queue.waiting and size < max_bytes:
-            taken.append(queue.waiting.popleft())
-            size += taken[-1][1]
+    def _take(self, queue: _Queue[R]) -> list[_Waiting[R]]:
+        waiting = queue.large if queue.large and (queue.large_is_next or not queue.small) else queue.small
+        queue.large_is_next = waiting is queue.small
+        taken, size, rows = [], 0, 0
+        while waiting and size < MAX_BATCH_BYTES and rows < MAX_BATCH_ROWS:
+            taken.append(last := waiting.popleft())
+            size += last[1]
+            rows += last[2]
         self.depth -= len(taken)
         self._bytes -= size
         return taken
 
     def _next_batch(self, queue: _Queue[R]) -> None:
         before = self._bytes
-        taken, answers = self._take(queue, MAX_BATCH_BYTES), None
+        taken, answers = self._take(queue), None
         work: Future[Any]
         if queue.ref is not None:
             work = self._busy_threads.submit(lambda: self._batch(taken).finish())
@@ -151,22 +165,22 @@ class GroupCommit(Generic[R]):
         return MicroBatch(self._context, self._handler, [each[0] for each in taken], self._context.registry.recent)
 
     def _fail(self, queue: _Queue[R], taken: list[_Waiting[R]], error: BaseException) -> None:
-        if isinstance(error, Unavailable):
-            # Those behind have waited through the same outage, and are told now.
-            taken += self._take(queue, self._bytes + 1)
+        # Those behind have waited through the same outage, and are told now.
+        while isinstance(error, Unavailable) and (queue.small or queue.large):
+            taken += self._take(queue)
         self._settle(queue, taken, [error] * len(taken))
 
     def _settle(self, queue: _Queue[R], taken: list[_Waiting[R]], results: Sequence[object]) -> None:
-        for (request, size, future), result in zip(taken, results, strict=True):
+        for (request, size, rows, future), result in zip(taken, results, strict=True):
             if not isinstance(result, _RETRIED) or future.cancelled():
                 future.settle(result)
             elif isinstance(result, ModelBusy):
-                self._put(self._busy.setdefault(request.ref, _Queue(request.ref)), (request, size, future))
+                self._put(self._busy.setdefault(request.ref, _Queue(request.ref)), (request, size, rows, future))
             else:
                 task = self._loop.create_task(self._run_overflow(request, future))
                 self._overflowed.add(task)
                 task.add_done_callback(self._overflowed.discard)
-        queue.running = bool(queue.waiting)
+        queue.running = bool(queue.small or queue.large)
         if queue.running:
             self._loop.call_soon(self._next_batch, queue)
         else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from app.columns import Cells, Field
 from app.errors import Problem
@@ -59,6 +60,13 @@ def bare_json(upload: Upload) -> bytes | None:
     """The body, where it is JSON that is in memory, in UTF-8 and not compressed."""
     body = upload.content
     return body if type(body) is bytes and upload.content_type in _JSON_TYPES and not upload.content_encoding else None
+
+
+def estimated_rows(body: bytes) -> int:
+    """At a glance: the objects of a JSON table, or the values in its first column."""
+    if _COLUMNS.match(body):
+        return body.count(b",", 0, body.find(b"]")) + 1
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("{")))
 
 
 def parse_table(

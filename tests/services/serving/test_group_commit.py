@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from app.services.runtime.context import Context
-from app.services.serving.group_commit import MIN_THREADED_COMMIT_BYTES, EagerFuture, GroupCommit
+from app.services.serving.group_commit import MAX_BATCH_ROWS, MIN_THREADED_COMMIT_BYTES, EagerFuture, GroupCommit
 from app.services.serving.predictions import PREDICTIONS
 from app.settings import Settings
 from app.storage.db.migrate import migrate
@@ -73,4 +73,22 @@ def test_a_large_batch_is_answered_only_when_its_commit_has_ended(tmp_path, fail
     first, second = asyncio.run(run())
     assert isinstance(first, Exception) if fails else outcomes([first]) == [[2]]
     assert outcomes([second]) == [[4]] and line.recorded() == ([4] if fails else [2, 4])
+    context.database.close()
+
+
+def test_small_requests_take_turns_with_batches_of_large_ones(tmp_path):
+    context = Context(Settings(database=f"sqlite:///{tmp_path}/db"))
+    migrate(context.database)
+    line = Line(context)
+
+    async def run():
+        queue = GroupCommit(context, PREDICTIONS, None)
+        large = [queue.submit(ask(x), 1, MAX_BATCH_ROWS) for x in (10, 20, 30)]
+        small = [queue.submit(ask(1), 1), queue.submit(ask(2), 1)]
+        large[0].on_done = lambda _: small.append(queue.submit(ask(3), 1))
+        await asyncio.gather(*large)
+        await queue.close()
+
+    asyncio.run(run())
+    assert line.recorded() == [2, 4, 20, 6, 40, 60]
     context.database.close()

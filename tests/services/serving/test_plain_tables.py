@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from app.services.serving.plain_tables import estimated_rows
 from tests.support.server import new_name, ok, problem
 
 JSON = {"Content-Type": "application/json"}
@@ -22,6 +23,11 @@ def predict(api, name, table):
 
 def rows_from(start, count):
     return [{"a": start + row + 0.5, "b": row} for row in range(count)]
+
+
+def test_rows_are_estimated_without_decoding():
+    for table in rows_from(0, 300), {"columns": {"a": [1] * 300, "b": [2] * 300}}:
+        assert estimated_rows(json.dumps(table).encode()) == 300
 
 
 def test_large_requests_that_share_a_commit_get_their_own_rows(api):
