@@ -24,7 +24,7 @@ DAY = 86_400 * SECOND
 BATCH_JOBS = 24
 BATCH_SECONDS = 0.1
 # After a run, a job rests this many times as long as it took, within these bounds in seconds.
-REST_FACTOR, MIN_REST, MAX_REST = 50, 0.8, 2.0
+REST_FACTOR, MIN_REST, MAX_REST = 150, 0.8, 2.0
 RETRY_AFTER_FAULT = 60 * SECOND
 # The `due_at` of a job that has used up its slice of time. It does not rest, as the scheduler paces it.
 UNFINISHED = 1
