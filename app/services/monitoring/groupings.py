@@ -106,7 +106,7 @@ def _segment(text: str, order: tuple[int, Any]) -> Segment:
     return segment
 
 
-register(Segment, lambda segment: (str(segment), segment.order), lambda parts: _segment(*parts))
+register(Segment, lambda segment: (str(segment), *segment.order), lambda parts: _segment(parts[0], (*parts[1:],)))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ from app.stats.monitoring.weighted import WeightedSums
 
 T = TypeVar("T")
 
-_PLAIN = {type(None), bool, int, float, str, bytes}
+_PLAIN = {type(None), bool, int, float, str, bytes, msgspec.msgpack.Ext}
+# An unsigned array of this size is read in place. Floats are copied, as their sums may depend on alignment.
+_LARGE_BYTES = 2**16
 _split: dict[type, tuple[str, Callable[[Any], Any]]] = {}
 _join: dict[str, Callable[[list[Any]], Any]] = {}
 
@@ -45,7 +47,7 @@ def encode(value: object) -> bytes:
 def decode(data: bytes) -> Any:
     """Its arrays are read-only. Data that is not of this release's making raises ValueError."""
     try:
-        return _untagged(msgspec.msgpack.decode(data))
+        return _untagged(msgspec.msgpack.decode(data, ext_hook=lambda _, view: view))
     except (msgspec.DecodeError, LookupError, TypeError) as error:
         raise ValueError("This is no summary.") from error
 
@@ -77,6 +79,11 @@ def _untagged(value: Any) -> Any:
     return _join[value[0]]([_untagged(part) if type(part) is list else part for part in value[1:]])
 
 
+def _array_parts(array: Any) -> tuple[Any, ...]:
+    data, in_place = array.tobytes(), array.dtype.kind == "u" and array.nbytes >= _LARGE_BYTES
+    return dtype_to_descr(array.dtype), msgspec.msgpack.Ext(0, data) if in_place else data, *array.shape
+
+
 def _array(parts: list[Any]) -> Any:
     description, data, *shape = parts
     return np.frombuffer(data, descr_to_dtype(description)).reshape(shape)
@@ -89,7 +96,7 @@ register(
     lambda value: [part for item in value.items() for part in item],
     lambda parts: dict(zip(parts[::2], parts[1::2], strict=True)),
 )
-register(np.ndarray, lambda value: (dtype_to_descr(value.dtype), value.tobytes(), *value.shape), _array)
+register(np.ndarray, _array_parts, _array)
 storable(PartialSums)
 storable(SubjectSums)
 storable(WeightedSums)

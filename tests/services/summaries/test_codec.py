@@ -22,7 +22,7 @@ def test_values_keep_their_types(value):
 
 def test_arrays_keep_their_type_and_shape():
     records = np.ones(3, [("first", "i8"), ("sums", "f8", 4)])
-    for array in (np.arange(6).reshape(2, 3).T, np.empty((0, 4)), records, np.array([2**63], np.uint64)):
+    for array in (np.arange(6).reshape(2, 3).T, np.empty((0, 4)), records, np.full(10_000, 2**63, np.uint64)):
         np.testing.assert_array_equal(decode(encode(array)), array, strict=True)
 
 
