@@ -140,7 +140,7 @@ class ActualsJob:
         statuses = np.full(self.count, SKIPPED)
         # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
         if self._options.unmatched == "keep" and not found.all():
-            unknown = [SUBJECT * by_subject + ids[place] for place in np.flatnonzero(~found).tolist()]
+            unknown = [SUBJECT * by_subject + ids[place] for place in np.flatnonzero(~found).data]
             actuals.hold(tx, model_row, unknown, values[~found])
             statuses[rows[~found]] = PENDING
         before = actuals.report(tx, model_row, positions, values[owners])

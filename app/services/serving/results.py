@@ -81,13 +81,16 @@ class PredictionResult:
             return _encode(self.document(start, stop))
         reply, is_retry = self._without_entries(start, stop)
         head, marker, tail = _encode(reply).partition(b'"predictions":[')
-        text = io.BytesIO()
-        text.write(head + marker)
-        for first in range(start, stop, step):
-            entries = self._entries_of(first, min(first + step, stop))
-            text.write(b"," * (first > start))
-            text.write(memoryview(_encode(_unmarked(entries) if is_retry else entries))[1:-1])
+        pieces = (self._entries_of(first, min(first + step, stop)) for first in range(start, stop, step))
+        texts = (memoryview(_encode(_unmarked(entries) if is_retry else entries))[1:-1] for entries in pieces)
+        first = next(texts)
+        # A buffer that grows is copied. These zeros take no memory until they are written over.
+        text = io.BytesIO(bytes(len(first) * -((start - stop) // step) * 5 // 4))
+        text.writelines([head, marker, first])
+        for later in texts:
+            text.writelines([b",", later])
         text.write(tail)
+        text.truncate()
         return text.getvalue()
 
     def _rows_at_once(self) -> int:

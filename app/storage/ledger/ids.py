@@ -31,7 +31,7 @@ def stored_id(text: str) -> str:
 def locate_reported(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     """As `locate`, for ids that should be there. Release 0.1.0 stored the id 101 as `101.0` where a file had it so."""
     positions = locate(tx, model_id, ids)
-    if rows := [row for row in np.flatnonzero(positions == NOT_FOUND).tolist() if ids[row].isdigit()]:
+    if rows := [row for row in np.flatnonzero(positions == NOT_FOUND).data if ids[row].isdigit()]:
         positions[rows] = locate(tx, model_id, [f"{ids[row]}.0" for row in rows])
     return positions
 
