@@ -1,6 +1,7 @@
 """Filtering, pruning and erasing from the command line."""
 
 import json
+import time
 
 from tests.support.server import aftercast, table
 
@@ -24,6 +25,8 @@ def test_the_ledger_is_filtered_erased_and_pruned(server):
 def test_a_sync_says_where_the_next_one_starts(server):
     api, name = server.api, server.api.line()
     api.settle(name, table(id=["a"], x=[0]), [1])
+    if server.database.startswith("postgres"):
+        time.sleep(5)  # There the syncs overlap by so long, for the replicas' clocks.
     first = aftercast("ledger", name, "--changed-since", "1970-01-01", "--url", server.url)
     api.settle(name, table(id=["b"], x=[0]), [2])
     second = aftercast("ledger", name, "--changed-since", first.stderr.split()[-1], "--json", "--url", server.url)
