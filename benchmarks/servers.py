@@ -39,6 +39,15 @@ class Server:
                 total += process.memory_full_info().pss if proportional else process.memory_info().rss
         return total
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Keeps its background jobs off the core while a peer is loaded. They go on during its own next load."""
+        self.process.suspend()
+        try:
+            yield
+        finally:
+            self.process.resume()
+
     def await_idle(self, seconds: float = 3) -> None:
         """Until the service has used next to no processor time for this long."""
         while self.process.cpu_percent(seconds) > 2:

@@ -18,21 +18,24 @@ from benchmarks.client import Client, expect, expect_same
 from benchmarks.load import Load, Traffic
 from benchmarks.results import Figure, Target
 from benchmarks.rows.served import LINEAR, LOGISTIC, Served, peer_models, predictions_in, recorded, single_rows
-from benchmarks.servers import aftercast, fastapi_peer, mlserver_peer
+from benchmarks.servers import Server, aftercast, fastapi_peer, mlserver_peer
 
 FASTAPI = "FastAPI and scikit-learn"
 BATCH_CONNECTIONS = 8
 
 
 def _side_by_side(
-    bench: Bench, model: str, ours: Traffic, theirs: Traffic, rows: int = 1
+    bench: Bench, server: Server, model: str, ours: Traffic, theirs: Traffic, rows: int = 1
 ) -> Iterator[tuple[Load, Load]]:
     """Warms both up, and then loads them in turn. Each of our requests records so many `rows`."""
     theirs.run(1)
     ours.run(1)
     for _ in range(bench.runs):
         run = partial(ours.run, bench.seconds)
-        yield recorded(ours, model, run, rows) if rows else run(), theirs.run(bench.seconds)
+        own = recorded(ours, model, run, rows) if rows else run()
+        with server.suspended():
+            other = theirs.run(bench.seconds)
+        yield own, other
 
 
 def _against_fastapi(
@@ -51,7 +54,7 @@ def _against_fastapi(
         theirs = replace(ours, api=peer.api, path=route)
         answers = predictions_in(ours.first_reply())
         expect_same(answers, json.loads(theirs.first_reply())["predictions"], "predictions")
-        yield from _side_by_side(bench, model, ours, theirs, len(answers))
+        yield from _side_by_side(bench, server, model, ours, theirs, len(answers))
 
 
 def _rates(
@@ -100,7 +103,7 @@ def _beside_plain(
 ) -> Iterator[Figure]:
     with aftercast(one_core=True) as server, aftercast(one_core=True) as other:
         model, ours = variant(server.api)
-        for own, plain in _side_by_side(bench, model, ours, single_rows(other.api, LINEAR.fit(other.api))):
+        for own, plain in _side_by_side(bench, server, model, ours, single_rows(other.api, LINEAR.fit(other.api))):
             yield Figure(work, "per second", target, own.rate, plain.rate, "our fitted model")
 
 
@@ -163,7 +166,7 @@ def _against_mlserver(bench: Bench, binary: bool = False, record: bool = True) -
         reply = ours.first_reply()
         answers = np.frombuffer(reply[-8 * len(matrix) :], "<f8") if binary else _first_output(reply)
         expect_same(answers, _first_output(theirs.first_reply()), "predictions")
-        yield from _side_by_side(bench, model, ours, theirs, len(matrix) if record else 0)
+        yield from _side_by_side(bench, server, model, ours, theirs, len(matrix) if record else 0)
 
 
 def _first_output(reply: bytes) -> Any:
