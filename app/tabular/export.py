@@ -28,6 +28,7 @@ MAX_GROUP_CELLS = 2**21
 MAX_ROWS = 2**17
 
 _SAMPLE_ROWS = 4096
+_SINK_BYTES = 2**21
 _WORDS = pa.array(sorted(MISSING_WORDS))
 
 _ARROW_TYPES: dict[str, Any] = {
@@ -76,7 +77,8 @@ def _array(column: Column, whole: bool = False) -> Raw:
     gaps = missing if missing.any() else None
     if column.type == "text":
         levels, codes = _levels(column)
-        return levels.take(pa.array(codes, mask=gaps))
+        in_order = len(levels) == len(codes) and np.array_equal(codes, np.arange(len(codes))) and gaps is None
+        return levels if in_order else levels.take(pa.array(codes, mask=gaps))
     if column.type == "number" and not whole:
         return pa.array(np.asarray(column.values, np.float64), mask=gaps)
     values = column.values if gaps is None else np.where(gaps, 0, column.values)
@@ -103,36 +105,63 @@ def _levels(column: Column) -> tuple[Raw, Raw]:
     return pa.Array.from_buffers(pa.string(), count, buffers), codes
 
 
-class _StreamingSink(io.BytesIO):
-    """A sink that is emptied as it fills. pyarrow counts the position itself."""
+class _StreamingSink(io.RawIOBase):
+    """Keeps what is written until it is drained. pyarrow counts the position itself."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, piece: Any) -> int:
+        self._pieces.append(bytes(piece))
+        return len(piece)
 
     def drain(self) -> bytes:
-        data = self.getvalue()
-        self.seek(0)
-        self.truncate()
-        return data
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
 
 
 def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Iterator[bytes]:
-    schema = pa.schema((f.name, pa.int64() if f.name in integers else _ARROW_TYPES[f.type]) for f in fields)
     sink, first = _StreamingSink(), list(islice(chunks, 1))
-    repeating: Any = [name for frame in first for name, column in frame.items() if _repeats(column)]
-    with pq.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
+    repeating = {name for frame in first for name, column in frame.items() if _repeats(column)}
+    types = dict.fromkeys(integers, pa.int64()) | dict.fromkeys(repeating, pa.dictionary(pa.int32(), pa.string()))
+    schema = pa.schema((field.name, types.get(field.name, _ARROW_TYPES[field.type])) for field in fields)
+    # Without Arrow's own schema in the file, readers take a dictionary for plain text.
+    options: dict[str, Any] = {"use_dictionary": list(repeating), "store_schema": False}
+    options["write_statistics"] = [field.name for field in fields if field.type != "text"]
 
-        def write(arrays: list[Raw]) -> bytes:
-            writer.write_batch(pa.record_batch(arrays, schema=schema))
-            return sink.drain()
+    def arrays(frame: Frame) -> list[Raw]:
+        return [_encoded(frame[name]) if name in repeating else _array(frame[name], name in integers) for name in names]
 
-        frames = chain((first.pop() for _ in range(len(first))), chunks)
-        yield from map_in_threads(
-            write, ([_array(each[f.name], f.name in integers) for f in fields] for each in frames)
-        )
+    def write(arrays: list[Raw]) -> bytes:
+        writer.write_batch(pa.record_batch(arrays, schema=schema))
+        return sink.drain()
+
+    # Each call of the sink waits for the GIL, and pyarrow makes two for each page.
+    buffered: Any = pa.BufferedOutputStream(pa.PythonFile(sink, "w"), _SINK_BYTES)
+    names, frames = schema.names, chain((first.pop() for _ in range(len(first))), chunks)
+    with pq.ParquetWriter(buffered, schema, **options) as writer:
+        yield from map_in_threads(write, map(arrays, frames))
+    buffered.close()
     yield sink.drain()
+
+
+def _encoded(column: Column) -> Raw:
+    """Parquet writes the whole dictionary, so it must hold no text of any other row."""
+    used = np.bincount(column.values + 1, minlength=len(column.levels) + 1)[1:] > 0
+    levels, codes, missing = column.levels, column.values, column.missing()
+    if not used.all():
+        levels = [levels[code] for code in np.flatnonzero(used).tolist()]
+        codes = (used.cumsum(dtype=np.int32) - 1).take(codes)
+    indices = pa.array(codes, pa.int32(), mask=missing if missing.any() else None)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(list(levels), pa.string()), safe=False)
 
 
 def _repeats(column: Column) -> bool:
     """Whether Parquet's dictionary encoding may pay. On ids it takes three times as long, for a larger file."""
-    if column.type != "text":
+    if column.type != "text" or isinstance(column.levels, AsciiTexts):
         return False
     codes = column.values[:_SAMPLE_ROWS]
     return len(codes) < _SAMPLE_ROWS or len(np.unique(codes)) < 0.99 * len(codes)

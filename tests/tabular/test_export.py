@@ -3,6 +3,7 @@ import io
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -74,3 +75,11 @@ def test_parts_are_worked_on_in_order_and_few_are_read_ahead():
 def test_an_error_in_a_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(map_in_threads(lambda part: 1 / part, [2, 1, 0, 3]))
+
+
+def test_a_parquet_file_holds_no_text_that_its_rows_lack():
+    column = Column("text", np.array([2, -1, 2, 0], np.int32), ["north", "a secret", "south"])
+    content = b"".join(export.write_table("parquet", [Field("region", "text")], [{"region": column}]))
+    assert pq.read_table(io.BytesIO(content)).equals(pa.table({"region": ["south", None, "south", "north"]}))
+    stored = pq.read_table(io.BytesIO(content), read_dictionary=["region"])["region"].chunk(0)
+    assert stored.dictionary.to_pylist() == ["north", "south"]

@@ -1,10 +1,10 @@
 """The ledger as one flat table: each entry's own columns, then its inputs."""
 
 import math
-import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ from app.errors import Invalid
 from app.schemas.ledger import LedgerOptions
 from app.services.ledger.entries import actual_times
 from app.services.ledger.filters import EntryFilter
-from app.services.ledger.recorded_inputs import RecordedInputs, StoredCells, inputs_of
+from app.services.ledger.recorded_inputs import MOMENT, RecordedInputs, StoredCells, inputs_of, moments_of
 from app.services.ledger.snapshot import LedgerSnapshot, open_snapshot
 from app.services.models.model_columns import with_missing_columns
 from app.services.runtime.context import Context
@@ -23,12 +23,8 @@ from app.storage.ledger import reader
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.formats.json_cells import JsonCells
 from app.tabular.request_table import read_cells
-from app.tabular.types.chunks import Raw
-from app.tabular.types.dates import EARLIEST, iso_time
-
-# A time that names its moment. Other texts that a model does not read stay as they were sent.
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)")
-_DAY = 86_400_000_000
+from app.tabular.threads import map_in_threads
+from app.tabular.types.dates import iso_time
 
 # Estimates for `Context.admit`.
 _SECONDS_PER_BYTE = 1e-8
@@ -60,15 +56,20 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
         # Only now, so that a process that passes the export on is spared pyarrow's memory.
         from app.tabular.export import rows_at_once, write_table
 
-        def frames() -> Iterator[Frame]:
+        def stored() -> Iterator[tuple[Frame, list[RecordedInputs]]]:
             step = rows_at_once(format, len(fields))
             for loaded, piece in pieces():
                 for rows in np.split(piece, range(step, len(piece), step)):
-                    sent = {names[name]: column for name, column in _inputs(loaded, rows, inputs).items()}
-                    yield _own(ledger, loaded, rows, label_type) | sent
+                    yield _own(ledger, loaded, rows, label_type), list(inputs_of(loaded, rows))
+
+        def frame(part: tuple[Frame, list[RecordedInputs]]) -> Frame:
+            sent = _inputs(part[1], len(part[0]["id"]), inputs)
+            return part[0] | {names[name]: column for name, column in sent.items()}
 
         with path.open("r+b") as file:
-            file.writelines(write_table(format, fields, frames(), integers={"version"}))
+            # Four steps overlap: reading the database, typing the inputs, encoding, and writing the file.
+            content = write_table(format, fields, map_in_threads(frame, stored()), integers={"version"})
+            deque(map_in_threads(file.write, content), maxlen=0)
 
 
 def _own_fields(label_type: ColumnType | None) -> list[Field]:
@@ -104,15 +105,29 @@ def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, In
     """Rows may have been sent with different columns, so a first pass finds them all, and their types."""
     context, count = ledger.context, 0
     kinds: dict[str, set[ColumnType]] = {}
-    for loaded, piece in pieces:
-        for group in inputs_of(loaded, piece):
-            numbers = np.unique(loaded.entries["version"][piece[group.rows]]).tolist()
-            known = [{field.name: field.type for field in ledger.version(each).model.inputs} for each in numbers]
-            for name, cells in group.cells.items():
-                types = {each.get(name) for each in known}
-                if "text" not in kinds.get(name, ()) and (not isinstance(cells, SparseCells) or cells.rows):
-                    kinds.setdefault(name, set()).update(_kinds_of(cells) if None in types else filter(None, types))
-        count += len(piece)
+
+    def undecided(names: Sequence[str]) -> list[str]:
+        return [name for name in names if "text" not in kinds.get(name, ())]
+
+    def stored() -> Iterator[tuple[int, list[tuple[str, StoredCells, set[ColumnType | None]]]]]:
+        """For each piece, its rows, and its columns with the types that their versions gave them."""
+        for loaded, piece in pieces:
+            columns = []
+            for group in inputs_of(loaded, piece, undecided):
+                numbers = np.unique(loaded.entries["version"][piece[group.rows]]).tolist()
+                known = [{field.name: field.type for field in ledger.version(each).model.inputs} for each in numbers]
+                for name, cells in group.cells.items():
+                    if not isinstance(cells, SparseCells) or cells.rows:
+                        columns.append((name, cells, {each.get(name) for each in known}))
+            yield len(piece), columns
+
+    def typed(part: Any) -> tuple[int, list[tuple[str, set[ColumnType]]]]:
+        return part[0], [(name, _kinds_of(cells) if None in types else types) for name, cells, types in part[1]]
+
+    for rows, columns in map_in_threads(typed, stored()):
+        for name, found in columns:
+            kinds.setdefault(name, set()).update(found)
+        count += rows
         context.admit(count * (len(kinds) + 10) * _SECONDS_PER_CELL)
         if len(kinds) > context.settings.max_columns:
             detail = f"These rows have more inputs between them than {context.settings.limit('max_columns')}."
@@ -124,7 +139,7 @@ def _kinds_of(cells: StoredCells) -> set[ColumnType]:
     if isinstance(cells, np.ndarray):
         return set() if np.isnan(cells).all() else {"number"}
     if isinstance(cells, JsonCells):
-        if cells.texts is not None and _all_moments(cells.texts):
+        if cells.texts is not None and moments_of(cells.texts) is not None:
             return {"datetime"}
         cells = cells.values()
     values = cells.values if isinstance(cells, SparseCells) else cells
@@ -137,24 +152,11 @@ def _kinds_of(cells: StoredCells) -> set[ColumnType]:
 
 
 def _is_moment(text: str) -> bool:
-    return bool(_MOMENT.fullmatch(text)) and not math.isnan(iso_time(text))
+    """Other texts that a model does not read stay as they were sent."""
+    return bool(MOMENT.fullmatch(text)) and not math.isnan(iso_time(text))
 
 
-def _all_moments(texts: Raw) -> bool:
-    """Whether there are texts, and Arrow finds each to be a moment. It takes none that `_is_moment` refuses."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if not pc.all(pc.match_substring_regex(texts, f"^{_MOMENT.pattern}$")).as_py():
-        return False
-    try:
-        first = pc.min(texts.cast(pa.timestamp("us", "UTC")).cast(pa.int64())).as_py()
-    except pa.ArrowInvalid:
-        return False
-    return bool(first > EARLIEST + _DAY)  # Arrow has a year 0.
-
-
-def _inputs(loaded: LedgerSlice, rows: Ints, fields: dict[str, Field]) -> Frame:
+def _inputs(groups: list[RecordedInputs], count: int, fields: dict[str, Field]) -> Frame:
     """Each cell that was sent is read once, and put in its place in a table of missing values."""
     parts: dict[str, list[tuple[Ints, Column]]] = {}
 
@@ -163,17 +165,18 @@ def _inputs(loaded: LedgerSlice, rows: Ints, fields: dict[str, Field]) -> Frame:
         for name, column in group.read([fields[name] for name in group.cells]).items():
             parts.setdefault(name, []).append((group.rows, column))
 
-    for group in inputs_of(loaded, rows):
+    while groups:  # Each is let go as soon as it is read.
+        group = groups.pop(0)
         for name, cells in list(group.cells.items()):
             if isinstance(cells, SparseCells):
                 del group.cells[name]
                 if cells.rows:
                     read(RecordedInputs(group.rows[cells.rows], [name], {name: cells.values}))
         read(group)
-    frame = {name: found[0][1] for name, found in parts.items() if len(found[0][0]) == len(rows)}
-    frame = with_missing_columns(frame, list(fields.values()), len(rows))
+    frame = {name: found[0][1] for name, found in parts.items() if len(found[0][0]) == count}
+    frame = with_missing_columns(frame, list(fields.values()), count)
     for name, found in parts.items():
-        if len(found[0][0]) < len(rows):
+        if len(found[0][0]) < count:
             sent = Column.joined([column for _, column in found])
             frame[name].values[np.concatenate([places for places, _ in found])] = sent.values
             frame[name].levels = sent.levels
@@ -190,8 +193,7 @@ def _flat(cells: StoredCells) -> StoredCells:
 
 @np.errstate(over="ignore")
 def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: ColumnType | None) -> Frame:
-    entries, actuals = loaded.entries.take(rows), loaded.actuals[rows]
-    ids = loaded.id_texts(rows)
+    entries, actuals, ids = loaded.entries.take(rows), loaded.actuals[rows], loaded.id_texts(rows)
     frame = {
         "id": Column("text", np.arange(len(rows), dtype=np.int32), ids),
         "version": Column("number", entries["version"].astype(float)),

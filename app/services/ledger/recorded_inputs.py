@@ -1,5 +1,6 @@
 """The inputs of recorded predictions as typed columns. A column is decoded only when it is asked for."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,13 @@ from app.storage.ledger.reader import Choose, LedgerSlice
 from app.tabular.formats.json_cells import JsonCells
 from app.tabular.request_table import read_cells
 from app.tabular.types.batches import matches
+from app.tabular.types.cells import text_of
 from app.tabular.types.chunks import Raw
+from app.tabular.types.dates import EARLIEST
+
+# A time that names its moment.
+MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)")
+_DAY = 86_400_000_000
 
 StoredCells = Floats | list[Any] | SparseCells | JsonCells
 
@@ -40,21 +47,49 @@ class RecordedInputs:
                 others[field.name] = cells
             elif field.type == "text":
                 frame[field.name] = self._texts[given] = self._texts.get(given) or _text_column(cells, field)
+            elif cells.texts is None:
+                others[field.name] = cells.values()
+            elif field.type == "datetime" and (times := moments_of(cells.texts)) is not None:
+                frame[field.name] = Column("datetime", times)
             else:
-                others[field.name] = cells.values() if cells.texts is None else cells.texts
+                others[field.name] = cells.texts
         return frame | read_cells(others, len(self.rows), [field for field in fields if field.name in others]).frame
 
 
 def _text_column(cells: JsonCells, field: Field) -> Column:
-    """Only the distinct texts go through the reader."""
+    """Each distinct text is tidied once."""
     if cells.texts is None:
         values = cells.values()
         return read_cells({field.name: values}, len(values), [field]).frame[field.name]
     from app.tabular.types.arrow_arrays import dictionary_of
 
     encoded = dictionary_of(cells.texts)
-    distinct = read_cells({field.name: encoded.distinct}, len(encoded.distinct), [field]).frame[field.name]
+    if all(encoded.distinct) and list(map(text_of, encoded.distinct)) == encoded.distinct:
+        return Column("text", encoded.codes, encoded.distinct)
+    distinct = Column.of_text(text_of(text) or None for text in encoded.distinct)
     return Column("text", distinct.values.take(encoded.codes), distinct.levels)
+
+
+def moments_of(texts: Raw) -> Floats | None:
+    """The times in an Arrow array, if it has any texts and each is a `MOMENT` after the first day of the year 1."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from app.tabular.types.arrow_arrays import cast_or_none, microseconds_of
+
+    present = texts.drop_null()
+    if not len(present) or (times := cast_or_none(texts, pa.timestamp("us", "UTC"))) is None:
+        return None
+    # Arrow takes more spellings. The service's own two are quicker to tell by their length, T and Z.
+    _, offsets, data = present.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(present) + 1, 4 * present.offset)
+    lengths, characters = np.diff(bounds), np.frombuffer(data, np.uint8)
+    own = ((lengths == 20) | (lengths == 27)) & (characters[bounds[:-1] + 10] == ord("T"))
+    own &= characters[bounds[1:] - 1] == ord("Z")
+    if not (own.all() or pc.all(pc.match_substring_regex(present, f"^{MOMENT.pattern}$")).as_py()):
+        return None
+    values = microseconds_of(times)
+    return None if (values < EARLIEST + _DAY).any() else values
 
 
 def inputs_of(loaded: LedgerSlice, rows: Ints, choose: Choose = list) -> Iterator[RecordedInputs]:

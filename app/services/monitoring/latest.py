@@ -49,7 +49,9 @@ def field_of(parts: Iterable[Rows], name: str) -> Ints:
 
 def reported_at(loaded: LedgerSlice, rows: Ints, first: bool = False) -> Ints:
     """When the actuals of these rows, which all have one, were last reported, or first."""
-    reports = loaded.reports[np.argsort(loaded.reports["position"], kind="stable")]
+    if len(rows) == len(loaded.reports) and np.array_equal(loaded.reports["position"], loaded.positions[rows]):
+        return loaded.reports["time"].copy()  # Each was reported once, in order.
+    reports = loaded.reports.take(np.argsort(loaded.reports["position"], kind="stable"))
     at = np.searchsorted(reports["position"], loaded.positions[rows], "left" if first else "right") - (not first)
     times: Ints = reports["time"][at]
     return times

@@ -8,7 +8,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
-READ_BYTES = 2**18
+READ_BYTES = 2**20
 POLL_SECONDS = 0.01
 
 # Opens the file with "r+b", so as not to make it anew when the reader has left.

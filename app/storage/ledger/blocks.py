@@ -72,7 +72,7 @@ _pack_run = struct.Struct("<qqdqiHH??").pack
 _ISSUED = re.compile(r"p[0-9a-f]{26}")
 _ID_LENGTH = 27
 _OFFSETS = [f"{offset:04x}" for offset in range(BLOCK_ROWS)]
-_ENDINGS = np.frombuffer("".join(_OFFSETS).encode(), "V4")
+_ENDINGS = np.frombuffer("".join(_OFFSETS).encode(), np.uint32)
 TOKEN_BITS = 48
 
 
@@ -82,11 +82,21 @@ class IssuedIds(NamedTuple):
     offsets: Ints
 
     def texts(self) -> AsciiTexts:
-        tokens, firsts, offsets = (each.astype(np.uint64) for each in self)
-        numbers = np.column_stack([tokens >> 8, tokens << 56 | firsts << 16 | offsets]).astype(">u8")
-        digits = np.frombuffer(hexlify(numbers.data), np.uint8).reshape(-1, 32)[:, 5:].copy()
-        digits[:, 0] = ord("p")
-        return AsciiTexts(digits)
+        new = np.ones(len(self.tokens), bool)
+        new[1:] = (self.tokens[1:] != self.tokens[:-1]) | (self.firsts[1:] != self.firsts[:-1])
+        starts = np.flatnonzero(new)
+        return _spelt(self.tokens[starts], self.firsts[starts], np.diff(starts, append=len(new)), self.offsets)
+
+
+def _spelt(tokens: Ints, firsts: Ints, counts: Ints, offsets: Ints) -> AsciiTexts:
+    """So many ids of each of these blocks, with these offsets."""
+    high, low = tokens.astype(np.uint64), firsts.astype(np.uint64)
+    numbers = np.column_stack([high >> 8, high << 56 | low << 16]).astype(">u8")
+    digits = np.frombuffer(hexlify(numbers.tobytes()), np.uint8).reshape(-1, 32)[:, 5:].copy()
+    digits[:, 0] = ord("p")
+    characters = digits.repeat(counts, axis=0)
+    characters[:, -4:].view(np.uint32)[:, 0] = _ENDINGS[offsets]
+    return AsciiTexts(characters)
 
 
 class NewIds:
@@ -102,10 +112,7 @@ class NewIds:
 
     def texts(self) -> AsciiTexts:
         tokens, firsts, counts = np.array(self.blocks, np.int64).reshape(-1, 3).T
-        characters = IssuedIds(tokens, firsts, np.zeros_like(firsts)).texts().characters.repeat(counts, axis=0)
-        for start, count in zip((counts.cumsum() - counts).tolist(), counts.tolist(), strict=True):
-            characters[start : start + count, -4:].view("V4")[:, 0] = _ENDINGS[:count]
-        return AsciiTexts(characters)
+        return _spelt(tokens, firsts, counts, np.concatenate([counts[:0], *map(np.arange, counts)]))
 
 
 def bounds_of(partition: int) -> dict[str, int]:

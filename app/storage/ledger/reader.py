@@ -19,7 +19,7 @@ from app.storage.ledger.blocks import PARTITION_ROWS, RUN, IssuedIds, bounds_of
 from app.storage.ledger.inputs import StoredColumns, join_column, open_inputs
 from app.storage.ledger.staging import VISIBLE_END
 
-PIECE_BYTES = 8 * 2**20
+PIECE_BYTES = 4 * 2**20
 
 Choose = Callable[[Sequence[str]], Collection[str]]
 

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pytest
 
 from app.columns import Field
-from app.services.ledger.export import _all_moments, _is_moment
-from app.services.ledger.recorded_inputs import RecordedInputs
+from app.services.ledger.export import _is_moment
+from app.services.ledger.recorded_inputs import RecordedInputs, moments_of
 from app.storage.ledger.blocks import new_ids, parse_issued
 from app.tabular.formats import json_cells
 from app.tabular.formats.json_cells import JsonCells
 from app.tabular.request_table import read_cells
+from app.tabular.types.dates import iso_time
 
 PLAIN = ["a", " a ", "", ",", "NA", "null", "é", "e\u0301", "7", "7.0", "1,5", "true", "[1]", "2026-01-02T03:04:05Z"]
 TIMES = ["2026-01-02T03:04:05Z", "2026-01-02T03:04:05.250000Z", "1969-12-31T23:59:59+02:00"]
@@ -46,13 +47,24 @@ def test_any_cells_are_read_as_the_general_reader_reads_them(monkeypatch, seed):
 
 def test_arrow_takes_no_text_for_a_moment_that_python_refuses():
     days = ["2026-02-28", "2026-02-29", "2024-02-29", "2026-13-01", "0000-06-01", "0000-12-31", "9999-12-31"]
-    clocks = ["T23:59:59", "T24:00:00", "T10:60:00", "T10:00:60", " 10:00:00", "T10:00", "T23:00:00.5"]
+    clocks = [
+        "T23:59:59",
+        "T24:00:00",
+        "T10:60:00",
+        "T10:00:60",
+        " 10:00:00",
+        "T10:00",
+        "T10:00:00.123456",
+        "T10:00:00.1234567",
+        "T23:00:00.5",
+    ]
     zones = ["Z", "", "+23:59", "-23:59", "+24:00", "+01:60", "+0100", "Z\n"]
     texts = [day + clock + zone for day in days for clock in clocks for zone in zones]
-    taken = [text for text in texts if _all_moments(pa.array([text, None]))]
-    assert len(taken) == 18
+    taken = [text for text in texts if moments_of(pa.array([text, None])) is not None]
+    assert len(taken) == 27
     assert all(map(_is_moment, taken))
-    assert not _all_moments(pa.array([None], pa.string()))
+    assert moments_of(pa.array(taken)).tolist() == list(map(iso_time, taken))
+    assert moments_of(pa.array([None], pa.string())) is None
 
 
 @pytest.mark.parametrize(
