@@ -195,3 +195,39 @@ def test_warm_answers_are_those_worked_out_afresh(shop, seed, response):
             shop.context.summaries.flush()
     assert made >= 20
     assert compared > 100
+
+
+@pytest.mark.slow
+def test_late_actuals_move_alarms_as_a_replay_of_every_row_does(shop):
+    shop.open("y")
+    ids, seen = [], set()
+    for spread in (1, 1, 1, 1.7, 1, 1, 2, 1.2, 1, 1.7, 1, 1.5):
+        rows = shop.rows(900, spread)
+        # Errors that come in pairs, so that their autocorrelation time is more than 1.
+        ids += shop.serve(rows.assign(y=rows.x + np.repeat((rows.y - rows.x)[::2].to_numpy(), 2)), answered=0.9)
+    for _ in range(12):
+        first = int(shop.rng.integers(0, len(ids) - 60))
+        shop.world.report(shop.name, ids[first : first + 60], shop.rows(60).y)
+        warm = answer(READS[0], shop.context, shop.name)
+        assert [warm] == afresh(shop, READS[:1], shop.name)
+        seen.add(tuple(alarm["raised_at"] for alarm in warm["alarms"]))
+        shop.context.summaries.flush()
+        shop.restart()
+    assert len(seen) > 3
+
+
+@pytest.mark.slow
+def test_deleting_a_dataset_changes_which_history_counts_as_trained_on(shop):
+    shop.open("y")
+    training = shop.training.assign(z=1)
+    shop.name = shop.world.fit(training, "y ~ x")
+    # Hashes are kept for four sets of columns. For a fifth, only the model's inputs are compared from then on.
+    for columns in (["z"], ["w"], ["store"], ["w", "store"]):
+        shop.serve(shop.rows(600).assign(z=1).drop(columns=columns))
+    shop.serve(training.assign(z=2))
+    whole = READS[5]
+    assert whole(shop.context, shop.name)["rows_trained_on"] == 0
+    shop.context.summaries.flush()
+    deletion.delete(shop.context, shop.name, force=True)
+    shop.restart()
+    assert whole(shop.context, shop.name)["rows_trained_on"] == 400
