@@ -1,21 +1,16 @@
-"""Stored rows as the statistics take them: a map over chunks, in threads here or on a Dask cluster."""
+"""Stored rows as the statistics take them: a map over chunks, here or on a Dask cluster."""
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import copy_context
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from app.columns import Column, Field, Frame
 from app.services.runtime.context import Context
-from app.services.runtime.cpus import available_cpus
 from app.services.runtime.dask import map_on_cluster
 from app.services.runtime.preemption import preemption_point
-from app.stats.numerics.threads import blas_pools
 from app.storage import dataset_chunks
 from app.storage.dataset_chunks import Chunk, EncodedColumn, Layout
 from app.storage.db.database import Database
-from app.tabular.threads import map_in_threads
 
 T = TypeVar("T")
 
@@ -24,12 +19,6 @@ BATCH_CELLS = 4_000_000
 
 # A fit makes several passes. Up to this many cells are read once, and more are read again for each pass.
 MAX_CACHED_CELLS = 40_000_000
-
-# Between its calls of NumPy a thread needs the GIL, so that more than a few would only wait for each other.
-MAX_THREADS = 4
-MIN_ROWS_FOR_THREADS = 50_000
-# Each thread holds a result, and more on the way to it. That of a wide design has the square of its width.
-MAX_THREADED_RESULT_BYTES = 6 * 2**20
 
 
 class StoredTable(NamedTuple):
@@ -91,33 +80,10 @@ class StoredRows:
             tasks = [partial(batch.apply, function) for batch in batches]
             return map_on_cluster(scheduler, self._context.database.address, tasks)
         cache = cache and self.count * len(columns) <= MAX_CACHED_CELLS
-
-        def apply(batch: Batch) -> T:
-            preemption_point()
-            return function(batch.first_row, self._load(batch, cache))
-
-        return map(apply, batches) if self.count < MIN_ROWS_FOR_THREADS else self._in_threads(apply, batches)
-
-    def _in_threads(self, apply: Callable[[Batch], T], batches: Sequence[Batch]) -> Iterator[T]:
-        """BLAS's own threads would speed up only the products, and get in the way of these."""
-        threads = min(available_cpus() // self._context.settings.workers, MAX_THREADS)
-        if threads < 2 or len(batches) < 3:
-            yield from map(apply, batches)
-            return
-        first = [apply(batches[0])]
-        if _array_bytes(first) > MAX_THREADED_RESULT_BYTES:
-            yield first.pop()
-            yield from map(apply, batches[1:])
-            return
-        context = copy_context()  # It holds NumPy's error state.
-
-        def work(batch: Batch) -> T:
-            return first.pop() if batch is batches[0] else context.copy().run(apply, batch)
-
-        with blas_pools().limit(limits=1):
-            yield from map_in_threads(work, batches, threads)
+        return (function(batch.first_row, self._load(batch, cache)) for batch in batches)
 
     def _load(self, batch: Batch, cache: bool) -> Frame:
+        preemption_point()
         cached = self._cache.setdefault(batch.first_row, {}) if cache else {}
         if unread := {name: place for name, place in batch.layout.items() if name not in cached}:
             cached |= batch._replace(layout=unread).read(self._context.database)
@@ -142,10 +108,3 @@ class StoredRows:
 
 def _decoded(column: Column | EncodedColumn) -> Column:
     return column.decoded() if isinstance(column, EncodedColumn) else column
-
-
-def _array_bytes(result: object) -> int:
-    """Pickling finds all the arrays in a result, and hands them over without a copy."""
-    buffers: list[pickle.PickleBuffer] = []
-    pickle.dumps(result, 5, buffer_callback=buffers.append)
-    return sum(memoryview(buffer).nbytes for buffer in buffers)

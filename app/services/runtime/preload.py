@@ -5,7 +5,7 @@ from importlib import import_module
 
 # They take a tenth of a second and 17 MB. Arrow would take as much again, and many services never need it.
 _MODULES = ("scipy.special", "scipy.linalg.lapack", "app.stats.models.external", "app.stats.search.search")
-_DELAY_SECONDS = 0.3
+_DELAY_SECONDS = 1
 
 
 def preload_soon() -> None:

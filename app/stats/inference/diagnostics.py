@@ -38,7 +38,8 @@ class Largest:
 
     @classmethod
     def of(cls, values: Floats, block: Block) -> "Largest":
-        at = int(np.fmax(values, 0).argmax())
+        at = int(values.argmax())
+        at = at if values[at] > 0 else int(np.fmax(values, 0).argmax())
         return cls(float(np.fmax(values[at], 0)), int(block.rows[at]))
 
     def __add__(self, other: "Largest") -> "Largest":
@@ -105,13 +106,13 @@ def _training_sums(model: Model, share: float, table_rows: int, block: Block) ->
     errors = block.y - left_out
     predicted = outcome.in_response_units(left_out)
     unit_errors = errors if predicted is left_out else block.actual - predicted
-    errors, unit_errors = np.atleast_2d(errors, unit_errors)
     if outcome.family.link is LOG:
         errors = unit_errors / np.sqrt(outcome.family.variance(predicted))
-    both = np.concatenate([unit_errors, errors if weights is None else errors * np.sqrt(weights)])
-    defined = ~np.isnan(left_out)
+    defined, in_stretch = ~np.isnan(left_out), np.flatnonzero(in_sampled_stretches(block.rows, table_rows))
+    even_errors = errors[in_stretch] * (1 if weights is None else np.sqrt(weights[in_stretch]))
+    sampled_errors = unit_errors.compress(defined & evenly_sampled(block.rows, share))
     if not defined.all():
-        errors, unit_errors = errors[:, defined], unit_errors[:, defined]
+        errors, unit_errors = errors[defined], unit_errors[defined]
     squares = rows.pearson_squares()
     misclassified = 0
     if outcome.family.has_labels:
@@ -130,10 +131,10 @@ def _training_sums(model: Model, share: float, table_rows: int, block: Block) ->
         relation_error=Largest() if relation is None else Largest.of(np.abs(block.x.times(relation)), block),
         displacement=Largest.of(rows.displacements(), block),
         squared_residual=Largest.of(squares, block),
-        errors=[both[0].compress(defined & evenly_sampled(block.rows, share))],
+        errors=[sampled_errors],
         actuals=Moments.of(block.actual),
         predicted=float(outcome.in_response_units(rows.eta).sum()) if outcome.function else 0.0,
-        stretches=[np.array([block.actual, both[1], block.rows])[:, in_sampled_stretches(block.rows, table_rows)]],
+        stretches=[np.array([block.actual[in_stretch], even_errors, block.rows[in_stretch]])],
     )
 
 

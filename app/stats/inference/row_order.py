@@ -18,7 +18,8 @@ _CLIP = 5
 
 def in_sampled_stretches(rows: Ints, count: int) -> Mask:
     """Evenly spaced stretches of a table of `count` rows, so that a sampled row keeps its neighbours."""
-    chosen: Mask = rows // _STRETCH_ROWS % -(-count // ORDER_SAMPLE_ROWS) == 0
+    stretches, step = rows // _STRETCH_ROWS, -(-count // ORDER_SAMPLE_ROWS)
+    chosen: Mask = stretches // step * step == stretches  # NumPy divides several times as fast as it takes a remainder.
     return chosen
 
 

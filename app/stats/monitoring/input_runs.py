@@ -10,10 +10,13 @@ from app.stats.monitoring.autocorrelation import autocorrelation_times
 MIN_ROWS = 20
 # An estimate from so few runs is often too low.
 _ALLOWANCE = 2
+_PAIRS = 500
 
 
 def comes_in_runs(column: Column) -> bool:
     """Whether neighbouring rows are more alike than not."""
+    if _is_clearly_shuffled(column):
+        return False
     scores = _scores(column)
     return len(scores) >= MIN_ROWS and _autocorrelation(scores) > 0.5
 
@@ -38,6 +41,17 @@ def run_length(column: Column) -> float:
         return math.inf
     measured = float(np.median(autocorrelation_times(scores.T))) if len(scores) >= MIN_ROWS else 1.0
     return max((1 + rho) / (1 - rho), _ALLOWANCE * measured - 1)
+
+
+def _is_clearly_shuffled(column: Column) -> bool:
+    """Whether 500 pairs of neighbours with no ties put ρ five standard errors under a half, sparing a full sort."""
+    if column.type == "text" or len(column) < 10 * _PAIRS:
+        return False
+    # Spread by the golden ratio, so that no period in the data lines up with them.
+    first = (np.arange(_PAIRS) * 0.6180339887498949 % 1 * (len(column) - 1)).astype(np.int64)
+    values = column.values[np.concatenate([first, first + 1])]
+    distinct, ranks = np.unique(values, return_inverse=True)
+    return len(distinct) > 1.9 * _PAIRS and np.corrcoef(ranks.reshape(2, -1))[0, 1] < 0.25
 
 
 def _scores(column: Column) -> Floats:

@@ -19,7 +19,7 @@ _ROUNDING = 4e-15
 DENSE_INFLATION = 1e4
 SPARSE_INFLATION = 1e8
 
-_WIDE = 500
+_NARROW, _WIDE = 64, 500
 _FEW_ROWS = 16
 # OpenBLAS shares a product of more multiplications than this among threads. They wait for each other by spinning, which
 # on a busy machine takes ten times as long as a narrow model's whole product.
@@ -69,12 +69,10 @@ class Factor:
     @classmethod
     def of(cls, triangle: Floats, kept: Ints, width: int) -> Self:
         """From the R of the kept columns."""
-        from scipy.linalg.lapack import dtrtri
-
         inverse = np.zeros((width, len(kept)))
         if not len(kept):
             return cls(kept, inverse, 1.0)
-        inverse[kept], singular = dtrtri(triangle)
+        inverse[kept], singular = _triangular_inverse(triangle)
         inflation = float(np.max((triangle**2).sum(axis=0) * (inverse[kept] ** 2).sum(axis=1)))
         return cls(kept, inverse, np.inf if singular or np.isnan(inflation) else inflation)
 
@@ -108,6 +106,17 @@ class Factor:
             whitened = self.inverse.T.dot(columns)
         squares: Floats = np.einsum("ji,ji->i", whitened, whitened)
         return squares
+
+
+def _triangular_inverse(triangle: Floats) -> tuple[Floats, bool]:
+    """With whether there is none. NumPy's pivots on the diagonal, so is back substitution, and spares an import."""
+    if not np.diag(triangle).all():
+        return triangle, True
+    if len(triangle) <= _NARROW and np.isfinite(triangle).all():
+        return np.linalg.inv(triangle), False
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(triangle)[0], False
 
 
 def cholesky(cross_product: Floats) -> Floats | None:

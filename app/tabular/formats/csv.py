@@ -32,6 +32,7 @@ from app.tabular.upload import Source
 _THREADS = 2
 _SAMPLE_BYTES = 2**20
 _CACHED_BYTES = 2**19  # Arrow parses fastest in blocks that fit the processor's cache.
+_LONG_BYTES = 64 * 2**20
 _SCANNED_BYTES = 2**18
 # A last row added to each block that has quotes. It is swallowed if the block ends inside one.
 _END = "\x1e"
@@ -61,8 +62,9 @@ def read_csv(source: Source, options: ReadOptions, settings: Settings) -> RawTab
     dialect = sniff_dialect(start, options, settings)
     names = column_names([unescaped(name) for name in dialect.header.texts], settings)
 
-    # Each column of each block has a fixed cost, so wide files take larger blocks.
-    size = text_encoding.BLOCK_BYTES * min(3, 1 + len(names) // 250)
+    # Each column of each block has a fixed cost, so wide and long files take larger blocks.
+    is_long = source.file.seek(0, io.SEEK_END) > _LONG_BYTES
+    size = text_encoding.BLOCK_BYTES * min(3, 1 + max(len(names) // 250, is_long))
 
     def batches() -> Iterator[Batch]:
         row, line = 0, dialect.header.place + 2
