@@ -11,6 +11,7 @@ from app.settings import Settings
 
 # pyarrow imports each of these where it can, at some 70 MB together, and does without them.
 _UNUSED = {"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"}
+_M_ARENA_MAX = -8
 _LARGE_BLOCK = 8 * 2**20
 
 
@@ -43,8 +44,11 @@ def defer_numpy_tools() -> None:
 def reuse_freed_memory() -> None:
     """glibc gives what is freed straight back to the system, until it has seen a large block freed (see mallopt(3)).
 
-    Each chunk of a process's first large table would then fault its pages in anew, which doubles its time.
+    Each chunk of a process's first large table would then fault its pages in anew, which doubles its time. So would a
+    thread with an arena of its own, whose heaps glibc unmaps whenever one falls empty.
     """
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
     bytes(_LARGE_BLOCK)
 
 
