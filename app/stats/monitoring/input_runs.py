@@ -51,7 +51,7 @@ def _is_clearly_shuffled(column: Column) -> bool:
     first = (np.arange(_PAIRS) * 0.6180339887498949 % 1 * (len(column) - 1)).astype(np.int64)
     values = column.values[np.concatenate([first, first + 1])]
     distinct, ranks = np.unique(values, return_inverse=True)
-    return len(distinct) > 1.9 * _PAIRS and np.corrcoef(ranks.reshape(2, -1))[0, 1] < 0.25
+    return len(distinct) > 1.9 * _PAIRS and np.corrcoef(ranks.reshape(2, -1)).item(1) < 0.25
 
 
 def _scores(column: Column) -> Floats:

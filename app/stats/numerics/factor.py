@@ -113,7 +113,7 @@ def _triangular_inverse(triangle: Floats) -> tuple[Floats, bool]:
     if not np.diag(triangle).all():
         return triangle, True
     if len(triangle) <= _NARROW and np.isfinite(triangle).all():
-        return np.linalg.inv(triangle), False
+        return np.asarray(np.linalg.inv(triangle), np.float64), False
     from scipy.linalg.lapack import dtrtri
 
     return dtrtri(triangle)[0], False
