@@ -51,7 +51,8 @@ def _is_clearly_shuffled(column: Column) -> bool:
     first = (np.arange(_PAIRS) * 0.6180339887498949 % 1 * (len(column) - 1)).astype(np.int64)
     values = column.values[np.concatenate([first, first + 1])]
     distinct, ranks = np.unique(values, return_inverse=True)
-    return len(distinct) > 1.9 * _PAIRS and np.corrcoef(ranks.reshape(2, -1)).item(1) < 0.25
+    rho = 1 - np.mean((ranks[:_PAIRS] - ranks[_PAIRS:]) ** 2) / (2 * ranks.var() or 1)
+    return len(distinct) > 1.9 * _PAIRS and bool(rho < 0.25)
 
 
 def _scores(column: Column) -> Floats:
