@@ -25,6 +25,7 @@ from benchmarks.rows import (
     serving,
     storage,
     wide,
+    wide_ledger,
 )
 
 GROUPS: dict[str, list[Row]] = {
@@ -70,14 +71,14 @@ GROUPS: dict[str, list[Row]] = {
     "unattended": [automation.idle_and_alarm, automation.single_policy],
     "scale": [serving.workers, large.past_memory],
     "wide": [
-        wide.wide_statistics,
         wide.wide_tables,
-        wide.wide_ids,
-        wide.wide_columns,
-        wide.wide_levels,
+        wide_ledger.wide_predictions,
+        wide_ledger.wide_ids,
+        wide_ledger.wide_ledger,
         wide.wide_models,
         interfaces.wide_interfaces,
     ],
+    "wide-fits": [wide.wide_statistics, wide.wide_columns, wide.wide_levels],
 }
 
 
@@ -102,12 +103,15 @@ def chosen() -> tuple[list[Row], Bench]:
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="in the ledger, bounds and wide rows, just the work so named"
     )
+    parser.add_argument(
+        "--postgres", action="store_true", help="the rows with a column for each size, under scripts/with-postgres"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no row or group is named {unknown[0]}; --help lists them")
     runs, seconds = (1, 2) if options.quick else (3, 10)
     rows = dict.fromkeys(row for name in options.names for row in known[name])
-    return list(rows), Bench(options.runs or runs, seconds, options.scale, options.only)
+    return list(rows), Bench(options.runs or runs, seconds, options.scale, options.only, options.postgres)
 
 
 def results_of(row: Row, bench: Bench) -> list[Result]:

@@ -3,12 +3,15 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.client import Client, Mismatch
 from benchmarks.results import Result, Timing
-from benchmarks.servers import aftercast
+from benchmarks.servers import aftercast, postgres_database
 
 
 class Step(NamedTuple):
@@ -20,12 +23,20 @@ class Step(NamedTuple):
     once: bool = False
 
 
+def needed(work: str, action: Callable[[], object]) -> Iterator[Step]:
+    """A step that later ones build on, so that it is done once even where `--only` passes over it."""
+    done = cache(action)
+    yield Step(work, done, once=True)
+    done()
+
+
 @dataclass
 class Bench:
     runs: int
     seconds: int
     scale: float
     only: str
+    postgres: bool
     failures: list[str] = field(default_factory=list)
 
     def size(self, full: int, least: int = 100) -> int:
@@ -41,7 +52,11 @@ class Bench:
     ) -> Iterator[Timing]:
         """Times the steps on a fresh service for each size. A step that fails does not stop the others."""
         for size in dict.fromkeys(sizes):
-            with aftercast() as server:
+            with (
+                postgres_database() if self.postgres else nullcontext("sqlite:///aftercast.db") as database,
+                aftercast("--database", database) as server,
+            ):
+                server.api.sqlite_file = None if self.postgres else Path(server.process.cwd(), "aftercast.db")
                 for step in steps(server.api, size):
                     if self.only.casefold() in step.work.casefold():
                         yield from self._runs_of(step, f"{size:,} {of}")

@@ -46,6 +46,8 @@ def _refuse_errors(reply: httpx.Response) -> None:
 
 
 class Client(httpx.Client):
+    sqlite_file: Path | None = None  # The service's, for the commands that open it themselves.
+
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         hooks = {"response": [_refuse_errors]}
         super().__init__(base_url=url, headers=headers, timeout=3600, trust_env=False, event_hooks=hooks)

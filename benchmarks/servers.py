@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 
-from benchmarks.client import Client, Mismatch
+from benchmarks.client import Client, Mismatch, expect
 from benchmarks.environments import CACHE, PEERS, Environment, programs_of
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -84,6 +86,19 @@ def scratch() -> Iterator[Path]:
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE, prefix="run-") as folder:
         yield Path(folder)
+
+
+@contextmanager
+def postgres_database() -> Iterator[str]:
+    """The URL of a new database on the throwaway server that AFTERCAST_TEST_POSTGRES names."""
+    url, name = os.environ.get("AFTERCAST_TEST_POSTGRES", ""), f"bench_{uuid.uuid4().hex[:12]}"
+    expect(bool(url), "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield f"{url.rpartition('/')[0]}/{name}"
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

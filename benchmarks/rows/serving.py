@@ -1,7 +1,6 @@
 """Predictions under load: each server on one core, wrk on another, and only one of them loaded at a time."""
 
 import json
-import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -14,11 +13,11 @@ import pyarrow as pa
 
 from benchmarks import data
 from benchmarks.bench import Bench
-from benchmarks.client import Client, expect, expect_same
+from benchmarks.client import Client, expect_same
 from benchmarks.load import Load, Traffic
 from benchmarks.results import Figure, Target
 from benchmarks.rows.served import LINEAR, LOGISTIC, Served, peer_models, predictions_in, recorded, single_rows
-from benchmarks.servers import Server, aftercast, fastapi_peer, mlserver_peer
+from benchmarks.servers import Server, aftercast, fastapi_peer, mlserver_peer, postgres_database
 
 FASTAPI = "FastAPI and scikit-learn"
 BATCH_CONNECTIONS = 8
@@ -85,11 +84,9 @@ def single_key(bench: Bench) -> Iterator[Figure]:
 
 def single_postgres(bench: Bench) -> Iterator[Figure]:
     """The same on the throwaway Postgres that AFTERCAST_TEST_POSTGRES names, which may use any core."""
-    url = os.environ.get("AFTERCAST_TEST_POSTGRES", "")
-    expect(bool(url), "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
-    return _rates(
-        "One row, on Postgres", 3, 5, _against_fastapi(bench, LINEAR, "/linear", arguments=("--database", url))
-    )
+    with postgres_database() as url:
+        runs = _against_fastapi(bench, LINEAR, "/linear", arguments=("--database", url))
+        yield from _rates("One row, on Postgres", 3, 5, runs)
 
 
 def single_logistic(bench: Bench) -> Iterator[Figure]:

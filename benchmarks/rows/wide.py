@@ -13,7 +13,7 @@ import openpyxl
 import pyarrow as pa
 
 from benchmarks import data
-from benchmarks.bench import Bench, Step
+from benchmarks.bench import Bench, Step, needed
 from benchmarks.client import CSV, JSON, PARQUET, Client, expect, fresh_name, parquet_of
 from benchmarks.results import Timing
 
@@ -27,16 +27,27 @@ def _post(api: Client, path: str, request: object) -> Callable[[], object]:
 
 def _statistics(api: Client, rows: int) -> Iterator[Step]:
     table, plain = data.sales(rows), data.formula("y", 8)
-    weighted = table.append_column("weight", pa.array(np.exp(table["x8"].to_numpy() / 4)))
-    dataset = api.upload(weighted.append_column("parted", pa.array(table["x1"].to_numpy() > 0)))
+    counts = np.random.default_rng(0).poisson(np.exp(table["x1"].to_numpy() / 2))
+    extra = {"weight": np.exp(table["y"].to_numpy() / 10), "parted": table["x1"].to_numpy() > 0, "count": counts}
+    extra["gappy"] = np.where(np.arange(rows) % 10, table["x2"], np.nan)
+    dataset = api.upload(pa.table(dict(zip(table.column_names, table.columns, strict=True)) | extra))
     fit = partial(api.fit, dataset)
-    linear, logistic, curved = (fit(each)["name"] for each in (plain, data.formula("won", 8), "y ~ poly(x1, 2) + x2"))
+    linear, curved = (fit(each)["name"] for each in (plain, "y ~ poly(x1, 2) + x2"))
     yield Step("Linear fit", partial(fit, plain))
     yield Step("Fit with categories and interactions", partial(fit, "y ~ (x1 + x2 + x3) * region + channel"))
     yield Step("Fit with transforms", partial(fit, "log(weight) ~ poly(x1, 3) + ns(x2, 4) + scale(x3) + weekday(at)"))
     yield Step("Fit with weights", partial(fit, plain, weights="weight"))
     yield Step("Fit with robust errors", partial(fit, plain, robust=True))
-    yield Step("Fit with clustered errors", partial(fit, plain, cluster="region"))
+    yield Step("Fit with clustered errors", partial(fit, plain, cluster="store"))
+    yield Step("Fit with gaps and new levels", partial(fit, "y ~ x1 + gappy + region", missing="learn", unseen="pool"))
+    for penalty in "ridge", "lasso":
+        yield Step(f"Fit with a cross-validated {penalty}", partial(fit, plain, penalty=penalty))
+    for family, response in ("poisson", "count"), ("gamma", "weight"), ("tweedie", "count"):
+        yield Step(f"{family.title()} fit", partial(fit, data.formula(response, 8), family=family))
+    yield Step("Register a model served elsewhere", partial(fit, None, target="y", external="x1"))
+    few = api.upload(table.select(["x1", "x2", "x3", "region", "y"])[: max(100, rows // 10)])
+    yield from needed("Search, a tenth of the rows", partial(api.fit, few, None, target="y", name="searched"))
+    yield Step("Its effects", partial(api.get, "/v1/models/searched/effects"))
     yield Step("Fit in local time", partial(fit, "y ~ x1 + hour(at)", tz="America/New_York"))
     yield Step("Fit with held-out rows", partial(fit, plain, test_fraction=0.2))
     yield Step("Fit with an aliased column", partial(fit, f"{plain} + I(x1 + x2)"))
@@ -57,20 +68,6 @@ def _statistics(api: Client, rows: int) -> Iterator[Step]:
     inverse = {"target": 10, "solve_for": "x1", "given": {"x2": 0}}
     yield Step("Inverse of a parabola", _post(api, f"/v1/models/{curved}/inverse", inverse))
 
-    new = other.select(data.inputs(8))
-    predict = partial(api.send_table, f"/v1/models/{linear}/predictions")
-    parquet, as_json = parquet_of(new), data.json_of({"rows": new.to_pylist()})
-    yield Step("Predictions, JSON", partial(predict, as_json, JSON))
-    yield Step("Predictions, CSV", partial(predict, data.csv_of(new), CSV, CSV))
-    yield Step("Predictions, Parquet", partial(predict, parquet, accept=PARQUET))
-    yield Step("Predictions, logistic", partial(api.send_table, f"/v1/models/{logistic}/predictions", as_json, JSON))
-    yield Step("Predictions, unrecorded", partial(predict, as_json, JSON, record=False))
-    yield Step("Predictions, conformal", partial(predict, as_json, JSON, interval="conformal"))
-    extras = ["confidence", "leverage", "linear_predictor", "contributions"]
-    yield Step("Predictions with every extra", partial(predict, parquet, include=extras))
-    gaps = new.set_column(0, "x1", pa.array(new["x1"].to_numpy(), mask=np.arange(rows) % 10 == 0))
-    yield Step("Predictions, a tenth of them skipped", partial(predict, parquet_of(gaps), on_error="skip"))
-
 
 def _fit_in_background(api: Client, dataset: str, formula: str) -> None:
     request = {"name": fresh_name(), "dataset": dataset, "formula": formula}
@@ -82,7 +79,7 @@ def _fit_in_background(api: Client, dataset: str, formula: str) -> None:
 
 
 def wide_statistics(bench: Bench) -> Iterator[Timing]:
-    """Each kind of fit, residuals, cross-validation, evaluations, inverses and predictions, up to 1,000,000 rows."""
+    """Each kind of fit, a search, residuals, cross-validation, evaluations and inverses, up to 1,000,000 rows."""
     return bench.at_sizes(_statistics, [100, bench.size(100_000), bench.size(1_000_000)], "rows")
 
 
@@ -130,41 +127,6 @@ def wide_tables(bench: Bench) -> Iterator[Timing]:
     return bench.at_sizes(_tables, [bench.size(50_000), 10 * bench.size(50_000)], "rows")
 
 
-def _ids(api: Client, rows: int) -> Iterator[Step]:
-    model = f"/v1/models/{api.fit(api.upload(data.sales(5000)), data.formula('y', 8))['name']}"
-    table, rng = data.sales(rows, 1), np.random.default_rng(0)
-
-    def bodies() -> list[bytes]:
-        """Rows under new random ids, their actuals in another order, and corrections of those."""
-        ids = pa.array([f"order-{number:x}" for number in rng.integers(2**62, size=rows).tolist()])
-        actuals = [pa.table({"id": ids, "actual": table[name]}).take(rng.permutation(rows)) for name in ("y", "x1")]
-        return list(map(data.csv_of, [table.select(data.inputs(8)).append_column("id", ids), *actuals]))
-
-    def send(path: str, body: bytes) -> Callable[[], object]:
-        return partial(api.send_table, f"{model}/{path}", body, CSV)
-
-    new, actuals, corrections = bodies()
-    later, early, _ = bodies()
-    in_order = {
-        "Predictions with callers' ids": send("predictions", new),
-        "The same again, replayed": send("predictions", new),
-        "Their actuals, shuffled": send("actuals", actuals),
-        "The same again, unchanged": send("actuals", actuals),
-        "Corrections": send("actuals", corrections),
-        "Early actuals": send("actuals", early),
-        "Predictions that meet early actuals": send("predictions", later),
-    }
-    for work, action in in_order.items():
-        done = cache(action)
-        yield Step(work, done, once=True)
-        done()  # Later steps need it, also where `--only` passed over it.
-
-
-def wide_ids(bench: Bench) -> Iterator[Timing]:
-    """Callers' ids, retries, and early, repeated and corrected actuals, at 50,000 and 500,000 rows a request."""
-    return bench.at_sizes(_ids, [bench.size(50_000), 10 * bench.size(50_000)], "rows")
-
-
 def _model_of(api: Client, table: pa.Table, terms: str) -> Iterator[Step]:
     """The life of a model with a wide design matrix."""
     dataset = api.upload(table)
@@ -209,30 +171,38 @@ def wide_levels(bench: Bench) -> Iterator[Timing]:
 def _models(api: Client, count: int) -> Iterator[Step]:
     table = data.numbers(200, columns=3)
     dataset, formula, row = api.upload(table), data.formula("y", 3), table[:1].to_pylist()
-    names = [api.fit(api.upload(table), formula)["name"] for _ in range(count)]
-    for _ in range(count):
+    names = [api.fit(dataset if index % 5 else api.upload(table), formula)["name"] for index in range(count)]
+    for _ in range(count // 5 + 1):
         api.fit(dataset, formula, name="versions")
 
     def predict_with_each() -> list[Any]:
         return [api.post(f"/v1/models/{name}/predictions", json=row) for name in names]
 
-    predict_with_each()
-    yield Step("One prediction from each", predict_with_each)
+    yield from needed("A first prediction from each", predict_with_each)
+    yield Step("The front page, first read", partial(api.get, "/"), once=True)
     yield Step("One more fit", partial(api.fit, dataset, formula))
     yield Step("One more version", partial(api.fit, dataset, formula, name="versions"))
-    yield Step("Promote a version", partial(api.put, "/v1/models/versions/live", json={"version": count}))
+    yield Step("Promote a version", partial(api.put, "/v1/models/versions/live", json={"version": 1}))
     for listed, path in (
         ("models", "/v1/models"),
         ("datasets", "/v1/datasets"),
         ("versions", "/v1/models/versions/versions"),
+        ("events", "/v1/events"),
     ):
         yield Step(f"First page of {listed}", partial(api.page, path))
         yield Step(f"Last page of {listed}", partial(api.page, path, api.last_cursor(path, 100)))
     yield Step("Drift over all versions", partial(api.get, "/v1/models/versions/drift"))
-    for work, path in ("Dashboard", "/"), ("Prometheus metrics", "/metrics"), ("OpenAPI document", "/openapi.json"):
+    for work, path in {
+        "The front page, again": "/",
+        "The page of datasets": "/ui/datasets",
+        "The page of versions": "/ui/models/versions/versions",
+        "The page of events": "/ui/events",
+        "Prometheus metrics": "/metrics",
+        "OpenAPI document": "/openapi.json",
+    }.items():
         yield Step(work, partial(api.get, path))
 
 
 def wide_models(bench: Bench) -> Iterator[Timing]:
-    """Lists, fits, promotions and the dashboard among 100 and 1,000 models, datasets and versions of one name."""
+    """Lists, fits and the dashboard among 100 and 1,000 models, and a fifth as many datasets and versions of one."""
     return bench.at_sizes(_models, [bench.size(100, 2), 10 * bench.size(100, 2)], "models")
