@@ -37,8 +37,8 @@ from app.storage.ledger.summaries import ReportRow
 LONG_SLICE, SHORT_SLICE = 1.5, 0.03
 # A reader sums a few partitions in no time. So with fewer out of date than this, a round waits for `ROUND_EVERY`.
 MIN_PARTITIONS, ROUND_EVERY = 3, 30 * SECOND
-# That wait is also at least this many times as long as such a round last took.
-REST_FACTOR = 200
+# That wait is also this many times as long as the last round took, up to a limit.
+REST_FACTOR, MAX_REST = 200, 600 * SECOND
 # With fewer, the summaries by hour are nearly as large as the rows, and are kept only once they have been asked for.
 MIN_ROWS_AN_HOUR = 256
 
@@ -82,6 +82,7 @@ class State(msgspec.Struct):
     write_counter: int = 0
     next_position: int = 0
     next_task: int | None = None
+    spent: int = 0
     next_round: int = 0
 
 
@@ -110,7 +111,7 @@ def refresh(context: Context, job: Job, is_busy: Callable[[], bool] = lambda: Fa
 
     paced = _paced(context, on_progress)
     tasks: list[Task] = [*_FIRST, *(partial(_read_watched, job.model_id, row) for row in watched), *_LAST]
-    done = first = state.next_task or 0
+    done = state.next_task or 0
     with suppress(_SliceOver):
         while done < len(tasks):
             # Such as more hours than a report may have groups.
@@ -121,8 +122,8 @@ def refresh(context: Context, job: Job, is_busy: Callable[[], bool] = lambda: Fa
     context.summaries.flush()
 
     state.next_task = done if done < len(tasks) else None
-    took = 0 if first else round((time.thread_time() - started) * SECOND)
-    state.next_round = now() + max(ROUND_EVERY, REST_FACTOR * took)
+    state.spent += round((time.thread_time() - started) * SECOND)
+    state.next_round = now() + min(max(ROUND_EVERY, REST_FACTOR * state.spent), MAX_REST)
     with context.database.write() as tx:
         save(tx, job, state)
     return job._replace(seen=state.write_counter, due_at=None if state.next_task is None else UNFINISHED)

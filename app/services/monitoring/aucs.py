@@ -50,7 +50,10 @@ def exact_aucs(
 
 def histogram_auc(ledger: LedgerSnapshot, selection: Selection, weight: str | None) -> tuple[float, float]:
     """The AUC of all selected rows and its bound, from a histogram of each partition."""
+    return auc.histogram_auc(histogram_of(ledger, selection, weight))
 
+
+def histogram_of(ledger: LedgerSnapshot, selection: Selection, weight: str | None = None) -> Floats:
     def histogram(loaded: LedgerSlice, rows: Ints) -> Floats:
         rows = rows[ledger.counted(loaded, rows)]
         weights = weights_of(loaded, rows, weight) if weight else None
@@ -60,7 +63,7 @@ def histogram_auc(ledger: LedgerSnapshot, selection: Selection, weight: str | No
         return sum(histograms, auc.histogram(np.empty(0), np.empty(0)))
 
     how = Summariser(("histogram", weight), histogram, lambda counts: counts.nbytes)
-    return auc.histogram_auc(merged(ledger, how, selection, merge))
+    return merged(ledger, how, selection, merge)
 
 
 def _from_scores(ledger: LedgerSnapshot, selection: Selection, grouping: Grouping) -> dict[Any, float]:

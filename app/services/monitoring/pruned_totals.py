@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from app.columns import Floats, Ints
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
-from app.services.monitoring.groupings import QUARTER_HOUR, ByColumn, ByPeriodAndSegment, Grouping, Groups
+from app.services.monitoring.aucs import histogram_of
+from app.services.monitoring.groupings import (
+    QUARTER_HOUR,
+    ByColumn,
+    ByPeriod,
+    ByPeriodAndSegment,
+    ByVersion,
+    Grouping,
+    Groups,
+)
 from app.services.monitoring.summaries import Summary, merge_summaries
 from app.services.summaries.store import WHOLE_MODEL
 from app.stats.families.base import Family
@@ -192,8 +201,17 @@ def _histogram_cells(
         group = places[cells["period"] + done]
         yield (group * _CELLS + cells["cell"])[group >= 0], cells["rows"][group >= 0].astype(float)
         done += len(stored.periods) // PERIOD.itemsize
+    period = grouping.period if isinstance(grouping, ByPeriodAndSegment) else grouping
+    if not isinstance(period, ByPeriod):
+        for place, key in enumerate(keys):
+            own = selection._replace(version=key) if isinstance(grouping, ByVersion) else selection
+            yield place * _CELLS + np.arange(_CELLS), histogram_of(ledger, own).ravel()
+        return
     wanted = {key: place for place, key in enumerate(keys)}
+    last_start = keys[-1][0] if isinstance(grouping, ByPeriodAndSegment) else keys[-1]
     for partition in ledger.partitions(selection):
+        if period.first_period(partition.earliest, partition.latest) > last_start:
+            continue
         loaded, rows = ledger.load_scored(partition, selection)
         found, of_row, _ = grouping.group_rows(loaded, rows)
         group = np.array([wanted.get(key, -1) for key in found], np.int64)[of_row]

@@ -114,6 +114,23 @@ def test_a_value_goes_with_its_rows_even_where_a_replica_is_about_to_store_it(sh
     assert not is_stored(shop, "acme")
 
 
+def test_the_aucs_of_a_pruned_ledger_read_only_what_has_changed(shop):
+    opened(shop, "won", 10_000)
+    kinds = {}, {"by": "version"}, {"every": "day"}, {"every": "day", "by": "version"}
+    before = [report(shop, **options) for options in kinds]
+    prune(shop.context, shop.name, PruneOptions(until=shop.start + timedelta(hours=20), keep_totals=True))
+    for options, old in zip(kinds, before, strict=True):
+        new = report(shop, **options)
+        for one, other in zip([old, *old["groups"]], [new, *new["groups"]], strict=True):
+            bound = other["metrics"]["auc_error"] or 0
+            assert one["metrics"]["auc"] == pytest.approx(other["metrics"]["auc"], abs=bound + 1e-12)
+    shop.serve(shop.rows(1))
+    for options in kinds:
+        shop.reads = 0
+        report(shop, **options)
+        assert shop.reads < 8, "of 33 partitions"
+
+
 def test_another_release_uses_none_of_the_summaries_and_replaces_them(shop, monkeypatch):
     opened(shop)
     shop.run_job()
