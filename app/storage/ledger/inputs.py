@@ -69,10 +69,12 @@ def merge_inputs(blocks: Iterable[tuple[bytes, int]]) -> bytes:
     part_of_row: list[int] = []
     for data, count in blocks:
         parts, _, within = open_inputs(data, count)
-        moved = []
+        moved: list[int] = []
         for columns in parts:
             layout = (*columns, *map(type, columns.values()))
-            moved.append(numbers.setdefault(len(numbers) if list in layout else layout, len(numbers)))
+            # An erasure can leave two parts of one block alike. Joined end to end, their rows would change places.
+            stands_alone = list in layout or numbers.get(layout) in moved
+            moved.append(numbers.setdefault(len(numbers) if stands_alone else layout, len(numbers)))
             alike.setdefault(moved[-1], []).append(columns)
         part_of_row += moved * count if within is None else [moved[part] for part in within.tolist()]
     merged = [{name: _joined([each[name] for each in same]) for name in same[0]} for same in alike.values()]
