@@ -129,7 +129,7 @@ def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collect
     types = dict.fromkeys(integers, pa.int64()) | dict.fromkeys(repeating, pa.dictionary(pa.int32(), pa.string()))
     schema = pa.schema((field.name, types.get(field.name, _ARROW_TYPES[field.type])) for field in fields)
     # Without Arrow's own schema in the file, readers take a dictionary for plain text.
-    options: dict[str, Any] = {"use_dictionary": list(repeating), "store_schema": False}
+    options: dict[str, Any] = {"use_dictionary": list(repeating), "store_schema": False, "write_batch_size": 2**14}
     options["write_statistics"] = [field.name for field in fields if field.type != "text"]
 
     def arrays(frame: Frame) -> list[Raw]:

@@ -193,7 +193,8 @@ def _flat(cells: StoredCells) -> StoredCells:
 
 @np.errstate(over="ignore")
 def _own(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, label_type: ColumnType | None) -> Frame:
-    entries, actuals, ids = loaded.entries.take(rows), loaded.actuals[rows], loaded.id_texts(rows)
+    entries = loaded.entries if len(rows) == len(loaded.entries) else loaded.entries.take(rows)
+    actuals, ids = loaded.actuals[rows], loaded.id_texts(rows)
     frame = {
         "id": Column("text", np.arange(len(rows), dtype=np.int32), ids),
         "version": Column("number", entries["version"].astype(float)),

@@ -68,13 +68,16 @@ class TrainingSource:
     split: Split | None = None
     first_row: int = 0
     known: dict[tuple[str, ...], Fingerprints] = field(default_factory=dict)
+    _last_shared: tuple[Sequence[str], tuple[Field, ...]] = ((), ())
     _rows_asked: int = 0
     _of_numbers: tuple[list[Field], Fingerprints] | None = None
 
     def shared(self, names: Sequence[str]) -> tuple[Field, ...]:
         """The columns that these rows share with a table, apart from the outcome."""
-        mine = (field for field in self.table.fields if field.name not in (self.response, POSITION))
-        return tuple(field for field in mine if match_name(field.name, names))
+        if self._last_shared[0] != names:
+            mine = (field for field in self.table.fields if field.name not in (self.response, POSITION))
+            self._last_shared = list(names), tuple(field for field in mine if match_name(field.name, names))
+        return self._last_shared[1]
 
     def hashes(self, shared: Sequence[Field]) -> Fingerprints:
         names = tuple(field.name for field in shared)
@@ -267,7 +270,7 @@ class LeakageFilter:
                 subject = _subject(kind, shared)
                 hashes = self._hashes(subject, source, shared, deleted)
                 if hashes is not None:
-                    if len(hashes) and all(match_name(field.name, names) for field in shared):
+                    if len(hashes) and (columns is names or all(match_name(field.name, names) for field in shared)):
                         yield subject, shared, hashes
                     break
 

@@ -1,6 +1,8 @@
 """Ranking candidates on the same rows, none of which any of them was trained on."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +13,7 @@ from app.schemas.common import microseconds
 from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
 from app.services.datasets.datasets import Dataset, find, snapshot
 from app.services.datasets.stored_rows import StoredRows
-from app.services.ledger.recorded_inputs import inputs_of
+from app.services.ledger.recorded_inputs import RecordedInputs, inputs_of
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.fit_size import MAX_INLINE_ROWS, FitSize, folds_size, scoring_size
 from app.services.models.leakage import LeakageFilter, Reader, fingerprinter
@@ -31,6 +33,7 @@ from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
+from app.tabular.threads import map_in_threads
 
 
 def size_of(context: Context, request: EvaluationRequest) -> FitSize:
@@ -143,19 +146,9 @@ class ModelComparison:
         partitions = sorted(ledger.partitions(selection), key=lambda partition: (partition.earliest, partition.number))
         selected = (ledger.load(partition, selection) for partition in partitions)
         self._set_fallback(loaded.actuals[rows] for loaded, rows in selected)
-        ends, learnt = [], self._subjects_learnt(ledger)
-        for partition in partitions:
-            loaded, rows = ledger.load(partition, selection)
-            rows = rows[~np.isnan(loaded.actuals[rows])]
-            if len(learnt):
-                rows = rows[self._untrained([np.isin(loaded.links["key"][rows], learnt)])]
-            rows, scores = self._score_recorded(ledger.model_row.id, loaded, rows)
-            order = np.lexsort((rows, loaded.entries["time"][rows]))
-            rows = rows[order]
-            times = loaded.entries["time"][rows]
-            alike = self._clusters(loaded, rows), ledger.subjects_of(loaded, rows)
-            times = times[self._add(loaded.actuals[rows], scores.take(order, axis=2), times, *alike)]
-            ends += times[:1].tolist() + times[-1:].tolist()
+        learnt = self._subjects_learnt(ledger)
+        steps = (step for each in partitions for step in self._steps(ledger, *ledger.load(each, selection), learnt))
+        ends = [time for times in map_in_threads(operator.call, steps) for time in times]
         if self._cluster is not None and ends and not self._cluster_found:
             raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
         return ends
@@ -180,21 +173,49 @@ class ModelComparison:
             self._cluster_found |= not column.missing().all()
         return keys
 
-    def _score_recorded(self, model_id: int, loaded: LedgerSlice, rows: Ints) -> tuple[Ints, Floats]:
-        """Those of the rows that no candidate was trained on, and their scores."""
-        kept, scores = [rows[:0]], [np.empty((len(self._versions), 3, 0))]
+    def _steps(
+        self, ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, learnt: Ints
+    ) -> Iterator[Callable[[], list[int]]]:
+        """Reads a partition, and gives the steps that score it with no database. The last gives its span of time."""
+        rows = rows[~np.isnan(loaded.actuals[rows])]
+        if len(learnt):
+            rows = rows[self._untrained([np.isin(loaded.links["key"][rows], learnt)])]
+        kept, scores, unscored = list[Ints](), list[Floats](), deque[tuple[Reader, int, Ints]]()
+
+        def score_group() -> list[int]:
+            scores.append(self._score(*unscored.popleft()))
+            return []
+
         for group in inputs_of(loaded, rows, self._needs):
-            these, read = rows[group.rows], group.read
-            positions, outcomes = loaded.positions[these], loaded.actuals[these]
-            prints = fingerprinter(read, outcomes)
-            trained = [
-                each.of_ledger(model_id, positions) | each.duplicates(group.names, read, outcomes, prints)
-                for each in self._leakage_filters
-            ]
-            new = self._untrained(trained)
+            if kept:
+                yield score_group
+            these = rows[group.rows]
+            new = self._untrained(self._trained_on(ledger.model_row.id, group, loaded, these))
             kept.append(these[new])
-            scores.append(self._score(read, len(these), new))
-        return np.concatenate(kept), np.concatenate(scores, axis=2)
+            unscored.append((group.read, len(these), new))
+        if not kept:
+            return
+        rows = np.concatenate(kept)
+        times = loaded.entries["time"][rows]
+        order = slice(None) if len(kept) == 1 and (times[1:] >= times[:-1]).all() else np.lexsort((rows, times))
+        rows, times = rows[order], times[order]
+        outcomes, alike = loaded.actuals[rows], (self._clusters(loaded, rows), ledger.subjects_of(loaded, rows))
+
+        def finish() -> list[int]:
+            score_group()
+            joined = scores[0] if len(scores) == 1 else np.concatenate(scores, axis=2)
+            scored = times[self._add(outcomes, joined[:, :, order], times, *alike)]
+            return [*scored[:1].tolist(), *scored[-1:].tolist()]
+
+        yield finish
+
+    def _trained_on(self, model_id: int, group: RecordedInputs, loaded: LedgerSlice, rows: Ints) -> list[Mask]:
+        positions, outcomes = loaded.positions[rows], loaded.actuals[rows]
+        prints = fingerprinter(group.read, outcomes)
+        return [
+            each.of_ledger(model_id, positions) | each.duplicates(group.names, group.read, outcomes, prints)
+            for each in self._leakage_filters
+        ]
 
     def _set_fallback(self, outcomes: Iterable[Floats]) -> None:
         """A known equation has no training mean. For a row that it can't score, it is charged the outcomes' mean."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 READ_BYTES = 2**20
-POLL_SECONDS = 0.01
+POLL_SECONDS = 0.005
 
 # Opens the file with "r+b", so as not to make it anew when the reader has left.
 Writer = Callable[[Path], Coroutine[Any, Any, None]]

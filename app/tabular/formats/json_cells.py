@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from app.columns import Ints
 from app.tabular.types.chunks import Raw
@@ -35,14 +36,23 @@ class JsonCells:
         if self.count < MIN_ARROW_CELLS:
             return None
         import pyarrow as pa
-        import pyarrow.compute as pc
 
-        found: Raw = None
-        if self.text.startswith('["') and self.text.endswith('"]') and "\\" not in self.text:
-            found = pc.split_pattern(pa.array([self.text[2:-2]]), '","').values
-        # A piece with a quote in it spans a value that is no string.
-        if found is None or len(found) != self.count or b'"' in found.buffers()[2].to_pybytes():
-            found = None
+        found = _plain_texts(self.text.encode())
+        if found is None:
             with suppress(pa.ArrowException):
                 found = pa.array(msgspec.json.decode(self.text), pa.string())
         return found if found is None or self.rows is None else found.take(self.rows)
+
+
+def _plain_texts(data: bytes) -> Raw | None:
+    """The strings of a list that has nothing else and no escape, cut out at their quotes."""
+    import pyarrow as pa
+
+    if not (data.startswith(b'["') and data.endswith(b'"]')) or b"\\" in data:
+        return None
+    bounds = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"')).astype(np.int32)
+    bounds[::2] += 1
+    if (bounds[2::2] - bounds[1:-1:2] != len('","')).any():
+        return None
+    buffers: Any = [None, pa.py_buffer(bounds.data), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers).take(np.arange(0, len(bounds), 2))
