@@ -22,15 +22,15 @@ ROWS = 9000
 
 
 @pytest.fixture(scope="module")
-def sqlite_server():
+def own_server():
     with serving() as running:
         yield running
 
 
 @pytest.fixture
-def line(sqlite_server):
+def line(own_server):
     """The name of a new model, its id, and the test's own connection to the server's database."""
-    name, database = sqlite_server.api.line(), Database(sqlite_server.database)
+    name, database = own_server.api.line(), Database(own_server.database)
     with database.read() as tx:
         model_id = models.find(tx, name).id
     yield name, model_id, database
@@ -48,8 +48,8 @@ def stored(database, model_id):
         return [tx.value(select(func.count()).where(each), model=model_id) for each in mine]
 
 
-def test_staged_rows_are_unseen_and_only_their_model_waits(sqlite_server, line):
-    api, (name, model_id, database) = sqlite_server.api, line
+def test_staged_rows_are_unseen_and_only_their_model_waits(own_server, line):
+    api, (name, model_id, database) = own_server.api, line
     api.predict(name, [{"id": "first", "x": 1}])
     with ThreadPoolExecutor(1) as pool:
         with staging.staged_write(database, model_id, time.monotonic() + 30) as write:
@@ -69,8 +69,8 @@ def test_staged_rows_are_unseen_and_only_their_model_waits(sqlite_server, line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cleared_by", ["the next writer", "the sweeper"])
-def test_what_a_dead_writer_left_is_erased(sqlite_server, line, cleared_by):
-    api, (name, model_id, database) = sqlite_server.api, line
+def test_what_a_dead_writer_left_is_erased(own_server, line, cleared_by):
+    api, (name, model_id, database) = own_server.api, line
     reservation = staging.Reservation(database, model_id)
     write = staging.StagedWrite(reservation, reservation.take(time.monotonic() + 30))
     stage(write)
@@ -82,11 +82,11 @@ def test_what_a_dead_writer_left_is_erased(sqlite_server, line, cleared_by):
         pass
 
 
-def test_a_promotion_interrupts_a_staged_write(sqlite_server, line):
+def test_a_promotion_interrupts_a_staged_write(own_server, line):
     name, model_id, database = line
     with pytest.raises(staging.Interrupted), staging.staged_write(database, model_id, time.monotonic() + 30) as write:
         stage(write)
-        sqlite_server.api.line(3, name, live=True)
+        own_server.api.line(3, name, live=True)
         with write.last_step() as tx:
             write.publish(tx)
     assert stored(database, model_id) == [0, 0]
@@ -135,21 +135,21 @@ def test_on_postgres_only_the_locked_model_waits(postgres_url):
 
 
 @pytest.mark.slow
-def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(sqlite_server, line):
-    api, (name, model_id, database) = sqlite_server.api, line
+def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(own_server, line):
+    api, (name, model_id, database) = own_server.api, line
 
     def send(key):
         rows = [{"id": f"{key}-{row}", "x": row / 7} for row in range(ROWS)]
         return api.post(f"/v1/models/{name}/predictions", json=rows, headers={"Idempotency-Key": key})
 
     def pieces(key):
-        return sql(sqlite_server.database, f"SELECT count(*) FROM reply_pieces WHERE key = '{key}'")[0][0]
+        return sql(own_server.database, f"SELECT count(*) FROM reply_pieces WHERE key = '{key}'")[0][0]
 
     for key in ("expiring", "erased"):
         first = send(key)
         assert pieces(key) == -(-len(first.content) // idempotency.PIECE_BYTES) > 1
         assert send(key).content == first.content
-    sql(sqlite_server.database, "UPDATE replies SET created_at = 0 WHERE key = 'expiring'")
+    sql(own_server.database, "UPDATE replies SET created_at = 0 WHERE key = 'expiring'")
     eventually(lambda: not pieces("expiring"))
     ok(api.delete(f"/v1/models/{name}/predictions/erased-{ROWS - 1}"))
     assert not pieces("erased")

@@ -14,7 +14,7 @@ from app.storage.db import migrate, redo_log
 from app.storage.db.database import Database
 from app.storage.ledger import actuals, staging
 from tests.faults.rig import eventually, sql
-from tests.services.serving.test_large_writes import line, sqlite_server  # noqa: F401
+from tests.services.serving.test_large_writes import line, own_server  # noqa: F401
 from tests.support.server import ok
 
 ROWS = 12_000
@@ -50,8 +50,8 @@ def commit_and_apply_a_part(write):
     assert 0 < count(write, "pending_actuals") < ROWS
 
 
-def test_a_log_that_was_never_committed_is_unseen_and_erased(sqlite_server, writing):  # noqa: F811
-    api, (name, write) = sqlite_server.api, writing
+def test_a_log_that_was_never_committed_is_unseen_and_erased(own_server, writing):  # noqa: F811
+    api, (name, write) = own_server.api, writing
     assert count(write, "redo_log") > 1
     assert api.performance(name)["pending_actuals"] == count(write, "pending_actuals") == 0
     end_lease(write)
@@ -59,8 +59,8 @@ def test_a_log_that_was_never_committed_is_unseen_and_erased(sqlite_server, writ
     assert count(write, "redo_log") == count(write, "pending_actuals") == count(write, "actuals") == 0
 
 
-def test_only_its_own_model_waits_for_a_committed_log_and_then_sees_all_of_it(sqlite_server, writing):  # noqa: F811
-    api, (name, write) = sqlite_server.api, writing
+def test_only_its_own_model_waits_for_a_committed_log_and_then_sees_all_of_it(own_server, writing):  # noqa: F811
+    api, (name, write) = own_server.api, writing
     commit_and_apply_a_part(write)
     last = max(f"r{row}" for row in range(ROWS))
     with write.reservation.database.read() as tx, pytest.raises(Unavailable):
