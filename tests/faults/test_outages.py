@@ -132,13 +132,21 @@ def test_a_full_disk_under_sqlite_is_named_and_loses_nothing(cramped):
     callers.audit(api)
 
 
+def unpackable_csv(rows, columns):
+    """With a vast number in every hundredth row, each cell is stored in eight bytes."""
+    header, *lines = digits_csv(rows, columns).splitlines()
+    lines[::100] = [b",".join([b"1e99"] * columns)] * len(lines[::100])
+    return b"\n".join([header, *lines])
+
+
 def test_a_table_too_large_for_the_disk_is_refused_and_its_room_is_used_again(cramped):
     api, name = cramped[0].api, cramped[0].api.line()
-    unavailable(api.put("/v1/datasets/large", content=digits_csv(700_000, 10), headers=CSV), None, "full")
+    large, small = (unpackable_csv(rows, 10) for rows in (700_000, 100_000))
+    unavailable(api.put("/v1/datasets/large", content=large, headers=CSV), None, "full")
     ok(api.get("/readyz"))
     api.predict(name, [{"x": 1}] * 1000)
     eventually(lambda: not loose_segments(cramped[0].database))
-    assert ok(api.put("/v1/datasets/large", content=digits_csv(100_000, 10), headers=CSV), 201)["rows"] == 100_000
+    assert ok(api.put("/v1/datasets/large", content=small, headers=CSV), 201)["rows"] == 100_000
 
 
 def test_a_full_temporary_folder_is_named(cramped):
