@@ -83,7 +83,7 @@ def loose_segments(database):
 
 
 def digits_csv(rows, columns, seed=0):
-    """Made-up digits, which take four times as much room stored as sent."""
+    """Made-up digits, at two bytes a cell."""
     cells = np.full((rows, 2 * columns), ord(","), np.uint8)
     cells[:, ::2] = np.random.default_rng(seed).integers(ord("0"), ord("9") + 1, (rows, columns))
     cells[:, -1] = ord("\n")
