@@ -23,7 +23,7 @@ from app.tabular.types.infer import FormatCounts, TypeInferrer, among_codes, for
 
 # What is written at a time.
 MAX_TEXT_BYTES = 4 * 2**20
-MAX_CSV_CELLS = 2**19
+MAX_CSV_CELLS = 2**18
 MAX_GROUP_CELLS = 2**21
 MAX_ROWS = 2**17
 
