@@ -150,7 +150,9 @@ def read_plain(sent: Cells, count: int, fields: Sequence[Field], id_column: str 
         elif values is not None or _spelt_otherwise(name, tuple(sent)):
             return None
     for name in sent.keys() - frame.keys() if len(frame) < len(sent) else ():
-        cells[name] = as_sent(sent[name])
+        if type(values := sent[name]) is list and _has_rounded_float(values):
+            return None
+        cells[name] = as_sent(values)
     return RequestTable(count, frame, [], ids, cells, [], None)
 
 
@@ -175,6 +177,11 @@ def _decode_column(text: bytes) -> Floats | list[Any]:
 def _may_have_lost_digits(numbers: Floats) -> bool:
     """That would matter in a column that is no input of the model, and is recorded as it was sent."""
     return bool(np.count_nonzero(np.abs(numbers) >= EXACT_WHOLE))
+
+
+def _has_rounded_float(cells: list[Any]) -> bool:
+    """It may be a long key that was written as `123.00`, whose digits only the general reader keeps."""
+    return float in map(type, cells) and any(type(cell) is float and abs(cell) >= EXACT_WHOLE for cell in cells)
 
 
 def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:

@@ -3,6 +3,7 @@
 import pytest
 
 from app.tabular.formats import text_encoding
+from tests.support.server import ok
 from tests.tabular.reading import JSON, NDJSON, column_of, error_of, read, request_table
 
 KEYS = [1234567890123456789, -1234567890123456790, 100, 0]
@@ -51,3 +52,13 @@ def test_a_key_far_down_a_large_file_counts_only_among_whole_numbers(monkeypatch
 @pytest.mark.parametrize("beside", [[], ["$1"]])
 def test_amounts_and_printed_floats_stay_numbers(cells, beside):
     assert column_of(*cells, *beside).frame["v"].values[:2].tolist() == [*map(float, cells)]
+
+
+@pytest.mark.parametrize("shape", ['[{"x": 1, "customer": %s.00}]', '{"columns": {"x": [1], "customer": [%s.00]}}'])
+def test_a_key_beside_the_inputs_is_recorded_whole_and_can_be_erased_by(api, shape):
+    path = f"/v1/models/{(name := api.line())}/predictions"
+    keys = [KEYS[0], KEYS[0] + 1, KEYS[0]]
+    for key in keys:
+        ok(api.post(path, content=shape % key, headers={"content-type": JSON}))
+    assert [item["inputs"]["customer"] for item in api.read_all(f"models/{name}/predictions")] == keys
+    assert ok(api.delete(path, params={"where": f"customer:{KEYS[0]}"}))["deleted"] == 2
