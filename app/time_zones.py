@@ -1,7 +1,11 @@
 """IANA time zones: finding one by name, and its offset from UTC at many times."""
 
+import hashlib
+import zoneinfo
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
+from importlib.resources import files
+from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -25,6 +29,14 @@ def time_zone(name: str) -> ZoneInfo:
 @cache
 def _zones() -> dict[str, str]:
     return {name.casefold(): name for name in available_timezones()}
+
+
+@cache
+def rules_digest(zone: ZoneInfo) -> str:
+    """Of the file that the zone was read from. An update of the time zone data can change what past clocks showed."""
+    system = (path for folder in zoneinfo.TZPATH if (path := Path(folder, zone.key)).is_file())
+    source = next(system, None) or files("tzdata.zoneinfo").joinpath(zone.key)
+    return hashlib.sha256(source.read_bytes()).hexdigest()[:16]
 
 
 def wall_clock(zone: str, microseconds: Floats) -> Floats:

@@ -16,6 +16,7 @@ from app.services.summaries.codec import register
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 from app.tabular.types.cells import text_of
+from app.time_zones import rules_digest
 
 # Every time zone's offset is a multiple of this, so a quarter hour lies within one period.
 QUARTER_HOUR = 900_000_000
@@ -49,6 +50,10 @@ class ByVersion(Ungrouped):
 class ByPeriod:
     every: str
     zone: ZoneInfo
+
+    def __repr__(self) -> str:
+        """It names the stored summaries, which hold only under the same rules of the zone."""
+        return f"ByPeriod({self.every}, {self.zone.key}, {rules_digest(self.zone)})"
 
     def group_rows(self, loaded: LedgerSlice, rows: Ints) -> Groups:
         quarters, of_row = np.unique(loaded.entries["time"][rows] // QUARTER_HOUR, return_inverse=True)
