@@ -38,6 +38,7 @@ from app.storage.db.sql import now
 from app.storage.db.transaction import Transaction
 from app.storage.jobs import Job
 from app.storage.ledger import reader
+from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow
 
 ACTOR = "policy"
@@ -79,7 +80,8 @@ class PolicyRun:
     @contextmanager
     def _writing(self) -> Iterator[tuple[Transaction, ModelRow]]:
         """Only if the versions and the policy are as they were when the step was chosen."""
-        with self._context.database.write() as tx:
+        # Deleting a challenger removes its refused rows, of which a redo log may still hold some.
+        with ledger_transaction(self._context.database, self._model_row.name, write=True) as tx:
             model_row = lock(tx, self._job)
             if (model_row.revision, policies.find(tx, model_row.id)) != (self._model_row.revision, self._stored_policy):
                 raise Overtaken
