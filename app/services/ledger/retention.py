@@ -58,6 +58,8 @@ class _Pruning:
     ) -> None:
         self._context, self._model_row, self._options, self._author = context, model_row, options, author
         self.selection, self._deleted = selection, 0
+        # The positions to prune in the current partition that are in no subject's sums yet.
+        self._unsummed: Ints = np.empty(0, np.int64)
 
     @contextmanager
     def step(self) -> Iterator[LedgerSnapshot]:
@@ -109,7 +111,8 @@ class _Pruning:
     def prune_partition(self, partition: int) -> int:
         with self._context.database.read() as tx:
             entries = LedgerSlice.partition(tx, self._model_row.id, partition).entries
-            steps = writer.in_steps(tx, self._model_row.id, entries["position"][self.selection.mask(entries)])
+            self._unsummed = entries["position"][self.selection.mask(entries)]
+            steps = writer.in_steps(tx, self._model_row.id, self._unsummed)
         return sum(self._prune_some(partition, positions) for positions in steps)
 
     def _prune_some(self, partition: int, positions: Ints) -> int:
@@ -120,7 +123,12 @@ class _Pruning:
             numbers = loaded.entries["version"]
             for number in np.unique(numbers[selected]).tolist() if self._options.keep_totals else ():
                 rows = np.flatnonzero(selected & (numbers == number))
-                totals = pruned_totals.totals_of(ledger, ledger.version(number).model.outcome.family, loaded, rows)
+                # A subject is summed whole with its first step, or it would count once for each step.
+                unsummed = np.flatnonzero(np.isin(loaded.positions, self._unsummed) & (numbers == number))
+                whole = pruned_totals.rows_of_subjects(ledger, loaded, rows, unsummed)
+                self._unsummed = self._unsummed[~np.isin(self._unsummed, loaded.positions[whole])]
+                family = ledger.version(number).model.outcome.family
+                totals = pruned_totals.totals_of(ledger, family, loaded, rows, whole)
                 pruned.add_totals(tx, model_row.id, number, model_row.write_counter, totals)
             return self.count(writer.erase(tx, model_row, loaded.entries, selected))
 
