@@ -47,10 +47,15 @@ def _sweep(context: Context, finished_erasures: dict[int, int]) -> None:
 
 
 def _finish_erasures(context: Context, finished: dict[int, int]) -> None:
-    """For those of any process: drops this one's caches, and clears SQLite's log once no reader needs it."""
+    """For those of any process: drops this one's caches, and clears SQLite's log once no reader needs it.
+
+    The redo log of a large write may hold copies of erased values, so the erasure is finished only after that write.
+    """
     with context.database.read() as tx:
         new = dict(erasures.of_all_models(tx).items() - finished.items())
+        reserved = staging.reserved_models(tx) if new else set()
     for model_id in new:
         context.forget(model_id)
+    ready = {model_id: erasure for model_id, erasure in new.items() if model_id not in reserved}
     if new and context.database.clear_log():
-        finished.update(new)
+        finished.update(ready)

@@ -42,6 +42,7 @@ _OF_MODEL = reservations.c.model_id == given("model")
 _MINE = _OF_MODEL & (reservations.c.token == given("holder"))
 _IS_LIVE = select(reservations.c.lease_until > DatabaseTime()).where(_OF_MODEL)
 _EXPIRED = select(reservations.c.model_id).where(reservations.c.lease_until <= DatabaseTime())
+_RESERVED = select(reservations.c.model_id)
 _RESERVE = upsert(reservations)
 _RENEW = update(reservations).where(_MINE).values(lease_until=_LEASE_END)
 _RELEASE = delete(reservations).where(_MINE)
@@ -170,6 +171,11 @@ def wait_until_applied(database: Database, model_id: int, deadline: float) -> No
         if not is_live:
             wait_until_free(database, model_id, deadline)
         time.sleep(POLL_SECONDS)
+
+
+def reserved_models(tx: Transaction) -> set[int]:
+    """Those that have a large write under way, or what a dead one left."""
+    return {model_id for (model_id,) in tx.rows(_RESERVED)}
 
 
 def sweep(database: Database) -> None:
