@@ -8,14 +8,17 @@ converting. Such a statement must be a constant of its module, as it is the key 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, Insert, Table
+from sqlalchemy import ClauseElement, Connection, Insert, Table, text
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.dialects.postgresql import psycopg
 from sqlalchemy.sql.compiler import SQLCompiler
 
 _POSTGRES_TYPES = {int: "int8", str: "text", bytes: "bytea"}
+# Postgres takes an upsert's rows as one array for each column, unless they are few or large.
+_MIN_ARRAY_ROWS, _MAX_ARRAY_ROWS, _MAX_ARRAY_BYTES = 8, 2000, 2**20
 
 
 class _Statements:
@@ -43,18 +46,31 @@ class RawCursor(_Statements):
         self.cursor, self.dialect = cursor, dialect
 
     def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
-        text, constants = compiled(self.dialect, statement, tuple(parameters))
-        return self.cursor.execute(text, constants | parameters)
+        sql, constants = compiled(self.dialect, statement, tuple(parameters))
+        return self.cursor.execute(sql, constants | parameters)
 
     def many(self, statement: Insert, rows: Iterable[Sequence[Any]]) -> None:
-        """Inserts whole rows, whose values are in the order of the table's columns."""
-        if self.dialect == "postgresql" and type(statement) is Insert:
+        """Inserts whole rows, whose values are in the order of the table's columns. Their keys are distinct."""
+        if self.dialect == "sqlite":
+            self.cursor.executemany(positional(self.dialect, statement), rows)
+        elif type(statement) is Insert:
             table = statement.table
             assert isinstance(table, Table)
             with self.cursor.copy(f"COPY {table.name} FROM STDIN (FORMAT BINARY)") as copy:
                 copy.set_types([_POSTGRES_TYPES[column.type.python_type] for column in table.c])
                 for row in rows:
                     copy.write_row(row)
+        else:
+            left = iter(rows)
+            while some := list(islice(left, _MAX_ARRAY_ROWS)):
+                self._upsert(statement, some)
+
+    def _upsert(self, statement: Insert, rows: list[Sequence[Any]]) -> None:
+        """COPY can't replace rows, and a statement for each costs more than a small row does."""
+        columns = list(map(list, zip(*rows, strict=True)))
+        size = sum(sum(map(len, column)) for column in columns if isinstance(column[0], bytes))
+        if len(rows) >= _MIN_ARRAY_ROWS and size <= _MAX_ARRAY_BYTES:
+            self.cursor.execute(_from_arrays(statement), columns)
         else:
             self.cursor.executemany(positional(self.dialect, statement), rows)
 
@@ -92,6 +108,15 @@ def compiled(dialect: str, statement: ClauseElement, names: tuple[str, ...]) -> 
 @cache
 def positional(dialect: str, statement: Insert) -> str:
     return statement.compile(dialect=_dialect(dialect, "qmark", "format")).string
+
+
+@cache
+def _from_arrays(statement: Insert) -> str:
+    """Its parameters are binary, by psycopg's `%b`. They are written as text, so the style must leave `%` alone."""
+    columns = list(statement.table.c)
+    arrays = ", ".join(f"CAST(%b AS {_POSTGRES_TYPES[column.type.python_type]}[])" for column in columns)
+    whole = statement.from_select(columns, text(f"SELECT * FROM unnest({arrays})").columns(*columns))
+    return whole.compile(dialect=_dialect("postgresql", "qmark", "qmark")).string
 
 
 def _dialect(name: str, sqlite_style: str, postgres_style: str) -> Any:
