@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from app.schemas.monitoring import Cause, Concern, Status
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.ledger.snapshot import LedgerSnapshot
 from app.services.monitoring import drift
 from app.services.monitoring.concerns import findings
-from app.services.monitoring.groupings import ByVersion
-from app.services.monitoring.performance import measure
+from app.services.monitoring.performance import by_version
 from app.services.summaries.codec import storable
 from app.storage.ledger import refusals
 
@@ -42,7 +41,7 @@ def of_model(ledger: LedgerSnapshot) -> ModelStatus:
 
 def _measure(ledger: LedgerSnapshot) -> ModelStatus:
     version = ledger.version(None)
-    report = measure(ledger, Selection(), ByVersion(), with_auc=False)
+    report = by_version(ledger)
     live = next((group["metrics"] for group in report["groups"] if group["key"] == version.number), None)
     status, cause = drift.status(ledger, version)
     return ModelStatus(

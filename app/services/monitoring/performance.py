@@ -1,6 +1,7 @@
 """The performance report: metrics of the served predictions against their actuals, overall and by group."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,9 @@ def measure(
         return weighted.report(family, stats, weighted_roll_up(ledger, family, selection, how, weight))
 
     (overall,) = report(Ungrouped(), metrics.merge(family, sums), all_squares)
-    by_group = [] if grouping == Ungrouped() else report(grouping, sums, squares)
+    by_group: list[Metrics] = []
+    if grouping != Ungrouped():
+        by_group = [overall.copy()] if len(keys) == 1 and squares is all_squares else report(grouping, sums, squares)
     if family.has_labels and with_auc and scored:
         _add_auc(ledger, selection, overall, weight)
         if grouping == ByVersion():
@@ -100,6 +103,12 @@ def measure(
         "metrics": overall,
         "groups": groups,
     }
+
+
+def by_version(ledger: LedgerSnapshot) -> Performance:
+    """Of the whole ledger, without AUCs. Its callers share it, and must not change it."""
+    make = partial(measure, ledger, Selection(), ByVersion(), with_auc=False)
+    return ledger.until_written("by version", make, lambda found: 5000 * (1 + len(found["groups"])))
 
 
 def _grouping(options: PerformanceOptions) -> Grouping:

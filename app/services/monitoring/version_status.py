@@ -10,10 +10,9 @@ from app.services.ledger.filters import last_report
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring import drift, model_status
 from app.services.monitoring.concerns import findings
-from app.services.monitoring.groupings import ByVersion
 from app.services.monitoring.latest import RECENT, latest
 from app.services.monitoring.model_status import ModelStatus
-from app.services.monitoring.performance import measure
+from app.services.monitoring.performance import by_version
 from app.services.monitoring.summaries import scored_partitions
 from app.services.runtime.context import Context
 from app.services.summaries.codec import storable
@@ -81,7 +80,7 @@ def _versions(ledger: LedgerSnapshot) -> list[VersionStatus]:
             last[number] = max(served.latest, last.get(number, served.latest))
     newest = max(last.values(), default=0)
     serving = sorted(number for number, time in last.items() if time >= newest - SERVING and number != live)
-    groups = {group["key"]: group for group in measure(ledger, Selection(), ByVersion(), with_auc=False)["groups"]}
+    groups = {group["key"]: group for group in by_version(ledger)["groups"]}
     return [_of_version(ledger, number, groups.get(number)) for number in (live, *serving)]
 
 
