@@ -15,9 +15,10 @@ from app.services.automation.merge_job import merge_blocks
 from app.services.automation.policy_job import PolicyRun
 from app.services.models.fit_runner import FitRunner
 from app.services.models.fits import FitPlan, PendingVersion
+from app.services.monitoring import version_status
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
-from app.storage import jobs
+from app.storage import jobs, models
 from app.storage.jobs import Job, Kind
 
 POLL_SECONDS = 0.5
@@ -25,10 +26,14 @@ POLL_SECONDS = 0.5
 LONG_LEDGER_ROWS = 200_000
 # In a process that is fully busy, a queue pauses this many times as long as it has worked, up to a limit.
 PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
+# Up to this busyness, a process has nothing else to do.
+IDLE = 0.04
 # Policies start no refit while this many of theirs are under way.
 MAX_FITS = 2
 # In a fully busy process the queue of summaries pauses so many seconds, and so many times as long as it worked.
 SUMMARY_PAUSE, SUMMARY_PAUSE_FACTOR = 5, 150
+# After a start, the statuses of up to so many models are cached, so many at a time. Fewer than that are no long wait.
+MAX_WARMED, WARMED_AT_ONCE = 2000, 20
 
 Queue = tuple[Kind, bool]
 
@@ -38,13 +43,14 @@ class Scheduler:
         self._context, self._fits = executor.context, FitRunner(executor)
         self._process = secrets.randbits(62)
         self._running: dict[Queue, asyncio.Task[None]] = {}
-        self._threads = ThreadPoolExecutor(2 * len(get_args(Kind)) + 1, "jobs")
+        self._threads = ThreadPoolExecutor(2 * len(get_args(Kind)) + 2, "jobs")
         self._load = _Load()
         self._executor, self._stopping = executor, False
 
     async def run(self) -> None:
         """Until it is cancelled, which lets the batches and refits under way finish."""
         self._loop = asyncio.get_running_loop()
+        warming = asyncio.create_task(self._warm_statuses())
         try:
             while True:
                 if self._running:
@@ -59,10 +65,27 @@ class Scheduler:
                             self._running[queue] = asyncio.create_task(self._run_batch(queue[0], model_ids))
         finally:
             self._stopping = True
-            for task in self._running.values():
+            for task in warming, *self._running.values():
                 task.cancel()
             await asyncio.to_thread(self._threads.shutdown)
             await asyncio.gather(*self._fits.tasks)
+
+    async def _warm_statuses(self) -> None:
+        """The front page and a scrape need every model's, at some milliseconds each. It works only while idle."""
+        await asyncio.sleep(2 * POLL_SECONDS)
+        after: str | None = ""
+        with logging_failures("Preparing the models' statuses failed"):
+            for _ in range(await asyncio.wrap_future(self._threads.submit(self._steps_to_warm))):
+                while self._busyness() > IDLE:
+                    await asyncio.sleep(POLL_SECONDS)
+                if after is not None:
+                    step = self._threads.submit(version_status.warm, self._context, after, WARMED_AT_ONCE)
+                    after = await asyncio.wrap_future(step)
+
+    def _steps_to_warm(self) -> int:
+        with self._context.database.read() as tx:
+            count = len(models.page(tx, "", MAX_WARMED))
+        return 0 if count < WARMED_AT_ONCE else -(-count // WARMED_AT_ONCE)
 
     def _due(self) -> dict[Queue, list[int]]:
         queues: dict[Queue, list[int]] = defaultdict(list)
@@ -77,7 +100,7 @@ class Scheduler:
             "monitor": monitor.examine,
             "policy": self._apply_policy,
             "merge": merge_blocks,
-            "summaries": partial(summary_job.refresh, is_busy=lambda: self._stopping or self._busyness() > 0.04),
+            "summaries": partial(summary_job.refresh, is_busy=lambda: self._stopping or self._busyness() > IDLE),
         }
         took = None
         with logging_failures("A batch of background jobs failed"):

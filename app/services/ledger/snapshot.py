@@ -1,6 +1,6 @@
 """One snapshot of a model's ledger, partition by partition, for everything that reads it in bulk."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from app.services.models.registry import Version, find_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
 from app.services.summaries.lookup import SummaryLookup
-from app.services.summaries.store import WHOLE_MODEL, Scope
+from app.services.summaries.store import WHOLE_MODEL, Scope, epochs_of
 from app.stats.monitoring.metrics import Outcomes
 from app.stats.monitoring.subject_sums import CLOSES, OPENS, Subjects
 from app.storage.db import redo_log
@@ -33,6 +33,7 @@ Size = Callable[[Any], int]
 
 # The spans of time of this many partitions are kept together.
 _SPANS_AT_ONCE = 64
+_MODELS_AT_ONCE = 500
 
 # Which of each subject's predictions a snapshot shows. `sampled` is one for each version, drawn at random.
 View = Literal["all", "first", "last", "sampled"]
@@ -252,6 +253,18 @@ class LedgerSnapshot:
         links = loaded.links[rows]
         opens, closes = ((links["roles"] & role) > 0 for role in (subjects.LOWEST, subjects.HIGHEST))
         return Subjects(links["key"].copy(), links["since"].copy(), (opens * OPENS + closes * CLOSES).astype(np.uint8))
+
+
+def snapshots_of(context: Context, tx: Transaction, model_rows: Sequence[ModelRow]) -> Iterator[LedgerSnapshot]:
+    """Of those that have a live version. What they need to find their summaries is read for many at once."""
+    live = [row for row in model_rows if row.live_version]
+    for start in range(0, len(live), _MODELS_AT_ONCE):
+        some = {row.id: row for row in live[start : start + _MODELS_AT_ONCE]}
+        epochs, with_subjects = epochs_of(tx, list(some)), subjects.models_with_any(tx, list(some))
+        for row in some.values():
+            ledger = LedgerSnapshot(context, tx, row)
+            ledger.lookup.epoch, ledger.has_subjects = epochs[row.id], row.id in with_subjects
+            yield ledger
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 
 from app.schemas.monitoring import Concern, Group
 from app.services.ledger.filters import last_report
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, snapshots_of
 from app.services.monitoring import drift, model_status
 from app.services.monitoring.concerns import findings
 from app.services.monitoring.latest import RECENT, latest
@@ -18,6 +18,7 @@ from app.services.runtime.context import Context
 from app.services.summaries.codec import storable
 from app.services.summaries.partitions import served_in
 from app.storage import models
+from app.storage.jobs import MIN_SUMMARISED_ROWS
 from app.storage.ledger import actuals
 from app.storage.ledger.locks import ledger_transaction
 
@@ -56,11 +57,23 @@ def of_models(context: Context, only: str | None = None) -> Iterator[Monitored]:
     while True:
         with ledger_transaction(context.database, only) as tx:
             rows = models.page(tx, after, 100, only)
-            found = [_of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version]
+            found = list(map(_of_model, snapshots_of(context, tx, rows)))
         if not rows:
             return
         yield from found
         after = rows[-1].name
+
+
+def warm(context: Context, after: str, count: int) -> str | None:
+    """Caches the status of the next models by name, if their ledgers are too short to have stored summaries.
+
+    It gives the name to go on after, or None at the end.
+    """
+    with ledger_transaction(context.database) as tx:
+        rows = models.page(tx, after, count)
+        for ledger in snapshots_of(context, tx, [row for row in rows if row.next_position < MIN_SUMMARISED_ROWS]):
+            _of_model(ledger)
+    return rows[-1].name if rows else None
 
 
 def _of_model(ledger: LedgerSnapshot) -> Monitored:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,8 +78,12 @@ def epoch_of(tx: Transaction, model_id: int) -> str:
     That is another release, an erasure, which rewrites versions, and the deletion of a dataset, by whose rows loaded
     history is known as trained on.
     """
-    state = codec.method(), erasures.last(tx, model_id), summaries.versions_without_dataset(tx, model_id)
-    return codec.digest(state).hex()
+    return epochs_of(tx, [model_id])[model_id]
+
+
+def epochs_of(tx: Transaction, model_ids: Sequence[int]) -> dict[int, str]:
+    erased, orphaned = erasures.of_models(tx, model_ids), summaries.versions_without_dataset(tx, model_ids)
+    return {each: codec.digest((codec.method(), erased.get(each, 0), orphaned[each])).hex() for each in model_ids}
 
 
 class SummaryStore:

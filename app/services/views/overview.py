@@ -6,7 +6,7 @@ from typing import NamedTuple
 from app.schemas.common import FamilyName
 from app.schemas.models import VersionReport
 from app.schemas.monitoring import Group, Performance
-from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot
+from app.services.ledger.snapshot import LedgerSnapshot, Selection, open_snapshot, snapshots_of
 from app.services.models.models import describe
 from app.services.monitoring import model_status
 from app.services.monitoring.groupings import ByVersion
@@ -50,12 +50,12 @@ class Overview(NamedTuple):
 def overview(context: Context, search: str, start: int, count: int) -> Overview:
     with ledger_transaction(context.database) as tx:
         rows = [row for row in models.page(tx, "", 2**31 - 1) if search.casefold() in row.name.casefold()]
-        states = {row.id: model_status.of_model(LedgerSnapshot(context, tx, row)) for row in rows if row.live_version}
+        states = {ledger.model_row.id: model_status.of_model(ledger) for ledger in snapshots_of(context, tx, rows)}
         alarmed = {model_id for model_id, state in states.items() if state.status == "alarm"}
         concerned = {model_id for model_id, state in states.items() if state.concerns}
         rows.sort(key=lambda row: (row.id not in alarmed, row.id not in concerned, row.id in states))
         shown = rows[start : start + count]
-        cards = [_card(LedgerSnapshot(context, tx, row), states[row.id]) for row in shown if row.id in states]
+        cards = [_card(ledger, states[ledger.model_row.id]) for ledger in snapshots_of(context, tx, shown)]
     totals = Counter(
         alarms=len(alarmed),
         concerns=len(concerned),

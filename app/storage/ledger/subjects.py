@@ -12,12 +12,12 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import delete, func, select
+from sqlalchemy import bindparam, delete, func, select
 
 from app.columns import Floats, Ints, Mask
 from app.errors import Invalid, quoted
 from app.storage.db.sql import Among, as_json, as_keys, given, upsert
-from app.storage.db.tables import subject_pages, subjects
+from app.storage.db.tables import models, subject_pages, subjects
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
@@ -58,6 +58,8 @@ _IN_RANGE = _MY_PAGES & subject_pages.c.page.between(given("first"), given("last
 _GET_PAGES = select(*subject_pages.c["page", "links", "names"]).where(_THESE_PAGES)
 _LINKS_BETWEEN = select(subject_pages.c.links).where(_IN_RANGE).order_by(subject_pages.c.page)
 _ANY = select(subject_pages.c.page).where(_MY_PAGES).limit(1)
+_FIRST_PAGE = select(func.min(subject_pages.c.page)).where(subject_pages.c.model_id == models.c.id).scalar_subquery()
+_WITH_ANY = select(models.c.id).where(models.c.id.in_(bindparam("ids", expanding=True)), _FIRST_PAGE.is_not(None))
 _PUT_PAGE = upsert(subject_pages)
 _DROP_PAGES = delete(subject_pages).where(_THESE_PAGES)
 
@@ -82,6 +84,10 @@ def draws(positions: Ints) -> NDArray[np.uint32]:
 
 def any_recorded(tx: Transaction, model_id: int) -> bool:
     return tx.raw.value(_ANY, model=model_id) is not None
+
+
+def models_with_any(tx: Transaction, model_ids: Sequence[int]) -> set[int]:
+    return {model_id for (model_id,) in tx.rows(_WITH_ANY, ids=model_ids)}
 
 
 def links_of(tx: Transaction, model_id: int, entries: Entries) -> Links:
@@ -244,7 +250,7 @@ def _read_pages(tx: Transaction, model_id: int, positions: Ints) -> tuple[Links,
 def _write_pages(tx: Transaction, model_row: ModelRow, links: Links, names: list[str], erased: Ints | None) -> None:
     touched = links["position"] if erased is None else np.concatenate([links["position"], erased])
     stored, stored_names = _read_pages(tx, model_row.id, touched)
-    kept = np.flatnonzero(~np.isin(stored["position"], touched, kind="sort"))
+    kept = np.flatnonzero(~np.isin(stored["position"], touched, assume_unique=True, kind="sort"))
     links = np.frombuffer(stored[kept].tobytes() + links.tobytes(), LINK)
     names, order = [stored_names[row] for row in kept.tolist()] + names, np.argsort(links["position"])
     links, names = links[order], [names[row] for row in order.tolist()]

@@ -3,10 +3,10 @@
 Summaries hold users' values, so none may be added for rows that are being removed. Both sides take `lock` first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Integer, LargeBinary, Text, case, cast, delete, func, select, tuple_
+from sqlalchemy import Integer, LargeBinary, Text, bindparam, case, cast, delete, func, select, tuple_
 
 from app.storage.db.database import Database
 from app.storage.db.sql import given, now, upsert
@@ -74,8 +74,8 @@ _KEEP_MODEL = _MODEL.with_for_update(read=True, key_share=True)
 _CHANGED = select(partitions.c.partition, partitions.c.write_counter).where(
     partitions.c.model_id == given("model"), partitions.c.write_counter > given("since")
 )
-_WITHOUT_DATASET = select(versions.c.number).where(
-    versions.c.model_id == given("model"),
+_WITHOUT_DATASET = select(*versions.c["model_id", "number"]).where(
+    versions.c.model_id.in_(bindparam("ids", expanding=True)),
     versions.c.dataset_id.is_not(None),
     ~select(datasets.c.id).where(datasets.c.id == versions.c.dataset_id).exists(),
 )
@@ -179,5 +179,8 @@ def changed_partitions(tx: Transaction, model_id: int, since: int) -> dict[int, 
     return dict(tx.raw.rows(_CHANGED, model=model_id, since=since))
 
 
-def versions_without_dataset(tx: Transaction, model_id: int) -> list[int]:
-    return sorted(number for (number,) in tx.raw.rows(_WITHOUT_DATASET, model=model_id))
+def versions_without_dataset(tx: Transaction, model_ids: Sequence[int]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {model_id: [] for model_id in model_ids}
+    for model_id, number in sorted(tx.rows(_WITHOUT_DATASET, ids=model_ids)):
+        found[model_id].append(number)
+    return found
