@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -250,3 +250,11 @@ def sorting_order(texts: Sequence[str]) -> Iterable[int]:
     if len(texts) <= _MANY:
         return sorted(range(len(texts)), key=texts.__getitem__)
     return np.array(texts, np.dtypes.StringDType()).argsort(kind="stable").data
+
+
+def sorted_parts(texts: Sequence[str], size: int) -> list[Ints]:
+    """The places of the texts, in their order, in parts of `size`. A part runs on for as long as its last text does."""
+    order, ends = np.fromiter(sorting_order(texts), np.int64, len(texts)), [0]
+    while (last := ends[-1] + size - 1) < len(texts):
+        ends.append(bisect_right(order.data, texts[order[last]], last, key=texts.__getitem__))
+    return [part for part in np.split(order, ends[1:]) if len(part)]

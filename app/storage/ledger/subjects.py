@@ -6,7 +6,7 @@ predictions, so that a partition can be summarised without reading any other.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import bindparam, delete, func, select
 
-from app.columns import Floats, Ints, Mask
+from app.columns import Floats, Ints, Mask, sorted_parts
 from app.errors import Invalid, quoted
 from app.storage.db.sql import Among, as_json, as_keys, given, upsert
 from app.storage.db.tables import models, subject_pages, subjects
@@ -30,6 +30,8 @@ _ROUNDING = 1e-12
 # A write to a subject takes this long for each of its predictions. So many subjects are read without asking their size.
 _MEMBER_SECONDS = 1e-6
 _FEW_SUBJECTS = 128
+# A large write is worked out in parts, to bound its memory. No write that `Admit` may refuse has more rows than this.
+_PART_ROWS = 20_000
 
 # Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
 # version the one that is drawn to stand for all. A prediction with no subject has every role.
@@ -119,6 +121,28 @@ def link(
     tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries, admit: Admit | None
 ) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
+    if len(names) <= _PART_ROWS:
+        inherited, links, linked = _join(tx, model_row, names, entries, admit)
+        _write_pages(tx, model_row, links, linked)
+        return inherited
+    with tx.savepoint(Invalid):
+        reports, changes, labels = zip(*(
+            _join(tx, model_row, [names[row] for row in rows.data], entries.take(rows), admit)
+            for rows in sorted_parts(names, _PART_ROWS)
+        ), strict=True)  # fmt: skip
+    links, linked = np.concatenate(changes), list(chain.from_iterable(labels))
+    del changes, labels
+    # Each page is written once, as a large write does not see its own changes.
+    order = np.argsort(links["position"])
+    for rows in np.split(order, np.flatnonzero(np.diff(links["position"][order] // PARTITION_ROWS)) + 1):
+        _write_pages(tx, model_row, links.take(rows), [linked[row] for row in rows.data])
+    return np.concatenate(reports)
+
+
+def _join(
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries, admit: Admit | None
+) -> tuple[actuals.Reports, Links, list[str]]:
+    """Stores the subjects. It gives the inherited reports, and the changed links with their subjects."""
     places: dict[str, int] = {}
     owners = np.array([places.setdefault(name, len(places)) for name in names])
     known = _read(tx, model_row.id, list(places), admit)
@@ -138,8 +162,8 @@ def link(
     early = actuals.take_pending(tx, model_row, [SUBJECT + name for name in places]) if model_row.pending else {}
     histories = [early.get(SUBJECT + name, last) for name, last in zip(known.names, known.reports, strict=True)]
     reports = [history[-REPORT.itemsize :] for history in histories]
-    _write(tx, model_row, _Subjects(known.names, reports, members, everyone))
-    return actuals.placed([histories[owner] for owner in owners.tolist()], entries["position"])
+    links, linked = _write(tx, model_row, _Subjects(known.names, reports, members, everyone))
+    return actuals.placed([histories[owner] for owner in owners.tolist()], entries["position"]), links, linked
 
 
 def settle(
@@ -149,6 +173,13 @@ def settle(
 
     It gives the positions of their predictions so far, and for each the place of its subject in `names`.
     """
+    if len(names) > _PART_ROWS:
+        positions, places = [], []
+        for part in sorted_parts(names, _PART_ROWS):
+            own, owners = settle(tx, model_row, [names[row] for row in part.data], values[part], admit)
+            positions.append(own)
+            places.append(part[owners])
+        return np.concatenate(positions), np.concatenate(places)
     stored = _stored(tx, model_row.id, names, admit)
     reports, size = actuals.new_reports(np.zeros(len(names), np.int64), values).tobytes(), REPORT.itemsize
     rows = []
@@ -168,7 +199,8 @@ def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
     if names := sorted(set(filter(None, names_of(tx, model_row.id, positions)))):
         known = _read(tx, model_row.id, names)
         left = ~np.isin(known.members["position"], positions)
-        _write(tx, model_row, known._replace(members=known.members[left], owners=known.owners[left]), positions)
+        links, linked = _write(tx, model_row, known._replace(members=known.members[left], owners=known.owners[left]))
+        _write_pages(tx, model_row, links, linked, positions)
 
 
 def _stored(tx: Transaction, model_id: int, names: list[str], admit: Admit | None) -> dict[str, tuple[bytes, bytes]]:
@@ -193,8 +225,8 @@ def _unpacked(members: Sequence[bytes]) -> tuple[Links, Ints]:
     return np.frombuffer(b"".join(members), _MEMBER), owners
 
 
-def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects, erased: Ints | None = None) -> None:
-    """Gives the members their roles, and stores the subjects and the links that differ."""
+def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects) -> tuple[Links, list[str]]:
+    """Gives the members their roles, and stores the subjects. It gives the links that differ, with their subjects."""
     order = np.argsort(changed.owners, kind="stable")
     members, owners = changed.members[order], changed.owners[order]
     roles = _roles(members, owners)
@@ -211,7 +243,7 @@ def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects, erased: Int
     links = np.empty(len(differs), LINK)
     for field, _ in _LINK_FIELDS:
         links[field] = members[field][differs]
-    _write_pages(tx, model_row, links, [changed.names[owner] for owner in owners[differs].tolist()], erased)
+    return links, [changed.names[owner] for owner in owners[differs].tolist()]
 
 
 def _roles(members: Links, owners: Ints) -> NDArray[np.uint8]:
@@ -247,7 +279,9 @@ def _read_pages(tx: Transaction, model_id: int, positions: Ints) -> tuple[Links,
     return np.frombuffer(b"".join([links for _, links, _ in pages]), LINK), names
 
 
-def _write_pages(tx: Transaction, model_row: ModelRow, links: Links, names: list[str], erased: Ints | None) -> None:
+def _write_pages(
+    tx: Transaction, model_row: ModelRow, links: Links, names: list[str], erased: Ints | None = None
+) -> None:
     touched = links["position"] if erased is None else np.concatenate([links["position"], erased])
     stored, stored_names = _read_pages(tx, model_row.id, touched)
     kept = np.flatnonzero(~np.isin(stored["position"], touched, assume_unique=True, kind="sort"))
