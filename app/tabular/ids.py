@@ -25,6 +25,11 @@ def plain_ids(values: list[Any]) -> list[str | None] | None:
     return list(map(canonical_id, ids)) if ".0" in joined or "e+" in joined else ids
 
 
+def blank_for_none(ids: list[Any]) -> list[str]:
+    """The same list, where no id is missing."""
+    return [text or "" for text in ids] if None in ids else ids
+
+
 def read_ids(values: list[Any], column: str) -> tuple[list[str | None], list[RowError]]:
     """Each row's id, None where it is empty or bad, and the bad ones."""
     if (plain := plain_ids(values)) is not None:

@@ -13,6 +13,8 @@ from app.settings import Settings
 _UNUSED = {"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"}
 _M_ARENA_MAX = -8
 _LARGE_BLOCK = 8 * 2**20
+# Storing so many ids or subjects takes far longer than it does to give back freed memory between the steps.
+MANY_KEYS = 100_000
 
 
 class _HideUnused(MetaPathFinder):

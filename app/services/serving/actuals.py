@@ -1,5 +1,6 @@
 """Recording actuals: by id or by subject; late, early, repeated, corrected, void or withdrawn."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from app.schemas.predictions import ActualOptions, ActualsReport
 from app.services.models.registry import Version, lock_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
+from app.services.runtime.memory import MANY_KEYS, release_memory
 from app.services.serving.micro_batch import BatchHandler
 from app.services.serving.row_errors import RowErrors, needs_column
 from app.services.serving.subjects import read_subjects, subject_field
@@ -22,6 +24,7 @@ from app.storage.ledger.actuals import SUBJECT, VOID
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow
+from app.tabular.ids import blank_for_none
 from app.tabular.request_table import RequestTable
 
 # A row that settles several predictions counts as the first of these that holds for any of them.
@@ -51,12 +54,21 @@ class ActualsResult:
         }
         if reply["pending"]:
             pending = (text for text, status in zip(self.ids[start:stop], statuses, strict=True) if status == PENDING)
-            reply["pending_ids"] = list(dict.fromkeys(pending))[:ERRORS_SHOWN]
+            reply["pending_ids"] = _first_distinct(pending)
         if self.table.reading:
             reply["reading"] = self.table.reading
         if self.table.warnings:
             reply["warnings"] = self.table.warnings
         return reply
+
+
+def _first_distinct(ids: Iterable[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for text in ids:
+        found[text] = None
+        if len(found) == ERRORS_SHOWN:
+            break
+    return list(found)
 
 
 class ActualsJob:
@@ -85,7 +97,7 @@ class ActualsJob:
         elif table.ids is None:
             raise needs_column(table, options.id_column, "id_column")
         else:
-            self._ids = [text or "" for text in table.ids]
+            self._ids = blank_for_none(table.ids)
         self._values = self._read_values(fields, labels, row_errors)
         given = ~np.isnan(self._values)
         if "" in self._ids:
@@ -97,6 +109,8 @@ class ActualsJob:
         if options.on_error == "fail":
             row_errors.raise_any()
         self._errors = row_errors.first()
+        if self.count > MANY_KEYS:
+            release_memory()
 
     def _read_values(self, fields: list[Field], labels: tuple[Label, Label] | None, row_errors: RowErrors) -> Floats:
         """Each row's outcome, `VOID`, or NaN for none."""

@@ -11,6 +11,7 @@ from app.services.models.leakage import LeakageFilter
 from app.services.models.model_columns import with_missing_columns
 from app.services.models.registry import Version
 from app.services.runtime.context import Context
+from app.services.runtime.memory import MANY_KEYS, release_memory
 from app.services.serving.duplicate_ids import DuplicateIdCheck
 from app.services.serving.micro_batch import BatchHandler
 from app.services.serving.refusals import count_causes, refusals_of, times_of_refused
@@ -24,8 +25,10 @@ from app.storage.db.sql import now
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import refusals, writer
 from app.storage.ledger.blocks import blank_entries, pick
+from app.storage.ledger.entry_columns import EntryColumns
 from app.storage.ledger.ids import NOT_FOUND, locate
 from app.storage.models import ModelRow
+from app.tabular.ids import blank_for_none
 from app.tabular.request_table import absent_keys
 
 # Microseconds since 1970 are exact in a float64 only for some 285 years either way.
@@ -48,6 +51,9 @@ class PredictionJob:
         self._id_column = options.id_column or "id"
         table = self._table = read(fields, self._id_column if options.record else None)
         count = self.count = table.count
+        self._is_large = count > MANY_KEYS and (table.ids is not None or subject is not None)
+        if self._is_large:
+            release_memory()
         if options.id_column and options.record and table.ids is None:
             raise needs_column(table, options.id_column, "id_column")
 
@@ -77,6 +83,8 @@ class PredictionJob:
             self._refuse_absent_keys(model)
         if scores.bad is not None:
             self._input_errors.add(scores.bad, scores.error_of)
+        if self._is_large:
+            release_memory()
         if table.ids is None:
             self._id_time_errors.add_all(self._input_errors, True)
             self._check(self._id_time_errors)
@@ -138,6 +146,8 @@ class PredictionJob:
         result = self._commit_predictions(tx, model_row)
         if result.skipped.bad is not None:
             self._record_refused(tx, model_row, result.skipped)
+        if self._is_large:
+            release_memory()
         return result
 
     def _record_refused(self, tx: Transaction, model_row: ModelRow, skipped: RowErrors) -> None:
@@ -150,7 +160,7 @@ class PredictionJob:
 
     def _commit_predictions(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
         if self._table.ids is not None:
-            return self._commit_by_ids(tx, model_row, [text or "" for text in self._table.ids])
+            return self._commit_by_ids(tx, model_row, blank_for_none(self._table.ids))
         row_errors = self._id_time_errors
         if row_errors.bad is None and self._times is None:
             return self._result(self._append(tx, model_row, None, None), row_errors, [])
@@ -196,9 +206,9 @@ class PredictionJob:
         if rows is not None and not len(rows):
             return []
         scores, options, cells = self._scores, self._options, self._table.cells
-        entries = blank_entries(
-            self.count, self._now, options.level, self._version.number, self._interval == "conformal"
-        )
+        shared = self._now, options.level, self._version.number, self._interval == "conformal"
+        blank = blank_entries(1 if self._is_large else self.count, *shared)
+        entries = EntryColumns(self.count, blank) if self._is_large else blank
         entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
         entries["lower"], entries["upper"] = scores.lower, scores.upper
         if self._times is not None:

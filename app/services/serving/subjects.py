@@ -5,7 +5,7 @@ from app.errors import RowError
 from app.services.models.model_columns import used_fields
 from app.services.serving.row_errors import needs_column
 from app.stats.models.model import Model
-from app.tabular.ids import read_ids
+from app.tabular.ids import blank_for_none, read_ids
 from app.tabular.request_table import RequestTable
 from app.tabular.types.cells import text_of
 
@@ -21,4 +21,4 @@ def read_subjects(table: RequestTable, field: Field) -> tuple[list[str], list[Ro
     if field.name not in table.frame:
         raise needs_column(table, field.name, "subject_column")
     names, errors = read_ids(table.frame[field.name].cells(), field.name)
-    return [name or "" for name in names], errors
+    return blank_for_none(names), errors

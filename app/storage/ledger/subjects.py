@@ -6,7 +6,7 @@ predictions, so that a partition can be summarised without reading any other.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +22,7 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
+from app.storage.ledger.entry_columns import EntryColumns
 from app.storage.models import ModelRow
 
 MAX_PREDICTIONS = 10_000
@@ -118,23 +119,25 @@ def keys_of(tx: Transaction, model_id: int, positions: Ints) -> Ints:
 
 
 def link(
-    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries, admit: Admit | None
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries | EntryColumns, admit: Admit | None
 ) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
     if len(names) <= _PART_ROWS:
-        inherited, links, linked = _join(tx, model_row, names, entries, admit)
+        inherited, links, linked = _join(tx, model_row, names, entries[:], admit)
         _write_pages(tx, model_row, links, linked)
         return inherited
+    reports, changes, linked = [], bytearray(), []
     with tx.savepoint(Invalid):
-        reports, changes, labels = zip(*(
-            _join(tx, model_row, [names[row] for row in rows.data], entries.take(rows), admit)
-            for rows in sorted_parts(names, _PART_ROWS)
-        ), strict=True)  # fmt: skip
-    links, linked = np.concatenate(changes), list(chain.from_iterable(labels))
-    del changes, labels
+        for rows in sorted_parts(names, _PART_ROWS):
+            inherited, links, own = _join(tx, model_row, [names[row] for row in rows.data], entries[rows], admit)
+            reports.append(inherited)
+            changes += links.tobytes()
+            linked += own
     # Each page is written once, as a large write does not see its own changes.
-    order = np.argsort(links["position"])
-    for rows in np.split(order, np.flatnonzero(np.diff(links["position"][order] // PARTITION_ROWS)) + 1):
+    links = np.frombuffer(changes, LINK)
+    partitions = (links["position"] // PARTITION_ROWS).astype(np.int32)
+    for partition in np.unique(partitions):
+        rows = np.flatnonzero(partitions == partition)
         _write_pages(tx, model_row, links.take(rows), [linked[row] for row in rows.data])
     return np.concatenate(reports)
 

@@ -18,6 +18,7 @@ from app.storage.ledger import actuals, history_loads, subjects, summaries
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.block_keys import FIRST, MAX_POSITIONS, key_at, key_of, starting
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
+from app.storage.ledger.entry_columns import EntryColumns
 from app.storage.ledger.inputs import encode_inputs, keep_inputs
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.ledger.staging import VISIBLE_END
@@ -46,7 +47,7 @@ _UNINDEX = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"
 def append(
     tx: Transaction,
     model_row: ModelRow,
-    entries: Entries,
+    entries: Entries | EntryColumns,
     inputs: Cells,
     ids: list[str] | None,
     subject_names: list[str] | None = None,
@@ -60,7 +61,7 @@ def append(
     position, count, done = model_row.next_position, len(entries), 0
     if position + count >= MAX_POSITIONS:
         raise Conflict("ids_exhausted", "This model has made as many predictions as one can. Fit it under a new name.")
-    entries["position"] = np.arange(position, position + count)
+    entries["position"] = positions = np.arange(position, position + count)
     # First, as it may refuse them.
     inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries, admit)
     issued = codec.NewIds()
@@ -84,10 +85,10 @@ def append(
         issued.blocks.append((token, position, size))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
-    if entries["history"][0]:
+    if entries[:1]["history"][0]:
         history_loads.record(tx, model_row.id, model_row.next_position, position)
     if model_row.pending or inherited is not None:
-        actuals.join_pending(tx, model_row, ids, entries["position"], inherited)
+        actuals.join_pending(tx, model_row, ids, positions, inherited)
     if ids is None:
         return issued
     # In order, the index's pages are each written once.
