@@ -7,6 +7,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
+from app.services.serving.group_commit import MIN_THREADED_COMMIT_BYTES
 from tests.faults.callers import Callers
 from tests.faults.rig import (
     CSV,
@@ -130,6 +131,28 @@ def test_a_full_disk_under_sqlite_is_named_and_loses_nothing(cramped):
             time.sleep(0.3)
     outwait_leases(server.database)
     callers.audit(api)
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_large_batch_whose_commit_fails_tells_every_caller_and_counts_once_when_sent_again(cramped, keyed):
+    server, disk, _ = cramped
+    api, name = server.api, server.api.line()
+    # Each is committed in a thread, and is small enough to stay in SQLite's cache until then.
+    rows = [{"x": row, "note": f"{row:0200}"} for row in range(MIN_THREADED_COMMIT_BYTES // 200)]
+
+    def send(number):
+        headers = {"Idempotency-Key": f"{name}-{number}"} if keyed else {}
+        return api.post(f"/v1/models/{name}/predictions", json=rows, headers=headers)
+
+    with filled(disk):
+        sent, _ = predict_until_refused(api, name)
+        for reply in at_once(send, range(6)):
+            unavailable(reply, "database_unavailable", "full")
+        assert api.performance(name)["predictions"] == sent
+    for _ in range(1 + keyed):
+        assert [len(ok(reply)["predictions"]) for reply in at_once(send, range(6))] == [len(rows)] * 6
+    assert api.performance(name)["predictions"] == sent + 6 * len(rows)
+    ok(api.delete(f"/v1/models/{name}?force=true"), 204)
 
 
 def unpackable_csv(rows, columns):
