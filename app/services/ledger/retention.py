@@ -58,8 +58,6 @@ class _Pruning:
     ) -> None:
         self._context, self._model_row, self._options, self._author = context, model_row, options, author
         self.selection, self._deleted = selection, 0
-        # The positions to prune in the current partition that are in no subject's sums yet.
-        self._unsummed: Ints = np.empty(0, np.int64)
 
     @contextmanager
     def step(self) -> Iterator[LedgerSnapshot]:
@@ -111,24 +109,23 @@ class _Pruning:
     def prune_partition(self, partition: int) -> int:
         with self._context.database.read() as tx:
             entries = LedgerSlice.partition(tx, self._model_row.id, partition).entries
-            self._unsummed = entries["position"][self.selection.mask(entries)]
-            steps = writer.in_steps(tx, self._model_row.id, self._unsummed)
+            steps = writer.in_steps(tx, self._model_row.id, entries["position"][self.selection.mask(entries)])
         return sum(self._prune_some(partition, positions) for positions in steps)
 
     def _prune_some(self, partition: int, positions: Ints) -> int:
         with self.step() as ledger:
             tx, model_row = ledger.tx, ledger.model_row
             loaded = LedgerSlice.partition(tx, model_row.id, partition)
-            selected = np.isin(loaded.positions, positions) & (self._options.force | ~loaded.waiting)
+            selected = np.isin(loaded.positions, positions)
+            if self._options.keep_totals and ledger.has_subjects:
+                # A subject's rows go in one commit, or its totals would count it once for each.
+                keys = loaded.links["key"]
+                selected |= np.isin(keys, keys[selected]) & self.selection.mask(loaded.entries)
+            selected &= self._options.force | ~loaded.waiting
             numbers = loaded.entries["version"]
             for number in np.unique(numbers[selected]).tolist() if self._options.keep_totals else ():
                 rows = np.flatnonzero(selected & (numbers == number))
-                # A subject is summed whole with its first step, or it would count once for each step.
-                unsummed = np.flatnonzero(np.isin(loaded.positions, self._unsummed) & (numbers == number))
-                whole = pruned_totals.rows_of_subjects(ledger, loaded, rows, unsummed)
-                self._unsummed = self._unsummed[~np.isin(self._unsummed, loaded.positions[whole])]
-                family = ledger.version(number).model.outcome.family
-                totals = pruned_totals.totals_of(ledger, family, loaded, rows, whole)
+                totals = pruned_totals.totals_of(ledger, ledger.version(number).model.outcome.family, loaded, rows)
                 pruned.add_totals(tx, model_row.id, number, model_row.write_counter, totals)
             return self.count(writer.erase(tx, model_row, loaded.entries, selected))
 

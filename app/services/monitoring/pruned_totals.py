@@ -54,17 +54,9 @@ class Totals(NamedTuple):
         return groups.keys, places
 
 
-def rows_of_subjects(ledger: LedgerSnapshot, loaded: LedgerSlice, rows: Ints, among: Ints) -> Ints:
-    """Those of `among` that are scored, and have the subject of one of the scored `rows`."""
-    keys, scored = loaded.links["key"], among[ledger.counted(loaded, among)]
-    return scored[np.isin(keys[scored], keys[rows[ledger.counted(loaded, rows)]])]
-
-
 @np.errstate(over="ignore", invalid="ignore")
-def totals_of(
-    ledger: LedgerSnapshot, family: Family, loaded: LedgerSlice, rows: Ints, subject_rows: Ints
-) -> StoredTotals:
-    """Of some rows of one version. The sums by subject are of `subject_rows`, from `rows_of_subjects`."""
+def totals_of(ledger: LedgerSnapshot, family: Family, loaded: LedgerSlice, rows: Ints) -> StoredTotals:
+    """Of some rows of one version."""
     rows = rows[np.argsort(loaded.entries["time"][rows], kind="stable")]
     times = loaded.entries["time"][rows]
     _, firsts, of_row = np.unique(times // QUARTER_HOUR, return_index=True, return_inverse=True)
@@ -75,10 +67,8 @@ def totals_of(
 
     outcomes, period = ledger.outcomes(loaded, rows[counted]), of_row[counted]
     squares = (outcomes.actual - outcomes.prediction) ** 2
-    keys, first = np.unique(loaded.links["key"][rows[counted]], return_index=True)
-    summed, subject = np.unique(loaded.links["key"][subject_rows], return_inverse=True)
-    first, errors = first[keys.searchsorted(summed)], loaded.actuals - loaded.entries["prediction"]
-    n, total = np.bincount(subject), np.bincount(subject, errors[subject_rows] ** 2)
+    _, first, subject = np.unique(loaded.links["key"][rows[counted]], return_index=True, return_inverse=True)
+    n, total = np.bincount(subject), np.bincount(subject, squares)
     terms = (None, n * n, n * total, total * total)
     periods["subjects"] = np.stack([np.bincount(period[first], term, len(periods)) for term in terms], axis=1)
 
