@@ -10,13 +10,18 @@ import signal
 import sys
 import threading
 import traceback
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from app.services.runtime.context import Context
 
 NICENESS = 10
+# Freed memory is kept this long for the next job, which would spend a third of its time on faulting it in again.
+KEEP_MEMORY_SECONDS = 0.25
+# The parent takes a copy of each reply. Before one of this size, freed memory goes back at once.
+LARGE_REPLY_BYTES = 16 * 2**20
 
 
 def main() -> None:
@@ -64,14 +69,21 @@ def _receive(jobs: SimpleQueue[Any]) -> None:
 def _answer(context: "Context", jobs: SimpleQueue[Any], answers: IO[bytes]) -> None:
     from app.services.runtime.memory import release_memory
 
-    answer = _outcome(context, *jobs.get())
-    if len(getattr(answer[0], "body", b"")) > 2**22:
-        release_memory()  # Before the parent takes its copy of a large reply.
+    answer = _outcome(context, *_next_job(jobs))
+    if len(getattr(answer[0], "body", b"")) > LARGE_REPLY_BYTES:
+        release_memory()
     # Large bytes go straight into the pipe, with no copy.
     pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
     answers.flush()
-    del answer
+
+
+def _next_job(jobs: SimpleQueue[Any]) -> Any:
+    from app.services.runtime.memory import release_memory
+
+    with suppress(Empty):
+        return jobs.get(timeout=KEEP_MEMORY_SECONDS)
     release_memory()
+    return jobs.get()
 
 
 def _outcome(context: "Context", work: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception | None, str]:

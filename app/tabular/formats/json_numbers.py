@@ -18,6 +18,8 @@ except ImportError:
 
 # A shorter text is read as quickly by msgspec.
 MIN_BYTES = 512
+# The parser takes several times its text in memory, so a longer array is parsed in pieces, which stay in the cache.
+PIECE_BYTES = 2**18
 
 # JSON has no NaN, so this number stands for null while the text is parsed.
 _NULL = b" -1.25e308 "
@@ -27,6 +29,21 @@ def parse_numbers(text: bytes | bytearray, nested: bool = False) -> Floats | Non
     """An array of numbers, or where `nested` a matrix of arrays of one length. A null becomes NaN."""
     if simdjson is None or not text.startswith(b"[") or (not nested and text.find(b"[", 1) > 0):
         return None
+    if nested or len(text) <= 2 * PIECE_BYTES:
+        return _parse_whole(text, nested)
+    parts, start = [], 1
+    while start:
+        comma = text.find(b",", start + PIECE_BYTES)
+        piece = b"[%b]" % memoryview(text)[start:comma] if comma > 0 else b"[%b" % memoryview(text)[start:]
+        # A comma with no number after it leaves an empty piece.
+        if (numbers := _parse_whole(piece, nested=False)) is None or not len(numbers):
+            return None
+        parts.append(numbers)
+        start = comma + 1
+    return np.concatenate(parts)
+
+
+def _parse_whole(text: bytes | bytearray, nested: bool) -> Floats | None:
     marked = text.replace(b"null", _NULL) if b"n" in text else text
     try:
         array = simdjson.Parser().parse(marked)

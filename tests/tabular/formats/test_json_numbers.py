@@ -44,6 +44,17 @@ def test_anything_else_is_left(text):
     assert parse_numbers(text.encode()) is None
 
 
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(NUMBER | st.sampled_from(["", " ", "1]", '"1', '2"', "{}"]), min_size=1, max_size=8), st.integers(1, 9))
+def test_an_array_is_the_same_wherever_it_is_cut_into_pieces(items, size):
+    text = f"[{','.join(items)}]".encode()
+    whole = parse_numbers(text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_numbers, "PIECE_BYTES", size)
+        pieces = parse_numbers(text)
+    assert pieces is None if whole is None else pieces.tobytes() == whole.tobytes()
+
+
 @pytest.mark.parametrize("text", ["[[1,2],[3]]", "[[1],2]", "[[1],[[2]]]", "[[1,[]],[[2,3],4]]", '[[1],"a"]', "[]"])
 def test_a_matrix_has_flat_rows_of_one_length(text):
     assert parse_numbers(text.encode(), nested=True) is None
