@@ -90,7 +90,7 @@ def chosen() -> tuple[list[Row], Bench]:
     every = [row for rows in GROUPS.values() for row in rows]
     known = {"all": every, **GROUPS, **{name_of(row): [row] for row in every}}
     listing = "\n".join(
-        "\n".join([f"{group}:", *(f"  {name_of(row):17}{row.__doc__}" for row in rows)])
+        "\n".join([f"{group}:", *(f"  {name_of(row):22}{row.__doc__}" for row in rows)])
         for group, rows in GROUPS.items()
     )
     parser = argparse.ArgumentParser(

@@ -34,7 +34,7 @@ def parse_numbers(text: bytes | bytearray, nested: bool = False) -> Floats | Non
     parts, start = [], 1
     while start:
         comma = text.find(b",", start + PIECE_BYTES)
-        piece = b"[%b]" % memoryview(text)[start:comma] if comma > 0 else b"[%b" % memoryview(text)[start:]
+        piece = b"".join([b"[", text[start:comma], b"]"] if comma > 0 else [b"[", text[start:]])
         # A comma with no number after it leaves an empty piece.
         if (numbers := _parse_whole(piece, nested=False)) is None or not len(numbers):
             return None
