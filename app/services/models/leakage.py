@@ -127,8 +127,13 @@ class TrainingSource:
 
     def _scan(self, digest: _Digest, names: Sequence[str]) -> Fingerprints:
         of_chunk = partial(_hashes, digest, names, self.response, self.labels, self.split, self.first_row)
-        found = list(StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False))
-        return np.concatenate(found or [np.empty(0, np.uint64)], axis=-1)
+        found, count = np.empty(0, np.uint64), 0
+        for part in StoredRows(self.context, [self.table]).map(of_chunk, [*names, self.response], cache=False):
+            if not count:
+                found = np.empty((*part.shape[:-1], self.table.rows), np.uint64)
+            found[..., count : count + part.shape[-1]] = part
+            count += part.shape[-1]
+        return found[..., :count]
 
 
 def _hashes(
@@ -145,7 +150,8 @@ def _hashes(
     used = ~np.isnan(outcomes)
     if split:
         used &= ~split.held_out(offset + first_row, len(outcomes))
-    return digest([frame[name] for name in names], outcomes)[..., used]
+    found = digest([frame[name] for name in names], outcomes)
+    return found if used.all() else found[..., used]
 
 
 def _subject(kind: str, shared: Sequence[Field]) -> str:

@@ -60,4 +60,7 @@ class TrainingIndex:
 
 
 def cell_hashes(columns: Sequence[Column], outcomes: Floats) -> Fingerprints:
-    return np.array([hashes(column) for column in (Column("number", outcomes), *columns)])
+    cells = np.empty((1 + len(columns), len(outcomes)), np.uint64)
+    for place, column in enumerate((Column("number", outcomes), *columns)):
+        cells[place] = hashes(column)
+    return cells
