@@ -87,7 +87,7 @@ def new_router(tag: str) -> APIRouter:
 
 
 def as_response(reply: Reply) -> Response:
-    return Response(reply.body, reply.status, dict(reply.headers), reply.media_type)
+    return Response(bytes(reply.body), reply.status, dict(reply.headers), reply.media_type)
 
 
 def prefers_async(context: RequestContext) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 
 from app.errors import Conflict, Invalid, Problem, quoted
 from app.services.runtime.context import Context
+from app.services.runtime.spooled_body import SpooledBody
 from app.storage import idempotency
 from app.storage.db.transaction import Transaction
 from app.storage.idempotency import StoredReply
@@ -20,7 +21,7 @@ JSON_THEN_CSV = "application/vnd.aftercast.json-then-csv"
 class Reply(NamedTuple):
     """A result as a transport has rendered it. That of a prediction or an actual is stored in this form."""
 
-    body: bytes
+    body: bytes | SpooledBody
     status: int = 200
     media_type: str = "application/json"
     headers: tuple[tuple[str, str], ...] = ()
@@ -45,7 +46,7 @@ def stored_result(context: Context, key: IdempotencyKey | None) -> Any:
         return None
     with context.database.read() as tx:
         reply = stored_reply(tx, key)
-    return reply and msgspec.json.decode(reply.body)
+    return reply and msgspec.json.decode(bytes(reply.body))
 
 
 def write_once(tx: Transaction, key: IdempotencyKey | None, write: Callable[[], T]) -> T:
@@ -53,7 +54,7 @@ def write_once(tx: Transaction, key: IdempotencyKey | None, write: Callable[[], 
     if key is None:
         return write()
     (reply,) = write_batch_once(tx, [key], lambda: [Reply(msgspec.json.encode(write()))])
-    result: T = msgspec.json.decode(reply.body)
+    result: T = msgspec.json.decode(bytes(reply.body))
     return result
 
 
@@ -68,7 +69,7 @@ def write_batch_once(tx: Transaction, keys: Sequence[IdempotencyKey], write: Cal
                     return [reply]
         replies = write()
         for key, reply in zip(keys, replies, strict=True):
-            idempotency.save(tx, key.owner, key.key, StoredReply(*reply))
+            idempotency.save(tx, key.owner, key.key, StoredReply(bytes(reply.body), *reply[1:]))
         return replies
 
 

@@ -100,8 +100,8 @@ def save(tx: Transaction, owner: str, key: str, reply: StoredReply) -> None:
     tx.raw.run(_SAVE, whose=owner, which=key, reply=msgspec.msgpack.encode(reply))
 
 
-def save_piece(tx: Transaction, owner: str, key: str, token: int, body: bytes, start: int) -> None:
-    tx.raw.run(_ADD_PIECE, owner=owner, key=key, token=token, start=start, data=body[start : start + PIECE_BYTES])
+def save_piece(tx: Transaction, owner: str, key: str, token: int, start: int, piece: bytes) -> None:
+    tx.raw.run(_ADD_PIECE, owner=owner, key=key, token=token, start=start, data=piece)
 
 
 def sweep_pieces(database: Database) -> None:

@@ -32,6 +32,10 @@ def is_serving() -> bool:
     return _thread.process == "serving"
 
 
+def is_worker() -> bool:
+    return _thread.process == "worker"
+
+
 def each_within(items: Iterator[T], allowance: int, detail: str) -> Iterator[T]:
     """The items. One whose making needs more than `allowance` bytes of new memory is refused with this `detail`."""
     while True:
@@ -48,7 +52,7 @@ def each_within(items: Iterator[T], allowance: int, detail: str) -> Iterator[T]:
 @contextmanager
 def _limited(allowance: int) -> Iterator[None]:
     """Only Linux counts all of a process's own memory against RLIMIT_DATA (see getrlimit(2))."""
-    if sys.platform != "linux" or _thread.process != "worker":
+    if sys.platform != "linux" or not is_worker():
         yield
         return
     import resource

@@ -87,7 +87,7 @@ async def report_actual(ref: str, model: VersionDep, fields: PostedForm, context
     cells: Cells = {name: [form.get(name)] for name in (key, outcome)}
     options = {"unmatched": "skip"} | ({"subject_column": key} if key == "subject" else {})
     request = BatchRequest(model["name"], Columns(cells, 1), options, actuals_reply, fields.idempotency_key(context))
-    report = msgspec.json.decode((await context.service.report(request)).body)
+    report = msgspec.json.decode(bytes((await context.service.report(request)).body))
     if report["skipped"]:
         raise Invalid("bad_options", "Nothing was changed: `actual` is empty, or this prediction has been deleted.")
     said = {"voided": "The prediction is void.", "corrected": "The actual is corrected."}

@@ -43,11 +43,11 @@ async def ask_columns(kind: Literal["predictions", "actuals"], model: VersionDep
 async def upload_rows(ref: str, model: VersionDep, context: ContextDep) -> Response:
     upload = await context.upload()
     request = BatchRequest(ref, upload, context.query(), predicted_file, context.idempotency_key(upload.content))
-    shown, _, csv = (await context.service.predict(request)).body.partition(b"\n")
+    shown, _, csv = bytes((await context.service.predict(request)).body).partition(b"\n")
     return with_file(await page(context, "predicted.html", model=model, result=msgspec.json.decode(shown)), csv)
 
 
 @router.post("/ui/models/{name}/actuals", dependencies=[ADMIN])
 async def upload_actuals(name: str, context: ContextDep) -> Response:
     reply = await submit_actuals(context, await context.table_body(), name)
-    return await page(context, "reported.html", name=name, report=msgspec.json.decode(reply.body))
+    return await page(context, "reported.html", name=name, report=msgspec.json.decode(bytes(reply.body)))

@@ -1,9 +1,10 @@
 """What runs in a worker process: it takes pickled jobs from its standard input, and answers on its standard output.
 
-The first pickle is the settings. An answer is a result, an exception, and that one's frames. The process ends when its
-input does, and so with its parent.
+The first pickle is the settings. An answer is a result, an exception, that one's frames, and the length of any spooled
+body, whose bytes follow. The process ends when its input does, and so with its parent.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -68,12 +69,18 @@ def _receive(jobs: SimpleQueue[Any]) -> None:
 
 def _answer(context: "Context", jobs: SimpleQueue[Any], answers: IO[bytes]) -> None:
     from app.services.runtime.memory import release_memory
+    from app.services.runtime.spooled_body import SpooledBody
 
-    answer = _outcome(context, *_next_job(jobs))
-    if len(getattr(answer[0], "body", b"")) > LARGE_REPLY_BYTES:
+    result, error, frames = _outcome(context, *_next_job(jobs))
+    body = getattr(result, "body", b"")
+    if len(body) > LARGE_REPLY_BYTES:
+        gc.collect()  # A cycle may still hold the request's table.
         release_memory()
-    # Large bytes go straight into the pipe, with no copy.
-    pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+    if isinstance(body, SpooledBody):
+        pickle.dump((result._replace(body=b""), error, frames, len(body)), answers, pickle.HIGHEST_PROTOCOL)
+        body.copy_to(answers)
+    else:  # Large bytes go straight into the pipe, with no copy.
+        pickle.dump((result, error, frames, 0), answers, pickle.HIGHEST_PROTOCOL)
     answers.flush()
 
 
@@ -82,6 +89,7 @@ def _next_job(jobs: SimpleQueue[Any]) -> Any:
 
     with suppress(Empty):
         return jobs.get(timeout=KEEP_MEMORY_SECONDS)
+    gc.collect()
     release_memory()
     return jobs.get()
 

@@ -54,7 +54,11 @@ class _Worker:
         try:
             self._send(job)
             del job
-            result, error, frames = pickle.load(self.process.stdout)
+            result, error, frames, size = pickle.load(self.process.stdout)
+            if size:
+                result = result._replace(body=self.process.stdout.read(size))
+                if len(result.body) < size:
+                    raise EOFError
         except Exception:
             self.process.kill()
             self.process.wait()

@@ -1,8 +1,10 @@
 """The result of a predictions request, as entries or as a table."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -13,10 +15,12 @@ from app.columns import Column, Floats, Frame, Ints, Mask
 from app.errors import RowError
 from app.schemas.predictions import Prediction, Predictions
 from app.services.models.registry import Version
+from app.services.runtime.spooled_body import SpooledBody
 from app.services.serving.row_errors import RowErrors
 from app.stats.models.model import Model
 from app.stats.models.scoring import Scores
 from app.storage.ledger.blocks import NewIds
+from app.tabular import memory_limit
 from app.tabular.request_table import RequestTable
 
 # The same as a struct, which is quicker to make and write than a dict. Its keys are in the same order.
@@ -30,6 +34,7 @@ PREVIEW_ROWS = 10
 _MANY_IDS = 1000
 VERSION_HEADER = "aftercast-version"
 _VALUES_AT_ONCE = 2**16
+_MAX_HELD_BYTES = 2**24
 _encode = msgspec.json.Encoder().encode
 
 
@@ -75,23 +80,31 @@ class PredictionResult:
         reply["predictions"] = _unmarked(entries) if is_retry else entries
         return reply
 
-    def json(self, start: int, stop: int) -> bytes:
+    def json(self, start: int, stop: int) -> bytes | SpooledBody:
         """The `document`. Entries take four times the memory of their text, so many are made a few at a time."""
         if stop - start == 1 or stop - start <= (step := self._rows_at_once()):
             return _encode(self.document(start, stop))
-        reply, is_retry = self._without_entries(start, stop)
-        head, marker, tail = _encode(reply).partition(b'"predictions":[')
-        pieces = (self._entries_of(first, min(first + step, stop)) for first in range(start, stop, step))
-        texts = (memoryview(_encode(_unmarked(entries) if is_retry else entries))[1:-1] for entries in pieces)
-        first = next(texts)
+        pieces = self._json_pieces(start, stop, step)
+        first = list(islice(pieces, 2))
+        size = len(first[1]) * -((start - stop) // step)
+        if size > _MAX_HELD_BYTES and memory_limit.is_worker():
+            with suppress(OSError):  # The rows may be recorded by now, so a full disk must not cost their reply.
+                return SpooledBody(chain(first, pieces))
+            first, pieces = [], self._json_pieces(start, stop, step)
         # A buffer that grows is copied. These zeros take no memory until they are written over.
-        text = io.BytesIO(bytes(len(first) * -((start - stop) // step) * 5 // 4))
-        text.writelines([head, marker, first])
-        for later in texts:
-            text.writelines([b",", later])
-        text.write(tail)
+        text = io.BytesIO(bytes(size * 5 // 4))
+        text.writelines(chain(first, pieces))
         text.truncate()
         return text.getvalue()
+
+    def _json_pieces(self, start: int, stop: int, step: int) -> Iterator[bytes | memoryview]:
+        reply, is_retry = self._without_entries(start, stop)
+        head, marker, tail = _encode(reply).partition(b'"predictions":[')
+        for first in range(start, stop, step):
+            entries = self._entries_of(first, min(first + step, stop))
+            yield head + marker if first == start else b","
+            yield memoryview(_encode(_unmarked(entries) if is_retry else entries))[1:-1]
+        yield tail
 
     def _rows_at_once(self) -> int:
         return max(1, _VALUES_AT_ONCE // (8 + len(self.scores.contributions or ())))
@@ -151,7 +164,8 @@ class PredictionResult:
     def values(self, name: str) -> Floats:
         """One of `prediction`, `lower`, `upper` and `extrapolated` for every row: NaN where it was skipped."""
         if name not in self._values:
-            values = self._values[name] = getattr(self.scores, name).astype(float)
+            changes = bool(self.replays) or self.skipped.bad is not None
+            values = self._values[name] = getattr(self.scores, name).astype(float, copy=changes)
             for replay in self.replays:
                 values[replay.rows] = getattr(replay.scores, name)
             if self.skipped.bad is not None:

@@ -16,8 +16,9 @@ def publish_once(staged: StagedWrite, key: IdempotencyKey, reply: Reply) -> Repl
     reservation, head = staged.reservation, reply._replace(body=b"")
     idempotency.sweep_pieces(reservation.database)  # An earlier try may have left some under this key.
     for start in range(0, len(reply.body), idempotency.PIECE_BYTES):
+        piece = reply.body[start : start + idempotency.PIECE_BYTES]
         with reservation.step() as tx:
-            idempotency.save_piece(tx, key.owner, key.key, reservation.token, reply.body, start)
+            idempotency.save_piece(tx, key.owner, key.key, reservation.token, start, piece)
 
     def write() -> list[Reply]:
         staged.publish(tx)
@@ -27,5 +28,5 @@ def publish_once(staged: StagedWrite, key: IdempotencyKey, reply: Reply) -> Repl
         (first,) = write_batch_once(tx, [key], write)
         if first is not head:
             return first
-        idempotency.save(tx, key.owner, key.key, StoredReply(*head, pieces=reservation.token))
+        idempotency.save(tx, key.owner, key.key, StoredReply(b"", *head[1:], pieces=reservation.token))
     return reply

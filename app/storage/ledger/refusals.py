@@ -87,6 +87,7 @@ def record(tx: Transaction, model_row: ModelRow, version: int, rows: Refusals) -
         unknown = ~_are_known(tx, model, hashes)
         tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes[unknown])))
         new = np.sort(new[::-1][from_end[unknown]])
+        del hashes, from_end
     # In the order of the table's key, so that each of its pages is written once.
     new = new[np.argsort(rows.times[new], kind="stable")]
     times, causes = rows.times[new], rows.causes[new]

@@ -136,8 +136,7 @@ def link(
     # Each page is written once, as a large write does not see its own changes.
     links = np.frombuffer(changes, LINK)
     partitions = (links["position"] // PARTITION_ROWS).astype(np.int32)
-    for partition in np.unique(partitions):
-        rows = np.flatnonzero(partitions == partition)
+    for rows in (np.flatnonzero(partitions == each) for each in np.unique(partitions)):
         _write_pages(tx, model_row, links.take(rows), [linked[row] for row in rows.data])
     return np.concatenate(reports)
 
@@ -177,12 +176,11 @@ def settle(
     It gives the positions of their predictions so far, and for each the place of its subject in `names`.
     """
     if len(names) > _PART_ROWS:
-        positions, places = [], []
+        found_in_parts = []
         for part in sorted_parts(names, _PART_ROWS):
             own, owners = settle(tx, model_row, [names[row] for row in part.data], values[part], admit)
-            positions.append(own)
-            places.append(part[owners])
-        return np.concatenate(positions), np.concatenate(places)
+            found_in_parts.append((own, part[owners]))
+        return np.concatenate([own for own, _ in found_in_parts]), np.concatenate([at for _, at in found_in_parts])
     stored = _stored(tx, model_row.id, names, admit)
     reports, size = actuals.new_reports(np.zeros(len(names), np.int64), values).tobytes(), REPORT.itemsize
     rows = []

@@ -157,7 +157,7 @@ def test_a_large_kept_reply_is_stored_in_pieces_that_go_when_it_does(own_server,
 
     with staging.staged_write(database, model_id, time.monotonic() + 30) as write:
         with write.reservation.step() as tx:
-            idempotency.save_piece(tx, "", "unfinished", write.reservation.token, b"reply", 0)
+            idempotency.save_piece(tx, "", "unfinished", write.reservation.token, 0, b"reply")
         idempotency.sweep_pieces(database)
         assert pieces("unfinished") == 1
     eventually(lambda: not pieces("unfinished"))
