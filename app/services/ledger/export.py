@@ -185,7 +185,7 @@ def _inputs(groups: list[RecordedInputs], count: int, fields: dict[str, Field]) 
 
 def _flat(cells: StoredCells) -> StoredCells:
     """With each list and object as its JSON."""
-    values = cells.values() if isinstance(cells, JsonCells) and cells.texts is None else cells
+    values = cells.values() if isinstance(cells, JsonCells) and not cells.has_texts else cells
     if not isinstance(values, list) or {list, dict}.isdisjoint(map(type, values)):
         return values
     return [msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value for value in values]

@@ -58,12 +58,10 @@ class RecordedInputs:
 
 def _text_column(cells: JsonCells, field: Field) -> Column:
     """Each distinct text is tidied once."""
-    if cells.texts is None:
+    if not cells.has_texts:
         values = cells.values()
         return read_cells({field.name: values}, len(values), [field]).frame[field.name]
-    from app.tabular.types.arrow_arrays import dictionary_of
-
-    encoded = dictionary_of(cells.texts)
+    encoded = cells.dictionary()
     if all(encoded.distinct) and list(map(text_of, encoded.distinct)) == encoded.distinct:
         return Column("text", encoded.codes, encoded.distinct)
     distinct = Column.of_text(text_of(text) or None for text in encoded.distinct)

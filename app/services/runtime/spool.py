@@ -3,6 +3,7 @@
 import asyncio
 import os
 import tempfile
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -32,24 +33,27 @@ async def spooled(write: Writer) -> AsyncIterator[bytes]:
 async def _follow(write: Writer) -> AsyncGenerator[bytes]:
     """The file loses its name once the writer has it open, so that not even `kill -9` leaves its content behind."""
     descriptor, name = tempfile.mkstemp()
-    path = Path(name)
+    path, file, sent = Path(name), os.fdopen(descriptor, "rb", buffering=0), 0
     writing = asyncio.create_task(write(path))
     try:
-        with os.fdopen(descriptor, "rb", buffering=0) as file:
-            while True:
-                if finished := writing.done():
-                    writing.result()
-                if piece := await asyncio.to_thread(file.read, READ_BYTES):
-                    if file.tell() == len(piece):
-                        _unlink(path)
-                    yield piece
-                elif finished:
-                    return
-                else:
-                    await asyncio.wait([writing], timeout=POLL_SECONDS)
+        while True:
+            if finished := writing.done():
+                writing.result()
+            if os.fstat(descriptor).st_size > sent:
+                piece = await asyncio.to_thread(file.read, READ_BYTES)
+                if not sent:
+                    _unlink(path)
+                sent += len(piece)
+                yield piece
+            elif finished:
+                return
+            else:
+                await asyncio.wait([writing], timeout=POLL_SECONDS)
     finally:
         writing.cancel()
         _unlink(path)
+        # Closing frees the file's pages, which neither the reply's end nor the event loop should wait for.
+        threading.Thread(target=file.close, name="close").start()
 
 
 def _unlink(path: Path) -> None:

@@ -19,6 +19,7 @@ MIN_DISTINCT_SHARE = 0.95
 
 _NAN = 0x7FF8000000000000
 _MANY = 1000
+_FILTER_SLOTS = 2**18
 
 
 def hashes(column: Column) -> Fingerprints:
@@ -55,6 +56,12 @@ def identifying(hashed: Fingerprints) -> Fingerprints:
 
 def is_in_sorted(hashed: Fingerprints, known: Fingerprints) -> Mask:
     """`known` is sorted."""
+    if len(hashed) > _MANY and 0 < len(known) <= _FILTER_SLOTS // 8:  # The low bits alone rule most of them out.
+        taken, found = np.zeros(_FILTER_SLOTS, bool), np.zeros(len(hashed), bool)
+        taken[known.view(np.int64) & (_FILTER_SLOTS - 1)] = True
+        rows = np.flatnonzero(taken.take(hashed.view(np.int64) & (_FILTER_SLOTS - 1)))
+        found[rows] = _search(hashed[rows], known)
+        return found
     if len(known) and len(hashed) > _MANY:  # Few are found, as a rule, and searching in order is far quicker.
         fewer, more = sorted((np.sort(hashed), known), key=len)
         known = fewer[_search(fewer, more)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Insert, Table, Text, bindparam
+from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Insert, LargeBinary, Table, Text, bindparam
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -94,6 +94,21 @@ def _at_or_before(element: AtOrBefore, compiler: SQLCompiler, **options: Any) ->
     if compiler.dialect.name == "sqlite":
         return f"{column} IN ({nearest} FROM json_each({values}) AS wanted)"
     return f"{column} = ANY(ARRAY({nearest} FROM json_array_elements_text({values}::JSON) AS wanted))"
+
+
+class JoinedBytes(FunctionElement[bytes]):
+    """The aggregate of a column's bytes, end to end in the order of another column. It is NULL for no rows."""
+
+    type = LargeBinary()
+    inherit_cache = True
+
+
+@compiles(JoinedBytes)
+def _joined_bytes(element: JoinedBytes, compiler: SQLCompiler, **options: Any) -> str:
+    column, order = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"CAST(group_concat({column}, '' ORDER BY {order}) AS BLOB)"
+    return f"string_agg({column}, '' ORDER BY {order})"
 
 
 def insert_or_skip(table: Table, **values: Any) -> dict[str, Insert]:

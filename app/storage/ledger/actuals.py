@@ -15,7 +15,7 @@ from app.columns import Floats, Ints, sorting_order
 from app.storage import models
 from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.redo_log import RECORD_ROWS
-from app.storage.db.sql import Among, as_json, as_keys, given, now, upsert
+from app.storage.db.sql import Among, JoinedBytes, as_json, as_keys, given, now, upsert
 from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import PARTITION_ROWS
@@ -33,7 +33,10 @@ Reports = NDArray[np.void]
 _MINE = actuals.c.model_id == given("model")
 _THESE = Among(_MINE, actuals.c.page, "pages")
 _GET = select(actuals.c.page, actuals.c.reports).where(_THESE)
-_BETWEEN = select(actuals.c.reports).where(_MINE, actuals.c.page.between(given("first"), given("last")))
+# As one value, because the driver waits for the GIL after each row.
+_BETWEEN = select(JoinedBytes(actuals.c.reports, actuals.c.page)).where(
+    _MINE, actuals.c.page.between(given("first"), given("last"))
+)
 _PUT = upsert(actuals)
 _DROP = delete(actuals).where(_THESE)
 _TOUCH = upsert(partitions)
@@ -60,8 +63,8 @@ _LATEST_PENDING = (
 
 def between(tx: Transaction, model_id: int, first: int, last: int) -> Reports:
     """The reports on the pages that hold these positions."""
-    pages = tx.raw.rows(_BETWEEN, model=model_id, first=first // PAGE_ROWS, last=last // PAGE_ROWS)
-    return np.frombuffer(b"".join([data for (data,) in pages]), REPORT)
+    pages = tx.raw.value(_BETWEEN, model=model_id, first=first // PAGE_ROWS, last=last // PAGE_ROWS)
+    return np.frombuffer(pages or b"", REPORT)
 
 
 def current(reports: Reports, positions: Ints) -> Floats:

@@ -174,11 +174,8 @@ class LedgerSlice:
         parts, counts, asked = self._parts(piece)
         layouts: dict[Hashable, _Layout] = {}
         by_chosen: dict[object, _Layout] = {}
-        part_of_row = np.repeat(np.arange(len(parts)), counts)
-        # Groups and names come in the order of the rows, however the blocks have been merged.
-        first_asked = np.full(len(parts), len(piece))
-        np.minimum.at(first_asked, part_of_row[asked], np.arange(len(piece)))
-        used = np.argsort(first_asked, kind="stable")[: np.count_nonzero(first_asked < len(piece))].tolist()
+        whole = len(asked) == sum(counts) and (asked[1:] > asked[:-1]).all()
+        used = range(len(parts)) if whole else _in_order_of_use(np.repeat(np.arange(len(parts)), counts)[asked])
         layout_of_part: list[_Layout | None] = [None] * len(parts)
         for part in used:
             columns = parts[part]
@@ -194,13 +191,12 @@ class LedgerSlice:
             if layout:
                 layout.parts.append(columns)
                 layout.counts.append(count)
-        layout_of_row = np.array([each.number if each else -1 for each in layout_of_part], np.int64)[part_of_row]
-        layout_of_asked = layout_of_row[asked]
+        layout_of_row = np.array([each.number if each else -1 for each in layout_of_part], np.int32).repeat(counts)
+        layout_of_asked = layout_of_row if whole else layout_of_row[asked]
         for number, chosen_names, names, members, sizes in by_chosen.values():
             places = np.flatnonzero(layout_of_asked == number)
             cells = {name: join([each[name] for each in members], sizes) for name in chosen_names}
-            held = np.flatnonzero(layout_of_row == number)
-            if not np.array_equal(asked[places], held):
+            if not whole and not np.array_equal(asked[places], held := np.flatnonzero(layout_of_row == number)):
                 cells = codec.pick(cells, np.searchsorted(held, asked[places]))
                 # A sparse column that none of these rows has.
                 cells = {name: cells.get(name, SparseCells(len(places), [], [])) for name in chosen_names}
@@ -227,6 +223,11 @@ class LedgerSlice:
             return []
         start, last = int(self.positions[rows[0]]), int(self.positions[rows[-1]])
         return self._tx.raw.rows(statement, model=self._model_id, start=start, stop=last + 1)
+
+
+def _in_order_of_use(part_of_row: Ints) -> list[int]:
+    """So that groups and names come in the order of the rows, however the blocks have been merged."""
+    return list(dict.fromkeys(part_of_row[np.diff(part_of_row, prepend=-1) != 0].tolist()))
 
 
 def span(tx: Transaction, model_id: int, partition: int) -> tuple[int, int] | None:
