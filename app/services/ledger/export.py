@@ -67,8 +67,8 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
             return part[0] | {names[name]: column for name, column in sent.items()}
 
         with path.open("r+b") as file:
-            # Four steps overlap: reading the database, typing the inputs, encoding, and writing the file.
-            content = write_table(format, fields, map_in_threads(frame, stored()), integers={"version"})
+            # Encoding and writing the file have a thread each. One more, for typing, would only contend for the GIL.
+            content = write_table(format, fields, map(frame, stored()), integers={"version"})
             deque(map_in_threads(file.write, content), maxlen=0)
 
 

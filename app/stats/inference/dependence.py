@@ -7,6 +7,7 @@ Where rows come several to a subject it is CR1 over the subjects, and stretches 
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -101,10 +102,21 @@ def partial_sums(
         stretches = partial_sums(values[order], groups[order], subjects.since[order])
         return stretches._replace(subjects=subject_sums(values, groups, subjects))
     keys = clusters if clusters is not None else times if times is not None else zeros
+    if groups is None and clusters is None and len(keys) and (keys[1:] >= keys[:-1]).all():
+        starts, middles, rows = _even_stretches(len(values))
+        return PartialSums(zeros[starts], keys[middles], rows.copy(), np.add.reduceat(values, starts), False)
     each_row = PartialSums(
         zeros if groups is None else groups, keys, np.ones(len(values)), values, clusters is not None
     )
     return _combined(each_row)
+
+
+@lru_cache(maxsize=8)
+def _even_stretches(count: int) -> tuple[Ints, Ints, Floats]:
+    """The first row, the middle row and the length of each stretch of so many rows in order."""
+    ones = np.ones(count)
+    stretches = _combined(PartialSums(np.zeros(count, np.int64), np.arange(count), ones, ones, False))
+    return (stretches.rows.cumsum() - stretches.rows).astype(np.int64), stretches.keys, stretches.rows
 
 
 def merge_sums(parts: Sequence[PartialSums]) -> PartialSums:

@@ -115,7 +115,7 @@ def merge(family: Family, stats: Floats, groups: Ints | None = None, count: int 
     if not len(stats):
         return sufficient_stats(family, Outcomes(np.empty(0), np.empty(0)), count=count)
     if groups is None and count == 1:
-        merged = np.ascontiguousarray(stats.T).sum(axis=1)[None]
+        merged: Floats = np.ascontiguousarray(stats.T).sum(axis=1)[None]
     else:
         merged = np.column_stack([by.sum(column) for column in stats.T])
     for moments in (_SQUARED_ERROR,) if family.has_labels else (_SQUARED_ERROR, _ACTUAL):

@@ -97,7 +97,7 @@ def _at_or_before(element: AtOrBefore, compiler: SQLCompiler, **options: Any) ->
 
 
 class JoinedBytes(FunctionElement[bytes]):
-    """The aggregate of a column's bytes, end to end in the order of another column. It is NULL for no rows."""
+    """The aggregate of a column's bytes, end to end in the order that its rows are found. NULL for no rows."""
 
     type = LargeBinary()
     inherit_cache = True
@@ -105,10 +105,10 @@ class JoinedBytes(FunctionElement[bytes]):
 
 @compiles(JoinedBytes)
 def _joined_bytes(element: JoinedBytes, compiler: SQLCompiler, **options: Any) -> str:
-    column, order = (compiler.process(clause, **options) for clause in element.clauses)
+    column = compiler.process(element.clauses, **options)
     if compiler.dialect.name == "sqlite":
-        return f"CAST(group_concat({column}, '' ORDER BY {order}) AS BLOB)"
-    return f"string_agg({column}, '' ORDER BY {order})"
+        return f"CAST(group_concat({column}, '') AS BLOB)"
+    return f"string_agg({column}, '')"
 
 
 def insert_or_skip(table: Table, **values: Any) -> dict[str, Insert]:

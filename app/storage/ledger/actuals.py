@@ -34,9 +34,7 @@ _MINE = actuals.c.model_id == given("model")
 _THESE = Among(_MINE, actuals.c.page, "pages")
 _GET = select(actuals.c.page, actuals.c.reports).where(_THESE)
 # As one value, because the driver waits for the GIL after each row.
-_BETWEEN = select(JoinedBytes(actuals.c.reports, actuals.c.page)).where(
-    _MINE, actuals.c.page.between(given("first"), given("last"))
-)
+_BETWEEN = select(JoinedBytes(actuals.c.reports)).where(_MINE, actuals.c.page.between(given("first"), given("last")))
 _PUT = upsert(actuals)
 _DROP = delete(actuals).where(_THESE)
 _TOUCH = upsert(partitions)
