@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain, islice, pairwise
 from typing import Any, Literal
@@ -41,7 +41,7 @@ _ARROW_TYPES: dict[str, Any] = {
 
 def write_table(
     format: Literal["csv", "parquet"], fields: Sequence[Field], chunks: Iterable[Frame], integers: Collection[str] = ()
-) -> Iterator[bytes]:
+) -> Generator[bytes]:
     """The file, a chunk at a time. A text field's `levels`, where given, tell if it could pass for another type.
 
     `integers` names the numbers that are always whole.
@@ -123,7 +123,7 @@ class _StreamingSink(io.RawIOBase):
         return b"".join(pieces)
 
 
-def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Iterator[bytes]:
+def _parquet(fields: Sequence[Field], chunks: Iterator[Frame], integers: Collection[str]) -> Generator[bytes]:
     sink, first = _StreamingSink(), list(islice(chunks, 1))
     repeating = {name for frame in first for name, column in frame.items() if _repeats(column)}
     types = dict.fromkeys(integers, pa.int64()) | dict.fromkeys(repeating, pa.dictionary(pa.int32(), pa.string()))
@@ -167,7 +167,7 @@ def _repeats(column: Column) -> bool:
     return len(codes) < _SAMPLE_ROWS or len(np.unique(codes)) < 0.99 * len(codes)
 
 
-def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Iterator[bytes]:
+def _csv(fields: Sequence[Field], chunks: Iterator[Frame]) -> Generator[bytes]:
     yield (",".join(_header_cell(field.name) for field in fields) + "\n").encode()
     mistakable = {field.name for field in fields if _passes_for_another_type(field)}
 

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,9 +67,9 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
             sent = _inputs(part[1], len(part[0]["id"]), inputs)
             return part[0] | {names[name]: column for name, column in sent.items()}
 
-        with path.open("r+b") as file:
-            # Encoding and writing the file have a thread each. One more, for typing, would only contend for the GIL.
-            content = write_table(format, fields, map(frame, stored()), integers={"version"})
+        # Encoding and writing the file have a thread each. One more, for typing, would only contend for the GIL.
+        content = write_table(format, fields, map(frame, stored()), integers={"version"})
+        with path.open("r+b") as file, closing(content):
             deque(map_in_threads(file.write, content), maxlen=0)
 
 
