@@ -38,12 +38,17 @@ class Chunk(NamedTuple):
 
 
 class EncodedColumn(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     type: ColumnType
     rows: int
 
+    def coded(self) -> Column:
+        """With packed numbers left as they are until they are read."""
+        return _column(*self)
+
     def decoded(self) -> Column:
-        return _decoded(*self)
+        column = self.coded()
+        return Column(column.type, column.values, column.levels)
 
 
 _THIS = segments.c.id == given("segment")
@@ -186,12 +191,12 @@ def _encoded(column: Column) -> bytes:
     return msgspec.msgpack.encode((column.levels, data)) if column.type == "text" else data
 
 
-def _decoded(data: bytes, kind: ColumnType, count: int) -> Column:
+def _column(data: bytes | memoryview, kind: ColumnType, count: int) -> Column:
     levels, data = msgspec.msgpack.decode(data) if kind == "text" else ((), data)
     dtype = np.dtype("<i4" if kind == "text" else "<f8")
     if is_packed(data):
-        numbers = unpacked(data, count)
-        return Column(kind, np.fmax(numbers, -1).astype(dtype) if kind == "text" else numbers, levels)
+        numbers = unpacked(data, count, kind)
+        return Column(kind, np.fmax(numbers.values, -1).astype(dtype), levels) if kind == "text" else numbers
     if len(data) == count * dtype.itemsize:
         return Column(kind, np.frombuffer(data, dtype), levels)
     present = len(data) // (dtype.itemsize + 4)

@@ -9,12 +9,12 @@ their length odd, which no other stored column's is.
 """
 
 import struct
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from app.columns import Floats
+from app.coded_column import CodedColumn
+from app.columns import ColumnType, Floats
 
 # The base, the exponent, the bytes of each k, and whether there are gaps.
 _HEADER = struct.Struct("<dbB?5x")
@@ -25,7 +25,7 @@ _SAMPLE = 64
 MIN_PACKED = 1024
 
 
-def is_packed(data: bytes) -> bool:
+def is_packed(data: bytes | memoryview) -> bool:
     return len(data) % 2 == 1
 
 
@@ -48,7 +48,7 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
             return None
         base = 0.0 if max(-low, high) < 256**size // 2 else low + (high - low) // 2
         codes = (whole - base if base else whole).astype(f"<i{size}")
-        wrong = _values(codes, base, exponent).view(np.int64) != present.view(np.int64)
+        wrong = CodedColumn("number", codes, base, exponent).values.view(np.int64) != present.view(np.int64)
         if not wrong.any():
             if gaps:
                 codes[missing] = np.iinfo(codes.dtype).min
@@ -58,25 +58,9 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
     return None
 
 
-def unpacked(data: bytes, count: int) -> Floats:
+def unpacked(data: bytes | memoryview, count: int, kind: ColumnType = "number") -> CodedColumn:
     base, exponent, size, gaps = _HEADER.unpack_from(data)
-    codes = np.frombuffer(data, f"<i{size}", count, _HEADER.size)
-    values = _values(codes, base, exponent)
-    if gaps:
-        values[codes == np.iinfo(codes.dtype).min] = np.nan
-    return values
-
-
-def _values(codes: NDArray[Any], base: float, exponent: int) -> Floats:
-    """Both operands of the division are exact, so it rounds as reading the decimal does."""
-    values = codes.astype(np.float64)
-    if base:
-        values += base
-    if exponent > 0:
-        values /= 10**exponent
-    elif exponent < 0:
-        values *= 10**-exponent
-    return values
+    return CodedColumn(kind, np.frombuffer(data, f"<i{size}", count, _HEADER.size), base, exponent, gaps)
 
 
 def _least_exponent(sample: Floats) -> int | None:

@@ -13,7 +13,7 @@ def pack(values):
     data = packed(values, np.isnan(values))
     if data is not None:
         assert is_packed(data)
-        assert unpacked(data, len(values)).tobytes() == values.tobytes()
+        assert unpacked(data, len(values)).values.tobytes() == values.tobytes()
     return data
 
 

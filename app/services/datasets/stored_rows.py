@@ -87,7 +87,7 @@ class StoredRows:
         cached = self._cache.setdefault(batch.first_row, {}) if cache else {}
         if unread := {name: place for name, place in batch.layout.items() if name not in cached}:
             cached |= batch._replace(layout=unread).read(self._context.database)
-        return {name: _decoded(cached[name]) for name in batch.layout}
+        return {name: _coded(cached[name]) for name in batch.layout}
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         first_row = 0
@@ -104,6 +104,10 @@ class StoredRows:
                 if following is None or rows + following.rows > limit or 4 * rows > limit:
                     yield Batch(first_row, rows, chunks, layout)
                     first_row, chunks, rows = first_row + rows, [], 0
+
+
+def _coded(column: Column | EncodedColumn) -> Column:
+    return column.coded() if isinstance(column, EncodedColumn) else column
 
 
 def _decoded(column: Column | EncodedColumn) -> Column:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from app.coded_column import copy_rows
 from app.columns import Floats, Frame, Ints, Mask
 from app.stats.design.blocks import dense_block_rows
 from app.stats.design.filling import Filled, Filler
@@ -94,6 +95,12 @@ class Design:
         return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether every term is an input's numbers as they are, with no gap to fill."""
+        as_is = all(name and each.node.kind == "name" and not each.levels for name, each in self._shortcuts)
+        return as_is and not self._other_terms and self.filler is None
+
+    @cached_property
     def block_rows(self) -> int:
         if self.sparse:
             return min(_SPARSE_PAIRS // (self._entries * (self._entries - len(self.numeric))), 16_384)
@@ -135,6 +142,15 @@ class Design:
     def matrix(self, values: Sequence[Any], count: int, filled: Filled | None = None) -> Matrix:
         """The solver's design matrix, from the variables' values."""
         matrix = self.raw_matrix(values, count, filled)
+        matrix.standardise(self.centre, self.scale)
+        return matrix
+
+    def plain_matrix(self, frame: Frame, rows: slice | Ints, count: int) -> Matrix:
+        """The same for a design that `is_plain`, with each column copied straight from these rows of a frame."""
+        matrix = Dense(np.empty((self.width, count)))
+        matrix.values[: self.intercept] = 1.0
+        for column, variable in self._plain_terms:
+            copy_rows(frame[self._shortcuts[variable][0]], rows, matrix.values[column])
         matrix.standardise(self.centre, self.scale)
         return matrix
 

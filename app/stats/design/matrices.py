@@ -6,6 +6,24 @@ import numpy as np
 
 from app.columns import Floats, Ints
 
+# OpenBLAS shares a product of more multiplications than this among threads. They wait for each other by spinning, which
+# on a busy machine takes ten times as long as a narrow model's whole product.
+_UNTHREADED = 2**18
+NARROW = 64
+
+
+def is_narrow(columns: Floats) -> bool:
+    """Whether a product with these columns is best taken `in_pieces`."""
+    return len(columns) <= NARROW and len(columns) * columns.size > _UNTHREADED
+
+
+def in_pieces(columns: Floats) -> tuple[Floats, Floats]:
+    """Views of the rows: a stack of pieces that BLAS multiplies in one thread each, and the rows that are left."""
+    width, count = columns.shape
+    size = _UNTHREADED // width**2 // 8 * 8
+    whole = count - count % size
+    return columns[:, :whole].reshape(width, -1, size).swapaxes(0, 1), columns[:, whole:]
+
 
 @dataclass(slots=True)
 class Dense:
@@ -41,7 +59,11 @@ class Dense:
     def cross_product(self, weights: Floats | None) -> Floats:
         """XᵀWX"""
         weighted = self.values if weights is None else self.values * np.sqrt(weights)
-        return weighted @ weighted.T
+        if not is_narrow(weighted):
+            return weighted @ weighted.T
+        pieces, rest = in_pieces(weighted)
+        product: Floats = (pieces @ pieces.mT).sum(axis=0) + rest @ rest.T
+        return product
 
 
 @dataclass(slots=True)

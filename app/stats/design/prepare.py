@@ -64,15 +64,20 @@ class Blueprint:
     def blocks(self, first_row: int, frame: Frame, picked: Ints | None = None) -> Iterator[Block]:
         """Of a chunk's used rows, or of those picked. They are gathered block by block, which stays in the cache."""
         picked = self.used(first_row, frame) if picked is None else picked
-        frame, actuals, whole = self.design.recoded(frame), self.actuals(frame), len(picked) == length(frame)
-        for part in slices(len(picked), self.design.block_rows):
+        design = self.design
+        frame, actuals, whole = design.recoded(frame), self.actuals(frame), len(picked) == length(frame)
+        for part in slices(len(picked), design.block_rows):
             rows = part if whole else picked[part]
-            own, actual = take(frame, rows), actuals[rows]
-            values, filled = self.design.filled(own)
-            x, arguments = self.design.matrix(values, len(actual), filled), self.design.arguments(values)
-            weights = None if self.weights is None else own[self.weights].values
+            actual = actuals[rows]
+            if design.is_plain:
+                x, arguments, offset = design.plain_matrix(frame, rows, len(actual)), None, None
+            else:
+                values, filled = design.filled(take(frame, rows))
+                x = design.matrix(values, len(actual), filled)
+                arguments, offset = design.arguments(values), design.offset(values)
+            weights = None if self.weights is None else frame[self.weights].values[rows]
             y = self.outcome.on_formula_scale(actual)
-            yield Block(x, y, weights, actual, first_row + picked[part], arguments, self.design.offset(values))
+            yield Block(x, y, weights, actual, first_row + picked[part], arguments, offset)
 
 
 class Smoothing(NamedTuple):

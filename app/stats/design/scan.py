@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from app.coded_column import extremes
 from app.columns import Column, Floats, Frame, Ints, Mask, take
 from app.errors import ERRORS_SHOWN, Invalid, RowError, bad_rows, listed, quoted
 from app.settings import Settings
@@ -108,7 +109,7 @@ def _scan_chunk(
     first_row: int,
     frame: Frame,
 ) -> DataScan:
-    ranges = _ranges(frame[name] for name in request.needed)
+    ranges = _ranges(extremes(frame[name]) for name in request.needed)
     lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
     gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
     complete = _complete(request, transforms, frame, gaps)
@@ -126,7 +127,8 @@ def _scan_chunk(
     rows: Ints | slice = slice(None)
     if gaps or not used.all():
         rows = np.flatnonzero(used)
-        ranges = _ranges((frame[name][rows] for name in request.needed), np.fmin, np.fmax)
+        kept = (frame[name][rows].values for name in request.needed)
+        ranges = _ranges((np.fmin.reduce(values), np.fmax.reduce(values)) for values in kept)
     used_gaps = {name: int(np.count_nonzero(frame[name].missing() & used)) for name in gaps}
     levels = _levels(request, transforms, frame, rows, settings)
     return DataScan(int(used.sum()), gaps, outcomes, ranges, levels, [sample], used_gaps)
@@ -143,9 +145,8 @@ def _complete(request: ResolvedFit, transforms: TransformState, frame: Frame, ga
     return complete_rows(frame, gaps & needed) & rows_with_values(frame, tolerant, transforms)
 
 
-def _ranges(columns: Iterable[Column], least: np.ufunc = np.minimum, most: np.ufunc = np.maximum) -> Ranges:
-    """By default, NaN for a column of numbers with a gap."""
-    low, high = np.array([(least.reduce(each.values), most.reduce(each.values)) for each in columns], np.float64).T
+def _ranges(pairs: Iterable[tuple[float, float]]) -> Ranges:
+    low, high = np.array(list(pairs), np.float64).T
     return Ranges(low, high)
 
 

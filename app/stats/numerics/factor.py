@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from app.columns import Floats, Ints
-from app.stats.design.matrices import Matrix, Sparse
+from app.stats.design.matrices import NARROW, Matrix, Sparse, in_pieces, is_narrow
 
 # A column is aliased when what earlier columns leave of it is below this share of its spread, or is no more than
 # the rounding of the values involved, which often went through a file with 15 digits.
@@ -19,12 +19,8 @@ _ROUNDING = 4e-15
 DENSE_INFLATION = 1e4
 SPARSE_INFLATION = 1e8
 
-_NARROW, _WIDE = 64, 500
+_WIDE = 500
 _FEW_ROWS = 16
-# OpenBLAS shares a product of more multiplications than this among threads. They wait for each other by spinning, which
-# on a busy machine takes ten times as long as a narrow model's whole product.
-_UNTHREADED = 2**18
-_NARROW = 64
 
 
 @dataclass(frozen=True)
@@ -98,12 +94,11 @@ class Factor:
         if isinstance(matrix, Sparse) and self.inflation <= SPARSE_INFLATION:
             return np.maximum(matrix.quadratic_form(self.covariance), 0)
         columns = matrix.dense()
-        if len(columns) <= _NARROW and self.inverse.size * columns.shape[1] > _UNTHREADED:
-            whitened, step = np.empty((self.inverse.shape[1], columns.shape[1])), _UNTHREADED // self.inverse.size
-            for start in range(0, columns.shape[1], step):
-                np.matmul(self.inverse.T, columns[:, start : start + step], out=whitened[:, start : start + step])
-        else:
-            whitened = self.inverse.T.dot(columns)
+        if is_narrow(columns):
+            pieces, rest = in_pieces(columns)
+            first, last = self.inverse.T @ pieces, self.inverse.T @ rest
+            return np.concatenate([np.einsum("kji,kji->ki", first, first).ravel(), np.einsum("ji,ji->i", last, last)])
+        whitened = self.inverse.T.dot(columns)
         squares: Floats = np.einsum("ji,ji->i", whitened, whitened)
         return squares
 
@@ -112,7 +107,7 @@ def _triangular_inverse(triangle: Floats) -> tuple[Floats, bool]:
     """With whether there is none. NumPy's pivots on the diagonal, so is back substitution, and spares an import."""
     if not np.diag(triangle).all():
         return triangle, True
-    if len(triangle) <= _NARROW and np.isfinite(triangle).all():
+    if len(triangle) <= NARROW and np.isfinite(triangle).all():
         return np.asarray(np.linalg.inv(triangle), np.float64), False
     from scipy.linalg.lapack import dtrtri
 

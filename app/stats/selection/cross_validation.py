@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Field, Floats, Frame, Ints, take
+from app.columns import Column, Field, Floats, Frame, Ints, take
 from app.errors import Invalid, listed
 from app.schemas.fits import FitOptions
 from app.settings import Settings
@@ -176,5 +176,5 @@ def _as_new_levels(candidate: _Candidate, frame: Frame, fold: int) -> Frame:
         if column is frame[name] and not (column.type == "boolean" or name in design.ranged):
             new = (codes >= 0) & (unseen_in[np.maximum(codes, 0)] == fold)
             unknown = UNSEEN if column.type == "text" else np.finfo(np.float64).max
-            columns[name] = replace(column, values=np.where(new, unknown, column.values))
+            columns[name] = Column(column.type, np.where(new, unknown, column.values), column.levels)
     return columns
