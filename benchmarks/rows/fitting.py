@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from app.columns import Column, Field
 from app.schemas.fits import FitOptions
 from app.schemas.plain import FamilyName
+from app.services.runtime.memory import reuse_freed_memory
 from app.settings import Settings
 from app.stats.design.chunks import FrameRows
 from app.stats.design.prepare import prepare
@@ -69,6 +70,7 @@ def fit_csv(bench: Bench) -> Iterator[Figure]:
 
 
 def _in_memory(path: Path, response: str) -> tuple[list[Field], FrameRows]:
+    reuse_freed_memory()  # As every process that fits does. Without it, glibc may trim its heap after each block.
     table = pq.read_table(path, columns=[*data.inputs(COLUMNS), response])
     frame = {name: Column("number", table[name].to_numpy().astype(np.float64)) for name in table.column_names}
     return [Field(name, "number") for name in frame], FrameRows(frame)

@@ -10,6 +10,7 @@ from app.columns import Floats, Ints
 from app.errors import Notice, listed, quoted
 from app.schemas.models import FitReport
 from app.stats.design.blocks import Block
+from app.stats.design.matrices import Dense
 from app.stats.inference.diagnostics import TrainingSums
 from app.stats.inference.influence import Influence
 from app.stats.models.model import Model
@@ -113,7 +114,9 @@ class FitWarnings:
         columns = np.array([column for column in first.values() if np.ptp(self.x[column]) > 0], dtype=np.int64)
         if self.penalised or len(columns) < 2 or len(self.subsample.y) < 2 * len(columns):
             return
-        values, vectors = np.linalg.eigh(np.corrcoef(self.x[columns]))
+        x = Dense(self.x[columns])
+        x.standardise(x.values.mean(axis=1), 1 / x.values.std(axis=1))
+        values, vectors = np.linalg.eigh(x.cross_product(None) / len(self.subsample.y))
         inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
         if inflation.max() > VARIANCE_INFLATION:
             yield (

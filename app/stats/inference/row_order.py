@@ -55,5 +55,5 @@ def errors_depend_on_neighbours(actual: Floats, errors: Floats) -> bool:
     values -= values.mean()
     products = values[1:] * values[:-1]
     # The products' own spread allows for errors of uneven size.
-    needed = max(_MIN_CORRELATION * (values @ values), _CRITICAL_Z * np.sqrt(products @ products))
+    needed = max(_MIN_CORRELATION * np.square(values).sum(), _CRITICAL_Z * np.sqrt(np.square(products).sum()))
     return bool(products.sum() > needed or variance_inflation(values) > _MIN_INFLATION)

@@ -115,9 +115,19 @@ class Likelihood:
             if flat_steps >= 3:
                 break
             # A step this short is likely to be the last, so its pass takes the information that standard errors need.
-            last = point.observed and moved**2 < 10 * tolerance * point.weight
-            point = self.descend(point, step, lambda point: point.deviance, expected=last)
+            last = moved**2 < 10 * tolerance * point.weight
+            if not (last or self.by_qr or self.observed) and moved < tolerance ** (1 / 3) * point.weight**0.5:
+                step = self.with_chord_step(point, step)
+            point = self.descend(point, step, lambda point: point.deviance, expected=last and point.observed)
         return GlmSolution(point.beta, point.factor, point.deviance, self.unweighted, step)
+
+    def with_chord_step(self, point: Iterate, step: Floats) -> Floats:
+        """The step and the next, by the same information: a pass for the score alone takes under half the time.
+
+        That cubes a short step's error. Where the second is not much the shorter, the information has changed too much.
+        """
+        further = point.factor.solve(self.blocks.sum(partial(_score, self.family, point.beta + step)))
+        return step + further if self.movement(further) < 0.1 * self.movement(step) else step
 
     def first_guess(self) -> Floats:
         """0, or under a log link the least squares of the logarithms of outcomes moved halfway to their mean."""
@@ -198,6 +208,10 @@ def irls_sums(
     information = information_of(block, block.weights if family.is_least_squares else weights, by_qr)
     weight = len(eta) if block.weights is None else float(block.weights.sum())
     return deviance, block.x.transposed_times(block.weighted(scores)), information, weight
+
+
+def _score(family: Family, beta: Floats, block: Block) -> Floats:
+    return block.x.transposed_times(block.weighted(family.irls_terms(block.y, block.eta(beta))[1]))
 
 
 def outcomes_and_exposure(block: Block) -> tuple[float, float]:
