@@ -1,5 +1,6 @@
 """Renders predictions and actuals for /v1. Worker processes run this, so it does not import FastAPI."""
 
+from itertools import chain
 from typing import Literal
 
 import msgspec
@@ -12,6 +13,7 @@ from app.services.serving.results import PredictionResult
 TableFormat = Literal["csv", "parquet"]
 TABLE_TYPES: dict[TableFormat, str] = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 
+_PART_ROWS = 2**16
 _encode = msgspec.json.Encoder().encode
 
 
@@ -26,7 +28,11 @@ def actuals_reply(result: ActualsResult, start: int, stop: int) -> Reply:
 def table_reply(file_format: TableFormat, result: PredictionResult, start: int, stop: int) -> Reply:
     from app.tabular.export import write_table
 
-    frame = result.frame(start, stop)
+    # Replays and skipped rows have columns that not every part would. Issued ids take little memory.
+    in_parts = result.table.ids is not None and not result.replays and result.skipped.bad is None
+    step = _PART_ROWS if in_parts else stop - start
+    frame = result.frame(start, min(stop, start + step))
+    later = (result.frame(first, min(stop, first + step)) for first in range(start + step, stop, max(1, step)))
     fields = [Field(name, column.type) for name, column in frame.items()]
-    content = b"".join(write_table(file_format, fields, [frame]))
+    content = b"".join(write_table(file_format, fields, chain([frame], later)))
     return Reply(content, 200, TABLE_TYPES[file_format], result.headers(start, stop))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.columns import Field, Floats, Ints, all_distinct, match_name, normal_text
+from app.columns import Field, Floats, Ints, all_distinct, match_name, normal_text, sorted_parts
 from app.errors import ERRORS_SHOWN, Invalid, NotFound, RowError, quoted
 from app.schemas.plain import Label
 from app.schemas.predictions import ActualOptions, ActualsReport
@@ -21,6 +21,7 @@ from app.stats.families.labels import outcomes_of
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, subjects
 from app.storage.ledger.actuals import SUBJECT, VOID
+from app.storage.ledger.entry_columns import by_partition
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow
@@ -31,6 +32,7 @@ from app.tabular.request_table import RequestTable
 VOIDED, CORRECTED, MATCHED, UNCHANGED, PENDING, SKIPPED = range(6)
 
 _VOID = Field("void", "boolean")
+_WHOLE = (slice(None),)
 
 
 @dataclass(slots=True)
@@ -150,19 +152,27 @@ class ActualsJob:
         ids = self._ids if len(rows) == self.count else [self._ids[row] for row in rows.tolist()]
         values, by_subject = self._values[rows], self._key == "subject"
         positions, owners = _locate(tx, model_row, ids, values, by_subject, self._admit)
+        if self.count > MANY_KEYS:
+            release_memory()
         found = np.bincount(owners, minlength=len(rows)) > 0
         statuses = np.full(self.count, SKIPPED)
         # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
         if self._options.unmatched == "keep" and not found.all():
-            unknown = [SUBJECT * by_subject + ids[place] for place in np.flatnonzero(~found).data]
-            actuals.hold(tx, model_row, unknown, values[~found])
+            for part in sorted_parts(ids, MANY_KEYS // 2) if len(ids) > MANY_KEYS else [np.arange(len(ids))]:
+                if len(own := part[~found[part]]):
+                    actuals.hold(tx, model_row, [SUBJECT * by_subject + ids[place] for place in own.data], values[own])
             statuses[rows[~found]] = PENDING
-        before = actuals.report(tx, model_row, positions, values[owners])
-        np.minimum.at(statuses, rows[owners], _statuses(before, values[owners]))
+        for some in by_partition(positions).values() if len(positions) > MANY_KEYS else _WHOLE:
+            sent = values[owners[some]]
+            before = actuals.report(tx, model_row, positions[some], sent)
+            np.minimum.at(statuses, rows[owners[some]], _statuses(before, sent))
         if len(rows) < len(self._rows):
             repeated = self._rows != self._firsts
             original = statuses[self._firsts[repeated]]
             statuses[self._rows[repeated]] = np.where(original < UNCHANGED, UNCHANGED, original)
+        if self.count > MANY_KEYS:
+            del positions, owners, values, rows
+            release_memory()
         return ActualsResult(self._table, self._ids, statuses.tolist(), self._errors)
 
 

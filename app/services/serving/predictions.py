@@ -156,6 +156,9 @@ class PredictionJob:
             readable = np.ones(self.count, bool) if self._bad_id_or_time is None else ~self._bad_id_or_time
             times = times_of_refused(self._times, readable, self._now)
         found = refusals_of(self._version.model, self._table, skipped, self._id_or_time_faults(), times)
+        if self._is_large:
+            del times
+            release_memory()
         refusals.record(tx, model_row, self._version.number, found)
 
     def _commit_predictions(self, tx: Transaction, model_row: ModelRow) -> PredictionResult:
@@ -220,6 +223,8 @@ class PredictionJob:
         names = self._subjects
         if names is not None and rows is not None:
             names = [names[row] for row in rows.tolist()]
+        if self._is_large:
+            release_memory()
         return writer.append(tx, model_row, entries, cells, ids, names, self._context.late_admit)
 
     def _result(self, ids: Iterable[str | None], skipped: RowErrors, replays: list[Replay]) -> PredictionResult:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import delete, select
 
-from app.columns import Floats, Ints, sorting_order
+from app.columns import Floats, Ints, sorted_parts, sorting_order
 from app.storage import models
 from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.redo_log import RECORD_ROWS
@@ -19,9 +19,11 @@ from app.storage.db.sql import Among, JoinedBytes, as_json, as_keys, given, now,
 from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
 from app.storage.ledger.blocks import PARTITION_ROWS
+from app.storage.ledger.entry_columns import by_partition
 from app.storage.models import ModelRow
 
 PAGE_ROWS = 128
+_PART_ROWS = 20_000
 # The value of a prediction that will never have an outcome. A real one is finite.
 VOID = np.inf
 # No id holds a control character.
@@ -133,12 +135,25 @@ def join_pending(
 ) -> None:
     """Gives new predictions the actuals that waited for their ids, and those `inherited` from their subjects."""
     reports = np.empty(0, REPORT) if inherited is None else inherited
-    if ids and model_row.pending and (taken := take_pending(tx, model_row, ids)):
-        reports = np.concatenate([reports, placed([taken.get(text, b"") for text in ids], positions)])
+    if ids and model_row.pending and (waited := list(_waited_for(tx, model_row, ids, positions))):
+        reports = np.concatenate([reports, *waited])
+        del waited
         if inherited is not None:
             reports = reports[np.argsort(reports["time"], kind="stable")]
-    if len(reports):
+    if len(reports) > _PART_ROWS:
+        for part in map(reports.take, by_partition(reports["position"]).values()):
+            _append(tx, model_row, _pages(tx, model_row.id, part["position"]), part)
+    elif len(reports):
         _append(tx, model_row, _pages(tx, model_row.id, reports["position"]), reports)
+
+
+def _waited_for(tx: Transaction, model_row: ModelRow, ids: Sequence[str], positions: Ints) -> Iterator[Reports]:
+    """Takes the reports that wait under these distinct ids. Very many are taken in parts, to bound their memory."""
+    if len(ids) > _PART_ROWS:
+        for part in sorted_parts(ids, _PART_ROWS):
+            yield from _waited_for(tx, model_row, [ids[row] for row in part.data], positions[part])
+    elif taken := take_pending(tx, model_row, ids):
+        yield placed([taken.get(text, b"") for text in ids], positions)
 
 
 def latest_pending(tx: Transaction, model_id: int, since: int, count: int) -> list[tuple[str, int]]:

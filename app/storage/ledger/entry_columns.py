@@ -1,4 +1,4 @@
-"""Very many new entries, held as the arrays that they came in rather than as a copy of 56 bytes each."""
+"""Lets a write of very many entries work on a part of them at a time."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.columns import Ints
-from app.storage.ledger.blocks import ENTRY, Entries
+from app.storage.ledger.blocks import ENTRY, PARTITION_ROWS, Entries
 
 
 class EntryColumns:
-    """Its fields are set as those of `Entries` are. Any other field is that of the one entry in `shared`."""
+    """New entries, held as the arrays that they came in rather than as a copy of 56 bytes each.
+
+    Its fields are set as those of `Entries` are. Any other field is that of the one entry in `shared`.
+    """
 
     def __init__(self, count: int, shared: Entries) -> None:
         self._count, self._shared = count, shared
@@ -28,3 +31,12 @@ class EntryColumns:
         for field, values in self._columns.items():
             entries[field] = values[rows]
         return entries
+
+
+def by_partition(positions: Ints) -> dict[int, Ints]:
+    """The places of these positions, for each partition that has any. Those of one position stay in order."""
+    order = np.argsort(positions, kind="stable")
+    partitions = positions[order]
+    partitions //= PARTITION_ROWS
+    parts = np.split(order, np.flatnonzero(partitions[1:] != partitions[:-1]) + 1)
+    return {int(positions[part[0]]) // PARTITION_ROWS: part for part in parts if len(part)}

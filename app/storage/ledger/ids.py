@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sqlalchemy import select
 
-from app.columns import Ints, Mask, canonical_id, normal_text
+from app.columns import Ints, Mask, canonical_id, normal_text, sorted_parts
 from app.storage.db.sql import Among, AtOrBefore, as_json, given
 from app.storage.db.tables import blocks, caller_ids
 from app.storage.db.transaction import Transaction
@@ -15,6 +15,8 @@ from app.storage.ledger.staging import VISIBLE_END
 
 NOT_FOUND = -1
 _IDS_AT_ONCE = 20_000
+# Each id that is found takes some 170 bytes until it has its place.
+_MAX_FOUND = 100_000
 _BLOCKS_AT_ONCE = 1000
 
 _RUNS = select(blocks.c.runs).where(AtOrBefore(blocks.c.key >= key_at(0), blocks.c.key, "keys")).order_by(blocks.c.key)
@@ -46,7 +48,12 @@ def locate(tx: Transaction, model_id: int, ids: Sequence[str]) -> Ints:
     unknown = np.flatnonzero(positions == NOT_FOUND)
     if len(unknown):
         wanted = ids if len(unknown) == len(ids) else [ids[row] for row in unknown.tolist()]
-        if found := _look_up(tx, model_id, wanted):
+        if len(wanted) > _MAX_FOUND:
+            for part in sorted_parts(wanted, _IDS_AT_ONCE):
+                some = [wanted[row] for row in part.data]
+                if found := _look_up(tx, model_id, some):
+                    positions[unknown[part]] = [found.get(text, NOT_FOUND) for text in some]
+        elif found := _look_up(tx, model_id, wanted):
             positions[unknown] = [found.get(text, NOT_FOUND) for text in wanted]
     return positions
 

@@ -83,18 +83,28 @@ def record(tx: Transaction, model_row: ModelRow, version: int, rows: Refusals) -
     model, write = model_row.id, model_row.write_counter
     new = np.arange(len(rows.times))
     if rows.id_hashes is not None:
-        hashes, from_end = np.unique(rows.id_hashes[::-1], return_index=True)
+        new = np.argsort(rows.id_hashes, kind="stable")
+        hashes = rows.id_hashes[new]
+        is_last = np.append(hashes[1:] != hashes[:-1], True)[: len(hashes)]
+        new = new[is_last]
+        hashes = hashes[is_last]
         unknown = ~_are_known(tx, model, hashes)
         tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes[unknown])))
-        new = np.sort(new[::-1][from_end[unknown]])
-        del hashes, from_end
+        del hashes
+        new = np.sort(new[unknown])
     # In the order of the table's key, so that each of its pages is written once.
     new = new[np.argsort(rows.times[new], kind="stable")]
-    times, causes = rows.times[new], rows.causes[new]
-    id_hashes = np.full(len(new), None) if rows.id_hashes is None else rows.id_hashes[new]
-    fields = zip(_listed(times), _listed(id_hashes), causes, rows.columns[new], map(bytes, rows.bins[new]), strict=True)
+    parts = [new[start : start + _LISTED_AT_ONCE] for start in range(0, len(new), _LISTED_AT_ONCE)]
+    fields = (row for part in parts for row in _fields(rows, part))
     tx.raw.many(_INSERT, ((model, version, row[0], write, at, *row[1:]) for at, row in enumerate(fields)))
-    _add(tx, model, version, zip(_listed(times), causes, strict=True), 1)
+    causes = (pair for part in parts for pair in zip(rows.times[part].tolist(), rows.causes[part], strict=True))
+    _add(tx, model, version, causes, 1)
+
+
+def _fields(rows: Refusals, part: Ints) -> Iterator[tuple[Any, ...]]:
+    id_hashes = [None] * len(part) if rows.id_hashes is None else rows.id_hashes[part].tolist()
+    times, bins = rows.times[part].tolist(), map(bytes, rows.bins[part])
+    return zip(times, id_hashes, rows.causes[part], rows.columns[part], bins, strict=True)
 
 
 def _are_known(tx: Transaction, model_id: int, hashes: Ints) -> Mask:

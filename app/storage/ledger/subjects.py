@@ -22,7 +22,7 @@ from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
-from app.storage.ledger.entry_columns import EntryColumns
+from app.storage.ledger.entry_columns import EntryColumns, by_partition
 from app.storage.models import ModelRow
 
 MAX_PREDICTIONS = 10_000
@@ -31,8 +31,8 @@ _ROUNDING = 1e-12
 # A write to a subject takes this long for each of its predictions. So many subjects are read without asking their size.
 _MEMBER_SECONDS = 1e-6
 _FEW_SUBJECTS = 128
-# A large write is worked out in parts, to bound its memory. No write that `Admit` may refuse has more rows than this.
-_PART_ROWS = 20_000
+# A write of more rows than any that `Admit` may refuse is worked out in parts, to bound its memory.
+_MAX_WHOLE_ROWS, _PART_ROWS = 20_000, 4000
 
 # Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
 # version the one that is drawn to stand for all. A prediction with no subject has every role.
@@ -122,22 +122,22 @@ def link(
     tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries | EntryColumns, admit: Admit | None
 ) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
-    if len(names) <= _PART_ROWS:
+    if len(names) <= _MAX_WHOLE_ROWS:
         inherited, links, linked = _join(tx, model_row, names, entries[:], admit)
         _write_pages(tx, model_row, links, linked)
         return inherited
-    reports, changes, linked = [], bytearray(), []
+    reports = []
+    changes: dict[int, list[tuple[Links, list[str]]]] = {}
     with tx.savepoint(Invalid):
         for rows in sorted_parts(names, _PART_ROWS):
-            inherited, links, own = _join(tx, model_row, [names[row] for row in rows.data], entries[rows], admit)
+            inherited, links, linked = _join(tx, model_row, [names[row] for row in rows.data], entries[rows], admit)
             reports.append(inherited)
-            changes += links.tobytes()
-            linked += own
+            for partition, own in by_partition(links["position"]).items():
+                changes.setdefault(partition, []).append((links.take(own), [linked[row] for row in own.data]))
     # Each page is written once, as a large write does not see its own changes.
-    links = np.frombuffer(changes, LINK)
-    partitions = (links["position"] // PARTITION_ROWS).astype(np.int32)
-    for rows in (np.flatnonzero(partitions == each) for each in np.unique(partitions)):
-        _write_pages(tx, model_row, links.take(rows), [linked[row] for row in rows.data])
+    for parts in map(changes.pop, sorted(changes)):
+        linked = [name for _, some in parts for name in some]
+        _write_pages(tx, model_row, np.concatenate([links for links, _ in parts]), linked)
     return np.concatenate(reports)
 
 
@@ -175,7 +175,7 @@ def settle(
 
     It gives the positions of their predictions so far, and for each the place of its subject in `names`.
     """
-    if len(names) > _PART_ROWS:
+    if len(names) > _MAX_WHOLE_ROWS:
         found_in_parts = []
         for part in sorted_parts(names, _PART_ROWS):
             own, owners = settle(tx, model_row, [names[row] for row in part.data], values[part], admit)

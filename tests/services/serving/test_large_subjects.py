@@ -1,4 +1,4 @@
-"""A write to so many subjects that it is worked out in parts."""
+"""Writes with so many subjects or ids that they are worked out in parts."""
 
 import numpy as np
 import pytest
@@ -50,3 +50,23 @@ def test_too_large_a_subject_in_the_last_part_stores_nothing(api):
     rows = table(flight=flights, x=[1] * len(flights))
     problem(api.ask(name, rows, subject_column="flight"), 422, "subject_too_large", "z")
     assert settle(api, name, f0=1) == {"pending": 1}
+
+
+@pytest.mark.slow
+def test_very_many_ids_meet_early_actuals_and_are_corrected_in_another_order(api):
+    name, random, count = api.line(1), np.random.default_rng(0), MANY_KEYS + 1
+
+    def report(numbers, error):
+        return counts(tell(api, name, table(id=[f"r{each}" for each in numbers], actual=[n + error for n in numbers])))
+
+    assert report(random.permutation(count).tolist(), 1) == {"pending": count}
+    numbers = (random.permutation(count) + 7).tolist()
+    rows = table(id=[f"r{each}" for each in numbers], x=numbers)
+    reply = api.post(f"/v1/models/{name}/predictions", json={"rows": rows}, headers={"Accept": "text/csv"})
+    answers = [line.split(",")[:2] for line in reply.text.splitlines()[1:]]
+    assert [(text.strip('"'), float(value)) for text, value in answers] == [(f"r{each}", each) for each in numbers]
+    before = api.performance(name)
+    assert (before["metrics"]["n"], before["metrics"]["mspe"], before["pending_actuals"]) == (count - 7, approx(1), 7)
+    assert report(random.permutation(count + 9).tolist(), 3) == {"corrected": count - 7, "matched": 7, "pending": 9}
+    after = api.performance(name)
+    assert (after["metrics"]["n"], after["metrics"]["mspe"], after["pending_actuals"]) == (count, approx(9), 9)
