@@ -55,6 +55,11 @@ class RecordedInputs:
                 others[field.name] = cells.texts
         return frame | read_cells(others, len(self.rows), [field for field in fields if field.name in others]).frame
 
+    def decode_texts(self, fields: Sequence[Field]) -> None:
+        """Does ahead of time the part of `read` whose results are kept."""
+        found = matches((field.name for field in fields if field.type == "text"), self.cells)
+        self.read([Field(name, "text") for name, given in found.items() if isinstance(self.cells[given], JsonCells)])
+
 
 def _text_column(cells: JsonCells, field: Field) -> Column:
     """Each distinct text is tidied once."""

@@ -192,6 +192,7 @@ class ModelComparison:
             these = rows[group.rows]
             new = self._untrained(self._trained_on(ledger.model_row.id, group, loaded, these))
             kept.append(these[new])
+            group.decode_texts(self._fields())  # Here, to even out the work of the two threads.
             unscored.append((group.read, len(these), new))
         if not kept:
             return
