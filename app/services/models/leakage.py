@@ -70,7 +70,7 @@ class TrainingSource:
     known: dict[tuple[str, ...], Fingerprints] = field(default_factory=dict)
     _last_shared: tuple[Sequence[str], tuple[Field, ...]] = ((), ())
     _rows_asked: int = 0
-    _of_numbers: tuple[list[Field], Fingerprints] | None = None
+    _of_numbers: list[tuple[list[Field], Fingerprints]] | None = None
 
     def shared(self, names: Sequence[str]) -> tuple[Field, ...]:
         """The columns that these rows share with a table, apart from the outcome."""
@@ -113,11 +113,13 @@ class TrainingSource:
         if len(numbers) == len(shared) or self._rows_asked < max(self.table.rows, _MANY_ROWS):
             return False
         if self._of_numbers is None:
-            try:
-                self._of_numbers = numbers, np.sort(self._scan(fingerprints, [field.name for field in numbers]))
+            try:  # Of many numbers, the first two are often enough.
+                sets = [numbers[:2], numbers] if len(numbers) > 4 else [numbers]
+                self._of_numbers = [(some, np.sort(self._scan(fingerprints, [f.name for f in some]))) for some in sets]
             except Conflict:  # They have just been deleted, and only their stored fingerprints can tell.
                 return False
-        return self._of_numbers[0] == numbers and not is_in_sorted(prints(numbers), self._of_numbers[1]).any()
+        repeats = (is_in_sorted(prints(some), known).any() for some, known in self._of_numbers)
+        return self._of_numbers[-1][0] == numbers and not all(repeats)
 
     @cached_property
     def _index(self) -> TrainingIndex:
