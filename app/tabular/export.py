@@ -62,13 +62,19 @@ def _parts(frame: Frame, most_rows: int) -> list[Frame]:
     """A text that a column holds once is written at each use, so a small chunk may need cutting."""
     count = len(next(iter(frame.values())))
     starts = set(range(0, count, most_rows))
-    lengths = [column.text_lengths() for column in frame.values() if column.type == "text"]
+    texts = [column for column in frame.values() if column.type == "text"]
+    lengths = [] if count * sum(map(_longest, texts)) <= MAX_TEXT_BYTES else [each.text_lengths() for each in texts]
     if sum(each.sum() for each in lengths) > MAX_TEXT_BYTES:
         part_of_row = reduce(np.add, lengths).cumsum() // MAX_TEXT_BYTES
         starts.update((np.flatnonzero(np.diff(part_of_row)) + 1).tolist())
     if len(starts) == 1:
         return [frame]
     return [take(frame, slice(start, stop)) for start, stop in pairwise([*sorted(starts), count])]
+
+
+def _longest(column: Column) -> int:
+    levels = column.levels
+    return levels.characters.shape[1] if isinstance(levels, AsciiTexts) else max(map(len, levels), default=0)
 
 
 def _array(column: Column, whole: bool = False) -> Raw:

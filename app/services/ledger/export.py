@@ -4,13 +4,14 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, ColumnType, Field, Frame, Ints, SparseCells
+from app.columns import Column, ColumnType, Field, Floats, Frame, Ints, SparseCells
 from app.errors import Invalid
 from app.schemas.ledger import LedgerOptions
 from app.services.ledger.entries import actual_times
@@ -30,6 +31,11 @@ from app.tabular.types.dates import iso_time
 # Estimates for `Context.admit`.
 _SECONDS_PER_BYTE = 1e-8
 _SECONDS_PER_CELL = 2e-7
+# The first pass parses texts to tell that they are times, and keeps up to so many of those for the second.
+MAX_KEPT_TIMES = 2**21
+
+# By the first position of a piece, and then by input.
+_KeptTimes = dict[int, dict[str, Floats]]
 
 
 def export(context: Context, ref: str, options: LedgerOptions, format: Literal["csv", "parquet"], path: Path) -> None:
@@ -48,7 +54,7 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
 
         labels = ledger.version(number).model.outcome.labels
         label_type = None if labels is None else column_of(list(labels)).type
-        own, inputs = _own_fields(label_type), _input_fields(ledger, pieces())
+        own, (inputs, kept) = _own_fields(label_type), _input_fields(ledger, pieces())
         if not inputs:
             chosen.where.check_columns()
         names = _column_names(inputs, {field.name for field in own})
@@ -57,20 +63,25 @@ def export(context: Context, ref: str, options: LedgerOptions, format: Literal["
         # Only now, so that a process that passes the export on is spared pyarrow's memory.
         from app.tabular.export import rows_at_once, write_table
 
-        def stored() -> Iterator[tuple[Frame, list[RecordedInputs]]]:
+        def frames() -> Iterator[Frame]:
             step = rows_at_once(format, len(fields))
             for loaded, piece in pieces():
-                for rows in np.split(piece, range(step, len(piece), step)):
-                    yield _own(ledger, loaded, rows, label_type), list(inputs_of(loaded, rows))
-
-        def frame(part: tuple[Frame, list[RecordedInputs]]) -> Frame:
-            sent = _inputs(part[1], len(part[0]["id"]), inputs)
-            return part[0] | {names[name]: column for name, column in sent.items()}
+                found = kept.pop(int(loaded.positions[piece[0]]), {})
+                times = {name: values for name, values in found.items() if inputs[name].type == "datetime"}
+                for start in range(0, len(piece), step):
+                    rows = piece[start : start + step]
+                    sent = _inputs(list(inputs_of(loaded, rows, partial(_other_than, times))), len(rows), inputs)
+                    sent |= {name: Column("datetime", values[start : start + step]) for name, values in times.items()}
+                    yield _own(ledger, loaded, rows, label_type) | {names[name]: each for name, each in sent.items()}
 
         # Encoding and writing the file have a thread each. One more, for typing, would only contend for the GIL.
-        content = write_table(format, fields, map(frame, stored()), integers={"version"})
+        content = write_table(format, fields, frames(), integers={"version"})
         with path.open("r+b") as file, closing(content):
             deque(map_in_threads(file.write, content), maxlen=0)
+
+
+def _other_than(known: Collection[str], names: Sequence[str]) -> list[str]:
+    return [name for name in names if name not in known]
 
 
 def _own_fields(label_type: ColumnType | None) -> list[Field]:
@@ -102,16 +113,19 @@ def _column_names(inputs: Collection[str], own: set[str]) -> dict[str, str]:
     return names
 
 
-def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, Ints]]) -> dict[str, Field]:
+def _input_fields(
+    ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, Ints]]
+) -> tuple[dict[str, Field], _KeptTimes]:
     """Rows may have been sent with different columns, so a first pass finds them all, and their types."""
-    context, count = ledger.context, 0
+    context, count, room = ledger.context, 0, MAX_KEPT_TIMES
+    kept: _KeptTimes = {}
     kinds: dict[str, set[ColumnType]] = {}
 
     def undecided(names: Sequence[str]) -> list[str]:
         return [name for name in names if "text" not in kinds.get(name, ())]
 
-    def stored() -> Iterator[tuple[int, list[tuple[str, StoredCells, set[ColumnType | None]]]]]:
-        """For each piece, its rows, and its columns with the types that their versions gave them."""
+    def stored() -> Iterator[tuple[int, int, list[tuple[str, StoredCells, set[ColumnType | None]]]]]:
+        """For each piece, its first position, its rows, and its columns with the types that their versions gave."""
         for loaded, piece in pieces:
             columns = []
             for group in inputs_of(loaded, piece, undecided):
@@ -120,29 +134,39 @@ def _input_fields(ledger: LedgerSnapshot, pieces: Iterable[tuple[LedgerSlice, In
                 for name, cells in group.cells.items():
                     if not isinstance(cells, SparseCells) or cells.rows:
                         columns.append((name, cells, {each.get(name) for each in known}))
-            yield len(piece), columns
+            yield int(loaded.positions[piece[0]]), len(piece), columns
 
-    def typed(part: Any) -> tuple[int, list[tuple[str, set[ColumnType]]]]:
-        return part[0], [(name, _kinds_of(cells) if None in types else types) for name, cells, types in part[1]]
+    def typed(part: Any) -> tuple[int, int, list[tuple[str, set[ColumnType], Floats | None]]]:
+        first, rows, columns = part
+        found = [(name, *(_kinds_of(cells) if None in types else (types, None))) for name, cells, types in columns]
+        return first, rows, found
 
-    for rows, columns in map_in_threads(typed, stored()):
-        for name, found in columns:
+    for first, rows, columns in map_in_threads(typed, stored()):
+        for name, found, times in columns:
             kinds.setdefault(name, set()).update(found)
+            if times is not None and len(times) == rows <= room:
+                kept.setdefault(first, {})[name], room = times, room - rows
         count += rows
         context.admit(count * (len(kinds) + 10) * _SECONDS_PER_CELL)
         if len(kinds) > context.settings.max_columns:
             detail = f"These rows have more inputs between them than {context.settings.limit('max_columns')}."
             raise Invalid("too_many_columns", f"{detail} Export fewer with `since` and `until`, or read them as JSON.")
-    return {name: Field(name, "text" if len(kind) > 1 else next(iter(kind), "number")) for name, kind in kinds.items()}
+    fields = (Field(name, "text" if len(kind) > 1 else next(iter(kind), "number")) for name, kind in kinds.items())
+    return {field.name: field for field in fields}, kept
 
 
-def _kinds_of(cells: StoredCells) -> set[ColumnType]:
+def _kinds_of(cells: StoredCells) -> tuple[set[ColumnType], Floats | None]:
+    """Their types, and their values where Arrow has parsed them all as times."""
+    if isinstance(cells, JsonCells):
+        if cells.texts is not None and (times := moments_of(cells.texts)) is not None:
+            return {"datetime"}, times
+        cells = cells.values()
+    return _kinds_of_values(cells), None
+
+
+def _kinds_of_values(cells: Floats | list[Any] | SparseCells) -> set[ColumnType]:
     if isinstance(cells, np.ndarray):
         return set() if np.isnan(cells).all() else {"number"}
-    if isinstance(cells, JsonCells):
-        if cells.texts is not None and moments_of(cells.texts) is not None:
-            return {"datetime"}
-        cells = cells.values()
     values = cells.values if isinstance(cells, SparseCells) else cells
     types = set(map(type, values)) - {type(None)}
     if int in types and any(type(cell) is int and abs(cell) > 2**53 for cell in values):

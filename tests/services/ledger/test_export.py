@@ -106,3 +106,20 @@ def test_the_ids_of_a_long_reply_as_a_table_are_the_ledgers(api):
     ids = pq.read_table(io.BytesIO(reply.content))["id"].to_pylist()
     assert ids == [entry["id"] for entry in api.read_all(f"models/{name}/predictions", limit=5000)]
     assert api.read(f"models/{name}/predictions/{ids[-1]}")["inputs"] == {"x": 4499}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [CSV, PARQUET])
+def test_times_that_the_first_pass_parsed_keep_their_rows_and_yield_to_a_later_text(api, kind):
+    name, count = api.line(), 20_000
+    times = [datetime.fromtimestamp(1_800_000_000 + second, UTC) for second in range(count)]
+    texts = [f"{time:%Y-%m-%dT%H:%M:%S}Z" for time in times]
+    late = [*texts[:-1], "unknown"]
+    columns = {"x": [1] * count, "seen": texts, "late": late} | {f"z{n}": [n] * count for n in range(8)}
+    ok(api.post(f"/v1/models/{name}/predictions", json={"columns": columns}))
+    content = exported(api, name, kind)
+    if kind == CSV:
+        found = [(row["seen"], row["late"].lstrip("'")) for row in csv.DictReader(io.StringIO(content.decode()))]
+        assert found == list(zip(texts, late, strict=True))
+    else:
+        assert pq.read_table(io.BytesIO(content), columns=["seen", "late"]).to_pydict() == {"seen": times, "late": late}
