@@ -153,3 +153,12 @@ def test_one_training_row_is_found_in_a_long_ledger_and_its_near_twin_is_not(api
     settle(api, name, new, time_column="at")
     assert evaluate(api, models=[name], actuals=name) == (19_999, 1, 0)
     assert api.read(f"models/{name}/performance")["metrics"]["n"] == 19_999
+
+
+@pytest.mark.slow
+def test_a_training_row_of_many_numbers_is_found_and_one_that_differs_in_the_last_is_not(api):
+    old, new = ([row | dict.fromkeys("abcd", 1) for row in rows] for rows in (sales(0, 100), sales(1, 20_000)))
+    name = api.fit(old, "y ~ x + shop")["name"]
+    new[100], new[18_000] = old[6] | {"d": 2}, old[5]
+    settle(api, name, new, time_column="at")
+    assert evaluate(api, models=[name], actuals=name) == (19_999, 1, 0)
