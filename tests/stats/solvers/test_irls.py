@@ -17,6 +17,7 @@ from app.stats.families.links import Link
 from app.stats.inference.influence import residuals
 from app.stats.models.options import resolve_fit
 from app.stats.solvers.glm import fit_glm
+from app.stats.solvers.irls import Likelihood
 from tests.stats.tables import SETTINGS, fields_of, fit_error, fitted, scored, table, values, warnings, world
 
 
@@ -41,6 +42,18 @@ def test_a_fit_agrees_with_statsmodels(terms, n):
     np.testing.assert_allclose(np.column_stack([scores.lower, scores.upper]), theirs.get_prediction().conf_int(), 1e-6)
     cooks = residuals(model, 0, table(**data))["cooks_distance"]
     np.testing.assert_allclose(cooks, theirs.get_influence().cooks_distance[0], 1e-5)
+
+
+def test_a_chord_step_costs_a_large_fit_no_digits(monkeypatch):
+    rng, steps, chord_step = np.random.default_rng(0), [], Likelihood.with_chord_step
+    monkeypatch.setattr(Likelihood, "with_chord_step", lambda *given: steps.append(1) or chord_step(*given))
+    x = rng.normal(size=(24, 90_000))
+    won, inputs = rng.random(90_000) < expit(x[:8].sum(axis=0)), {f"x{j}": column for j, column in enumerate(x)}
+    model = fitted(f"won ~ {' + '.join(inputs)}", table(won=won, **inputs))
+    theirs = sm.Logit(won, sm.add_constant(x.T)).fit(tol=1e-13, disp=False)
+    assert steps
+    assert values(model) == approx(list(theirs.params), abs=1e-12)
+    assert values(model, "std_error") == approx(list(theirs.bse), rel=1e-7)
 
 
 def test_firths_fit_of_a_table_adds_a_half_to_each_cell():
