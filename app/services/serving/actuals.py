@@ -32,6 +32,7 @@ from app.tabular.request_table import RequestTable
 VOIDED, CORRECTED, MATCHED, UNCHANGED, PENDING, SKIPPED = range(6)
 
 _VOID = Field("void", "boolean")
+_PART_ROWS = 20_000
 _WHOLE = (slice(None),)
 
 
@@ -112,6 +113,7 @@ class ActualsJob:
             row_errors.raise_any()
         self._errors = row_errors.first()
         if self.count > MANY_KEYS:
+            table.frame, table.cells = {}, {}  # Nothing reads them again.
             release_memory()
 
     def _read_values(self, fields: list[Field], labels: tuple[Label, Label] | None, row_errors: RowErrors) -> Floats:
@@ -158,7 +160,7 @@ class ActualsJob:
         statuses = np.full(self.count, SKIPPED)
         # Held first, so that a pending actual is later than the last matched one only if its request matched nothing.
         if self._options.unmatched == "keep" and not found.all():
-            for part in sorted_parts(ids, MANY_KEYS // 2) if len(ids) > MANY_KEYS else [np.arange(len(ids))]:
+            for part in sorted_parts(ids, _PART_ROWS) if len(ids) > MANY_KEYS else [np.arange(len(ids))]:
                 if len(own := part[~found[part]]):
                     actuals.hold(tx, model_row, [SUBJECT * by_subject + ids[place] for place in own.data], values[own])
             statuses[rows[~found]] = PENDING

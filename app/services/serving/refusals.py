@@ -32,7 +32,9 @@ def refusals_of(model: Model, table: RequestTable, errors: RowErrors, id_or_time
     causes, columns = _causes(model, table, frame, id_or_time)
     for row in rows[causes[rows] == "undefined"][:MAX_EXPLAINED].tolist():
         columns[row] = errors.first_of_row(row)["column"]
-    return Refusals(times[rows], _id_hashes(table.ids, rows), causes[rows], columns[rows], bins)
+    causes = causes[rows]
+    columns = columns[rows]
+    return Refusals(times[rows], _id_hashes(table.ids, rows), causes, columns, bins)
 
 
 def count_causes(model: Model, table: RequestTable, bad: Mask, id_or_time: Mask) -> dict[str, int]:

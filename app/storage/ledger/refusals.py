@@ -89,9 +89,11 @@ def record(tx: Transaction, model_row: ModelRow, version: int, rows: Refusals) -
         new = new[is_last]
         hashes = hashes[is_last]
         unknown = ~_are_known(tx, model, hashes)
-        tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes[unknown])))
+        new = new[unknown]
+        hashes = hashes[unknown]
+        tx.raw.many(_INDEX, ((model, id_hash) for id_hash in _listed(hashes)))
         del hashes
-        new = np.sort(new[unknown])
+        new.sort()
     # In the order of the table's key, so that each of its pages is written once.
     new = new[np.argsort(rows.times[new], kind="stable")]
     parts = [new[start : start + _LISTED_AT_ONCE] for start in range(0, len(new), _LISTED_AT_ONCE)]
