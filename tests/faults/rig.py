@@ -90,6 +90,13 @@ def digits_csv(rows, columns, seed=0):
     return ",".join(f"c{column}" for column in range(columns)).encode() + b"\n" + cells.tobytes()
 
 
+def unpackable_csv(rows, columns):
+    """With a vast number in every hundredth row, each cell is stored in eight bytes."""
+    header, *lines = digits_csv(rows, columns).splitlines()
+    lines[::100] = [b",".join([b"1e99"] * columns)] * len(lines[::100])
+    return b"\n".join([header, *lines])
+
+
 def settled(api, ref):
     """A version, once it is no longer being fitted."""
     return eventually(lambda: (version := ok(api.get(f"/v1/models/{ref}")))["status"] != "fitting" and version, 120)

@@ -22,6 +22,7 @@ from tests.faults.rig import (
     sized,
     small_disk,
     sql,
+    unpackable_csv,
 )
 from tests.support.postgres import programs, running_postgres
 from tests.support.server import Server, new_name, ok, problem, require, serving
@@ -153,13 +154,6 @@ def test_a_large_batch_whose_commit_fails_tells_every_caller_and_counts_once_whe
         assert [len(ok(reply)["predictions"]) for reply in at_once(send, range(6))] == [len(rows)] * 6
     assert api.performance(name)["predictions"] == sent + 6 * len(rows)
     ok(api.delete(f"/v1/models/{name}?force=true"), 204)
-
-
-def unpackable_csv(rows, columns):
-    """With a vast number in every hundredth row, each cell is stored in eight bytes."""
-    header, *lines = digits_csv(rows, columns).splitlines()
-    lines[::100] = [b",".join([b"1e99"] * columns)] * len(lines[::100])
-    return b"\n".join([header, *lines])
 
 
 def test_a_table_too_large_for_the_disk_is_refused_and_its_room_is_used_again(cramped):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.faults.callers import Callers
-from tests.faults.rig import CSV, connect, digits_csv, eventually, failures, sized, sql, sqlite_file
+from tests.faults.rig import CSV, connect, eventually, failures, sized, sql, sqlite_file, unpackable_csv
 from tests.support.server import new_name, ok, serving
 
 SAMPLES = 40
@@ -53,13 +53,13 @@ def test_sqlite_trims_its_log_although_some_reader_is_always_at_work():
             ok(server.api.get("/readyz"))
             return log_megabytes(server.database) <= 16
 
-        with connect(server.database) as backup:
-            backup.execute("BEGIN").execute("SELECT * FROM probes").fetchall()
-            for _ in range(6):
-                ok(server.api.put(f"/v1/datasets/{new_name()}", content=digits_csv(50_000, 10), headers=CSV), 201)
-            reading = pool.submit(read_in_turns)
-            assert not write()
         try:
+            with connect(server.database) as backup:
+                backup.execute("BEGIN").execute("SELECT * FROM probes").fetchall()
+                for body in [unpackable_csv(50_000, 10)] * 6:
+                    ok(server.api.put(f"/v1/datasets/{new_name()}", content=body, headers=CSV), 201)
+                reading = pool.submit(read_in_turns)
+                assert not write()
             eventually(write)
         finally:
             done.set()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.faults.rig import eventually, sql
 from tests.support.server import aftercast, ok, serving, table
 
 FOLDER = Path(__file__).parent
@@ -21,6 +22,16 @@ FORMULAS = {
     "dates": "log10(y) ~ at + year(at) + month(at) + weekday(at) + hour(at)",
     "aliased": "log1p(y) ~ 0 + factor(rooms) + a + I(2 * a)",
     "plain": "y ~ a + b",
+}
+# Fitted on a table that is long enough for its numbers to be packed.
+OTHER_KINDS = {
+    "searched": {"target": "y", "exclude": ["sold", "at"]},
+    "smooth": {"formula": "y ~ s(a) + cut(b, c(0, 1, 2, 4)) + region", "missing": "learn", "unseen": "pool"},
+    "counts": {"formula": "rooms ~ a + offset(log(w))", "family": "poisson"},
+    "amounts": {"formula": "y ~ a + b", "family": "tweedie", "power": 1.3},
+    "sparse": {"formula": "y ~ a + b + c + w", "penalty": "lasso", "strength": 0.05},
+    "clustered": {"formula": "y ~ a + hour(at)", "cluster": "at", "tz": "Europe/Berlin"},
+    "elsewhere": {"target": "y", "external": "c"},
 }
 
 
@@ -65,6 +76,7 @@ def fill(api):
     ok(api.delete("/v1/models/plain/predictions?until=2025-03-04"))
     ok(api.post("/v1/models/plain/refit", json={"live": True}), 201)
     fill_with_gaps(api)
+    fill_other_kinds(api)
     live = sales(3, 12)
     api.settle("plain", live, [row["y"] for row in live], interval="conformal", level=0.8)
     return api.settle("logistic", live, [row["sold"] for row in live])[0]["id"]
@@ -82,9 +94,28 @@ def fill_with_gaps(api):
         ok(api.delete(f"/v1/models/known/predictions/{entry['id']}"))
 
 
+def fill_other_kinds(api):
+    """Also a policy, a webhook that no event is for, refused rows, pruned totals, and single rows to be merged."""
+    long = sales(6, 1100)
+    for row in long[::50]:
+        row["a"] = None
+    api.upload(long, name="long")
+    for name, options in OTHER_KINDS.items():
+        ok(api.post("/v1/models", json={"name": name, "dataset": "long"} | options), 201)
+    ok(api.put("/v1/models/counts/policy", json={"promote": "if_better", "alarm": {"tolerance": 0.25}}))
+    ok(api.post("/v1/webhooks", json={"url": "http://127.0.0.1:9/never", "model": "absent"}), 201)
+    history = sales(7, 40)
+    api.settle("amounts", history, [row["y"] for row in history], time_column="at")
+    ok(api.delete("/v1/models/amounts/predictions?until=2026-01-01&keep_totals=true"))
+    api.predict("amounts", [{"a": 1, "b": 1}, {"a": None, "b": 1}], on_error="skip")
+    singly = [api.predict("sparse", [row])[0]["id"] for row in sales(8, 70)]
+    api.report("sparse", dict.fromkeys(singly[1::2], 22) | {singly[0]: 21})
+    ok(api.post("/v1/models/sparse/actuals", json=[{"id": singly[2], "void": True}]))
+
+
 def questions(issued_id):
     """Requests that store nothing new, as (method, path, body)."""
-    rows, names = sales(4, 3), [*FORMULAS, "plain:1", "weighted", "logistic", "known"]
+    rows, names = sales(4, 3), [*FORMULAS, "plain:1", "weighted", "logistic", "known", *OTHER_KINDS]
     what_if = {"rows": rows, "record": False, "include": ["confidence", "leverage", "contributions"]}
     reads = ["datasets", "datasets/sales/rows", "models", "models/plain/versions", "models/plain/drift"]
     reads += [f"models/{name}/residuals?limit=5" for name in ("learnt", "plain:2", "weighted", "logistic")]
@@ -92,6 +123,8 @@ def questions(issued_id):
     reads += [f"models/logistic/predictions/{issued_id}", "models/logistic/performance?by=region"]
     reads += ["models/plain/performance?every=month", "models/plain/performance?by=version"]
     reads += ["models/known/predictions", "models/known/performance?per_subject=last"]
+    reads += ["datasets/long/rows?limit=60", "models/searched/effects", "models/counts/policy", "webhooks"]
+    reads += ["events?type=version.created", "models/amounts/performance?every=month", "models/sparse/predictions"]
     return [
         *(("GET", path, None) for path in reads),
         *(("POST", f"models/{name}/predictions", what_if) for name in names),
@@ -105,6 +138,7 @@ def questions(issued_id):
 def record(name):
     with serving() as server:
         asked = questions(fill(server.api))
+        eventually(lambda: sql(server.database, "SELECT count(*) FROM blocks")[0][0] < 50)  # They have been merged.
         answers = [ok(server.api.request(method, f"/v1/{path}", json=body)) for method, path, body in asked]
         keys = {
             key: aftercast("keys", "create", key, "--scope", "admin", database=server.database).stdout.strip()
