@@ -142,10 +142,8 @@ def worker_app() -> Any:
     _stop_when_orphaned()
     tune_interpreter()  # Also before the import, which fewer garbage collections make quicker.
     from app.main import app
-    from app.services.runtime.preload import preload_soon
 
     tune_interpreter()
-    preload_soon()
     return app
 
 

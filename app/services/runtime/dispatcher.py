@@ -22,6 +22,7 @@ from app.services.monitoring import evaluations
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.services.runtime.key_cache import KeyCache
+from app.services.runtime.preload import preload
 from app.services.runtime.spool import spooled
 from app.services.runtime.sweeper import sweep_forever
 from app.services.serving.actuals import ACTUALS, ActualsResult
@@ -140,13 +141,14 @@ class Dispatcher:
 async def running(settings: Settings) -> AsyncIterator[Dispatcher]:
     """On a database that has been migrated. It finishes what it has accepted before it ends."""
     service = Dispatcher(settings)
-    sweeper = asyncio.create_task(sweep_forever(service.executor))
+    tasks = [asyncio.create_task(work(service.executor)) for work in (sweep_forever, preload)]
     try:
         yield service
     finally:
-        sweeper.cancel()
-        with suppress(asyncio.CancelledError):
-            await sweeper
+        for task in tasks:
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
         await service.close()
 
 

@@ -57,10 +57,13 @@ class Executor:
             self._preemptible.preempt()
 
     @property
+    def is_quiet(self) -> bool:
+        return time.monotonic() - self._last_traffic > QUIET_SECONDS
+
+    @property
     def takes_short_work(self) -> bool:
         """Whether `run_short` would start in a thread."""
-        quiet = time.monotonic() - self._last_traffic > QUIET_SECONDS
-        return quiet and not self._preemptible and not self.workers.has_idle
+        return self.is_quiet and not self._preemptible and not self.workers.has_idle
 
     async def run(self, work: Callable[Concatenate[Context, P], T], /, *arguments: P.args, **named: P.kwargs) -> T:
         """Runs a use case in a thread."""

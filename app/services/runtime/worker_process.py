@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from app.services.runtime.context import Context
 
 NICENESS = 10
-# Freed memory is kept this long for the next job, which would spend a third of its time on faulting it in again.
+# Freed memory is kept this long for a like job, which would spend a third of its time on faulting it in again.
 KEEP_MEMORY_SECONDS = 0.25
 # The parent takes a copy of each reply. Before one of this size, freed memory goes back at once.
 LARGE_REPLY_BYTES = 16 * 2**20
@@ -36,8 +36,9 @@ def main() -> None:
     jobs: SimpleQueue[Any] = SimpleQueue()
     context = _begin()
     threading.Thread(target=_receive, args=(jobs,), name="receive", daemon=True).start()
+    last = None
     while True:
-        _answer(context, jobs, answers)
+        last = _answer(context, jobs, answers, last)
 
 
 def _begin() -> "Context":
@@ -67,31 +68,39 @@ def _receive(jobs: SimpleQueue[Any]) -> None:
         os._exit(1)
 
 
-def _answer(context: "Context", jobs: SimpleQueue[Any], answers: IO[bytes]) -> None:
-    from app.services.runtime.memory import release_memory
+def _answer(context: "Context", jobs: SimpleQueue[Any], answers: IO[bytes], last: object) -> object:
+    """Gives the function that the job called. `last` is that of the job before."""
     from app.services.runtime.spooled_body import SpooledBody
 
-    result, error, frames = _outcome(context, *_next_job(jobs))
+    work, arguments = _next_job(jobs)
+    if (function := getattr(work, "func", work)) is not last:
+        _give_back_memory()
+    result, error, frames = _outcome(context, work, arguments)
+    del work, arguments
     body = getattr(result, "body", b"")
     if len(body) > LARGE_REPLY_BYTES:
-        gc.collect()  # A cycle may still hold the request's table.
-        release_memory()
+        _give_back_memory()
     if isinstance(body, SpooledBody):
         pickle.dump((result._replace(body=b""), error, frames, len(body)), answers, pickle.HIGHEST_PROTOCOL)
         body.copy_to(answers)
     else:  # Large bytes go straight into the pipe, with no copy.
         pickle.dump((result, error, frames, 0), answers, pickle.HIGHEST_PROTOCOL)
     answers.flush()
+    return function
 
 
 def _next_job(jobs: SimpleQueue[Any]) -> Any:
-    from app.services.runtime.memory import release_memory
-
     with suppress(Empty):
         return jobs.get(timeout=KEEP_MEMORY_SECONDS)
-    gc.collect()
-    release_memory()
+    _give_back_memory()
     return jobs.get()
+
+
+def _give_back_memory() -> None:
+    from app.services.runtime.memory import release_memory
+
+    gc.collect()  # A cycle may still hold a request's table.
+    release_memory()
 
 
 def _outcome(context: "Context", work: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception | None, str]:
