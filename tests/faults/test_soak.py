@@ -56,9 +56,10 @@ def test_sqlite_trims_its_log_although_some_reader_is_always_at_work():
         try:
             with connect(server.database) as backup:
                 backup.execute("BEGIN").execute("SELECT * FROM probes").fetchall()
-                for body in [unpackable_csv(50_000, 10)] * 6:
+                for body in [unpackable_csv(50_000, 10)] * 9:
                     ok(server.api.put(f"/v1/datasets/{new_name()}", content=body, headers=CSV), 201)
                 reading = pool.submit(read_in_turns)
+                assert log_megabytes(server.database) > 32  # Past the size at which it is trimmed.
                 assert not write()
             eventually(write)
         finally:
