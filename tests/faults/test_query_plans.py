@@ -1,8 +1,19 @@
+import pytest
+
 from tests.faults.rig import eventually, sql
 from tests.support.postgres import new_database
 from tests.support.server import serving
 
 ROWS = 5_000
+
+
+def rows_read(database, table):
+    # A session hands in its counts as it ends.
+    sessions = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'aftercast'"
+    eventually(lambda: not sql(database, sessions))
+    return sql(database, f"SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = '{table}'")[0][
+        0
+    ]
 
 
 def test_postgres_looks_ids_up_by_key_however_stale_its_statistics_are(postgres_url):
@@ -18,8 +29,20 @@ def test_postgres_looks_ids_up_by_key_however_stale_its_statistics_are(postgres_
         api.predict(new, [{"id": key, "x": 1} for key in range(ROWS)])
         for key in range(5):
             assert api.report(new, {key: 1})["matched"] == 1
-    # A session hands in its counts as it ends.
-    sessions = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'aftercast'"
-    eventually(lambda: not sql(database, sessions))
-    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'caller_ids'"
-    assert 0 < sql(database, read)[0][0] < 100
+    assert 0 < rows_read(database, "caller_ids") < 100
+
+
+@pytest.mark.parametrize("known", [0, 3])
+def test_postgres_looks_early_actuals_up_by_id_and_not_by_their_index_of_times(postgres_url, known):
+    """While the table is tiny the two cost the same, and that plan would be kept."""
+    database = new_database(postgres_url)
+    with serving(database) as server:
+        api, new = server.api, server.api.line()
+        sql(database, "ALTER TABLE pending_actuals SET (autovacuum_enabled = false)")
+        for _ in range(known):
+            api.report(api.line(), {0: 1})
+        sql(database, "ANALYZE")
+        for start in range(0, 3000, 100):
+            assert api.report(new, dict.fromkeys(range(start, start + 100), 1))["pending"] == 100
+        api.report(new, dict.fromkeys(range(10), 2))
+    assert 0 < rows_read(database, "pending_actuals") < 10_000

@@ -23,6 +23,8 @@ SETTINGS = {
     "lock_timeout": "'30s'",
     # A prepared plan outlives the time when its table was tiny. The penalty on scans would set off the JIT.
     "enable_seqscan": "off",
+    # So that a lookup in order of the primary key uses that index: see `Among`.
+    "enable_sort": "off",
     "jit": "off",
 }
 # A replica whose machine vanishes must not keep a model's lock for two hours.

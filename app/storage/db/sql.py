@@ -73,10 +73,15 @@ def _sqlite_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
 
 @compiles(Among, "postgresql")
 def _postgres_among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
-    """One lookup for each value. Given a choice, a planner that takes the scope for small reads all of it."""
+    """One lookup for each value. Given a choice, a planner that takes the scope for small reads all of it.
+
+    It would also take any other index that starts with the scope. Only the primary key has the order that is asked for,
+    and the planner would drop that order after a plain `=`.
+    """
     scope, column, values = (compiler.process(clause, **options) for clause in element.clauses)
     cast = "::BIGINT" if isinstance(element.column.type, BigInteger) else ""
-    place = f"SELECT ctid FROM {element.column.table.name} WHERE {scope} AND {column} = wanted{cast}"
+    equal = f"{column} BETWEEN wanted{cast} AND wanted{cast}"
+    place = f"SELECT ctid FROM {element.column.table.name} WHERE {scope} AND {equal} ORDER BY {column} LIMIT 1"
     return f"ctid = ANY(ARRAY(SELECT ({place}) FROM json_array_elements_text({values}::JSON) AS wanted))"
 
 
