@@ -144,7 +144,8 @@ def test_plain_columns_give_the_general_paths_result_or_none(rows, change, repea
     body = json.dumps({"columns": {key: [row.get(key) for row in rows] * repeats for key in rows[-1]}})
     cells = decode_columns(body.encode())
     short = cells and read_plain(cells, len(rows) * repeats, FIELDS, "id")
-    assert short is not None or change or any(abs(row["x"]) >= 2**53 for row in rows)
+    # Only the general reader keeps every digit of a long number.
+    assert short is not None or change or any(abs(row[key]) >= 2**53 for row in rows for key in ("x", "more"))
     if short is not None:
         long = request_table(json.loads(body), FIELDS)
         assert (cells_of(short.frame), short.ids, long.errors) == (cells_of(long.frame), long.ids, [])
