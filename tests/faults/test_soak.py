@@ -4,8 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.faults.callers import Callers
 from tests.faults.rig import CSV, connect, eventually, failures, sized, sql, sqlite_file, unpackable_csv
+from tests.support.postgres import running_postgres
 from tests.support.server import new_name, ok, serving
 
 SAMPLES = 40
@@ -17,7 +20,18 @@ def log_megabytes(database):
     return float(sql(database, "SELECT sum(size) FROM pg_ls_waldir()")[0][0]) / 2**20
 
 
-def test_memory_open_files_and_the_log_stay_flat_under_steady_load(database):
+@pytest.fixture
+def unshared(database):
+    """All the databases of a Postgres server share its log, and other tests write to them."""
+    if sqlite_file(database):
+        yield database
+    else:
+        with running_postgres() as postgres:
+            yield postgres.url
+
+
+def test_memory_open_files_and_the_log_stay_flat_under_steady_load(unshared):
+    database = unshared
     with serving(database) as server:
         callers, samples = Callers(server, pause=0.02), []
         with callers.calling():

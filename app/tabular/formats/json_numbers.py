@@ -31,12 +31,14 @@ def parse_numbers(text: bytes | bytearray, nested: bool = False) -> Floats | Non
         return None
     if nested or len(text) <= 2 * PIECE_BYTES:
         return _parse_whole(text, nested)
-    parts, start = [], 1
+    parts: list[Floats] = []
+    start = 1
     while start:
         comma = text.find(b",", start + PIECE_BYTES)
         piece = b"".join([b"[", text[start:comma], b"]"] if comma > 0 else [b"[", text[start:]])
-        # A comma with no number after it leaves an empty piece.
-        if (numbers := _parse_whole(piece, nested=False)) is None or not len(numbers):
+        numbers = _parse_whole(piece, nested=False)
+        # A comma with no number on one side leaves an empty piece.
+        if numbers is None or (not len(numbers) and (parts or comma > 0)):
             return None
         parts.append(numbers)
         start = comma + 1
