@@ -1,25 +1,30 @@
 """What each term adds to the linear predictor: how much, and over the range or the levels of its inputs."""
 
+from functools import reduce
 from itertools import product
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from app.columns import Column, Floats, Ints
+from app.columns import Column, Floats, Ints, number_text
 from app.schemas.effects import Effect
 from app.schemas.models import Importance
 from app.stats.design.blocks import Block
 from app.stats.design.design import Design
-from app.stats.design.variables import Input
+from app.stats.design.variables import FittedVariable, Input
 from app.stats.formula.functions import MICROSECONDS_A_DAY, returns
-from app.stats.formula.tree import Node
 from app.stats.inference.interactions import (
     Axis,
     Interactions,
-    codes_of,
+    argument_of,
     column_of,
+    input_of,
+    is_category,
     places_of,
     term_columns,
     typical_row,
+    variables_at,
 )
 from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL, LinearPredictor, quantile
@@ -96,7 +101,7 @@ def effects(model: Model) -> list[Effect]:
     design, smooths = predictor.design, predictor.smooths
     found = [_linear_effect(predictor, index, typical, interactions) for index in range(len(design.terms))]
     for index in range(len(smooths.terms) if smooths else 0):
-        found.append(_smooth_effect(predictor, index, typical, interactions.of_term[len(found)]))
+        found.append(_smooth_effect(predictor, index, typical, interactions))
     for term, effect in enumerate(found):
         if effect["kind"] != "joint" and (held := interactions.held(term)):
             others = [known for known in design.inputs if known.name in held]
@@ -108,37 +113,58 @@ def effects(model: Model) -> list[Effect]:
 
 
 def _smooth_effect(
-    predictor: LinearPredictor, index: int, typical: dict[str, float], interactions: list[int]
+    predictor: LinearPredictor, index: int, typical: dict[str, float], interactions: Interactions
 ) -> Effect:
-    """With plain `interactions` it has no band, as its covariance with them is not kept."""
+    """With plain interactions it has no band, as its covariance with them is not kept.
+
+    Those need a value of each input, so with them `s(log(x))` is drawn over `x`.
+    """
     design, smooths = predictor.design, predictor.smooths
     assert smooths is not None
-    term = smooths.terms[index]
-    names = [design.variables[design.smoothed[at]].node.operands[0].label() for at in term.arguments]
-    if len(names) > 2:
-        return _joint(term.label, names) | {"edf": term.edf}
-    slots = [_shown_slots(design, smooths, at, len(names) == 2) for at in term.arguments]
-    axes = [_slot_axis(design, smooths, at, own) for at, own in zip(term.arguments, slots, strict=True)]
-    points = _crossed(axes)
-    arguments = np.zeros((len(design.smoothed), points.shape[1]))
-    arguments[list(term.arguments)] = points
-    values = smooths.by_term(arguments)[index]
-    if interactions:
-        axis, shares = _as_input(design, axes[0]), smooths.shares[term.arguments[0]][slots[0]]
-        columns = term_columns(design, typical, [axis], axis.values[None], interactions)
-        added = predictor.coefficients[places_of(design, interactions)] @ columns
-        if (known := np.isfinite(added) & [cell is not None for cell in axis.cells]).any():
-            values[known] += added[known] - np.average(added[known], weights=shares[known])
-    errors = None if term.errors is None or interactions else term.errors[slots[0]] * np.float64(smooths.unit)
-    half_widths = None if errors is None else quantile(USUAL_LEVEL, np.inf) * errors
-    return _effect(term.label, axes, values, half_widths) | {"edf": term.edf}
+    term, place = smooths.terms[index], len(design.terms) + index
+    variables, others = [design.variables[design.smoothed[at]] for at in term.arguments], interactions.of_term[place]
+    if len(variables) > 2:
+        return _joint(term.label, [argument_of(own.node).label() for own in variables]) | {"edf": term.edf}
+    if others and not all(input_of(own.node) or is_category(own) for own in variables):
+        axes = sources = _input_axes(design, _inputs_of(design, variables))
+        arguments = design.arguments(variables_at(design, typical, axes, _crossed(axes)))
+        assert arguments is not None
+        shares: list[Any] = [np.ones(len(axis.values)) for axis in axes]
+    else:
+        slots = [_shown_slots(design, smooths, at, len(variables) == 2) for at in term.arguments]
+        axes = [_slot_axis(design, smooths, at, own) for at, own in zip(term.arguments, slots, strict=True)]
+        arguments = np.zeros((len(design.smoothed), prod(map(len, slots))))
+        arguments[list(term.arguments)] = _crossed(axes)
+        if not others:
+            errors = None if term.errors is None else term.errors[slots[0]] * np.float64(smooths.unit)
+            half_widths = None if errors is None else quantile(USUAL_LEVEL, np.inf) * errors
+            return _effect(term.label, axes, smooths.by_term(arguments)[index], half_widths) | {"edf": term.edf}
+        sources = [_for_plain_terms(design, at, axis) for at, axis in zip(term.arguments, axes, strict=True)]
+        shares = [smooths.shares[at][own] for at, own in zip(term.arguments, slots, strict=True)]
+    values, weights = smooths.by_term(arguments)[index], np.ravel(reduce(np.outer, shares))
+    present = np.isfinite(points := _crossed(sources)).all(axis=0)
+    columns = term_columns(design, typical, sources, points[:, present], others)
+    if len(axes) == 2:
+        columns -= _in_main_effects(design, typical, sources, points[:, present], place, others, interactions)
+    added = np.full(len(values), np.nan)
+    added[present] = predictor.coefficients[places_of(design, others)] @ columns
+    if (known := np.isfinite(added)).any():
+        values[known] += added[known] - np.average(added[known], weights=weights[known])
+    return _effect(term.label, axes, values, None) | {"edf": term.edf}
 
 
-def _as_input(design: Design, axis: Axis) -> Axis:
-    """A smooth's axis in the units of its input."""
-    known = next(known for known in design.inputs if Node("name", known.name).label() == axis.name)
-    values = axis.values * (MICROSECONDS_A_DAY if known.type == "datetime" else 1)
-    return axis._replace(name=known.name, values=codes_of(known, axis.cells) if known.type == "text" else values)
+def _for_plain_terms(design: Design, argument: int, axis: Axis) -> Axis:
+    """A smooth's axis in the units of its input, or as the codes of a category. A missing value is NaN."""
+    smoothed = design.smoothed[argument]
+    node = argument_of(design.variables[smoothed].node)
+    if not is_category(design.variables[smoothed]):
+        known = next(known for known in design.inputs if known.name == input_of(node))
+        unit = MICROSECONDS_A_DAY if known.type == "datetime" else 1
+        return axis._replace(name=known.name, values=axis.values * unit)
+    variable = next((at for at, own in enumerate(design.variables) if own.node == node), smoothed)
+    codes = {level: code for code, level in enumerate(design.variables[variable].levels)}
+    levels = [number_text(cell) if isinstance(cell, int | float) else cell for cell in axis.cells]
+    return axis._replace(values=np.array([codes.get(level, np.nan) for level in levels]), variable=variable)
 
 
 def _shown_slots(design: Design, smooths: Smooths, argument: int, in_surface: bool) -> Ints:
@@ -169,23 +195,23 @@ def _linear_effect(
     """A curve is centred on its own mean, and levels are measured from the reference level."""
     design, terms = predictor.design, [index, *interactions.of_term[index]]
     label, variables = design.term_labels[index], [design.variables[part.variable] for part in design.terms[index]]
-    inputs = {known.name: known for known in design.inputs}
-    used = [inputs[name] for name in dict.fromkeys(name for own in variables for name in own.node.columns())]
+    used = _inputs_of(design, variables)
     if len(used) > 2 or not all(np.isfinite(known.high - known.low) for known in used if known.type != "text"):
         return _joint(label, [known.name for known in used])
 
-    count = _CURVE_POINTS if len(used) == 1 else _SURFACE_POINTS
     if len(variables) <= 2 and all(own.levels for own in variables):
+        count = _CURVE_POINTS if len(used) == 1 else _SURFACE_POINTS
         levels = [own.levels[: None if len(variables) == 1 else count] for own in variables]
         axes = [
             Axis(own.node.label(), True, np.arange(len(names), dtype=np.float64), list(names), part.variable)
             for part, own, names in zip(design.terms[index], variables, levels, strict=True)
         ]
     else:
-        axes = [_input_axis(design, known, count) for known in used]
-    columns, places = term_columns(design, typical, axes, _crossed(axes), terms), places_of(design, terms)
+        axes = _input_axes(design, used)
+    points = _crossed(axes)
+    columns, places = term_columns(design, typical, axes, points, terms), places_of(design, terms)
     if len(axes) == 2 == len(used):
-        columns -= _in_main_effects(design, typical, axes, terms, interactions)
+        columns -= _in_main_effects(design, typical, axes, points, index, terms, interactions)
     elif len(axes) == 1 and not axes[0].categorical and (defined := np.isfinite(columns).all(axis=0)).any():
         columns -= columns[:, defined].mean(axis=1, keepdims=True)
     elif len(axes) == 1 and design.terms[index][0].first:
@@ -198,18 +224,32 @@ def _linear_effect(
 
 
 def _in_main_effects(
-    design: Design, typical: dict[str, float], axes: list[Axis], terms: list[int], interactions: Interactions
+    design: Design,
+    typical: dict[str, float],
+    axes: list[Axis],
+    points: Floats,
+    surface: int,
+    terms: list[int],
+    interactions: Interactions,
 ) -> Floats:
-    """The part of a surface's columns that the main effects of its two inputs show already."""
-    points = _crossed(axes)
+    """The part of the columns of `terms`, drawn in the term `surface`, that its two main effects show already."""
     names = [own.name if own.variable is None else min(design.variables[own.variable].node.columns()) for own in axes]
-    taken = [[interactions.is_in_main_effect(term, name) for term in terms] for name in names]
+    taken = [[interactions.is_in_main_effect(term, name, surface) for term in terms] for name in names]
     shown = np.repeat(taken, [len(places_of(design, [term])) for term in terms], axis=1)[:, :, None]
     if not shown.any():
         return np.zeros(1)
     anchor = term_columns(design, typical, [], points[:0], terms)
     alone = [term_columns(design, typical, [axis], points[at : at + 1], terms) - anchor for at, axis in enumerate(axes)]
     return np.asarray(np.where(shown, alone, 0).sum(axis=0) + np.where(shown.any(axis=0), anchor, 0))
+
+
+def _inputs_of(design: Design, variables: list[FittedVariable]) -> list[Input]:
+    inputs = {known.name: known for known in design.inputs}
+    return [inputs[name] for name in dict.fromkeys(name for own in variables for name in own.node.columns())]
+
+
+def _input_axes(design: Design, used: list[Input]) -> list[Axis]:
+    return [_input_axis(design, known, _CURVE_POINTS if len(used) == 1 else _SURFACE_POINTS) for known in used]
 
 
 def _input_axis(design: Design, known: Input, count: int) -> Axis:

@@ -74,7 +74,7 @@ def far_from_zero():
     x, z, noise = rng.normal(size=(3, 1001))
     g = rng.choice(["p", "q", "r"], 1001)
     y = 2 * x + z + x * z + (g == "q") * (3 + z) + noise / 10
-    return {"y": y, "x": x + 50, "z": z + 2000, "g": g.tolist(), "on": g == "q"}
+    return {"y": y, "x": x + 50, "z": z + 2000, "g": g.tolist(), "on": g == "q", "k": 5.0 + (g == "q")}
 
 
 @pytest.mark.parametrize(
@@ -88,15 +88,22 @@ def far_from_zero():
         ("poly(x, 2)*log(z)", "poly(x, 2)", "x"),
         ("s(x) + z + x:z", "s(x)", "x"),
         ("s(g) + g:z", "s(g)", "g"),
+        ("s(log(x)) + z + x:z", "s(log(x))", "x"),
+        ("s(log(x)) + log(x):z", "s(log(x))", "x"),
+        ("s(abs(x - 50)) + z + x:z", "s(abs(x - 50))", "x"),
+        ("s(C(k)) + z + k:z", "s(C(k))", "k"),
+        ("s(C(k)) + C(k):z", "s(C(k))", "k"),
+        ("C(k) + z + k:z", "C(k)", "k"),
+        ("relevel(g, 'r') + g:z", 'relevel(g, "r")', "g"),
     ],
 )
 def test_a_main_effect_is_how_predictions_change_at_the_values_that_it_names(terms, term, name):
     columns = far_from_zero()
     model = fitted(f"y ~ {terms}", table(**columns))
     effect = by_term(model)[term]
-    typical = {"x": np.median(columns["x"]), "z": np.median(columns["z"]), "g": "p", "on": False}
+    typical = {"x": np.median(columns["x"]), "z": np.median(columns["z"]), "g": "p", "on": False, "k": 5.0}
     assert effect["at"] and effect["at"].items() <= typical.items()
-    places = [False, True] if name == "on" else effect["x"]
+    places = {"on": [False, True], "k": [5.0, 6.0]}.get(name, effect["x"])
     rows = table(**{each: [value] * len(places) for each, value in typical.items()} | {name: places})
     assert np.diff(effect["effect"]) == approx(np.diff(scored(model, rows).prediction), abs=1e-5)
 
@@ -111,6 +118,31 @@ def test_main_effects_and_their_surface_add_up_to_the_predictions(interaction):
     total += np.interp(z, found["z"]["x"], found["z"]["effect"])
     assert np.ptp(scored(model, table(x=x, z=z)).prediction - total) < 1e-6
     assert np.polyfit(found["x"]["x"], found["x"]["effect"], 1)[0] == approx(2, abs=0.2)
+
+
+def test_a_smooth_of_a_dates_part_is_drawn_with_an_interaction_of_that_part():
+    rng = np.random.default_rng(0)
+    days, z = np.arange(701), rng.normal(2000, 1, 701)
+    at, y = np.datetime64("2026-01-05") + days, days % 7 * (z - 1998) + rng.normal(size=701) / 10
+    model = fitted("y ~ s(weekday(at)) + weekday(at):z", table(y=y, at=at, z=z))
+    monday_on = scored(model, table(at=at[:7], z=[np.median(z)] * 7)).prediction
+    assert np.diff(by_term(model)["s(weekday(at))"]["effect"]) == approx(np.diff(monday_on), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "terms", ["s(x, w) + x:z", "s(x, w) + x:w:z", "s(log(x), w) + x:z + w:z", "s(x/w) + x:w:z", "x + s(x, w) + x:w:z"]
+)
+def test_a_smooth_surface_is_drawn_with_the_interactions_of_its_inputs(terms):
+    columns = far_from_zero() | {"w": np.random.default_rng(1).uniform(1, 2, 1001)}
+    model = fitted(f"y ~ z + {terms}", table(**columns))
+    found = by_term(model)
+    (surface,) = (effect for term, effect in found.items() if term.startswith("s("))
+    assert surface["inputs"] == ["x", "w"] and surface["at"] == {"z": np.median(columns["z"])}
+    x, w = (own.ravel() for own in np.meshgrid(surface["x"], surface["y"], indexing="ij"))
+    total = np.ravel(surface["surface"])
+    if "x" in found:
+        total += np.polyval(np.polyfit(found["x"]["x"], found["x"]["effect"], 1), x)
+    assert np.ptp(scored(model, table(x=x, w=w, z=[surface["at"]["z"]] * len(x))).prediction - total) < 1e-5
 
 
 def test_an_interaction_counts_towards_one_term_of_an_input():
