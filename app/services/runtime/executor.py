@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from app.errors import TooLarge, Unavailable
 from app.services.runtime.context import Context
 from app.services.runtime.preemption import Preempted, Preemptible
+from app.services.runtime.threads import run_in
 from app.services.runtime.workers import Workers
 from app.storage.db.database import LOCK_TIMEOUT
 from app.tabular import memory_limit
@@ -121,8 +122,8 @@ class Executor:
         try:
             if heavy:
                 return await self.workers.run(wait_seconds, work, *arguments)
-            call = partial(work, self.context, *arguments)
-            return await asyncio.wrap_future(self._threads.submit(_unless_late, time.monotonic() + LOCK_TIMEOUT, call))
+            call = partial(_unless_late, time.monotonic() + LOCK_TIMEOUT, partial(work, self.context, *arguments))
+            return await asyncio.wrap_future(run_in(self._threads, call))
         except MemoryError as error:
             raise Unavailable("no_memory", "The service ran out of memory. Try again, or with less.") from error
         except OSError as error:

@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from app.errors import TooLarge, Unavailable
 from app.logs import log_failure
 from app.services.runtime.context import Context
+from app.services.runtime.threads import run_in
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, MicroBatch
 from app.storage.db.database import Locked
 from app.storage.ledger.locks import ModelBusy
@@ -135,21 +137,27 @@ class GroupCommit(Generic[R]):
         before = self._bytes
         taken, answers = self._take(queue), None
         work: Future[Any]
-        if queue.ref is not None:
-            work = self._busy_threads.submit(lambda: self._batch(taken).finish())
-        elif self._context.database.embedded:
-            try:
+        try:
+            if queue.ref is not None:
+                work = run_in(self._busy_threads, lambda: self._batch(taken).finish())
+            elif not self._context.database.embedded:
+                work = run_in(self._thread, lambda: self._batch(taken).finish(wait=False))
+            else:
                 prepared = self._batch(taken)
-                if before - self._bytes < MIN_THREADED_COMMIT_BYTES or (commit := prepared.begin()) is None:
-                    return self._settle(queue, taken, prepared.finish(lock_timeout=0, wait=False))
-                work = self._thread.submit(commit)
-                answers = _rendered(prepared, len(taken))
-            except Locked:
-                work = self._thread.submit(prepared.finish, wait=False)
-            except Exception as error:
-                return self._fail(queue, taken, error)
-        else:
-            work = self._thread.submit(lambda: self._batch(taken).finish(wait=False))
+                try:
+                    if before - self._bytes < MIN_THREADED_COMMIT_BYTES or (commit := prepared.begin()) is None:
+                        return self._settle(queue, taken, prepared.finish(lock_timeout=0, wait=False))
+                except Locked:
+                    work = run_in(self._thread, partial(prepared.finish, wait=False))
+                else:
+                    try:
+                        work = run_in(self._thread, commit)
+                    except Unavailable:  # The transaction is open, and must end.
+                        commit()
+                        return self._settle(queue, taken, prepared.answers())
+                    answers = _rendered(prepared, len(taken))
+        except Exception as error:
+            return self._fail(queue, taken, error)
 
         # Were it to refer to `work`, the cycle would keep the bodies and replies until a garbage collection.
         def done(ended: Future[Any]) -> None:

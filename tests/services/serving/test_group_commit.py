@@ -3,7 +3,9 @@ import threading
 
 import pytest
 
+from app.errors import Unavailable
 from app.services.runtime.context import Context
+from app.services.runtime.executor import Executor
 from app.services.serving.group_commit import MAX_BATCH_ROWS, MIN_THREADED_COMMIT_BYTES, EagerFuture, GroupCommit
 from app.services.serving.predictions import PREDICTIONS
 from app.settings import Settings
@@ -92,3 +94,62 @@ def test_small_requests_take_turns_with_batches_of_large_ones(tmp_path):
     asyncio.run(run())
     assert line.recorded() == [2, 4, 20, 6, 40, 60]
     context.database.close()
+
+
+def refuse_threads(monkeypatch):
+    def start(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+
+
+def test_a_large_batch_is_committed_on_the_event_loop_where_no_thread_can_start(tmp_path, monkeypatch):
+    context = Context(Settings(database=f"sqlite:///{tmp_path}/db"))
+    migrate(context.database)
+    line = Line(context)
+
+    async def run():
+        queue = GroupCommit(context, PREDICTIONS, None)
+        with monkeypatch.context() as patch:
+            refuse_threads(patch)
+            answers = await asyncio.gather(queue.submit(ask(1), MIN_THREADED_COMMIT_BYTES), return_exceptions=True)
+        answers.append(await queue.submit(ask(2), MIN_THREADED_COMMIT_BYTES))
+        await queue.close()
+        return answers
+
+    assert outcomes(asyncio.run(run())) == [[2], [4]] and line.recorded() == [2, 4]
+    context.database.close()
+
+
+def test_a_batch_that_must_wait_in_a_thread_is_refused_and_never_stored_where_none_can_start(database, monkeypatch):
+    context = Context(Settings(database=database))
+    migrate(context.database)
+    line = Line(context)
+
+    async def run():
+        queue = GroupCommit(context, PREDICTIONS, None)
+        with monkeypatch.context() as patch, context.database.write():
+            refuse_threads(patch)
+            with pytest.raises(Unavailable, match="thread"):
+                await asyncio.wait_for(queue.submit(ask(1), 1), 5)
+        answer = await queue.submit(ask(2), MIN_THREADED_COMMIT_BYTES)
+        await queue.close()
+        return answer
+
+    assert outcomes([asyncio.run(run())]) == [[4]] and line.recorded() == [4]
+    context.database.close()
+
+
+def test_other_work_that_is_refused_for_want_of_a_thread_is_not_done_later(tmp_path, monkeypatch):
+    context, done = Context(Settings(database=f"sqlite:///{tmp_path}/db")), []
+
+    async def run():
+        executor = Executor(context)
+        with monkeypatch.context() as patch, pytest.raises(Unavailable, match="thread"):
+            refuse_threads(patch)
+            await executor.run(lambda _: done.append("refused"))
+        await executor.run(lambda _: done.append("accepted"))
+        executor.close()
+
+    asyncio.run(run())
+    assert done == ["accepted"]
