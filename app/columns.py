@@ -223,25 +223,46 @@ def canonical_id(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """A name or a level without its letter case, or the way that a whole number is written (08, 8.0)."""
+    """A level without its letter case, or the way that a whole number is written (08, 8.0)."""
     text = canonical_id(text.casefold())
     return text.lstrip("0") or "0" if text.isdigit() else text
 
 
+def match_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+    """The column for each wanted name that has one: the same, else the only one that differs just in case.
+
+    The `# ` that makes a comment of a header does not count either. No column stands for two names.
+    """
+    wanted, names = list(wanted), set(names)
+    found = {name: name for name in wanted if name in names}
+    alike: dict[str, tuple[list[str], list[str]]] = {}
+    if len(found) < len(wanted):
+        for side, group in enumerate((wanted, names)):
+            for name in group:
+                if name not in found:
+                    alike.setdefault(normal_text(name.removeprefix("# ")).casefold(), ([], []))[side].append(name)
+    return found | {asked[0]: given[0] for asked, given in alike.values() if len(asked) == len(given) == 1}
+
+
 def match_name(name: str, names: Iterable[str]) -> str | None:
-    """The one of `names` that is meant: the same, else the only one that is the same when folded."""
-    wanted, known = normal_text(name), list(names)
-    if wanted in known:
+    """`match_names` for one name, as a user typed it."""
+    return match_names([name := normal_text(name)], names).get(name)
+
+
+def match_level(level: str, levels: Sequence[str]) -> str | None:
+    """The one of a category's `levels` that is meant: the same, else the only one that is the same when `folded`."""
+    wanted = normal_text(level)
+    if wanted in levels:
         return wanted
     wanted = folded(wanted)
-    alike = [candidate for candidate in known if folded(candidate) == wanted]
+    alike = [candidate for candidate in levels if folded(candidate) == wanted]
     return alike[0] if len(alike) == 1 else None
 
 
 def match_levels(column: Column, levels: Sequence[str]) -> Column:
     """A category that was sent in another spelling was predicted as the known one, and is no new level."""
     known = set(levels)
-    meant = [level if level in known else match_name(level, levels) or level for level in column.levels]
+    meant = [level if level in known else match_level(level, levels) or level for level in column.levels]
     return Column.of_text([*meant, None])[column.values]
 
 

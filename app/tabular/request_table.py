@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from app.columns import Cells, Column, Field, Floats, Frame, Mask, SparseCells
+from app.columns import Cells, Column, Field, Floats, Frame, Mask, SparseCells, match_names
 from app.errors import Notice, RowError
 from app.schemas.reading import Reading, ReadOptions
 from app.settings import Settings
 from app.tabular.formats.json import is_sparse, json_batch, json_table, ndjson_batch
 from app.tabular.ids import read_ids
 from app.tabular.lines import Lines
-from app.tabular.types.batches import Batch, matches, no_rows
+from app.tabular.types.batches import Batch, no_rows
 from app.tabular.types.cells import text_of
 from app.tabular.types.chunks import exact_numbers
 from app.tabular.types.reader import IDS, TypedTable, open_table
@@ -91,9 +91,9 @@ def absent_keys(table: RequestTable, names: Sequence[str]) -> dict[str, tuple[Ma
     """For these fields: the uneven rows that lack the key by which the table has each, and those that spell it anew."""
     rows = table.uneven_rows()[: table.count]
     keys, found = dict.fromkeys(chain.from_iterable(rows)), {}
-    for name, given in matches(names, list(dict.fromkeys(map(text_of, keys)))).items():
+    for name, given in match_names(names, list(dict.fromkeys(map(text_of, keys)))).items():
         own = {key for key in keys if text_of(key) == given}
-        others = {key for key in keys.keys() - own if matches([name], [text_of(key)])}
+        others = {key for key in keys.keys() - own if match_names([name], [text_of(key)])}
         absent = np.array([row.keys().isdisjoint(own) for row in rows])
         found[name] = absent, absent & [not row.keys().isdisjoint(others) for row in rows]
     return found
@@ -124,7 +124,7 @@ def read_cells(
         for field in fields
         if field.type == "number" and isinstance(values := cells.get(field.name), np.ndarray)
     }
-    if len(frame) == len(fields) and not (id_column and matches([id_column], cells)):
+    if len(frame) == len(fields) and not (id_column and match_names([id_column], cells)):
         return RequestTable(count, frame, [], None, cells, [], None)
     return _from_json(Batch(count, cells), _NO_OPTIONS, None, fields, id_column, keep_cells)
 
@@ -138,7 +138,7 @@ def _from_json(
     keep_cells: bool,
 ) -> RequestTable:
     """Types only the fields. The other columns are kept as they were sent."""
-    found = matches((field.name for field in fields), batch.columns)
+    found = match_names((field.name for field in fields), batch.columns)
     wanted = Batch(batch.count, {name: batch.columns[given] for name, given in found.items()})
     if not batch.count:
         types = {field.name: field.type for field in fields}
@@ -149,7 +149,7 @@ def _from_json(
     if options.totals_row:
         batch = batch.part(0, table.rows)
     ids = None
-    for name, given in matches([id_column] if id_column else [], batch.columns).items():
+    for name, given in match_names([id_column] if id_column else [], batch.columns).items():
         values = batch.columns[given]
         values = values.dense() if isinstance(values, SparseCells) else values
         ids, bad_ids = read_ids(values if isinstance(values, list) else values.tolist(), name)

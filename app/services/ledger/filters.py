@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.columns import Floats, Ints, Mask, canonical_id, folded, match_name
+from app.columns import Floats, Ints, Mask, canonical_id, folded, match_level, match_name
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.ledger import LedgerOptions
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
                 return float(self.value) == cell and (abs(cell) < 2**53 or canonical_id(self.value) == key)
         if isinstance(cell, int):
             return folded(self.value) == key
-        return canonical_id(key) == canonical_id(match_name(self.value, self.levels) or self.value)
+        return canonical_id(key) == canonical_id(match_level(self.value, self.levels) or self.value)
 
 
 class Where:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from app.columns import Column, Field, Floats, Frame, Ints, SparseCells
+from app.columns import Column, Field, Floats, Frame, Ints, SparseCells, match_names
 from app.storage.ledger.inputs import join_column, join_json
 from app.storage.ledger.reader import Choose, LedgerSlice
 from app.tabular.formats.json_cells import JsonCells
 from app.tabular.request_table import read_cells
-from app.tabular.types.batches import matches
 from app.tabular.types.cells import text_of
 from app.tabular.types.chunks import Raw
 from app.tabular.types.dates import EARLIEST
@@ -37,7 +36,7 @@ class RecordedInputs:
 
     def read(self, fields: Sequence[Field]) -> Frame:
         """The same as `read_cells` gives for the decoded cells."""
-        found, frame = matches((field.name for field in fields), self.cells), {}
+        found, frame = match_names((field.name for field in fields), self.cells), {}
         others: dict[str, Raw] = {}
         for field in (field for field in fields if field.name in found):
             cells = self.cells[given := found[field.name]]
@@ -57,7 +56,7 @@ class RecordedInputs:
 
     def decode_texts(self, fields: Sequence[Field]) -> None:
         """Does ahead of time the part of `read` whose results are kept."""
-        found = matches((field.name for field in fields if field.type == "text"), self.cells)
+        found = match_names((field.name for field in fields if field.type == "text"), self.cells)
         self.read([Field(name, "text") for name, given in found.items() if isinstance(self.cells[given], JsonCells)])
 
 

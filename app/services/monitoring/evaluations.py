@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from app.columns import Field, Floats, Frame, Ints, Mask, match_name, take, time_text
+from app.columns import Field, Floats, Frame, Ints, Mask, match_name, match_names, take, time_text
 from app.errors import Invalid, listed, quoted
 from app.schemas.common import microseconds
 from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
@@ -109,11 +109,13 @@ class ModelComparison:
 
     def score_dataset(self, dataset: Dataset) -> None:
         model, names = self._versions[0].model, [field.name for field in dataset.table.fields]
-        wanted = dict.fromkeys(
-            field.name for each in self._versions for field in (model.outcome.column, *each.model.inputs)
-        )
-        if lacking := [name for name in wanted if match_name(name, names) is None]:
-            detail = f"The dataset {dataset.name} lacks {listed(lacking)}. It has {listed(names)}."
+        lacking: dict[str, None] = {}
+        for version in self._versions:
+            wanted = [field.name for field in (model.outcome.column, *version.model.inputs)]
+            found = match_names(wanted, names)
+            lacking |= {name: None for name in wanted if name not in found}
+        if lacking:
+            detail = f"The dataset {dataset.name} lacks {listed(list(lacking))}. It has {listed(names)}."
             raise Invalid("missing_column", detail)
         response = match_name(model.outcome.column.name, names) or ""
         cluster = None if self._cluster is None else option_column("cluster", self._cluster, names)
@@ -261,9 +263,9 @@ class ModelComparison:
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:
     """A dataset's columns under a model's names, and read by its types where those differ."""
-    found = {}
+    found, names = {}, match_names((field.name for field in fields), frame)
     for field in fields:
-        if (name := match_name(field.name, frame)) is not None:
+        if (name := names.get(field.name)) is not None:
             column = frame[name]
             if column.type != field.type:
                 column = read_cells({field.name: column.cells()}, len(column), [field]).frame[field.name]

@@ -16,12 +16,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from app.columns import Cells, Column, Field, Floats, Frame
+from app.columns import Cells, Column, Field, Floats, Frame, match_names
 from app.tabular.formats.json_body import check_unique_keys
 from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers, parse_rows_of_numbers
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
-from app.tabular.types.batches import matches
 from app.tabular.types.cells import EXACT_WHOLE, text_of
 from app.tabular.types.chunks import exact_numbers
 from app.tabular.types.dates import iso_time
@@ -137,7 +136,7 @@ def read_plain(sent: Cells, count: int, fields: Sequence[Field], id_column: str 
     if id_column in sent:
         if type(given := sent[id_column]) is not list or (ids := plain_ids(given)) is None:
             return None
-    elif id_column and id_column.strip().casefold() in "".join(sent).casefold() and matches([id_column], sent):
+    elif id_column and id_column.strip().casefold() in "".join(sent).casefold() and match_names([id_column], sent):
         return None
     frame: Frame = {}
     cells = sent.copy()
@@ -199,7 +198,7 @@ def decoder_for(row: Any, fields: Sequence[Field]) -> RowDecoder | None:
 
 @lru_cache(maxsize=2048)
 def _spelt_otherwise(name: str, keys: tuple[str, ...]) -> bool:
-    return bool(matches([name], keys))
+    return bool(match_names([name], keys))
 
 
 @lru_cache(maxsize=2048)

@@ -1,12 +1,12 @@
 """What every format's reader hands to type inference: batches of untyped columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from app.columns import ColumnType, SparseCells, normal_text
+from app.columns import ColumnType, SparseCells
 from app.errors import Invalid, Notice, bad_rows, quoted
 from app.schemas.reading import Format, Reading
 from app.settings import Settings
@@ -127,22 +127,6 @@ def column_names(given: Sequence[str], settings: Settings) -> list[str]:
         if "\0" in name or len(name) > 1_000:
             raise Invalid("bad_column_name", f"The column name {quoted(name)} holds a NUL or over 1,000 characters.")
     return names
-
-
-def matches(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
-    """The column for each wanted name that has one: the same, else the only one that differs just in case.
-
-    The `# ` that makes a comment of a header does not count either.
-    """
-    wanted, names = list(wanted), set(names)
-    found = {name: name for name in wanted if name in names}
-    alike: dict[str, tuple[list[str], list[str]]] = {}
-    if len(found) < len(wanted):
-        for side, group in enumerate((wanted, names)):
-            for name in group:
-                if name not in found:
-                    alike.setdefault(normal_text(name.removeprefix("# ")).casefold(), ([], []))[side].append(name)
-    return found | {asked[0]: given[0] for asked, given in alike.values() if len(asked) == len(given) == 1}
 
 
 def row_error(code: str, row: int, column: str | None, detail: str) -> Invalid:

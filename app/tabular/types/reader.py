@@ -9,13 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from app.columns import Column, ColumnType, Field, Frame, take
+from app.columns import Column, ColumnType, Field, Frame, match_names, take
 from app.errors import ERRORS_SHOWN, Invalid, Notice, RowError, listed, quoted
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
 from app.tabular.formats.json import json_batch, json_table, read_ndjson
 from app.tabular.formats.totals import TotalsRow
-from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, matches, no_rows
+from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, no_rows
 from app.tabular.types.conversion import CellParser, ParsedChunk
 from app.tabular.types.infer import FormatCounts, Plan, TypeInferrer, has_words
 from app.tabular.types.spool import Spool
@@ -156,7 +156,7 @@ class TypedTable:
         if any(plans[name] != plan for name, plan in self.plans.items()):
             self._stale = converted
         self.plans = plans
-        ids = matches([self.id_column] if self.id_column else [], plans).values()
+        ids = match_names([self.id_column] if self.id_column else [], plans).values()
         self.raw.decimal_columns = frozenset(
             name
             for name, plan in plans.items()
@@ -173,12 +173,12 @@ class TypedTable:
 
     def _given_types(self, names: Iterable[str]) -> dict[str, ColumnType]:
         types = dict(self.options.types)
-        return {name: types[asked] for asked, name in matches(types, names).items()}
+        return {name: types[asked] for asked, name in match_names(types, names).items()}
 
     def _parse(self, batch: Batch) -> dict[str, ParsedChunk]:
-        renamed = {name: wanted for wanted, name in matches(self.fields, batch.columns).items()}
+        renamed = {name: wanted for wanted, name in match_names(self.fields, batch.columns).items()}
         columns = {renamed.get(name, name): ParsedChunk(chunk, self.parser) for name, chunk in batch.chunks.items()}
-        for name in matches([self.id_column] if self.id_column else [], columns).values():
+        for name in match_names([self.id_column] if self.id_column else [], columns).values():
             columns[IDS] = columns[name] if name in self.fields else columns.pop(name)
         return columns
 
@@ -206,7 +206,7 @@ class TypedTable:
         if ambiguity := next((plan.ambiguity for plan in self.plans.values() if plan.ambiguity), None):
             raise ambiguity
         declared = dict(self.options.types)
-        found = matches(declared, [*self.plans, *([self.id_column] if self.id_column else [])])
+        found = match_names(declared, [*self.plans, *([self.id_column] if self.id_column else [])])
         for asked, type in declared.items():
             if asked not in found and not self.request:
                 detail = f"`types` names {quoted(asked)}, but the columns are {listed(list(self.plans))}."
