@@ -19,7 +19,7 @@ COMMANDS = {
         "models": ["promote", "models", "model", "versions", "effects", "residuals", "inverse"],
     },
     "Predictions and actuals": {"predictions": ["predict", "actuals", "ledger"]},
-    "Metrics": {"reports": ["performance", "drift", "compare"]},
+    "Metrics": {"reports": ["performance", "drift", "compare"], "scores": ["scores"]},
     "Running unattended": {"automation": ["events", "policy"]},
 }
 # Commands that have commands of their own: the module, and theirs.

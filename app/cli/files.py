@@ -17,10 +17,14 @@ from app.cli.parameters import Reading
 ROWS_SHOWN = 50
 
 
+def source_of(path: str, reading: Reading, progress: Callable[[int, int], None] | None = None) -> File:
+    return File(sys.stdin.buffer if path == "-" else path, reading.format, progress)
+
+
 @contextmanager
 def sending(path: str, reading: Reading) -> Iterator[File]:
     with progress(f"Sending {Path(path).name}", 1) as advance:
-        yield File(sys.stdin.buffer if path == "-" else path, reading.format, lambda sent, size: advance(sent / size))
+        yield source_of(path, reading, lambda sent, size: advance(sent / size))
 
 
 def wants_table(api: Api, output: Path | None) -> bool:

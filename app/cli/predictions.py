@@ -115,17 +115,10 @@ def ledger(
         # Only pages have another order than the ledger's, so a pipe gets them as JSON lines.
         api.json = api.json or not sys.stdout.isatty()
     options["order"] = order
-    next_sync = _next_sync(api, ref) if changed_since else None
+    next_sync = api.client.next_changed_since(ref) if changed_since else None
     list_rows(api, api.client.ledger, api.client.export_ledger, ref, output, columns, **options)
     if next_sync:
         note(f"For the next sync: --changed-since {next_sync}")
-
-
-def _next_sync(api: Api, ref: str) -> str | None:
-    """It is asked for before the rows are read, so that no change falls between two syncs."""
-    page = api.client.ledger(ref, changed_since="1970-01-01", limit=1)
-    next(page, None)
-    return page.next_changed_since
 
 
 def _sending(rows: list[str], reading: Reading) -> AbstractContextManager[File | list[dict[str, str]]]:

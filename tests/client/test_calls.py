@@ -127,6 +127,16 @@ def test_a_sync_of_the_ledger_says_where_the_next_one_starts(service):
         assert changes.next_changed_since > "2026"
 
 
+def test_exports_are_synced_with_no_change_missed(client, service):
+    name = service.api.line()
+    service.api.predict(name, table(id="ab", x=[1, 2]))
+    following = client.next_changed_since(name)
+    assert client.export_ledger(name, "arrow", changed_since="1970-01-01")["id"].to_pylist() == ["a", "b"]
+    client.report_actuals(name, {"id": "b", "actual": 4})
+    changed = client.export_ledger(name, "arrow", changed_since=following)["id"].to_pylist()
+    assert changed == ["b"] or (changed == ["a", "b"] and service.database.startswith("postgres"))
+
+
 def test_an_error_holds_the_problem_document(client, service):
     with pytest.raises(AftercastError) as caught:
         client.predict(service.api.line(), table(x=[1, "tall", "wide"]))

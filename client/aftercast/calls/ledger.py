@@ -33,6 +33,13 @@ class LedgerCalls(Requests):
         return frames.from_rows(map(_flat, entries), _COLUMNS, times=("predicted_at", "actual_at"))
 
     @call
+    def next_changed_since(self, ref: str) -> Steps[str]:
+        """The `changed_since` for the next sync. Ask for it before this sync's export, so that it misses no change."""
+        query = {"changed_since": "1970-01-01", "limit": 1}
+        page: dict[str, Any] = yield from self._fetch(dict, "GET", model_path(ref, "/predictions"), query)
+        return str(page["next_changed_since"])
+
+    @call
     def prediction(self, ref: str, id: str | int) -> Steps[Entry]:
         """One recorded prediction, with its inputs and every value that was reported for it."""
         return self._fetch(Entry, "GET", model_path(ref, f"/predictions/{id_in_path(id)}"))
