@@ -135,6 +135,27 @@ def _large_subjects(at: Setting) -> Case:
     return Case(action)
 
 
+def _prune_subjects(at: Setting) -> Case:
+    path = line_model(at.api)
+    at.send(path, {"s": np.arange(at.rows) % (at.rows // 50), "x": np.ones(at.rows)}, subject_column="s").action()
+    return at.delete(path, keep_totals="true", **_EVERYTHING)
+
+
+def _erase_from_refit(at: Setting) -> Case:
+    table = _wide(at).select(range(10))
+    name = at.api.fit(at.api.upload(table.slice(0, 100)), "x0 ~ .")["name"]
+    path, keys, shops = f"/v1/models/{name}/predictions", at.keys()[: len(table)], np.arange(len(table)) % 1000
+    at.send(path, {"id": keys, "shop": shops, **{each: table[each] for each in table.column_names[1:]}}).action()
+    at.api.send_table(path.replace("predictions", "actuals"), parquet_of(pa.table({"id": keys, "actual": table[0]})))
+    at.api.post(f"/v1/models/{name}/refit")
+    return at.delete(path, where="shop:1")
+
+
+def _first_report(at: Setting) -> Case:
+    path = _ledger(at).replace("predictions", "performance")
+    return Case(partial(at.api.get, path, params={"by": "shop"}))
+
+
 def _by_subject(at: Setting) -> Case:
     return at.report(_ledger(at, subject_column="order"), "order", 2, subject_column="order")
 
@@ -149,6 +170,9 @@ CASES: dict[str, Callable[[Setting], Case]] = {
     "Pruning 100 MB of texts": lambda at: at.delete(_long_texts(at), **_EVERYTHING),
     "Pruning 500,000 early actuals": lambda at: at.delete(_early_actuals(at), **_EVERYTHING),
     "Erasing a fifth of 500,000 predictions": lambda at: at.delete(_ledger(at), where="shop:shop-1"),
+    "Erasing 250 of a refit's 250,000 rows": _erase_from_refit,
+    "Pruning 10,000 subjects of 50 predictions, keeping totals": _prune_subjects,
+    "The first report by a column of 500,000 predictions": _first_report,
     "A backup of 100 MB": _backup,
     "Appending 120 MB to a dataset": _append,
     "A page of long texts": lambda at: Case(partial(at.api.page, _long_texts(at), limit=1000)),

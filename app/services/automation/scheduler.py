@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from typing import get_args
 
@@ -28,6 +29,8 @@ LONG_LEDGER_ROWS = 200_000
 PAUSE_FACTOR, MAX_PAUSE = 30, 2.0
 # Up to this busyness, a process has nothing else to do.
 IDLE = 0.04
+# However few predictions come, the queue of summaries pauses as if the process were this busy.
+TRICKLE = 0.02
 # Policies start no refit while this many of theirs are under way.
 MAX_FITS = 2
 # In a fully busy process the queue of summaries pauses so many seconds, and so many times as long as it worked.
@@ -44,7 +47,7 @@ class Scheduler:
         self._process = secrets.randbits(62)
         self._running: dict[Queue, asyncio.Task[None]] = {}
         self._threads = ThreadPoolExecutor(2 * len(get_args(Kind)) + 2, "jobs")
-        self._load = _Load()
+        self._load, self._turns = _Load(), defaultdict[bool, asyncio.Lock](asyncio.Lock)
         self._executor, self._stopping = executor, False
 
     async def run(self) -> None:
@@ -62,7 +65,7 @@ class Scheduler:
                 with logging_failures("Looking for background jobs failed"):
                     for queue, model_ids in (await asyncio.wrap_future(self._threads.submit(self._due))).items():
                         if queue not in self._running:
-                            self._running[queue] = asyncio.create_task(self._run_batch(queue[0], model_ids))
+                            self._running[queue] = asyncio.create_task(self._run_batch(*queue, model_ids))
         finally:
             self._stopping = True
             for task in warming, *self._running.values():
@@ -95,17 +98,20 @@ class Scheduler:
                     queues[kind, rows > LONG_LEDGER_ROWS].append(model_id)
         return queues
 
-    async def _run_batch(self, kind: Kind, model_ids: Sequence[int]) -> None:
+    async def _run_batch(self, kind: Kind, is_long: bool, model_ids: Sequence[int]) -> None:
         works: dict[Kind, Work] = {
             "monitor": monitor.examine,
             "policy": self._apply_policy,
             "merge": merge_blocks,
-            "summaries": partial(summary_job.refresh, is_busy=lambda: self._stopping or self._busyness() > IDLE),
+            "summaries": partial(summary_job.refresh, is_busy=self._should_yield),
         }
         took = None
         with logging_failures("A batch of background jobs failed"):
-            batch = self._threads.submit(run_batch, self._context, kind, works[kind], model_ids, self._process)
-            took = await asyncio.wrap_future(batch)
+            # A prediction waits for the GIL behind every thread that is at work, so beside predictions jobs take turns.
+            # A merge is brief, but on Postgres it may wait long for its model.
+            async with self._turns[is_long] if kind != "merge" and self._has_traffic() else nullcontext():
+                batch = self._threads.submit(run_batch, self._context, kind, works[kind], model_ids, self._process)
+                took = await asyncio.wrap_future(batch)
         if took is None:
             await asyncio.sleep(POLL_SECONDS)
         elif kind != "summaries":
@@ -113,8 +119,14 @@ class Scheduler:
         else:
             # This pause is long, and ends as soon as the load does.
             longest, ended = SUMMARY_PAUSE + SUMMARY_PAUSE_FACTOR * min(took, 0.1), time.monotonic()
-            while time.monotonic() - ended < longest * self._busyness():
+            while time.monotonic() - ended < longest * max(self._busyness(), TRICKLE * self._has_traffic()):
                 await asyncio.sleep(0.1)
+
+    def _should_yield(self) -> bool:
+        return self._stopping or self._busyness() > IDLE or self._has_traffic()
+
+    def _has_traffic(self) -> bool:
+        return not self._executor.is_quiet
 
     def _busyness(self) -> float:
         """From 0 to 1. A request that runs off the event loop counts too."""

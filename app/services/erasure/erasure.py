@@ -1,7 +1,8 @@
 """Erasing entries by id or by `where`.
 
-What must go is found in a snapshot. One transaction then takes it out of every copy and writes the event, so an erasure
-that is cut short has left only entries, which the same request finds again.
+What must go is found in a snapshot. One transaction then takes it out of reports, replies and events, and writes the
+event. The refits' copies follow in steps, and the entries go last. So the same request finds again whatever an erasure
+that was cut short has left.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from app.schemas.ledger import Erased, PruneOptions
 from app.services.automation import events
 from app.services.automation.events import NOBODY, Author
 from app.services.erasure import kept_replies, refit_copies
-from app.services.erasure.refit_copies import CopyErasure
+from app.services.erasure.refit_copies import CopyErasure, Rewrite
 from app.services.erasure.traces import ERASED_DETAIL, Traces
 from app.services.ledger.entries import unknown_prediction
 from app.services.ledger.filters import Condition, Where
@@ -54,7 +55,7 @@ class _Plan:
     model_row: ModelRow
     state: object
     positions: Ints
-    steps: list[Ints]
+    steps: list[Ints | list[Rewrite]]
     refused: list[int]
     pending: list[str]
     copies: list[CopyErasure]
@@ -111,17 +112,17 @@ def _erase(
             # A refit or another erasure may have ended since the snapshot.
             if _state(tx, model_row) != plan.state:
                 continue
-            deleted = writer.erase_at(tx, model_row, plan.steps[0]) if plan.steps else 0
-            if not _erase_copies(tx, model_row, plan) and not deleted:
+            deleted = _apply(LedgerSnapshot(context, tx, model_row), plan.steps[0]) if plan.steps else 0
+            if not _erase_copies(tx, model_row, plan) and not len(plan.positions):
                 return None
             learnt_by = [each.number for each in plan.copies if each.has_rows]
             _record(tx, model_row, plan, learnt_by, author)
         break
-    for positions in plan.steps[1:]:
+    for step in plan.steps[1:]:
         database.yield_lock()
         with ledger_transaction(database, plan.model_row.name, write=True) as tx:
             model_row = _lock(tx, plan)
-            deleted += writer.erase_at(tx, model_row, positions)
+            deleted += _apply(LedgerSnapshot(context, tx, model_row), step)
             erasures.record(tx, model_row)
     with database.read() as tx:
         late = kept_replies.find(tx, model_row.name, plan.traces, started - _OVERLAP)
@@ -152,8 +153,20 @@ def _plan(ledger: LedgerSnapshot, choice: _Choice) -> _Plan:
     traces = Traces(ids, [*choice.values, *levels])
     replies = kept_replies.find(tx, model_row.name, traces)
     pending = list(actuals.pending_among(tx, model_row.id, [*ids, *pending])) if model_row.pending else []
-    steps, refused = writer.in_steps(tx, model_row.id, choice.positions), refusals.hashes_among(tx, model_row.id, ids)
+    steps: list[Ints | list[Rewrite]] = [
+        *refit_copies.in_steps(copies),
+        *writer.in_steps(tx, model_row.id, choice.positions),
+    ]
+    refused = refusals.hashes_among(tx, model_row.id, ids)
     return _Plan(model_row, _state(tx, model_row), choice.positions, steps, refused, pending, copies, traces, replies)
+
+
+def _apply(ledger: LedgerSnapshot, step: Ints | list[Rewrite]) -> int:
+    """Gives the number of entries erased."""
+    if not isinstance(step, list):
+        return writer.erase_at(ledger.tx, ledger.model_row, step)
+    refit_copies.apply(ledger, step)
+    return 0
 
 
 def _state(tx: Transaction, model_row: ModelRow) -> object:
@@ -175,7 +188,6 @@ def _erase_copies(tx: Transaction, model_row: ModelRow, plan: _Plan) -> bool:
     kept_replies.erase(tx, plan.replies, plan.traces)
     names: dict[int, dict[str, str]] = {}
     for copy in plan.copies:
-        refit_copies.apply(tx, model_row.id, copy)
         levels = sorted(set[str]().union(*copy.levels.values()))
         names[copy.number] = {old: f"erased-{model_row.write_counter}-{at}" for at, old in enumerate(levels, 1)}
     rows = refit_copies.all_versions(tx, model_row.id)

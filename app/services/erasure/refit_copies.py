@@ -2,41 +2,55 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from app.columns import Column, Field, Frame, Ints, Mask, match_name
+from app.columns import Column, Field, Ints, Mask, match_name
 from app.services.erasure.traces import Traces, with_levels_renamed
 from app.services.ledger.filters import Condition
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.fit_spec import FitSpec, fields_of
 from app.services.models.leakage import POSITION, LeakageFilter
 from app.services.monitoring.groupings import ByColumn, segment_of
-from app.storage import dataset_chunks, datasets, versions
+from app.storage import dataset_chunks, datasets, models, versions
 from app.storage.dataset_chunks import Chunk, Layout
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.formats import ColumnTypes
 from app.storage.versions import VersionRow
 
+# What one transaction should rewrite.
+STEP_CELLS = 2**17
+
 
 @dataclass
 class CopyErasure:
     """What must change in one version's copy: in each of some chunks, these rows, and its levels that go unused.
 
-    `levels` are those, by column, that the version learnt from the erased rows alone.
+    `levels` are those, by column, that the version learnt from the erased rows alone. `named` are the columns by which
+    rows were found.
     """
 
     number: int
     layout: Layout
     chunks: list[tuple[Chunk, Mask]] = field(default_factory=list)
     levels: dict[str, set[str]] = field(default_factory=dict)
-    kept_fingerprints: str | None = None
+    named: list[str] = field(default_factory=list)
 
     @property
     def has_rows(self) -> bool:
         return any(gone.any() for _, gone in self.chunks)
+
+
+class Rewrite(NamedTuple):
+    """Blanks the rows that are `gone` in some columns of one chunk of a version's copy."""
+
+    number: int
+    chunk: Chunk
+    gone: Mask
+    columns: Layout
 
 
 def all_versions(tx: Transaction, model_id: int) -> list[VersionRow]:
@@ -60,10 +74,9 @@ def _plan(ledger: LedgerSnapshot, row: VersionRow, positions: Ints, conditions: 
     layout = _layout(fields_of(msgspec.json.decode(copy.description, type=ColumnTypes)))
     version = ledger.version(row.number)
     found = CopyErasure(row.number, layout)
-    found.kept_fingerprints = LeakageFilter(ledger.context, ledger.tx, version).irreplaceable_fingerprints()
     texts = [name for name, (_, kind) in layout.items() if kind == "text"]
     named = [match_name(each.column, layout) or "" for each in conditions]
-    named = named if all(named) else []
+    named = found.named = named if all(named) else []
     erased, left = ({name: set[str]() for name in texts} for _ in range(2))
     for chunk in dataset_chunks.chunks_of(ledger.tx, copy.id, copy.rows):
         frame = dataset_chunks.read(ledger.tx, chunk, {name: layout[name] for name in (POSITION, *texts, *named)})
@@ -120,16 +133,40 @@ def _matching(column: Column, condition: Condition) -> Mask:
     return found
 
 
-def apply(tx: Transaction, model_id: int, erasure: CopyErasure) -> None:
+def in_steps(erasures: Sequence[CopyErasure]) -> list[list[Rewrite]]:
+    """In an order that lets a row be found again for as long as any trace of it is left.
+
+    So chunks that only lose a level come first, and the columns by which a row was found are blanked last, together.
+    """
+    steps: list[list[Rewrite]] = []
+    room = 0
+    chunks = [(erasure, chunk, gone) for erasure in erasures for chunk, gone in erasure.chunks]
+    for erasure, chunk, gone in sorted(chunks, key=lambda each: bool(each[2].any())):
+        layout = {name: place for name, place in erasure.layout.items() if gone.any() or place[1] == "text"}
+        layout.pop(POSITION, None)
+        last = {name: layout.pop(name) for name in set(erasure.named) & set(layout)}
+        for columns in filter(None, [*({name: place} for name, place in layout.items()), last]):
+            if room <= 0:
+                steps.append([])
+                room = STEP_CELLS
+            steps[-1].append(Rewrite(erasure.number, chunk, gone, columns))
+            room -= chunk.rows * len(columns)
+    return steps
+
+
+def apply(ledger: LedgerSnapshot, step: Sequence[Rewrite]) -> None:
     """A row stays in its place with every value missing, as places decide which rows were held out."""
-    for chunk, gone in erasure.chunks:
-        wanted = {name: place for name, place in erasure.layout.items() if gone.any() or place[1] == "text"}
-        frame: Frame = dataset_chunks.read(tx, chunk, wanted)
-        for name, column in frame.items():
-            if name != POSITION:
-                dataset_chunks.rewrite(tx, chunk, wanted[name][0], _blanked(column, gone))
-    if erasure.has_rows:
-        versions.remove_fingerprints(tx, model_id, erasure.number, but=erasure.kept_fingerprints)
+    tx, model_id = ledger.tx, ledger.model_row.id
+    # The copy of a version that has been deleted meanwhile is erased whole.
+    step = [each for each in step if versions.status_of(tx, model_id, each.number)]
+    for _, chunk, gone, columns in step:
+        for name, column in dataset_chunks.read(tx, chunk, columns).items():
+            dataset_chunks.rewrite(tx, chunk, columns[name][0], _blanked(column, gone))
+    for number in {each.number for each in step if each.gone.any()}:
+        kept = LeakageFilter(ledger.context, tx, ledger.version(number)).irreplaceable_fingerprints()
+        versions.remove_fingerprints(tx, model_id, number, but=kept)
+        # Every process forgets the fingerprints that it has cached.
+        models.revise(tx, ledger.model_row)
 
 
 def _blanked(column: Column, gone: Mask) -> Column:

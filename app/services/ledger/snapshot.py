@@ -25,6 +25,7 @@ from app.storage.ledger import actuals, pruned, reader, subjects
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
+from app.storage.ledger.subject_roles import FIRST, HIGHEST, LAST, LOWEST, SAMPLED
 from app.storage.models import ModelRow
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ _MODELS_AT_ONCE = 500
 
 # Which of each subject's predictions a snapshot shows. `sampled` is one for each version, drawn at random.
 View = Literal["all", "first", "last", "sampled"]
-_ROLES = {"first": subjects.FIRST, "last": subjects.LAST, "sampled": subjects.SAMPLED}
+_ROLES = {"first": FIRST, "last": LAST, "sampled": SAMPLED}
 
 
 class Partition(NamedTuple):
@@ -251,7 +252,7 @@ class LedgerSnapshot:
         if not self.has_subjects or self.per_subject != "all":
             return None
         links = loaded.links[rows]
-        opens, closes = ((links["roles"] & role) > 0 for role in (subjects.LOWEST, subjects.HIGHEST))
+        opens, closes = ((links["roles"] & role) > 0 for role in (LOWEST, HIGHEST))
         return Subjects(links["key"].copy(), links["since"].copy(), (opens * OPENS + closes * CLOSES).astype(np.uint8))
 
 

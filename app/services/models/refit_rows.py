@@ -16,8 +16,8 @@ from app.services.runtime.context import Context
 from app.stats.models.model import Model
 from app.stats.monitoring.fingerprints import is_in_sorted
 from app.storage.dataset_chunks import StagedRows
-from app.storage.ledger import subjects
 from app.storage.ledger.reader import LedgerSlice
+from app.storage.ledger.subject_roles import draws
 from app.tabular.request_table import read_cells
 
 
@@ -101,7 +101,7 @@ def rows_to_learn(
     parts = [np.empty((3, 0), np.int64)]
     for loaded, rows in answered():
         positions = loaded.positions[rows]
-        parts.append(np.array([positions, subjects.draws(positions), loaded.links["key"][rows]]))
+        parts.append(np.array([positions, draws(positions), loaded.links["key"][rows]]))
     table = np.hstack(parts)
     positions, _, keys = table[:, np.lexsort(table)]
     drawn = np.sort(positions[np.diff(keys, prepend=-1) != 0])

@@ -141,7 +141,7 @@ class GroupCommit(Generic[R]):
             if queue.ref is not None:
                 work = run_in(self._busy_threads, lambda: self._batch(taken).finish())
             elif not self._context.database.embedded:
-                work = run_in(self._thread, lambda: self._batch(taken).finish(wait=False))
+                work = run_in(self._thread, lambda: self._batch(taken).finish(lock_timeout=0, wait=False))
             else:
                 prepared = self._batch(taken)
                 try:

@@ -28,7 +28,9 @@ RANGES = 8
 MIN_EARLIER_ROWS = 30
 # A segment's earlier error is drawn towards that of all segments, which counts as this many rows.
 PRIOR_ROWS = 5
-_PARTITIONS_SAMPLED, _ROWS_SAMPLED = 4, 2_000
+_PARTITIONS_SAMPLED, _ROWS_SAMPLED = 4, 1_000
+# Text that is no number or time is slow to read as one, so a type is first tried on so many cells.
+_CELLS_TRIED = 50
 # Each takes a pass over the ledger, once.
 _COLUMNS_TRIED = 5
 
@@ -141,13 +143,18 @@ def _profile_of(ledger: LedgerSnapshot, number: int, name: str, partitions: list
     known = {field.name: field for field in ledger.version(number).model.inputs}
     is_category = (own := match_name(name, known)) is not None and bool(known[own].levels)
     for field in () if is_category else (Field(name, "number"), Field(name, "datetime")):
-        column = read_cells({name: cells}, len(cells), [field]).frame[name]
-        values = column.values[~column.missing()]
-        if len(values) > 0.9 * len(cells):
+        tried = [cells[place] for place in _spread(len(cells), _CELLS_TRIED)]
+        if len(_readable(tried, field)) and len(values := _readable(cells, field)) > 0.9 * len(cells):
             whole = field.type == "number" and bool((values == np.trunc(values)).all())
             many = len(np.unique(values)) > (FEW_LEVELS if whole else FEW_FRACTIONS)
             return _Profile(ByRange(name, type=field.type, cuts=_cuts(values, field, whole)), many)
     return _Profile(None, len(set(map(str, cells))) > FEW_LEVELS)
+
+
+def _readable(cells: list[Any], field: Field) -> Floats:
+    column = read_cells({field.name: cells}, len(cells), [field]).frame[field.name]
+    values: Floats = column.values[~column.missing()]
+    return values
 
 
 def _sample(ledger: LedgerSnapshot, number: int, name: str, partitions: list[Partition]) -> list[Any]:

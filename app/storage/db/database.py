@@ -65,13 +65,14 @@ class Database:
     @contextmanager
     def write(self, lock_timeout: float = LOCK_TIMEOUT) -> Iterator[Transaction]:
         """All or nothing, and on disk when the block ends. `lock_timeout` is how long to wait for SQLite's one lock."""
-        if not self.embedded:
-            with self._pooled("BEGIN ISOLATION LEVEL READ COMMITTED") as tx:
-                yield tx
-            return
         deadline = time.monotonic() + lock_timeout
         if not lock_timeout:  # Only the commit of small requests can't wait.
             self._others_wrote = deadline
+        if not self.embedded:
+            self._own.began = time.monotonic()
+            with self._pooled("BEGIN ISOLATION LEVEL READ COMMITTED") as tx:
+                yield tx
+            return
         if not self._writer_lock.acquire(timeout=lock_timeout):
             raise _locked()
         try:
@@ -94,13 +95,12 @@ class Database:
     def yield_lock(self) -> None:
         """Called after each transaction of a long job, so that a writer who waits for SQLite's lock gets it.
 
-        One turn between two of the job's is too few for a caller who sends one request after another.
+        One turn between two of the job's is too few for a caller who sends one request after another. Postgres
+        has no such lock, but there the pause leaves the GIL to the process's predictions.
         """
-        if not self.embedded:
-            return
         moment = time.monotonic()
         held = moment - vars(self._own).pop("began", moment)
-        if self._writer_lock.acquire(blocking=False):
+        if self.embedded and self._writer_lock.acquire(blocking=False):
             try:
                 # It changes with each commit of another process.
                 before, self._data_version = self._data_version, self._writer and self._writer.raw.value(_DATA_VERSION)

@@ -5,7 +5,7 @@ Readers go the other way, by pages of positions. A page has each prediction's su
 predictions, so that a partition can be summarised without reading any other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import bindparam, delete, func, select
 
-from app.columns import Floats, Ints, Mask, sorted_parts
+from app.columns import Floats, Ints, sorted_parts
 from app.errors import Invalid, quoted
 from app.storage.db.sql import Among, as_json, as_keys, given, upsert
 from app.storage.db.tables import models, subject_pages, subjects
@@ -23,21 +23,17 @@ from app.storage.ledger import actuals
 from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
 from app.storage.ledger.blocks import PARTITION_ROWS, Entries
 from app.storage.ledger.entry_columns import EntryColumns, by_partition
+from app.storage.ledger.subject_roles import ALONE, roles_of
 from app.storage.models import ModelRow
 
 MAX_PREDICTIONS = 10_000
-# The same row may be predicted this much apart in two requests.
-_ROUNDING = 1e-12
-# A write to a subject takes this long for each of its predictions. So many subjects are read without asking their size.
+# A write to a subject takes this long for each of its predictions.
 _MEMBER_SECONDS = 1e-6
-_FEW_SUBJECTS = 128
-# A write of more rows than any that `Admit` may refuse is worked out in parts, to bound its memory.
-_MAX_WHOLE_ROWS, _PART_ROWS = 20_000, 4000
+# So many subjects are read without asking their size, and one with so many predictions is not counted.
+_FEW_SUBJECTS, _FEW_MEMBERS = 2, 4
+# A write of more rows or predictions than any that `Admit` allows is worked out in parts, to bound its memory.
+_MAX_WHOLE_ROWS, _PART_ROWS, _PART_MEMBERS = 20_000, 4000, 100_000
 
-# Roles, as bits. The first and the last by prediction time; the lowest and the highest by position; and for each
-# version the one that is drawn to stand for all. A prediction with no subject has every role.
-FIRST, LAST, LOWEST, HIGHEST, SAMPLED = 1, 2, 4, 8, 16
-ALONE = 31
 # Unlike any roles, so that a new prediction's link is always stored.
 _UNLINKED = 255
 
@@ -51,7 +47,8 @@ Admit = Callable[[float], None]
 
 _THESE = Among(subjects.c.model_id == given("model"), subjects.c.subject, "names")
 _GET = select(*subjects.c["subject", "report", "members"]).where(_THESE)
-_BYTES = select(func.sum(func.length(subjects.c.members))).where(_THESE)
+_BYTES = func.length(subjects.c.members)
+_SIZES = select(subjects.c.subject, _BYTES).where(_THESE, _FEW_MEMBERS * _MEMBER.itemsize < _BYTES)
 _PUT = upsert(subjects)
 _DROP = delete(subjects).where(_THESE)
 
@@ -74,15 +71,6 @@ class _Subjects(NamedTuple):
     reports: list[bytes]
     members: Links
     owners: Ints
-
-
-def draws(positions: Ints) -> NDArray[np.uint32]:
-    """A pseudo-random number for each prediction. The one with the least stands for its subject."""
-    mixed = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    # SplitMix64.
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed >> np.uint64(32), np.uint32)
 
 
 def any_recorded(tx: Transaction, model_id: int) -> bool:
@@ -122,32 +110,32 @@ def link(
     tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries | EntryColumns, admit: Admit | None
 ) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
-    if len(names) <= _MAX_WHOLE_ROWS:
-        inherited, links, linked = _join(tx, model_row, names, entries[:], admit)
+    if not (parts := _parts(tx, model_row.id, names, admit)):
+        inherited, links, linked = _join(tx, model_row, names, entries[:])
         _write_pages(tx, model_row, links, linked)
         return inherited
     reports = []
     changes: dict[int, list[tuple[Links, list[str]]]] = {}
     with tx.savepoint(Invalid):
-        for rows in sorted_parts(names, _PART_ROWS):
-            inherited, links, linked = _join(tx, model_row, [names[row] for row in rows.data], entries[rows], admit)
+        for rows in parts:
+            inherited, links, linked = _join(tx, model_row, [names[row] for row in rows.data], entries[rows])
             reports.append(inherited)
             for partition, own in by_partition(links["position"]).items():
                 changes.setdefault(partition, []).append((links.take(own), [linked[row] for row in own.data]))
     # Each page is written once, as a large write does not see its own changes.
-    for parts in map(changes.pop, sorted(changes)):
-        linked = [name for _, some in parts for name in some]
-        _write_pages(tx, model_row, np.concatenate([links for links, _ in parts]), linked)
+    for pieces in map(changes.pop, sorted(changes)):
+        linked = [name for _, some in pieces for name in some]
+        _write_pages(tx, model_row, np.concatenate([links for links, _ in pieces]), linked)
     return np.concatenate(reports)
 
 
 def _join(
-    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries, admit: Admit | None
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries
 ) -> tuple[actuals.Reports, Links, list[str]]:
     """Stores the subjects. It gives the inherited reports, and the changed links with their subjects."""
     places: dict[str, int] = {}
     owners = np.array([places.setdefault(name, len(places)) for name in names])
-    known = _read(tx, model_row.id, list(places), admit)
+    known = _read(tx, model_row.id, list(places))
     members = np.concatenate([known.members, np.zeros(len(entries), _MEMBER)])
     everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
     for field in ("position", "time", "version", "prediction"):
@@ -175,13 +163,17 @@ def settle(
 
     It gives the positions of their predictions so far, and for each the place of its subject in `names`.
     """
-    if len(names) > _MAX_WHOLE_ROWS:
-        found_in_parts = []
-        for part in sorted_parts(names, _PART_ROWS):
-            own, owners = settle(tx, model_row, [names[row] for row in part.data], values[part], admit)
-            found_in_parts.append((own, part[owners]))
-        return np.concatenate([own for own, _ in found_in_parts]), np.concatenate([at for _, at in found_in_parts])
-    stored = _stored(tx, model_row.id, names, admit)
+    if not (parts := _parts(tx, model_row.id, names, admit)):
+        return _settle(tx, model_row, names, values)
+    found = []
+    for part in parts:
+        own, owners = _settle(tx, model_row, [names[row] for row in part.data], values[part])
+        found.append((own, part[owners]))
+    return np.concatenate([own for own, _ in found]), np.concatenate([at for _, at in found])
+
+
+def _settle(tx: Transaction, model_row: ModelRow, names: list[str], values: Floats) -> tuple[Ints, Ints]:
+    stored = _stored(tx, model_row.id, names)
     reports, size = actuals.new_reports(np.zeros(len(names), np.int64), values).tobytes(), REPORT.itemsize
     rows = []
     for place, name in enumerate(names):
@@ -204,19 +196,52 @@ def erase(tx: Transaction, model_row: ModelRow, positions: Ints) -> None:
         _write_pages(tx, model_row, links, linked, positions)
 
 
-def _stored(tx: Transaction, model_id: int, names: list[str], admit: Admit | None) -> dict[str, tuple[bytes, bytes]]:
+def grouped(
+    tx: Transaction, model_id: int, names: Sequence[str | None], limit: int, admit: Admit | None = None
+) -> list[Ints]:
+    """The places of the names, in groups whose subjects have about `limit` predictions. Equal names stay together."""
+    sizes = dict(_sizes(tx, model_id, sorted(set(filter(None, names))), admit))
+    if sum(sizes.values()) <= limit:
+        return [np.arange(len(names))]
+    group_of = dict(zip(sizes, (np.cumsum(list(sizes.values())) // limit).tolist(), strict=True))
+    groups = np.array([group_of.get(name or "", 0) for name in names])
+    return [np.flatnonzero(groups == group) for group in np.unique(groups)]
+
+
+def _parts(tx: Transaction, model_id: int, names: Sequence[str], admit: Admit | None) -> list[Ints]:
+    """The rows of a write, in the parts in which it is worked out. None are needed for one that is small."""
+    if len(names) <= _FEW_SUBJECTS:
+        return []
+    if len(names) <= _MAX_WHOLE_ROWS:
+        groups = grouped(tx, model_id, names, _PART_MEMBERS, admit)
+        return groups if len(groups) > 1 else []
+    return [
+        rows[group]
+        for rows in sorted_parts(names, _PART_ROWS)
+        for group in grouped(tx, model_id, [names[row] for row in rows.data], _PART_MEMBERS, admit)
+    ]
+
+
+def _sizes(tx: Transaction, model_id: int, names: list[str], admit: Admit | None) -> Iterator[tuple[str, int]]:
+    """Of the known subjects that are not small. SQLite reads a subject whole to find it, so `admit` is asked early."""
+    start, stop, total = 0, 8 if admit else len(names), 0
+    while some := names[start:stop]:
+        for name, size in tx.raw.rows(_SIZES, model=model_id, names=as_keys(some)):
+            total += (count := size // _MEMBER.itemsize)
+            yield name, count
+        if admit:
+            admit(total * _MEMBER_SECONDS)
+        start, stop = stop, 9 * stop
+
+
+def _stored(tx: Transaction, model_id: int, names: list[str]) -> dict[str, tuple[bytes, bytes]]:
     """The last report and the members of those that are known."""
-    keys, seconds_a_byte = as_keys(names), _MEMBER_SECONDS / _MEMBER.itemsize
-    if admit and len(names) > _FEW_SUBJECTS:
-        admit(int(tx.raw.value(_BYTES, model=model_id, names=keys) or 0) * seconds_a_byte)
-    stored = {name: (report, members) for name, report, members in tx.raw.rows(_GET, model=model_id, names=keys)}
-    if admit and 1 < len(names) <= _FEW_SUBJECTS:
-        admit(sum(len(members) for _, members in stored.values()) * seconds_a_byte)
-    return stored
+    rows = tx.raw.rows(_GET, model=model_id, names=as_keys(names))
+    return {name: (report, members) for name, report, members in rows}
 
 
-def _read(tx: Transaction, model_id: int, names: list[str], admit: Admit | None = None) -> _Subjects:
-    stored = _stored(tx, model_id, names, admit)
+def _read(tx: Transaction, model_id: int, names: list[str]) -> _Subjects:
+    stored = _stored(tx, model_id, names)
     reports, members = zip(*(stored.get(name, (b"", b"")) for name in names), strict=True)
     return _Subjects(names, list(reports), *_unpacked(members))
 
@@ -230,7 +255,7 @@ def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects) -> tuple[Li
     """Gives the members their roles, and stores the subjects. It gives the links that differ, with their subjects."""
     order = np.argsort(changed.owners, kind="stable")
     members, owners = changed.members[order], changed.owners[order]
-    roles = _roles(members, owners)
+    roles = roles_of(members, owners)
     differs = np.flatnonzero(roles != members["roles"])
     members["roles"] = roles
     data, bounds = members.tobytes(), np.searchsorted(owners, np.arange(len(changed.names) + 1)) * _MEMBER.itemsize
@@ -245,32 +270,6 @@ def _write(tx: Transaction, model_row: ModelRow, changed: _Subjects) -> tuple[Li
     for field, _ in _LINK_FIELDS:
         links[field] = members[field][differs]
     return links, [changed.names[owner] for owner in owners[differs].tolist()]
-
-
-def _roles(members: Links, owners: Ints) -> NDArray[np.uint8]:
-    """The members are in order of `owners`, and then of position."""
-    roles, starts = np.zeros(len(members), np.uint8), _changes(owners)
-    ends = _changes(owners[::-1])[::-1]
-    roles[starts] |= LOWEST
-    roles[ends] |= HIGHEST
-    by_time = np.lexsort((members["time"], owners))
-    roles[by_time[starts]] |= FIRST
-    roles[by_time[ends]] |= LAST
-    by_draw = np.lexsort((draws(members["position"]), members["version"], owners))
-    drawn, members = starts | _changes(members["version"][by_draw]), members[by_draw]
-    # The earliest with the drawn value takes the role, so that mere copies of a prediction change nothing.
-    pairs = drawn.cumsum() - 1
-    value = members["prediction"][drawn][pairs]
-    unlike = np.abs(members["prediction"] - value) > _ROUNDING * np.abs(value)
-    roles[by_draw[np.lexsort((members["position"], members["time"], unlike, pairs))[drawn]]] |= SAMPLED
-    return roles
-
-
-def _changes(values: Ints) -> Mask:
-    """Where each run of equal values starts."""
-    starts = np.ones(len(values), bool)
-    starts[1:] = values[1:] != values[:-1]
-    return starts
 
 
 def _read_pages(tx: Transaction, model_id: int, positions: Ints) -> tuple[Links, list[str]]:

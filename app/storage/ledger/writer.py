@@ -26,6 +26,8 @@ from app.storage.models import ModelRow
 
 # What one transaction should erase. A block counts as some rows more than it has.
 STEP_ROWS, _ROWS_PER_BLOCK = 2500, 4
+# Each caller's id or subject may lie on a page of its own. A subject is rewritten with all of its predictions.
+STEP_KEYS, STEP_SUBJECT_PREDICTIONS = 700, 10_000
 
 _THIS = blocks.c.key == key_at(given("block"))
 _APPEND = insert(blocks)
@@ -33,7 +35,7 @@ _IN_RANGE = select(FIRST, blocks.c.rows, blocks.c.ids).where(
     starting(given("start"), given("stop")), FIRST < VISIBLE_END, blocks.c.last >= given("lowest")
 )
 _SIZES = (
-    select(FIRST, blocks.c.rows, func.length(blocks.c.inputs))
+    select(FIRST, blocks.c.rows, func.length(blocks.c.inputs), blocks.c.ids.is_not(None))
     .where(starting(given("start"), given("stop")), FIRST < VISIBLE_END)
     .order_by(blocks.c.key)
 )
@@ -98,16 +100,26 @@ def append(
 
 
 def in_steps(tx: Transaction, model_id: int, positions: Ints) -> list[Ints]:
-    """Ascending positions, in parts to erase: each of one block, or of as many as other writers can wait for."""
-    starts = []
+    """Ascending positions, in parts to erase: each of as many as other writers can wait for."""
+    starts, has_ids, has_subjects = [], False, subjects.any_recorded(tx, model_id)
     for partition in np.unique(positions // PARTITION_ROWS).tolist():
         work = math.inf
-        for first, rows, size in tx.raw.rows(_SIZES, model=model_id, **bounds_of(partition)):
+        for first, rows, size, ids in tx.raw.rows(_SIZES, model=model_id, **bounds_of(partition)):
+            has_ids |= bool(ids)
             own = max((rows + _ROWS_PER_BLOCK) / STEP_ROWS, size / BLOCK_BYTES)
             if (work := work + own) > 1:
                 starts.append(first)
                 work = own
-    return [part for part in np.split(positions, positions.searchsorted(starts)) if len(part)]
+    steps = [part for part in np.split(positions, positions.searchsorted(starts)) if len(part)]
+    if has_subjects:
+        steps = [
+            part[group]
+            for part in steps
+            for group in subjects.grouped(tx, model_id, subjects.names_of(tx, model_id, part), STEP_SUBJECT_PREDICTIONS)
+        ]
+    if has_ids or has_subjects:
+        steps = [some for part in steps for some in np.array_split(part, math.ceil(len(part) / STEP_KEYS))]
+    return steps
 
 
 def erase_at(tx: Transaction, model_row: ModelRow, positions: Ints) -> int:
