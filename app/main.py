@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
-from itertools import product
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
 from app.api import openapi, webhook_sender
 from app.api.auth import deny_undeclared
@@ -29,6 +29,7 @@ from app.services.automation.jobs import logging_failures
 from app.services.automation.scheduler import Scheduler
 from app.services.maintenance import migrated
 from app.services.runtime.dispatcher import running
+from app.services.runtime.preload import load_statistics
 
 DESCRIPTION = "Fit regressions, record every prediction, report the actuals, and learn how good the model really was."
 
@@ -39,10 +40,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     settings, metrics = app.dependency_overrides.get(get_settings, get_settings)(), PrometheusMetrics()
     with migrated(settings):
         pass
+    load_statistics()
+    _build_routes(app, "/v1/models")
     async with running(settings) as service:
         with logging_failures("Preparing for the first reports failed"):
             if summary_job.prepare(service.context):
-                _build_routes(app)
+                _build_routes(app, "/ui/models/any")
         loops = (
             metrics.watch_queue(service),
             service.keys.keep_recent(),
@@ -58,10 +61,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
             await asyncio.wait(watchers)
 
 
-def _build_routes(app: FastAPI) -> None:
+def _build_routes(app: FastAPI, up_to: str) -> None:
     """FastAPI builds a router's validators when a request is first matched against it, in the time of ten reports."""
-    for route, path in product(app.routes, ("/v1/models/any/performance", "/ui/models/any")):
-        route.matches({"type": "http", "method": "GET", "path": path, "root_path": "", "headers": []})
+    for route in app.routes:
+        match, _ = route.matches({"type": "http", "method": "GET", "path": up_to, "root_path": "", "headers": []})
+        if match == Match.FULL:
+            return
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

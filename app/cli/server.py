@@ -1,12 +1,14 @@
 """The commands that serve a database and back it up."""
 
+import gc
 import os
 import signal
 import socket
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,12 +70,13 @@ def settings_from(**options: Any) -> Settings:
 
 def run_server(settings: Settings) -> None:
     limit_threads()
-    import uvicorn
-    from uvicorn.config import STARTUP_FAILURE
+    with _without_collection():
+        import uvicorn
+        from uvicorn.config import STARTUP_FAILURE
 
-    from app.api.auth import MAKE_A_KEY, is_loopback
-    from app.services.keys import Keyring
-    from app.services.maintenance import migrated
+        from app.api.auth import MAKE_A_KEY, is_loopback
+        from app.services.keys import Keyring
+        from app.services.maintenance import migrated
 
     with migrated(settings) as database:
         if not is_loopback(settings.host) and not Keyring(settings, database).required:
@@ -104,6 +107,17 @@ def run_server(settings: Settings) -> None:
         )
         if not _serve_until_stopped(config):
             sys.exit(STARTUP_FAILURE)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """For imports, which leave next to no garbage. Looking for it would take a seventh of the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _serve_until_stopped(config: "uvicorn.Config") -> bool:
@@ -140,10 +154,9 @@ def worker_app() -> Any:
 
     slim_arrow(Settings())
     _stop_when_orphaned()
-    tune_interpreter()  # Also before the import, which fewer garbage collections make quicker.
-    from app.main import app
-
-    tune_interpreter()
+    with _without_collection():
+        tune_interpreter()
+        from app.main import app
     return app
 
 

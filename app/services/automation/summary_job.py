@@ -130,8 +130,7 @@ def refresh(context: Context, job: Job, is_busy: Callable[[], bool] = lambda: Fa
 
 
 def _rehearse(context: Context, model_id: int) -> None:
-    """Imports and compiles what any report needs, which takes longer than a report. It stops if it must read rows."""
-    import scipy.special  # noqa: F401
+    """Compiles what any report needs, which takes longer than a report. It stops if it must read rows."""
 
     def stop() -> None:
         raise _SliceOver

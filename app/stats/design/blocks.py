@@ -87,8 +87,11 @@ def is_small(blocks: Blocks) -> bool:
 
 
 def dense_block_rows(width: int) -> int:
-    """Rows that fit the cache, but enough that merging a block's factor costs less than making it."""
-    return max(_DENSE_CELLS // (width + 1), min(8 * width, 4096))
+    """Rows that fit the cache, but enough that merging a block's factor costs less than making it.
+
+    With a multiple of 8, every column starts at the same place in a cache line, which BLAS reads faster.
+    """
+    return max(_DENSE_CELLS // (width + 1) // 8 * 8, min(8 * width, 4096))
 
 
 def slices(count: int, size: int) -> Iterator[slice]:
