@@ -20,7 +20,7 @@ def reload_until(page, selector, text):
     expect(page.locator(selector)).to_contain_text(text)
 
 
-def test_a_webhook_shows_its_secret_once_takes_a_trial_and_lists_its_deliveries(page, site, complaints):
+def test_a_webhook_shows_its_secret_once_takes_a_test_event_and_lists_its_deliveries(page, site, complaints):
     name = site.api.line()
     page.goto(site.url)
     follow(page, "Events")
@@ -38,14 +38,14 @@ def test_a_webhook_shows_its_secret_once_takes_a_trial_and_lists_its_deliveries(
         press(page, "Add")
         secret = page.locator(".secret").inner_text()
         expect(page.locator(".webhook")).to_contain_text(f"Version created, Alarm raised, of {name}.")
-        press(page, "Send a trial")
+        press(page, "Send a test event")
         expect(page.locator(".webhook .notice.good")).to_contain_text("answered 204")
         assert Webhook(secret).verify(receiver.calls[0].body, receiver.calls[0].headers)["type"] == "webhook.test"
         site.api.line(3, name)
         reload_until(page, ".webhook", "Delivered")
         assert secret not in page.content()
         receiver.answer = lambda _: 500
-        press(page, "Send a trial")
+        press(page, "Send a test event")
         expect(page.locator(".webhook .notice.bad")).to_contain_text("500")
     confirm(page, "Delete the webhook", "Delete")
     expect(page.get_by_role("status")).to_have_text("The webhook is deleted.")

@@ -45,7 +45,7 @@ async def list_webhooks(options: Annotated[PageOptions, Query()], service: Servi
 @router.post("/v1/webhooks/{id}/test", dependencies=[ADMIN])
 async def test_webhook(id: WebhookId, service: ServiceDep) -> Attempt:
     """Sends a test event of the type `webhook.test`, once, and says how the receiver took it."""
-    return await deliveries.send_trial(webhook_sender.post, await service.run(webhooks.find, id))
+    return await deliveries.send_test(webhook_sender.post, await service.run(webhooks.find, id))
 
 
 @router.delete("/v1/webhooks/{id}", dependencies=[ADMIN], status_code=204)

@@ -61,8 +61,8 @@ async def create_webhook(fields: PostedForm, context: ContextDep) -> Response:
 
 @router.post("/ui/webhooks/{id}/test", dependencies=[ADMIN])
 async def test_webhook(id: WebhookId, context: ContextDep) -> Response:
-    attempt = await deliveries.send_trial(webhook_sender.post, await context.service.run(webhooks.find, id))
-    return await page(context, "trial.html", id=id, attempt=attempt)
+    attempt = await deliveries.send_test(webhook_sender.post, await context.service.run(webhooks.find, id))
+    return await page(context, "test_event.html", id=id, attempt=attempt)
 
 
 @router.post("/ui/webhooks/{id}/delete", dependencies=[ADMIN])

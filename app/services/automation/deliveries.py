@@ -103,17 +103,17 @@ class Deliverer:
             )
 
 
-async def send_trial(post: Post, webhook: WebhookRow) -> Attempt:
+async def send_test(post: Post, webhook: WebhookRow) -> Attempt:
     """Shaped and signed as an event is, but not stored, and not tried again."""
-    trial = {"id": 0, "type": "webhook.test", "at": time_text(now()), "model": webhook.model}
+    event = {"id": 0, "type": "webhook.test", "at": time_text(now()), "model": webhook.model}
     blank: dict[str, Any] = {
         "version": None,
         "actor": None,
         "reason": None,
-        "text": "This is a trial from Aftercast.",
+        "text": "This is a test event from Aftercast.",
         "data": {},
     }
-    return await _send(post, webhook, f"msg_{secrets.token_hex(12)}", trial | blank)
+    return await _send(post, webhook, f"msg_{secrets.token_hex(12)}", event | blank)
 
 
 async def _send(post: Post, webhook: WebhookRow, message_id: str, event: Mapping[str, Any]) -> Attempt:

@@ -21,11 +21,11 @@ from app.storage.ledger.reader import LedgerSlice
 
 MINUTE = 60_000_000
 HOUR, DAY = 60 * MINUTE, 1440 * MINUTE
-# Habits are taken from this long before the last actual, which covers a monthly delivery.
+# The usual delay is taken from this long before the last actual, which covers a monthly delivery.
 MEMORY = 35 * DAY
 # Deliveries closer together than this are one.
 DELIVERY = 10 * MINUTE
-# Until a rhythm shows, actuals may turn out to come weekly; or quarterly, where they are slow.
+# Until a schedule shows, actuals may turn out to come weekly; or quarterly, where they are slow.
 FIRST_GRACE, MAX_GRACE = 8 * DAY, 95 * DAY
 MIN_ROWS = 10
 # Where only some predictions ever get an actual, a stretch without one must be this unlikely.
@@ -77,37 +77,37 @@ def delay(ledger: LedgerSnapshot) -> Delay:
 
     newest = max(part.newest for part in parts)
     share = sum(part.answered for part in recent) / sum(part.rows for part in recent)
-    telling = _time_of_waiting(ledger, newest, _telling_run(share))
-    if telling is None:
+    waiting_since = _time_of_waiting(ledger, newest, _significant_run(share))
+    if waiting_since is None:
         return Delay(unmatched)
-    lag, grace, has_rhythm = _habits(recent, last - min(part.first for part in parts))
+    lag, grace, is_regular = _usual_delay(recent, last - min(part.first for part in parts))
     detail = (
         f"No prediction made after {time_text(newest)} has an actual, though this model's usually come within "
         f"{_duration(lag)}. The last came at {time_text(last)}. Check the job that reports them."
     )
-    return Delay((*unmatched, Stall(telling + lag + grace, detail)), not has_rhythm)
+    return Delay((*unmatched, Stall(waiting_since + lag + grace, detail)), not is_regular)
 
 
-def _habits(parts: Sequence[_Arrivals], record: int) -> tuple[int, int, bool]:
+def _usual_delay(parts: Sequence[_Arrivals], record: int) -> tuple[int, int, bool]:
     """How long actuals take, how much longer is far longer, and whether they have been coming long enough to tell."""
     deliveries = np.unique(np.concatenate([part.deliveries for part in parts]))
-    gap = int(np.diff(deliveries).max(initial=0)) * DELIVERY
+    pause = int(np.diff(deliveries).max(initial=0)) * DELIVERY
     lags = [part.lag for part in parts if part.lag is not None]
     # Loaded history was late by its own age. Its newest rows bound the delay.
-    lag = max(lags) if lags else min(part.history_lag or 0 for part in parts) + gap
-    has_rhythm = record >= 3 * lag > 0 or (len(deliveries) >= 5 and gap >= DAY / 2)
-    if not has_rhythm:
+    lag = max(lags) if lags else min(part.history_lag or 0 for part in parts) + pause
+    is_regular = record >= 3 * lag > 0 or (len(deliveries) >= 5 and pause >= DAY / 2)
+    if not is_regular:
         return lag, min(max(3 * lag, FIRST_GRACE), MAX_GRACE), False
-    return lag, max(min(3 * lag, 4 * max(gap, DAY)), min(max(record, MINUTE), HOUR)), True
+    return lag, max(min(3 * lag, 4 * max(pause, DAY)), min(max(record, MINUTE), HOUR)), True
 
 
-def _telling_run(share: float) -> int:
+def _significant_run(share: float) -> int:
     """How many failures in a row are beyond chance, where this share succeeds."""
     return max(MIN_ROWS, math.ceil(math.log(CHANCE) / math.log1p(-min(share, 0.99))))
 
 
 def _time_of_waiting(ledger: LedgerSnapshot, after: int, place: int) -> int | None:
-    """The time of the prediction that is this far down the line of those that wait, made after `after`."""
+    """The time of the prediction that has this place, in order of time, of those made `after` that wait."""
     selection, times = Selection(since=after + 1), np.empty(0, np.int64)
     for partition in sorted(ledger.partitions(selection), key=lambda each: each.earliest):
         if len(times) == place and partition.earliest >= times[-1]:
@@ -124,7 +124,7 @@ def _unmatched(ledger: LedgerSnapshot, parts: Sequence[_Arrivals]) -> tuple[Stal
     run = sum(time > last for _, time in pending)
     with_last = len(pending) - run
     share = matched / (matched + ledger.model_row.pending - run) if matched else 1.0
-    if run < min(_telling_run(share), MAX_PENDING_READ):
+    if run < min(_significant_run(share), MAX_PENDING_READ):
         at_last = sum(part.at_last for part in parts if part.last >= last - MINUTE)
         if with_last < max(MIN_ROWS, 20 * at_last):
             return ()

@@ -22,9 +22,7 @@ def is_ignored(ledger: LedgerSnapshot, number: int, raised: int, cleared: int | 
 
     def summarise(loaded: LedgerSlice, rows: Ints) -> Blocks:
         rows = rows[ledger.counted(loaded, rows)]
-        with np.errstate(over="ignore"):
-            errors = loaded.actuals[rows] - loaded.entries["prediction"][rows]
-        return blocks_of(loaded.entries["time"][rows], errors, expected)
+        return blocks_of(loaded.entries["time"][rows], loaded.errors(rows), expected)
 
     how = Summariser(("error blocks", number), summarise, lambda found: found.nbytes)
     stood = Selection(since=raised, until=None if cleared is None else cleared + 1)

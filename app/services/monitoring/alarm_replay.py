@@ -174,8 +174,7 @@ def advance(ledger: LedgerSnapshot, selection: Selection, checkpoint: Checkpoint
     for partition in group:
         loaded, rows = ledger.load_scored(partition, selection)
         times.append(loaded.entries["time"][rows])
-        with np.errstate(over="ignore"):
-            errors.append(loaded.actuals[rows] - loaded.entries["prediction"][rows])
+        errors.append(loaded.errors(rows))
     time = np.concatenate(times)
     order = np.argsort(time, kind="stable")
     time = time[order]

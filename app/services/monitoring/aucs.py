@@ -10,7 +10,7 @@ import numpy as np
 
 from app.columns import Floats, Ints
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
-from app.services.monitoring.groupings import ByColumn, ByPeriod, ByPeriodAndSegment, Grouping
+from app.services.monitoring.groupings import ByPeriod, ByPeriodAndSegment, Grouping, column_part, period_part
 from app.services.monitoring.weights import weights_of
 from app.services.summaries.codec import digest, storable
 from app.services.summaries.partitions import Summariser, merged, sections, served_in
@@ -41,7 +41,7 @@ def exact_aucs(
     ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, keys: Sequence[Any], weight: str | None
 ) -> list[float]:
     """For each key, and NaN where it lacks one of the labels."""
-    if weight is None and not isinstance(grouping, ByPeriod | ByPeriodAndSegment):
+    if weight is None and not period_part(grouping):
         found = _from_scores(ledger, selection, grouping)
     else:
         found = _by_period(ledger, selection, grouping, keys, weight)
@@ -109,14 +109,13 @@ def _by_period(
         start: digest([(each, selection.within(each.earliest, each.latest)) for each in own])
         for start, own in holders.items()
     }
-    by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
     kind = ledger.kind(("auc by period", grouping, selection.version, weight))
-    place = kind, WHOLE_MODEL if isinstance(by, ByColumn) else NO_ROWS, None
+    place = kind, WHOLE_MODEL if column_part(grouping) else NO_ROWS, None
     known: _Periods = ledger.lookup.get(*place, _size) or {}
     if selection == Selection(selection.version):
         known = {start: each for start, each in known.items() if start in states}
     stale = {start: own for start, own in holders.items() if start not in known or known[start][0] != states[start]}
-    for starts, partitions in _in_lots(stale):
+    for starts, partitions in _in_batches(stale):
         fresh: _Periods = {start: (states[start], {}) for start in starts}
         for key, value in _of_rows(ledger, selection, grouping, weight, starts, partitions).items():
             fresh[_period_of(grouping, key)][1][key] = value
@@ -138,13 +137,13 @@ def _partitions_by_period(
     ledger: LedgerSnapshot, selection: Selection, grouping: Grouping, starts: list[int]
 ) -> dict[int, list[Partition]]:
     """The partitions that may hold scored rows of each period."""
-    period = grouping.period if isinstance(grouping, ByPeriodAndSegment) else grouping
+    period = period_part(grouping)
     holders = defaultdict(list)
     for partition in ledger.partitions(selection):
         served = served_in(ledger, partition) if partition.may_have_actuals else {}
         if any(each.scored for number, each in served.items() if selection.version in (None, number)):
             own = starts
-            if isinstance(period, ByPeriod):
+            if period:
                 first = period.first_period(partition.earliest, partition.latest)
                 own = starts[bisect_left(starts, first) : bisect_right(starts, partition.latest)]
             for start in own:
@@ -152,8 +151,8 @@ def _partitions_by_period(
     return dict(sorted(holders.items()))
 
 
-def _in_lots(holders: dict[int, list[Partition]]) -> Iterator[tuple[set[int], list[Partition]]]:
-    """A lot ends only where the next period adds more partitions than it shares, so that few are read twice."""
+def _in_batches(holders: dict[int, list[Partition]]) -> Iterator[tuple[set[int], list[Partition]]]:
+    """A batch ends only where the next period adds more partitions than it shares, so that few are read twice."""
     starts, partitions = set[int](), set[Partition]()
     for start, own in holders.items():
         if len(partitions) >= _PARTITIONS_AT_ONCE and len(partitions.intersection(own)) <= _PARTITIONS_AT_ONCE / 4:

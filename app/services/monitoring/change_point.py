@@ -49,8 +49,7 @@ def change_behind(ledger: LedgerSnapshot, alarm: Alarm) -> ChangePoint:
             skipped += counts[partition]
         elif seen < after + _LEVEL_AFTER:
             loaded, rows = ledger.load_scored(partition, selection._replace(version=number))
-            errors = loaded.actuals[rows] - loaded.entries["prediction"][rows]
-            parts.append((loaded.entries["time"][rows], loaded.positions[rows], errors))
+            parts.append((loaded.entries["time"][rows], loaded.positions[rows], loaded.errors(rows)))
         seen += counts[partition]
     times, positions, errors = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((positions, times))

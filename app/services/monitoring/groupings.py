@@ -195,6 +195,16 @@ class ByPeriodAndSegment:
 Grouping = Ungrouped | ByPeriod | ByColumn | ByPeriodAndSegment
 
 
+def period_part(grouping: Grouping) -> ByPeriod | None:
+    by = grouping.period if isinstance(grouping, ByPeriodAndSegment) else grouping
+    return by if isinstance(by, ByPeriod) else None
+
+
+def column_part(grouping: Grouping) -> ByColumn | None:
+    by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
+    return by if isinstance(by, ByColumn) else None
+
+
 @lru_cache(maxsize=4096)
 def _period_start(quarter: int, every: str, zone: ZoneInfo) -> int:
     """Weeks start on Monday. The hour that comes twice in autumn is two periods, told apart by `fold`."""

@@ -15,8 +15,8 @@ from app.services.monitoring.summaries import scored_partitions
 from app.services.summaries.codec import storable
 from app.services.summaries.partitions import Summariser, summary
 from app.services.summaries.store import Scope
-from app.stats.monitoring.wild_errors import (
-    BEYOND_DOUBT,
+from app.stats.monitoring.large_errors import (
+    EXTREME_RATIO,
     Usual,
     is_far_above,
     is_far_above_when_trimmed,
@@ -61,7 +61,7 @@ def large_errors(ledger: LedgerSnapshot, version: Version) -> str | None:
             return _detail(ledger, errors, usual, from_fit=True)
         errors = _reported_last(ledger, selection, partitions)
         # A bad spell in the middle of loaded history is over, and the alarm has told of it.
-        few = errors.worst.sum() > errors.total / 2 or errors.total > BEYOND_DOUBT * errors.n * usual.mspe
+        few = errors.worst.sum() > errors.total / 2 or errors.total > EXTREME_RATIO * errors.n * usual.mspe
         if not (few and too_large(errors.n, errors.total)):
             return None
     return _detail(ledger, errors, usual, model.expected_mspe is not None or has_labels)
@@ -82,7 +82,7 @@ def _detail(ledger: LedgerSnapshot, errors: _Errors, usual: Usual, from_fit: boo
 def _usual_at_first(ledger: LedgerSnapshot, selection: Selection, partitions: Collection[Partition]) -> Usual | None:
     def first_errors(partition: Partition) -> Floats:
         loaded, rows = ledger.load_scored(partition, selection)
-        return _differences(loaded, rows[:RECENT])
+        return loaded.errors(rows[:RECENT])
 
     errors = np.empty(0)
     for partition in sorted(partitions, key=lambda each: (each.earliest, each.number)):
@@ -124,14 +124,8 @@ def _reported_last(ledger: LedgerSnapshot, selection: Selection, partitions: Col
 
 
 @np.errstate(over="ignore")
-def _differences(loaded: LedgerSlice, rows: Ints) -> Floats:
-    errors: Floats = loaded.actuals[rows] - loaded.entries["prediction"][rows]
-    return errors
-
-
-@np.errstate(over="ignore")
 def _errors_of(loaded: LedgerSlice, rows: Ints) -> _Errors:
-    squares = _differences(loaded, rows) ** 2
+    squares = loaded.errors(rows) ** 2
     return _merged([_Errors(len(rows), float(squares.sum()), squares, loaded.positions[rows])])
 
 

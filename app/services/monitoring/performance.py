@@ -21,6 +21,7 @@ from app.services.monitoring.groupings import (
     ByVersion,
     Grouping,
     Ungrouped,
+    column_part,
 )
 from app.services.monitoring.summaries import roll_up
 from app.services.monitoring.weights import weighted_roll_up
@@ -52,8 +53,7 @@ def measure(
     if totals is not None:
         summary = pruned_totals.added_to(summary, totals, ledger, family, selection, grouping)
     keys, counts, sums, squares, all_squares, columns = summary
-    by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
-    if isinstance(by, ByColumn) and keys and all(match_name(by.name, [name]) is None for name in columns):
+    if (by := column_part(grouping)) and keys and all(match_name(by.name, [name]) is None for name in columns):
         raise Invalid(
             "unknown_column",
             f"No prediction was recorded with a column {quoted(by.name)}. "

@@ -14,14 +14,14 @@ from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.monitoring.aucs import histogram_of
 from app.services.monitoring.groupings import (
     QUARTER_HOUR,
-    ByColumn,
-    ByPeriod,
     ByPeriodAndSegment,
     ByVersion,
     Grouping,
     Groups,
+    column_part,
+    period_part,
 )
-from app.services.monitoring.summaries import Summary, merge_summaries
+from app.services.monitoring.summaries import Summary, counts_by_group, merge_summaries
 from app.services.summaries.store import WHOLE_MODEL
 from app.stats.families.base import Family
 from app.stats.inference.dependence import MAX_STRETCHES, PartialSums
@@ -61,9 +61,8 @@ def totals_of(ledger: LedgerSnapshot, family: Family, loaded: LedgerSlice, rows:
     times = loaded.entries["time"][rows]
     _, firsts, of_row = np.unique(times // QUARTER_HOUR, return_index=True, return_inverse=True)
     counted, periods = ledger.counted(loaded, rows), np.zeros(len(firsts), PERIOD)
-    kinds = (of_row, of_row[loaded.waiting[rows]], of_row[counted], of_row[loaded.voided[rows]])
     periods["time"] = times[firsts]
-    periods["counts"] = np.stack([np.bincount(kind, minlength=len(periods)) for kind in kinds], axis=1)
+    periods["counts"] = counts_by_group(loaded, rows, counted, of_row, len(periods))
 
     outcomes, period = ledger.outcomes(loaded, rows[counted]), of_row[counted]
     squares = (outcomes.actual - outcomes.prediction) ** 2
@@ -130,8 +129,7 @@ def _read(ledger: LedgerSnapshot) -> Totals:
 
 def usable(ledger: LedgerSnapshot, grouping: Grouping, weight: str | None) -> Totals | None:
     """Totals have no inputs and no subjects, so a report that needs those covers only the rows that are left."""
-    by = grouping.segment if isinstance(grouping, ByPeriodAndSegment) else grouping
-    return None if isinstance(by, ByColumn) or weight or ledger.per_subject != "all" else kept(ledger)
+    return None if column_part(grouping) or weight or ledger.per_subject != "all" else kept(ledger)
 
 
 def outcomes_by_version(ledger: LedgerSnapshot) -> dict[int, int]:
@@ -201,8 +199,7 @@ def _histogram_cells(
         group = places[cells["period"] + done]
         yield (group * _CELLS + cells["cell"])[group >= 0], cells["rows"][group >= 0].astype(float)
         done += len(stored.periods) // PERIOD.itemsize
-    period = grouping.period if isinstance(grouping, ByPeriodAndSegment) else grouping
-    if not isinstance(period, ByPeriod):
+    if (period := period_part(grouping)) is None:
         for place, key in enumerate(keys):
             own = selection._replace(version=key) if isinstance(grouping, ByVersion) else selection
             yield place * _CELLS + np.arange(_CELLS), histogram_of(ledger, own).ravel()

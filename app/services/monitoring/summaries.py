@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.columns import Floats, Ints
+from app.columns import Floats, Ints, Mask
 from app.errors import Invalid
 from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.monitoring.groupings import UTC_HOURS, ByPeriod, ByVersion, Grouping, Ungrouped
@@ -121,11 +121,16 @@ def merge_summaries(settings: Settings, family: Family, summaries: Iterable[Summ
     return Summary(keys, counts, sums, squares, all_squares, columns)
 
 
+def counts_by_group(loaded: LedgerSlice, rows: Ints, counted: Mask, of_row: Ints, groups: int) -> Ints:
+    """A row of `Summary.counts` for each group."""
+    kinds = (of_row, of_row[loaded.waiting[rows]], of_row[counted], of_row[loaded.voided[rows]])
+    return np.stack([np.bincount(kind, minlength=groups) for kind in kinds], axis=1)
+
+
 def _summarise(ledger: LedgerSnapshot, family: Family, grouping: Grouping, loaded: LedgerSlice, rows: Ints) -> Summary:
     keys, of_row, columns = grouping.group_rows(loaded, rows)
     counted = ledger.counted(loaded, rows)
-    kinds = (of_row, of_row[loaded.waiting[rows]], of_row[counted], of_row[loaded.voided[rows]])
-    counts = np.stack([np.bincount(kind, minlength=len(keys)) for kind in kinds], axis=1)
+    counts = counts_by_group(loaded, rows, counted, of_row, len(keys))
     outcomes, groups = ledger.outcomes(loaded, rows[counted]), of_row[counted]
     sums = metrics.sufficient_stats(family, outcomes, groups, len(keys))
     squares = metrics.squared_error_sums(outcomes, groups)

@@ -102,9 +102,7 @@ def _of_version(ledger: LedgerSnapshot, number: int, group: Group | None) -> Ver
     version = ledger.version(number)
     partitions = scored_partitions(ledger, version.model.outcome.family, Selection()).get(number, {})
     parts = latest(ledger, Selection(number), RECENT, partitions, scored=True)
-    errors = np.concatenate(
-        [[], *(loaded.actuals[rows] - loaded.entries["prediction"][rows] for loaded, rows in parts)]
-    )
+    errors = np.concatenate([[], *(loaded.errors(rows) for loaded, rows in parts)])
     return VersionStatus(
         number=number,
         live=number == ledger.model_row.live_version,

@@ -129,18 +129,18 @@ class SummaryStore:
         """Drops the kinds that are of another epoch or long unused, and then others while they take too much room."""
         with self._database.read() as tx:
             model_row, epoch = jobs.model_of(tx, model_id), epoch_of(tx, model_id)
-            kinds, room = summaries.kinds(tx, model_id), BASE_BYTES
-            room += BYTES_PER_ROW * model_row.next_position if model_row else 0
-            sizes = summaries.bytes_by_kind(tx, model_id) if summaries.total_bytes(tx, model_id) > room else {}
+            kinds, budget = summaries.kinds(tx, model_id), BASE_BYTES
+            budget += BYTES_PER_ROW * model_row.next_position if model_row else 0
+            sizes = summaries.bytes_by_kind(tx, model_id) if summaries.total_bytes(tx, model_id) > budget else {}
         kept = [each for each in kinds if each.epoch == epoch and each.used_at > now() - KEPT_UNUSED][-MAX_KINDS:]
         # The least recently used goes first. Among those of the last day it is the largest, or it would drive out all.
         yesterday = now() - DAY
         kept.sort(key=lambda each: (min(each.used_at, yesterday), -sizes.get(each.kind, 0)))
-        if sum(sizes.get(each.kind, 0) for each in kept) > room:
+        if sum(sizes.get(each.kind, 0) for each in kept) > budget:
             with self._database.write() as tx:
                 # Or else the background job would go on making more than fits.
                 summaries.drop_reports(tx, model_id, [each.key for each in summaries.reports(tx, model_id)[:1]])
-            while sum(sizes.get(each.kind, 0) for each in kept) > room:
+            while sum(sizes.get(each.kind, 0) for each in kept) > budget:
                 del kept[0]
         summaries.drop_kinds(self._database, model_id, [each.kind for each in set(kinds).difference(kept)])
 
@@ -195,7 +195,7 @@ def _up_to_date(tx: Transaction, model_row: ModelRow | None, epoch: str, waiting
 
 
 def _steps(model_id: int, waiting: list[_Waiting]) -> Iterator[list[tuple[_Waiting, Row]]]:
-    """Encoded, and in lots that hold SQLite's lock only briefly."""
+    """Encoded, and in batches that hold SQLite's lock only briefly."""
     step, size = [], 0
     for each in waiting:
         data, (first, last, level) = codec.encode(each.entry.value), each.scope

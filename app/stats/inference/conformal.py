@@ -106,7 +106,7 @@ def _bin_starts(eta: Floats, shares: Floats) -> Any:
 
 
 def _scale_along_predictions(family: Family, eta: Floats, errors: Floats, at_floor: Mask) -> Conformal:
-    """The squared mean of √|e|, which a few wild errors don't rule, in bins that narrow towards both ends.
+    """The squared mean of √|e|, which a few outliers don't rule, in bins that narrow towards both ends.
 
     The bins' differences are shrunk by their F statistic, to nothing where chance explains them.
     """

@@ -175,7 +175,7 @@ class FitWarnings:
     def no_better_than_mean(self) -> Iterator[str]:
         """The terms together are not significant, or the error on unseen rows is no less than the mean's.
 
-        That error is in the response column's units, where a fit of the log can be good on its own scale and yet wild.
+        That error is in the response column's units, where a fit of the log can be good on its own scale and yet poor.
         """
         if len(self.kept) <= self.design.intercept or self.separating is not None:
             return

@@ -12,7 +12,7 @@ _SORTED_SHARE = 0.9
 _SMOOTH_STEPS, _NEARLY_PERFECT = 0.2, 0.01
 # Neighbours' errors must correlate by this much, or slow swings inflate the variance of their mean by this factor.
 _MIN_CORRELATION, _CRITICAL_Z, _MIN_INFLATION = 0.1, 3.1, 4
-# Errors count up to this many standard deviations, so that a few wild ones do not hide the rest.
+# Errors count up to this many standard deviations, so that a few outliers do not hide the rest.
 _CLIP = 5
 
 

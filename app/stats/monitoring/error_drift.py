@@ -33,7 +33,7 @@ _BLOCK = 4096
 # τ is learnt from this many of the latest outcomes, kept as one byte for each score.
 _WINDOW = 16_384
 # From this many outcomes on, τ is learnt once a window, and at one outcome in 2 ** `_PICK_BITS` unless it just was.
-_SETTLED, _PICK_BITS, _MIN_GAP = 4 * _WINDOW, 15, 2_048
+_SETTLED, _PICK_BITS, _MIN_SPACING = 4 * _WINDOW, 15, 2_048
 # An alarm that stood for this many outcomes was a change and not a spell. The outcomes that led up to it, taken to be
 # half as many, would pass for dependence, and are forgotten.
 _LASTING = 2_048
@@ -43,7 +43,7 @@ _REFERENCE_WEIGHT = 2_000
 # than the squares, are the ones most often missed.
 _SAFETY = {"squared": 1.25, "tail": 6.0, "signed": 3.4}
 # They are less sure while outcomes are few, so at first the factor is larger by this many times itself.
-_DOUBT = 2.0
+_EARLY_SAFETY = 2.0
 # A shuffled reference hides dependence that the first outcomes cannot yet show. So τ starts at no less than this, and
 # that floor falls to 1 over `_WARM_UP` outcomes. A smaller reference has wider limits, and needs less or none of it.
 _STARTING_TIME = {"squared": 6.0, "tail": 8.0, "signed": 16.0}
@@ -123,7 +123,7 @@ class Detector:
         due = min(max(self.learnt_at // 4, 24), _WINDOW) - since
         if self.learnt_at < _SETTLED:
             return due
-        return int((picked[picked >= max(_MIN_GAP - since, 0)] + 1).min(initial=due))
+        return int((picked[picked >= max(_MIN_SPACING - since, 0)] + 1).min(initial=due))
 
     def _recent_scores(self) -> NDArray[np.uint8]:
         return np.frombuffer(self.window, np.uint8).reshape(-1, len(self.times)).T
@@ -172,7 +172,7 @@ class Detector:
         warming = max(1 - self.learnt_at / _WARM_UP, 0) * float(np.interp(rows, _WARM_UP_REFERENCE_ROWS, (0, 1)))
         functions = zip(self.reference.score_functions, self._autocorrelation_times(), strict=True)
         for index, (function, found) in enumerate(functions):
-            time = 1 + _SAFETY[function.kind] * (1 + _DOUBT * self._reference_weight() ** 2) * (found - 1)
+            time = 1 + _SAFETY[function.kind] * (1 + _EARLY_SAFETY * self._reference_weight() ** 2) * (found - 1)
             widening = math.sqrt(min(1 + _MARGIN_SHARE * (time - 1), rows / MIN_ERRORS)) - 1
             discount = max(time, 1 + warming * (_STARTING_TIME[function.kind] - 1))
             # The safety factor guards against a false alarm, and would only keep a past one standing.

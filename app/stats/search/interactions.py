@@ -19,7 +19,7 @@ def promising_pairs(fit: SampleFit, inputs: list[int]) -> list[Arguments]:
 
     A product of two columns with score s, information v and prior variance t has the log Bayes factor
     (ts² / (1 + tv) − log(1 + tv)) / 2. A pair's is the sum over its products, at the best t. The information is half
-    the model's and half the residuals' own, so that a few wild rows are not taken for an interaction.
+    the model's and half the residuals' own, so that a few outliers are not taken for an interaction.
     """
     rows, basis, variances = fit.rows, fit.basis, fit.argument_variances()
     inputs = sorted((index for index in inputs if len(basis.margins[index].basis)), key=lambda at: -variances[at])

@@ -16,7 +16,7 @@ from app.stats.smooths.smoothing import Sums, product
 from app.stats.smooths.tables import Grid, Location, Singles
 
 _FILL_ROWS = 2_048
-_WILD_CURVATURE = 2.5
+_MAX_CURVATURE_RATIO = 2.5
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Basis:
     def gram_weights(self, scores: Floats, weights: Floats) -> Floats:
         """Fisher's, but the observed curvature in a row so far above its mean that Fisher's would make steps swing."""
         observed = self.family.curvature(scores, weights)
-        return np.where(observed > _WILD_CURVATURE * weights, observed, weights)
+        return np.where(observed > _MAX_CURVATURE_RATIO * weights, observed, weights)
 
     def sums(self, rows: Observations, columns: Singles, coefficients: Floats, with_gram: bool) -> Sums:
         eta = self.eta(rows, columns, coefficients)

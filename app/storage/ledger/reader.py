@@ -110,6 +110,12 @@ class LedgerSlice:
         """Each entry's actual, or NaN where it waits or is void."""
         return np.where(self.voided, np.nan, self._reported)
 
+    @np.errstate(over="ignore")
+    def errors(self, rows: Ints) -> Floats:
+        """Actual minus prediction."""
+        errors: Floats = self.actuals[rows] - self.entries["prediction"][rows]
+        return errors
+
     @cached_property
     def links(self) -> subjects.Links:
         """Each entry's subject, by its key, and its roles among that subject's predictions."""

@@ -134,20 +134,20 @@ def drop_covering(tx: Transaction, model_id: int, partition: int = END) -> None:
     tx.raw.run(_DROP_COVERING, model=model_id, start=0 if partition == END else partition, stop=partition)
 
 
-def drop_kinds(database: Database, model_id: int, doomed: Iterable[str]) -> None:
+def drop_kinds(database: Database, model_id: int, unwanted: Iterable[str]) -> None:
     """In transactions short enough to let predictions through. A kind is listed until its last summary has gone."""
-    left = list(doomed)
+    left = list(unwanted)
     while left:
         with database.write() as tx:
             lock(tx, model_id)
-            room = STEP_BYTES
-            while left and room > 0:
+            budget = STEP_BYTES
+            while left and budget > 0:
                 some = tx.raw.rows(_SOME, model=model_id, which=left[-1])
                 if not some:
                     tx.raw.run(_DROP_KIND, model=model_id, which=left.pop())
                     continue
                 for place in some:
-                    if (room := room - max(place[2], STEP_BYTES // _STEP_ROWS)) <= 0:
+                    if (budget := budget - max(place[2], STEP_BYTES // _STEP_ROWS)) <= 0:
                         break
                 tx.raw.run(_DROP_SOME, model=model_id, which=left[-1], height=place[0], start=place[1])
         database.yield_lock()
@@ -156,8 +156,8 @@ def drop_kinds(database: Database, model_id: int, doomed: Iterable[str]) -> None
 def drop_all(database: Database, model_id: int) -> None:
     with database.write() as tx:
         lock(tx, model_id)
-        doomed = [row.kind for row in kinds(tx, model_id)]
-    drop_kinds(database, model_id, doomed)
+        unwanted = [row.kind for row in kinds(tx, model_id)]
+    drop_kinds(database, model_id, unwanted)
 
 
 def reports(tx: Transaction, model_id: int) -> list[ReportRow]:

@@ -86,7 +86,7 @@ def shop(database, monkeypatch):
         alarm_replay: {"_WINDOW_EVERY": 3},
         aucs: {"_PARTITIONS_AT_ONCE": 4},
         performance: {"EXACT_AUC_ROWS": 3_000},
-        error_drift: {"_WINDOW": 400, "_SETTLED": 1_600, "_PICK_BITS": 8, "_MIN_GAP": 32, "_LASTING": 128},
+        error_drift: {"_WINDOW": 400, "_SETTLED": 1_600, "_PICK_BITS": 8, "_MIN_SPACING": 32, "_LASTING": 128},
         jobs: {"MAX_REST": 0},
     }.items():
         for name, value in values.items():

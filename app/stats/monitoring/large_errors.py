@@ -1,4 +1,4 @@
-"""Whether some errors are far too large to be chance. The alarm clips each error, and so can't see a few wild ones."""
+"""Whether some errors are far too large to be chance. The alarm clips each error, and so can't see a few outliers."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from app.stats.models.model import Model
 from app.stats.monitoring.reference import ROUNDING
 
 # The MSPE must be this many times the expected one; and at the second, no tail is heavy enough to excuse it.
-SEVERAL_TIMES, BEYOND_DOUBT = 4, 100
+MIN_RATIO, EXTREME_RATIO = 4, 100
 # Heavy tails multiply an MSPE now and then, so the excess must outweigh one error of this many times the largest known.
 TAIL_ALLOWANCE = 10
 # For labels: minus the log of the chance of so large a sum.
@@ -19,7 +19,7 @@ MIN_EARLY_ERRORS = 30
 # An excess that outlasts the removal of this many worst errors among a thousand is no work of a heavy tail.
 TRIMMED = 10
 # It must also be past what a steady world's spells of high variance reach.
-BEYOND_SPELLS = 6
+MIN_UNTRIMMED_RATIO = 6
 
 
 class Usual(NamedTuple):
@@ -51,7 +51,7 @@ def usual_from_fit(model: Model, predictions: Floats) -> Usual | None:
 
 @np.errstate(all="ignore")
 def usual_from_traffic(errors: Floats) -> Usual | None:
-    """From a known equation's first errors. The worst are left out, as they may be the wild ones."""
+    """From a known equation's first errors. The worst are left out, as they may be the outliers."""
     if len(errors) < MIN_EARLY_ERRORS:
         return None
     sizes = np.sort(np.abs(errors))[: -max(5, len(errors) // 100)]
@@ -61,18 +61,18 @@ def usual_from_traffic(errors: Floats) -> Usual | None:
 def is_far_above(usual: Usual, has_labels: bool, n: int, total: float, scale: float) -> bool:
     """`total` is the sum of `n` squared errors, and `scale` the size of the predictions."""
     expected = _expected_total(usual, n, scale)
-    if not total > SEVERAL_TIMES * expected:
+    if not total > MIN_RATIO * expected:
         return False
     if has_labels:
         # Chernoff's bound on a sum of terms between 0 and 1.
         return total * math.log(total / expected) - total + expected > LABEL_EVIDENCE
-    return total > BEYOND_DOUBT * expected or math.sqrt(total - expected) > TAIL_ALLOWANCE * usual.largest
+    return total > EXTREME_RATIO * expected or math.sqrt(total - expected) > TAIL_ALLOWANCE * usual.largest
 
 
 def is_far_above_when_trimmed(usual: Usual, n: int, total: float, worst: Floats, scale: float) -> bool:
     """Whether the MSPE is several times the usual one even without the first of the `worst` squared errors."""
     expected = _expected_total(usual, n, scale)
-    return bool(total > BEYOND_SPELLS * expected and total - worst[:TRIMMED].sum() > SEVERAL_TIMES * expected)
+    return bool(total > MIN_UNTRIMMED_RATIO * expected and total - worst[:TRIMMED].sum() > MIN_RATIO * expected)
 
 
 def _expected_total(usual: Usual, n: int, scale: float) -> float:
