@@ -9,6 +9,7 @@ their length odd, which no other stored column's is.
 """
 
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ _EXPONENTS = np.array([-6, -3, *range(13)])
 _SAMPLE = 64
 # In a shorter column, packing would save less time than it takes.
 MIN_PACKED = 1024
+_POWERS = np.array([float(10**exponent) for exponent in range(10)])
 
 
 def is_packed(data: bytes | memoryview) -> bool:
@@ -56,6 +58,32 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
             return b"".join((_HEADER.pack(base, exponent, size, gaps), codes.data, padding))
         sample = np.concatenate([sample, present[wrong][:_SAMPLE]])
     return None
+
+
+@np.errstate(all="ignore")
+def packed_quickly(columns: Sequence[Floats]) -> list[bytes | None]:
+    """As `packed` for columns of one length, in a third of the time, as a request waits for it.
+
+    Nothing is searched for: each k has four bytes, with as many decimals as fit, and there is no base and no gap.
+    """
+    values = np.concatenate(columns).reshape(len(columns), -1)
+    largest = np.maximum(values.max(axis=1), -values.min(axis=1))
+    exponents = _POWERS[1:].searchsorted((2**31 - 1) / largest)
+    scales = _POWERS[exponents, None]
+    whole = values * scales
+    codes = np.rint(whole, out=whole).astype("<i4")
+    whole[...] = codes
+    whole /= scales
+    exact = (whole.view(np.int64) == values.view(np.int64)).all(axis=1)
+    return [
+        b"".join((_HEADER.pack(0, exponent, 4, False), own.data, b"\0")) if is_exact else None
+        for own, exponent, is_exact in zip(codes, exponents.tolist(), exact.tolist(), strict=True)
+    ]
+
+
+def as_floats(data: bytes) -> Floats:
+    """Of float64 bytes, or of a column from `packed_quickly`."""
+    return unpacked(data, (len(data) - _HEADER.size) // 4).values if is_packed(data) else np.frombuffer(data, "<f8")
 
 
 def unpacked(data: bytes | memoryview, count: int, kind: ColumnType = "number") -> CodedColumn:

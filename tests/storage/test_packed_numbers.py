@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from app.storage.packed_numbers import is_packed, packed, unpacked
+from app.storage.packed_numbers import as_floats, is_packed, packed, packed_quickly, unpacked
 
 RNG = np.random.default_rng(0)
 COUNT = 2001
@@ -57,3 +57,22 @@ def test_any_range_and_number_of_decimals_comes_back():
         data = pack(whole / 10.0 ** rng.integers(0, 14))
         sizes.add(data and len(data) // 1024)
     assert sizes == {None, 1, 2, 4}
+
+
+def test_columns_of_up_to_nine_digits_are_packed_quickly_at_any_scale():
+    rng = np.random.default_rng(2)
+    columns = [
+        rng.integers(-(10**digits), 10**digits, 700) / 10**decimals for digits in range(10) for decimals in range(10)
+    ]
+    columns += [np.zeros(700), np.full(700, 2.0**31 - 1), np.full(700, -(2.0**31))]
+    for values, data in zip(columns, packed_quickly(columns), strict=True):
+        assert len(data) == 4 * 700 + 17
+        assert as_floats(data).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("odd", [-0.0, 1 / 3, 0.1 + 0.2, 5e-324, 1e308, 2.0**31, -(2.0**31) - 1, np.inf, np.nan])
+def test_one_value_that_would_not_come_back_spoils_only_its_own_column(odd):
+    values = np.arange(COUNT, dtype=np.float64)
+    spoilt, whole = packed_quickly([np.append(values, odd), np.append(values, 1)])
+    assert spoilt is None
+    assert as_floats(whole).tolist() == [*values, 1]

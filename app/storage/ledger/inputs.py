@@ -2,7 +2,7 @@
 
 Rows that were sent with the same columns are one part: a map of those columns. Each is one of:
 
-- float64 bytes, for numbers;
+- float64 bytes, for numbers, or `packed_numbers` of four bytes each;
 - the text of a JSON list;
 - ["dictionary", uint16 codes, the JSON list of the distinct values], for long texts that repeat;
 - ["sparse", uint16 rows, the JSON list of their values], for a key that few rows have.
@@ -19,9 +19,12 @@ import numpy as np
 from app.columns import Cells, Floats, Ints, SparseCells
 from app.storage.db.sql import as_json
 from app.storage.ledger.blocks import pick
+from app.storage.packed_numbers import as_floats, is_packed, packed_quickly
 
 # Texts of this many characters, on average, are stored once where they repeat.
 LONG_TEXT = 32
+# In fewer rows, packing numbers would save less time than it takes.
+MIN_PACKED_ROWS = 600
 
 StoredColumn = bytes | str | list[Any]
 StoredColumns = dict[str, StoredColumn]
@@ -32,10 +35,23 @@ def encode_inputs(cells: Cells) -> bytes:
 
 
 def _stored(cells: Cells) -> StoredColumns:
+    packed = _packed(cells)
     return {
-        name: values.tobytes() if isinstance(values, np.ndarray) else _encode_values(values)
+        name: packed.get(name) or values.tobytes() if isinstance(values, np.ndarray) else _encode_values(values)
         for name, values in cells.items()
     }
+
+
+def _packed(cells: Cells) -> dict[str, bytes | None]:
+    """A column's first value mostly shows where it has too many digits, which spares the try."""
+    hopeful = {
+        name: values
+        for name, values in cells.items()
+        if isinstance(values, np.ndarray)
+        and len(values) >= MIN_PACKED_ROWS
+        and round(first := values.item(0), 9) == first
+    }
+    return dict(zip(hopeful, packed_quickly(list(hopeful.values())), strict=True)) if hopeful else {}
 
 
 def _encode_values(values: list[Any] | SparseCells) -> StoredColumn:
@@ -84,7 +100,7 @@ def merge_inputs(blocks: Iterable[tuple[bytes, int]]) -> bytes:
 def _joined(columns: Sequence[Any]) -> StoredColumn:
     """Several are all numbers, or all JSON lists."""
     if isinstance(columns[0], bytes):
-        return b"".join(columns)
+        return b"".join([as_floats(each).data for each in columns] if any(map(is_packed, columns)) else columns)
     if isinstance(columns[0], str):
         return join_json(columns)
     (encoded,) = columns
@@ -112,7 +128,7 @@ def keep_inputs(data: bytes, count: int, kept: Ints) -> bytes:
 def decode_column(stored: StoredColumn, count: int) -> Floats | list[Any] | SparseCells:
     """One column of a part of `count` rows."""
     if isinstance(stored, bytes):
-        return np.frombuffer(stored, "<f8")
+        return as_floats(stored)
     values: list[Any] = msgspec.json.decode(stored if isinstance(stored, str) else stored[2])
     if isinstance(stored, str):
         return values

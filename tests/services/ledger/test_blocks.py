@@ -81,3 +81,24 @@ def test_blocks_of_long_texts_are_bounded_in_bytes(server, api):
     assert max(block_sizes(server, name)) <= BLOCK_BYTES
     assert inputs_of(api, name) == rows
     assert api.report(name, {entry["id"]: 1 for entry in entries})["matched"] == 3000
+
+
+def test_decimals_take_half_the_room_and_come_back_beside_other_numbers(server, api):
+    name, draw = api.line(), random.Random(1)
+    decimals = [{"id": f"d{row}", "x": draw.randrange(-(10**7), 10**7) / 1000} for row in range(1500)]
+    thirds = [{"id": f"t{row}", "x": row / 3} for row in range(700)]
+    sizes = []
+    for rows in (decimals, thirds):
+        api.predict(name, rows)
+        ids = json.dumps([row["id"] for row in rows], separators=(",", ":"))
+        sizes.append(block_sizes(server, name)[-1] - len(ids))
+    assert (sizes[0] // len(decimals), sizes[1] // len(thirds)) == (4, 8)
+    assert inputs_of(api, name) == decimals + thirds
+    assert api.read(f"models/{name}/predictions/d1200")["inputs"] == decimals[1200]
+
+    # What is left of the block is packed again, and then is too short to be.
+    for step in (2, 5):
+        api.report(name, {row["id"]: 1 for place, row in enumerate(decimals) if place % step})
+        decimals = decimals[::step]
+        ok(api.delete(f"/v1/models/{name}/predictions", params={"until": "2199-01-01"}))
+        assert inputs_of(api, name) == decimals + thirds
