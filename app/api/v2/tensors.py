@@ -94,11 +94,14 @@ def columns_of(
     kind = values.dtype.kind
     if kind == "b" or (kind != "f" and (exact or values.max() >= EXACT_WHOLE or values.min() <= -EXACT_WHOLE)):
         return list(values.reshape(-1, width).T.tolist())
-    if kind == "f" and (infinite := np.isinf(values)).any():
-        raise tensor.error(f"holds an infinity in row {infinite.argmax() // width}. Numbers must be finite.")
     # Arbitrary bytes may spell a signalling NaN, which is a missing value like any other.
     with np.errstate(invalid="ignore"):
-        return list(np.multiply(values.reshape(-1, width).T, 1.0, dtype=np.float64, order="C"))
+        columns = values.reshape(-1, width).T.astype(np.float64, order="C")
+        if np.count_nonzero(finite := np.isfinite(columns)) < finite.size:
+            if (infinite := np.isinf(values)).any():
+                raise tensor.error(f"holds an infinity in row {infinite.argmax() // width}. Numbers must be finite.")
+            columns[~finite] = np.nan
+    return list(columns)
 
 
 @cache

@@ -32,6 +32,8 @@ _Skipped: Any = msgspec.defstruct("Skipped", ["error"], gc=False)
 PREVIEW_ROWS = 10
 # Fewer may be one of the many requests in a batch, and are quicker to spell as strings.
 _MANY_IDS = 1000
+# Requests with fewer rows have their entries made together. Those of several larger ones would not fit the cache.
+_MANY_ROWS = 200
 VERSION_HEADER = "aftercast-version"
 _VALUES_AT_ONCE = 2**16
 _MAX_HELD_BYTES = 2**24
@@ -74,7 +76,7 @@ class PredictionResult:
 
     def document(self, start: int, stop: int) -> Predictions:
         reply, is_retry = self._without_entries(start, stop)
-        if self._entries is None and self._rows_at_once() >= len(self.scores.prediction):
+        if self._entries is None and stop - start < _MANY_ROWS and self._rows_at_once() >= len(self.scores.prediction):
             self._entries = self._entries_of(0, len(self.scores.prediction))
         entries = self._entries_of(start, stop) if self._entries is None else self._entries[start:stop]
         reply["predictions"] = _unmarked(entries) if is_retry else entries
@@ -148,7 +150,7 @@ class PredictionResult:
     def _entries_of(self, start: int, stop: int) -> list[Any]:
         ids, scores, bad = self.ids, self.scores, self.skipped.bad
         if stop - start < len(scores.prediction):
-            ids, scores = ids[start:stop], scores.take(np.arange(start, stop))
+            ids, scores = ids[start:stop], scores.take(slice(start, stop))
             bad = None if bad is None else bad[start:stop]
         entries = _entries(self.version.model, ids, scores, bad)
         for replay in self.replays:

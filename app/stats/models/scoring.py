@@ -54,17 +54,22 @@ class Scores:
         assert self.explain is not None
         return self.explain(row)
 
-    def take(self, rows: Ints) -> "Scores":
+    def take(self, rows: slice | Ints) -> "Scores":
         """The answers of these rows, without their errors."""
         arrays = {name: values[rows] for name in _ARRAYS if (values := getattr(self, name)) is not None}
         part = Scores(**arrays)
-        part.outside, part.filled = (
-            {place: names[row] for place, row in enumerate(rows.tolist()) if row in names} if names else {}
-            for names in (self.outside, self.filled)
-        )
+        part.outside, part.filled = (_renumbered(names, rows) if names else {} for names in (self.outside, self.filled))
         if self.contributions is not None:
             part.contributions = {term: values[rows] for term, values in self.contributions.items()}
         return part
+
+
+def _renumbered(names: dict[int, list[str]], rows: slice | Ints) -> dict[int, list[str]]:
+    """The names of these rows, by their place among them."""
+    if isinstance(rows, slice) and len(names) < rows.stop - rows.start:
+        return {row - rows.start: own for row, own in names.items() if rows.start <= row < rows.stop}
+    numbers = range(rows.start, rows.stop) if isinstance(rows, slice) else rows.tolist()
+    return {place: names[row] for place, row in enumerate(numbers) if row in names}
 
 
 @np.errstate(all="ignore")
@@ -204,8 +209,10 @@ def _score_block(
     usual = np.count_nonzero(within) == within.size and filled is None
     if usual and arguments is not None:  # A smooth would take a value that is not finite for a gap.
         usual = np.count_nonzero(np.isfinite(arguments)) == arguments.size
-    if not usual or np.count_nonzero(np.isfinite(results if plain else results + eta)) < results.size:
+    finite = np.count_nonzero(np.isfinite(results if plain else results + eta)) == results.size
+    if not finite:
         results[1:] = _finite(results[1:])
+    if not (usual and finite):
         _mark_bad(scores, design.unscorable(values, eta + results[0], filled) | np.isnan(weight))
         outside = ~within[: len(design.ranged)]
         if outside.any():
