@@ -6,12 +6,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psycopg
 
 from benchmarks.bench import timed
 from benchmarks.client import JSON, Client, expect, fresh_name
@@ -19,6 +20,8 @@ from benchmarks.results import Figure, Target
 from benchmarks.servers import Server, aftercast, scratch
 
 PERIOD_SECONDS = 0.005
+# A worker keeps the memory of the request before for a quarter of a second.
+REST_SECONDS = 0.5
 
 
 class Case(NamedTuple):
@@ -35,11 +38,25 @@ def line_model(api: Client) -> str:
     return f"/v1/models/{name}/predictions"
 
 
+@cache
+def _allocate_log(url: str) -> None:
+    """Gives a new Postgres the log files that one in use has. All commits wait while it makes one, for some 50 ms."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET min_wal_size = '1GB'")
+        connection.execute("SELECT pg_reload_conf()")
+        for _ in range(40):
+            connection.execute("SELECT pg_logical_emit_message(false, '', ''), pg_switch_wal()")
+
+
 @contextmanager
 def serving_on(postgres: bool) -> Iterator[tuple[Server, Path | str]]:
     """A service, with its SQLite file or its Postgres URL."""
     url = os.environ.get("AFTERCAST_TEST_POSTGRES", "") if postgres else ""
     expect(bool(url) or not postgres, "AFTERCAST_TEST_POSTGRES is not set. Run this under scripts/with-postgres.")
+    if url:
+        _allocate_log(url)
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("CHECKPOINT")  # This frees them for use again.
     with scratch() as folder, aftercast(*(["--database", url] if url else []), folder=folder) as server:
         yield server, url or folder / "aftercast.db"
 
@@ -62,8 +79,10 @@ def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
 
 
 def beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figure]:
+    server.api.post(path := line_model(server.api), json=[{"x": 1}])
+    time.sleep(REST_SECONDS)
     ours, theirs = multiprocessing.Pipe()
-    arguments = (server.api.base_url.port, line_model(server.api), theirs)
+    arguments = (server.api.base_url.port, path, theirs)
     caller = multiprocessing.get_context("fork").Process(target=_predict_steadily, args=arguments, daemon=True)
     caller.start()
     theirs.close()

@@ -98,8 +98,9 @@ def _abandoned(api: Client, bench: Bench) -> Case:
     slow = {"dataset": dataset, "formulas": [f"y ~ ns(x, df={df})" for df in range(20, 40)], "folds": 20}
 
     def give_up(_: int) -> None:
-        with suppress(httpx.ReadTimeout):
-            api.post("/v1/evaluations", json=slow, timeout=1)
+        # A connection of its own, as the forked bystander would keep an older one open.
+        with suppress(httpx.ReadTimeout), Client(str(api.base_url), {}) as own:
+            own.post("/v1/evaluations", json=slow, timeout=1)
 
     def action() -> None:
         with ThreadPoolExecutor(3) as pool:

@@ -16,6 +16,7 @@ from app.services.names import unknown_model
 from app.services.runtime.context import Context
 from app.storage import models, versions
 from app.storage.ledger import actuals, pruned, refusals, summaries, writer
+from app.storage.ledger.blocks import BLOCK_ROWS
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.pruned import StoredAlarm
 from app.storage.ledger.reader import LedgerSlice
@@ -109,7 +110,9 @@ class _Pruning:
     def prune_partition(self, partition: int) -> int:
         with self._context.database.read() as tx:
             entries = LedgerSlice.partition(tx, self._model_row.id, partition).entries
-            steps = writer.in_steps(tx, self._model_row.id, entries["position"][self.selection.mask(entries)])
+            # Larger steps write each page of an index fewer times.
+            max_keys = writer.STEP_KEYS if self._context.database.is_shared else BLOCK_ROWS
+            steps = writer.in_steps(tx, self._model_row.id, entries["position"][self.selection.mask(entries)], max_keys)
         return sum(self._prune_some(partition, positions) for positions in steps)
 
     def _prune_some(self, partition: int, positions: Ints) -> int:

@@ -92,6 +92,11 @@ class Database:
         finally:
             self._writer_lock.release()
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether predictions or another process wrote just now, and would wait for a long job's transactions."""
+        return time.monotonic() < self._others_wrote + SHARING_SECONDS
+
     def yield_lock(self) -> None:
         """Called after each transaction of a long job, so that a writer who waits for SQLite's lock gets it.
 
@@ -111,8 +116,7 @@ class Database:
                     raise
             finally:
                 self._writer_lock.release()
-        is_shared = moment < self._others_wrote + SHARING_SECONDS
-        time.sleep(LOCK_POLL * 1.5 + is_shared * min(held, SHARING_SECONDS))
+        time.sleep(LOCK_POLL * 1.5 + self.is_shared * min(held, SHARING_SECONDS))
         self._yielded = time.monotonic()
 
     def trim_log(self) -> None:

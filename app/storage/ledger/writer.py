@@ -99,7 +99,7 @@ def append(
     return ids
 
 
-def in_steps(tx: Transaction, model_id: int, positions: Ints) -> list[Ints]:
+def in_steps(tx: Transaction, model_id: int, positions: Ints, max_keys: int = STEP_KEYS) -> list[Ints]:
     """Ascending positions, in parts to erase: each of as many as other writers can wait for."""
     starts, has_ids, has_subjects = [], False, subjects.any_recorded(tx, model_id)
     for partition in np.unique(positions // PARTITION_ROWS).tolist():
@@ -118,7 +118,7 @@ def in_steps(tx: Transaction, model_id: int, positions: Ints) -> list[Ints]:
             for group in subjects.grouped(tx, model_id, subjects.names_of(tx, model_id, part), STEP_SUBJECT_PREDICTIONS)
         ]
     if has_ids or has_subjects:
-        steps = [some for part in steps for some in np.array_split(part, math.ceil(len(part) / STEP_KEYS))]
+        steps = [some for part in steps for some in np.array_split(part, math.ceil(len(part) / max_keys))]
     return steps
 
 
