@@ -10,11 +10,13 @@ from app.columns import Column, ColumnType, Floats, Ints, Mask
 
 
 class CodedColumn(Column):
-    """Each value is (base + code) / 10^exponent. With `gaps`, the least code of the type is a missing value."""
+    """Each value is (base + code) / 10^exponent. With `has_missing`, the least code of the type is a missing value."""
 
-    def __init__(self, type: ColumnType, codes: NDArray[Any], base: float, exponent: int, gaps: bool = False) -> None:
+    def __init__(
+        self, type: ColumnType, codes: NDArray[Any], base: float, exponent: int, has_missing: bool = False
+    ) -> None:
         self.type, self.levels = type, ()
-        self.codes, self.base, self.exponent, self.gaps = codes, base, exponent, gaps
+        self.codes, self.base, self.exponent, self.has_missing = codes, base, exponent, has_missing
 
     @cached_property
     def values(self) -> Floats:  # type: ignore[override]
@@ -39,7 +41,7 @@ class CodedColumn(Column):
             values /= 10.0**self.exponent
         elif self.exponent < 0:
             values *= 10.0**-self.exponent
-        if self.gaps:
+        if self.has_missing:
             values[codes == np.iinfo(codes.dtype).min] = np.nan
         return values
 

@@ -34,9 +34,9 @@ def _curve(effect: Effect, times: Collection[str]) -> Figure:
     data = [edge | {"y": lower}, edge | {"y": upper, "fill": "tonexty", "fillcolor": "var(--band)"}]
     data.append(_line(x, y, _BLUE) | {"showlegend": False})
     if None in effect["x"]:
-        gap = effect["effect"][effect["x"].index(None)]
+        of_missing = effect["effect"][effect["x"].index(None)]
         dotted = {"name": "Where it is missing", "line": {"color": "var(--grey)", "dash": "dot"}}
-        data.append(_line(x[:1] + x[-1:], [gap, gap], _BLUE) | dotted)
+        data.append(_line(x[:1] + x[-1:], [of_missing, of_missing], _BLUE) | dotted)
     return _across(data, effect["inputs"][0], x, times)
 
 

@@ -80,17 +80,17 @@ def _longest(column: Column) -> int:
 def _array(column: Column, whole: bool = False) -> Raw:
     """Numbers are not copied, unless they are to be `whole`."""
     missing = column.missing()
-    gaps = missing if missing.any() else None
+    nulls = missing if missing.any() else None
     if column.type == "text":
         levels, codes = _levels(column)
-        in_order = len(levels) == len(codes) and np.array_equal(codes, np.arange(len(codes))) and gaps is None
-        return levels if in_order else levels.take(pa.array(codes, mask=gaps))
+        in_order = len(levels) == len(codes) and np.array_equal(codes, np.arange(len(codes))) and nulls is None
+        return levels if in_order else levels.take(pa.array(codes, mask=nulls))
     if column.type == "number" and not whole:
-        return pa.array(np.asarray(column.values, np.float64), mask=gaps)
-    values = column.values if gaps is None else np.where(gaps, 0, column.values)
+        return pa.array(np.asarray(column.values, np.float64), mask=nulls)
+    values = column.values if nulls is None else np.where(nulls, 0, column.values)
     if column.type == "boolean":
-        return pa.array(values != 0, mask=gaps)
-    return pa.array(values.astype(np.int64), pa.int64() if whole else _ARROW_TYPES["datetime"], mask=gaps)
+        return pa.array(values != 0, mask=nulls)
+    return pa.array(values.astype(np.int64), pa.int64() if whole else _ARROW_TYPES["datetime"], mask=nulls)
 
 
 def _levels(column: Column) -> tuple[Raw, Raw]:

@@ -55,7 +55,7 @@ def _word(value: object) -> str:
 
 
 def plain(value: Any) -> Any:
-    """A value in JSON's types. NaN, NaT and pandas' NA are gaps, and infinity is left for the service to refuse."""
+    """A value in JSON's types. NaN, NaT and pandas' NA are missing, and infinity is left for the service to refuse."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None if math.isnan(value) else str(float(value))
     if value is None or isinstance(value, str | int):

@@ -124,7 +124,7 @@ def _plain_column(column: Any) -> Any:
 
 
 def to_lists(frame: Any) -> dict[str, list[Any]]:
-    """A pandas frame's columns, with None for each gap."""
+    """A pandas frame's columns, with None for each missing value."""
     lists = {}
     for name, column in _pandas_columns(frame).items():
         cells = column.to_numpy(dtype=object, copy=True)

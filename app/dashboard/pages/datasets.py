@@ -89,7 +89,7 @@ async def dataset_names(context: RequestContext) -> list[str]:
 
 
 def _example(dataset: DatasetReport) -> str:
-    """A formula that can be fitted: the last number that varies, by a few columns that have no gaps."""
+    """A formula that can be fitted: the last number that varies, by a few columns with no missing value."""
     responses = [each for each in dataset["columns"] if each["type"] == "number" and _varies(each)]
     if not responses:
         return ""

@@ -89,14 +89,14 @@ class _Causes:
 
     def __init__(self) -> None:
         self.rows = 0
-        self._gaps: Counter[str] = Counter()
+        self._lacking: Counter[str] = Counter()
         self._unusable: Counter[str] = Counter()
         self._values: dict[str, Counter[str]] = {}
 
     def add(self, model: Model, frame: Frame, count: int) -> None:
         if absent := [name for name in model.required if name not in frame]:
             self.rows += count
-            self._gaps[absent[0]] += count
+            self._lacking[absent[0]] += count
             return
         frame = with_missing_columns(frame, model.inputs, count)
         scores = score(model, frame, count)
@@ -106,13 +106,13 @@ class _Causes:
             if column is None or column not in frame:
                 continue
             (cell,) = frame[column][row : row + 1].cells()
-            (self._gaps if cell is None else self._unusable)[column] += 1
+            (self._lacking if cell is None else self._unusable)[column] += 1
             if cell is not None:
                 self._values.setdefault(column, Counter())[str(cell)] += 1
 
     def __str__(self) -> str:
-        gaps = self._gaps.most_common(_COLUMNS_NAMED)
-        sentences = [f"{quoted(column)} is missing or unreadable in {count:,}." for column, count in gaps]
+        lacking = self._lacking.most_common(_COLUMNS_NAMED)
+        sentences = [f"{quoted(column)} is missing or unreadable in {count:,}." for column, count in lacking]
         for column, count in self._unusable.most_common(_COLUMNS_NAMED):
             values = listed([value for value, _ in self._values[column].most_common()])
             sentences.append(f"{quoted(column)} has a level or value that it can't use in {count:,}: {values}.")

@@ -62,7 +62,7 @@ def _standing(ledger: LedgerSnapshot, version: Version, traffic: Traffic, moved:
     rows, refused = int(own.sum()) + len(traffic.refused), faults(traffic.refused)
     shifted = [each["column"] for each in moved.inputs if each["shifted"]]
     if not version.model.bins:
-        # A known equation has no training rows, but it was not made for gaps or for levels that it lacks.
+        # A known equation has no training rows, but it was not made for missing values or for levels that it lacks.
         unusual = [(column, count) for column, cause, count in refused if cause in ("missing", "unseen_level")]
         shifted = list({column: 0 for column, count in unusual if column and count >= max(MIN_ROWS, rows / 20)})
     if shifted:

@@ -238,7 +238,7 @@ class ModelComparison:
         results = np.full((len(self._versions), 3, len(rows)), np.nan)
         for result, version in zip(results, self._versions if len(rows) else (), strict=False):
             frame = read(used_fields(version.model))
-            if not frame.keys() >= set(version.model.required):  # Serving refuses these, even where it fills gaps.
+            if not frame.keys() >= set(version.model.required):  # Serving refuses these, even with `missing=learn`.
                 continue
             frame = with_missing_columns(frame, version.model.inputs, count)
             scores = score(version.model, frame if len(rows) == count else take(frame, rows), len(rows))

@@ -95,7 +95,7 @@ class PredictionJob:
             self._save_fingerprints = leakage.fingerprint_writer(list(table.cells))
 
     def _refuse_absent_keys(self, model: Model) -> None:
-        """Null is a gap in any input, but only an input that had gaps in training may be left out of a row."""
+        """Any input may be null, but only one that had missing values in training may be left out of a row."""
         filled = list({name for names in (self._scores.filled or {}).values() for name in names})
         for name, (absent, respelt) in absent_keys(self._table, filled).items():
             self._input_errors.add_same(respelt, name, "Other rows spell this key differently. Use one spelling.")

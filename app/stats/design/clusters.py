@@ -13,7 +13,7 @@ from app.stats.monitoring.fingerprints import hashes
 
 def cluster_keys(column: Column, rows: Ints) -> Ints:
     """A number for each row's cluster, the same in every chunk. A row with no value is a cluster of its own."""
-    # A gap hashes to the bits of NaN, and those plus a row's number are still no number's.
+    # A missing value hashes to the bits of NaN, and those plus a row's number are still no number's.
     keys: Ints = hashes(column).view(np.int64) + np.where(column.missing(), rows + 1, 0)
     return keys
 

@@ -25,7 +25,7 @@ _SPARSE_PAIRS = 2_000_000
 class Design:
     """The solver's columns are (x − `centre`) × `scale`, so that offsets and extreme units cost no digits.
 
-    `learns_gaps` and `pools_levels` are the options `missing=learn` and `unseen=pool`.
+    `learns_missing` and `pools_levels` are the options `missing=learn` and `unseen=pool`.
     """
 
     intercept: bool
@@ -35,7 +35,7 @@ class Design:
     transforms: TransformState = field(default_factory=dict)
     centre: Floats | None = None
     scale: Floats | None = None
-    learns_gaps: bool = False
+    learns_missing: bool = False
     pools_levels: bool = False
 
     @cached_property
@@ -86,8 +86,8 @@ class Design:
 
     @cached_property
     def filler(self) -> Filler | None:
-        fills = self.inputs and (self.learns_gaps or self.pools_levels)
-        return Filler(self.inputs, self.variables, self.learns_gaps, self.pools_levels) if fills else None
+        fills = self.inputs and (self.learns_missing or self.pools_levels)
+        return Filler(self.inputs, self.variables, self.learns_missing, self.pools_levels) if fills else None
 
     @cached_property
     def sparse(self) -> bool:
@@ -96,7 +96,7 @@ class Design:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether every term is an input's numbers as they are, with no gap to fill."""
+        """Whether every term is an input's numbers as they are, with no missing value to fill."""
         as_is = all(name and each.node.kind == "name" and not each.levels for name, each in self._shortcuts)
         return as_is and not self._other_terms and self.filler is None
 
@@ -125,7 +125,7 @@ class Design:
         ]
 
     def filled(self, frame: Frame) -> tuple[list[Any], Filled | None]:
-        """The same, with gaps and new levels filled as far as the options allow, and which those were."""
+        """The same, with missing values and new levels filled as far as the options allow, and which those were."""
         values = self.evaluate(frame)
         return values, None if self.filler is None else self.filler.fill(frame, values)
 

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.stats.design.contrasts import coded_terms
 from app.stats.design.design import Design
 from app.stats.design.scan import DataScan, too_many_levels
-from app.stats.design.variables import GAP_LEVEL, FittedVariable, Input, Part
+from app.stats.design.variables import MISSING_LEVEL, FittedVariable, Input, Part
 from app.stats.formula.constants import argument, bins_of, constants, level_text
 from app.stats.formula.evaluation import categories, unwrapped
 from app.stats.formula.functions import returns
@@ -28,19 +28,19 @@ def learn_design(
     formula, options = request.formula, request.options
     variables = [_variable(each, index, transforms, scan, sample) for index, each in enumerate(formula.variables)]
     design = Design(formula.intercept, _inputs(formula, scan), variables, coded_terms(formula, variables), transforms)
-    design = replace(design, learns_gaps=options.missing == "learn", pools_levels=options.unseen == "pool")
-    if design.learns_gaps:
-        design = _with_gap_indicators(design)
+    design = replace(design, learns_missing=options.missing == "learn", pools_levels=options.unseen == "pool")
+    if design.learns_missing:
+        design = _with_missing_indicators(design)
     _check_design(design, settings)
     return design if design.filler is None else _with_averages(design, sample)
 
 
 def _inputs(formula: Formula, scan: DataScan) -> list[Input]:
     """A column with no value at all has no range."""
-    assert scan.ranges is not None and scan.levels is not None and scan.used_gaps is not None
+    assert scan.ranges is not None and scan.levels is not None and scan.missing_counts is not None
     inputs = []
     for field, low, high in zip(formula.inputs, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=False):
-        known = Input(field.name, field.type, gap_share=scan.used_gaps.get(field.name, 0) / scan.used)
+        known = Input(field.name, field.type, missing_share=scan.missing_counts.get(field.name, 0) / scan.used)
         if field.type == "text":
             known = replace(known, levels=tuple(sorted(scan.levels[field.name] - {None})))
         elif low <= high:
@@ -59,7 +59,7 @@ def _variable(
     if variable.type == "text" and len(levels) >= 5 and len(levels) > 0.8 * scan.used:
         detail = f"{quoted(variable.node.label())} has another value in nearly every row, so it can't predict."
         raise Invalid("identifier_column", f"{detail} Take it out of the formula with `- {variable.node}`.")
-    gap_level = None in scan.levels[index] and not (levels and returns(variable.node, "smooth"))
+    missing_level = None in scan.levels[index] and not (levels and returns(variable.node, "smooth"))
     values, names = None, levels
     if value_type != "text":
         column = Column(value_type, np.array([0.0, 1.0] if variable.type == "boolean" else levels))
@@ -67,8 +67,8 @@ def _variable(
         if returns(inner := unwrapped(variable.node), "bins"):
             names = [bins_of(inner).label(int(place)) for place in levels]
     order = _level_order(variable.node, names)
-    names = [*(names[place] for place in order), *[GAP_LEVEL] * gap_level]
-    return FittedVariable(variable.node, 1, tuple(names), None if values is None else values[order], gap_level)
+    names = [*(names[place] for place in order), *[MISSING_LEVEL] * missing_level]
+    return FittedVariable(variable.node, 1, tuple(names), None if values is None else values[order], missing_level)
 
 
 def _level_name(cell: object) -> str:
@@ -88,8 +88,8 @@ def _level_order(node: Node, names: list[str]) -> list[int]:
     return order
 
 
-def _with_gap_indicators(design: Design) -> Design:
-    """Adds the term `is.na(x)` for each input that had gaps and gives the design a number."""
+def _with_missing_indicators(design: Design) -> Design:
+    """Adds the term `is.na(x)` for each input that had missing values and gives the design a number."""
     own = [design.variables[part.variable] for term in design.terms for part in term]
     own += [design.variables[index] for index in design.offset_variables]
     numeric = {name for variable in own if not variable.levels for name in variable.node.columns()}
@@ -97,7 +97,7 @@ def _with_gap_indicators(design: Design) -> Design:
     variables, terms = [*design.variables], [*design.terms]
     for known in design.inputs:
         node = Node("call", "is.na", (Node("name", known.name),))
-        if known.gap_share and known.name in numeric and node not in written:
+        if known.missing_share and known.name in numeric and node not in written:
             terms.append((Part(len(variables), 1),))
             variables.append(FittedVariable(node, 1, ("false", "true"), np.array([0.0, 1.0])))
     return replace(design, variables=variables, terms=terms)
@@ -115,7 +115,7 @@ def _with_averages(design: Design, sample: Frame) -> Design:
         else:
             sums = np.atleast_2d(present).sum(axis=1)
         average = sums / max(present.shape[-1], 1)
-        if variable.gap_level and not len(present):
+        if variable.missing_level and not len(present):
             average[-1] = 1
         variables[index] = replace(variable, average=average)
     return replace(design, variables=variables)

@@ -32,13 +32,13 @@ _EXTREME = 1e30  # the squares of a column's values, and of their inverses, must
 
 @dataclass(frozen=True)
 class Blueprint:
-    """How a chunk of a table becomes blocks. A row that lacks a value in one of `gaps` is left out."""
+    """How a chunk of a table becomes blocks. A row that lacks a value in one of `incomplete` is left out."""
 
     design: Design
     outcome: Outcome
     weights: str | None
     split: Split
-    gaps: Collection[str]
+    incomplete: Collection[str]
     cluster: str | None = None
 
     @property
@@ -48,8 +48,8 @@ class Blueprint:
 
     def used(self, first_row: int, frame: Frame) -> Ints:
         """Which of a chunk's rows the fit learns from."""
-        design, complete = self.design, complete_rows(frame, self.gaps)
-        if not design.learns_gaps and (optional := {known.name for known in design.inputs if known.gap_share}):
+        design, complete = self.design, complete_rows(frame, self.incomplete)
+        if not design.learns_missing and (optional := {known.name for known in design.inputs if known.missing_share}):
             nodes = [each.node for each in design.variables if not optional.isdisjoint(each.node.columns())]
             complete &= rows_with_values(frame, nodes, design.transforms)
         return np.flatnonzero(used_rows(frame, complete, first_row, self.split, self.weights))
@@ -144,8 +144,8 @@ def prepare(request: ResolvedFit, rows: Rows, settings: Settings) -> TrainingDat
         detail = f"{quoted(formula.response.name)} is 0 in every training row, and a {outcome.family.name} model needs"
         raise Invalid("bad_response", f"{detail} some above 0. Add rows.")
     design = learn_design(request, transforms, scan, sample, settings)
-    optional = {known.name for known in design.inputs if known.gap_share or design.learns_gaps}
-    blueprint = Blueprint(design, outcome, request.weights, split, scan.gaps - optional, request.cluster)
+    optional = {known.name for known in design.inputs if known.missing_share or design.learns_missing}
+    blueprint = Blueprint(design, outcome, request.weights, split, scan.incomplete - optional, request.cluster)
     smoothing = Smoothing(formula.smooths, settings) if formula.smooths else None
     training = TrainingData(blueprint, rows, scan.used, sample, low == high and not design.offset_variables, smoothing)
     return replace(training, blueprint=replace(blueprint, design=_standardised(design, training)))

@@ -20,7 +20,7 @@ _BLOCK_ROWS = 4096
 class RowExplainer:
     """Gives the first thing wrong with a row that has no prediction.
 
-    A million rows may have a gap or an unknown level, so those are found for a block of rows at a time.
+    A million rows may have a missing value or an unknown level, so those are found for a block of rows at a time.
     """
 
     def __init__(self, design: Design, weights: str | None, frame: Frame, recoded: Frame, count: int) -> None:
@@ -31,7 +31,7 @@ class RowExplainer:
         block, place = divmod(row, _BLOCK_ROWS)
         if block != self._block:
             rows = slice(block * _BLOCK_ROWS, min((block + 1) * _BLOCK_ROWS, self._count))
-            self._faults = _gaps(
+            self._faults = _input_faults(
                 self._design, take(self._frame, rows), take(self._recoded, rows), rows.stop - rows.start
             )
             self._block = block
@@ -51,7 +51,7 @@ def _lacking(design: Design, recoded: Frame) -> list[tuple[FittedVariable, Any, 
 
 
 @np.errstate(all="ignore")
-def _gaps(design: Design, frame: Frame, recoded: Frame, count: int) -> list[tuple[str, str] | None]:
+def _input_faults(design: Design, frame: Frame, recoded: Frame, count: int) -> list[tuple[str, str] | None]:
     """For each row the first input that is needed, and is missing or unknown: its name, and what to say."""
     suspects: dict[str, Mask] = {}
     for variable, _, rows in _lacking(design, recoded):

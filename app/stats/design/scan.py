@@ -15,7 +15,7 @@ from app.stats.design.chunks import Rows, length, total
 from app.stats.design.row_errors import negative_weight, outside_domain, undefined
 from app.stats.design.split import Split, evenly_sampled
 from app.stats.formula.evaluation import categories, evaluate
-from app.stats.formula.functions import tolerates_gaps
+from app.stats.formula.functions import tolerates_missing
 from app.stats.formula.terms import too_wide
 from app.stats.formula.transforms import TransformState
 from app.stats.formula.tree import Node
@@ -38,17 +38,17 @@ class DataScan(NamedTuple):
     """What the used rows hold. `ranges` follow `ResolvedFit.needed`; `levels` are by text column or category.
 
     `outcomes` holds a few of the response's distinct values, and all of them where there are just two.
-    `gaps` are the columns with a gap in any row, and `used_gaps` counts the gaps in the used rows. A category that has
-    any there has the level None.
+    `incomplete` are the columns that some row lacks, and `missing_counts` counts the used rows that do. A category
+    that is missing in any of those has the level None.
     """
 
     used: int
-    gaps: set[str]
+    incomplete: set[str]
     outcomes: set[Any]
     ranges: Ranges | None = None
     levels: dict[str | int, set[Any]] | None = None
     samples: list[Frame] | None = None
-    used_gaps: dict[str, int] | None = None
+    missing_counts: dict[str, int] | None = None
 
     def sample(self) -> Frame:
         parts = self.samples or []
@@ -66,9 +66,9 @@ def scan_rows(
 
     found = sampling(wanted / rows.count) if rows.count else DataScan(0, set(), set())
     if not found.used:
-        gaps = f" Values are missing in {listed(sorted(found.gaps))}." if found.gaps else ""
+        lacking = f" Values are missing in {listed(sorted(found.incomplete))}." if found.incomplete else ""
         weights = ", and a weight above 0" if request.weights else ""
-        raise Invalid("no_rows", f"No training row has every value that the formula uses{weights}.{gaps}")
+        raise Invalid("no_rows", f"No training row has every value that the formula uses{weights}.{lacking}")
     return sampling(wanted / found.used) if rows.count > wanted and found.used < rows.count / 4 else found
 
 
@@ -80,7 +80,7 @@ def complete_rows(frame: Frame, columns: Iterable[str]) -> Mask:
 
 
 def rows_with_values(frame: Frame, nodes: Iterable[Node], transforms: TransformState) -> Mask:
-    """All rows but those in which a gap leaves one of these variables without a value."""
+    """All rows but those in which a missing value leaves one of these variables without a value."""
     kept = np.ones(length(frame), dtype=bool)
     for node in nodes:
         absent = categories(node, frame, transforms).missing().reshape(-1, len(kept)).any(axis=0)
@@ -111,38 +111,38 @@ def _scan_chunk(
 ) -> DataScan:
     ranges = _ranges(extremes(frame[name]) for name in request.needed)
     lows = dict(zip(request.needed, ranges.low.tolist(), strict=True))
-    gaps = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
-    complete = _complete(request, transforms, frame, gaps)
+    incomplete = {name for name, low in lows.items() if np.isnan(low) or (frame[name].type == "text" and low < 0)}
+    complete = _complete(request, transforms, frame, incomplete)
     if errors := _unusable(request, transforms, frame, complete):
         raise bad_rows([{**error, "row": first_row + (error["row"] or 0)} for error in errors])
     response = frame[request.formula.response.name]
     may_be_labels = request.family is None or request.family.has_labels
-    outcomes = _outcomes(response[complete] if gaps else response) if may_be_labels else set()
+    outcomes = _outcomes(response[complete] if incomplete else response) if may_be_labels else set()
 
     used = used_rows(frame, complete, first_row, split, request.weights)
     if not used.any():
-        return DataScan(0, gaps, outcomes)
+        return DataScan(0, incomplete, outcomes)
     sampled = used & evenly_sampled(np.arange(first_row, first_row + len(used)), share)
     sample = {name: compact(column) for name, column in take(frame, np.flatnonzero(sampled)).items()}
     rows: Ints | slice = slice(None)
-    if gaps or not used.all():
+    if incomplete or not used.all():
         rows = np.flatnonzero(used)
         kept = (frame[name][rows].values for name in request.needed)
         ranges = _ranges((np.fmin.reduce(values), np.fmax.reduce(values)) for values in kept)
-    used_gaps = {name: int(np.count_nonzero(frame[name].missing() & used)) for name in gaps}
+    missing_counts = {name: int(np.count_nonzero(frame[name].missing() & used)) for name in incomplete}
     levels = _levels(request, transforms, frame, rows, settings)
-    return DataScan(int(used.sum()), gaps, outcomes, ranges, levels, [sample], used_gaps)
+    return DataScan(int(used.sum()), incomplete, outcomes, ranges, levels, [sample], missing_counts)
 
 
-def _complete(request: ResolvedFit, transforms: TransformState, frame: Frame, gaps: set[str]) -> Mask:
-    """The rows with an outcome and, unless gaps are learnt, with a value for every variable."""
+def _complete(request: ResolvedFit, transforms: TransformState, frame: Frame, incomplete: set[str]) -> Mask:
+    """The rows with an outcome and, unless missing values are learnt, with a value for every variable."""
     needed, tolerant = {request.formula.response.name}, []
-    for variable in request.formula.variables if gaps and request.options.missing == "drop" else ():
-        if tolerates_gaps(variable.node):
+    for variable in request.formula.variables if incomplete and request.options.missing == "drop" else ():
+        if tolerates_missing(variable.node):
             tolerant.append(variable.node)
         else:
             needed.update(variable.node.columns())
-    return complete_rows(frame, gaps & needed) & rows_with_values(frame, tolerant, transforms)
+    return complete_rows(frame, incomplete & needed) & rows_with_values(frame, tolerant, transforms)
 
 
 def _ranges(pairs: Iterable[tuple[float, float]]) -> Ranges:
@@ -160,7 +160,7 @@ def compact(column: Column) -> Column:
 
 
 def _distinct(column: Column) -> list[Any]:
-    """With None for a gap."""
+    """With None for a missing value."""
     if column.type == "text":
         levels = [None, *column.levels]
         return [levels[code] for code in np.flatnonzero(np.bincount(column.values + 1)).tolist()]

@@ -13,14 +13,14 @@ from app.stats.formula.tree import Node
 
 # The codes of a category that has no value, and of one whose level no training row had.
 MISSING, UNSEEN = -1, -2
-GAP_LEVEL = "NA"
+MISSING_LEVEL = "NA"
 
 
 @dataclass(frozen=True)
 class Input:
     """A column that the formula uses, with its levels or its range in the training rows.
 
-    `gap_share` is the share of those rows that lacked it.
+    `missing_share` is the share of those rows that lacked it.
     """
 
     name: str
@@ -28,7 +28,7 @@ class Input:
     levels: tuple[str, ...] = ()
     low: float = -np.inf
     high: float = np.inf
-    gap_share: float = 0.0
+    missing_share: float = 0.0
 
     def field(self) -> Field:
         return Field(self.name, self.type, self.levels)
@@ -55,7 +55,7 @@ class Input:
 class FittedVariable:
     """A variable as fitted: `width` columns of numbers, or a category with `levels`, and their `values` if not text.
 
-    With `gap_level`, the last level is that of the rows with a gap. `average` stands in for a value that a row lacks:
+    With `missing_level`, the last level is that of the rows that lack it. `average` stands in for a missing value:
     the mean of each column, or the share of each level.
     """
 
@@ -63,7 +63,7 @@ class FittedVariable:
     width: int = 1
     levels: tuple[str, ...] = ()
     values: Floats | None = None
-    gap_level: bool = False
+    missing_level: bool = False
     average: Floats | None = None
 
     def evaluate(self, frame: Frame, transforms: TransformState) -> Any:
@@ -73,7 +73,7 @@ class FittedVariable:
         column = categories(self.node, frame, transforms)
         seen = column.values
         if self.values is None:
-            if column.levels == self.levels[: len(self.levels) - self.gap_level]:
+            if column.levels == self.levels[: len(self.levels) - self.missing_level]:
                 return seen
             return np.array([*(self._codes.get(level, UNSEEN) for level in column.levels), UNSEEN, MISSING])[seen]
         codes = self.values.searchsorted(seen, sorter=self._order)
@@ -86,7 +86,7 @@ class FittedVariable:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels[: len(self.levels) - self.gap_level])}
+        return {level: code for code, level in enumerate(self.levels[: len(self.levels) - self.missing_level])}
 
     @cached_property
     def _order(self) -> Ints | None:

@@ -11,7 +11,7 @@ from app.stats.formula.constants import argument, bins_of, constants
 from app.stats.formula.transforms import ZONE, TransformState
 from app.stats.formula.tree import Node
 
-_SKIPPING_GAPS: dict[str, np.ufunc] = {"pmin": np.fmin, "pmax": np.fmax}
+_SKIPPING_MISSING: dict[str, np.ufunc] = {"pmin": np.fmin, "pmax": np.fmax}
 
 
 def evaluate(node: Node, frame: Frame, transforms: TransformState) -> Any:
@@ -68,8 +68,8 @@ def _call(node: Node, frame: Frame, transforms: TransformState) -> Any:
         return np.where(chosen.values < 0, np.nan, chosen.values) if chosen.type == "text" else chosen.values
     if function.variadic:
         values = [evaluate(operand, frame, transforms) for operand in node.operands if operand.kind != "keyword"]
-        skips_gaps = len(values) < len(node.operands) and argument(node, "na.rm") == (1.0,)
-        return reduce(_SKIPPING_GAPS[node.text] if skips_gaps else function.compute, values)
+        skips_missing = len(values) < len(node.operands) and argument(node, "na.rm") == (1.0,)
+        return reduce(_SKIPPING_MISSING[node.text] if skips_missing else function.compute, values)
     if len(node.operands) == 1 or function.result == "factor":  # Binding would slow a single prediction.
         return function.compute(_argument(first, function.parameters["x"], frame, transforms))
     bound, kinds = function.bind(node) or {}, function.parameters
@@ -95,7 +95,7 @@ def _choice(call: Node, frame: Frame, transforms: TransformState) -> Column:
 
 
 def _is_missing(column: Column) -> Any:
-    """A level that the model has not seen is no gap."""
+    """A level that the model has not seen is not missing."""
     return (column.values == -1 if column.type == "text" else np.isnan(column.values)) + 0.0
 
 
@@ -124,7 +124,7 @@ def _chain(node: Node, frame: Frame, transforms: TransformState) -> Any:
 
 
 def _is_among(node: Node, frame: Frame, transforms: TransformState) -> Any:
-    """As in R, a gap is among nothing. A level that the model has not seen has no answer, as with `==`."""
+    """As in R, a missing value is among nothing. A level that the model has not seen has no answer, as with `==`."""
     values = constants(node.operands[1]) or ()
     if not isinstance(values[0], str):
         return np.isin(evaluate(node.operands[0], frame, transforms), values) + 0.0

@@ -125,7 +125,7 @@ def fitted_calls(node: Node) -> list[Node]:
     return [inner for inner in node.walk() if inner.kind == "call" and FUNCTIONS[inner.text].transform]
 
 
-def tolerates_gaps(node: Node) -> bool:
+def tolerates_missing(node: Node) -> bool:
     """Whether it may have a value in a row that lacks one of its columns."""
     return any(
         (inner.kind in ("call", "keyword") and inner.text in ("is.na", "ifelse", "na.rm"))

@@ -49,7 +49,7 @@ def conformal_on(model: Model, sample: Block, eta: Floats) -> Conformal:
 def _held_out_blocks(model: Model, blueprint: Blueprint, share: float, first_row: int, frame: Frame) -> list[Block]:
     count = length(frame)
     chosen = model.split.held_out(first_row, count) & evenly_sampled(first_row + np.arange(count), share)
-    chosen &= complete_rows(frame, blueprint.gaps)
+    chosen &= complete_rows(frame, blueprint.incomplete)
     rows = np.flatnonzero(chosen if model.weights is None else chosen & (frame[model.weights].values > 0))
     rows = rows[~np.isnan(score(model, take(frame, rows), len(rows)).prediction)]
     return list(blueprint.blocks(first_row, frame, rows))
@@ -61,14 +61,14 @@ def effect_variances(model: Model, sample: Frame) -> Floats | None:
     design = model.predictor.design
     if design.filler is None:
         return None
-    model = replace(model, predictor=replace(model.predictor, design=replace(design, learns_gaps=True)))
+    model = replace(model, predictor=replace(model.predictor, design=replace(design, learns_missing=True)))
     rows = np.flatnonzero(evenly_sampled(np.arange(length(sample)), _EFFECT_ROWS / length(sample)))
     frame, variances = design.recoded(take(sample, rows)), np.zeros(len(design.inputs))
     eta = linear_predictor(model, frame, len(rows))
     categorical = {name for variable in design.variables if variable.levels for name in variable.node.columns()}
     for place, known in enumerate(design.inputs):
         column = frame[known.name]
-        if (design.learns_gaps or known.type == "text" or known.name in categorical) and not column.missing().all():
+        if (design.learns_missing or known.type == "text" or known.name in categorical) and not column.missing().all():
             blank = Column(column.type, np.full(len(rows), MISSING if known.type == "text" else np.nan), column.levels)
             lost = eta - linear_predictor(model, frame | {known.name: blank}, len(rows))
             variances[place] = np.nan_to_num(np.var(lost[~column.missing()]))

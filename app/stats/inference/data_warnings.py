@@ -43,7 +43,7 @@ def rows_dropped(training: TrainingData, dropped: int) -> str | None:
 
 
 def _unusable(blueprint: Blueprint, first_row: int, frame: Frame) -> dict[str, int]:
-    counts = {f"{quoted(name)} is missing": int(frame[name].missing().sum()) for name in sorted(blueprint.gaps)}
+    counts = {f"{quoted(name)} is missing": int(frame[name].missing().sum()) for name in sorted(blueprint.incomplete)}
     if blueprint.weights is not None:
         lacking = np.count_nonzero(~(frame[blueprint.weights].values > 0))
         counts[f"the weight {quoted(blueprint.weights)} is 0 or missing"] = int(lacking)

@@ -177,7 +177,7 @@ def held_out_test(model: Model, training: TrainingData) -> HeldOutTest:
 
 @np.errstate(all="ignore")
 def _test_chunk(model: Model, blueprint: Blueprint, first_row: int, frame: Frame) -> HeldOutTest | None:
-    rows = np.flatnonzero(model.split.held_out(first_row, length(frame)) & complete_rows(frame, blueprint.gaps))
+    rows = np.flatnonzero(model.split.held_out(first_row, length(frame)) & complete_rows(frame, blueprint.incomplete))
     if not len(rows):
         return None
     frame = take(frame, rows)

@@ -29,7 +29,7 @@ from app.stats.inference.interactions import (
 from app.stats.models.model import Model
 from app.stats.models.predictor import USUAL_LEVEL, LinearPredictor, quantile
 from app.stats.models.report import finite
-from app.stats.smooths.tables import GAP, Smooths
+from app.stats.smooths.tables import MISSING_KNOT, Smooths
 
 _CURVE_POINTS = 50
 _SURFACE_POINTS = 25
@@ -180,7 +180,7 @@ def _shown_slots(design: Design, smooths: Smooths, argument: int, in_surface: bo
 
 def _slot_axis(design: Design, smooths: Smooths, argument: int, slots: Ints) -> Axis:
     variable, knots = design.variables[design.smoothed[argument]], smooths.grid.knots[argument][slots]
-    node, values = variable.node.operands[0], np.where(knots == GAP, np.nan, knots)
+    node, values = variable.node.operands[0], np.where(knots == MISSING_KNOT, np.nan, knots)
     if variable.levels:
         return Axis(node.label(), True, values, [variable.levels[int(at)] if at >= 0 else None for at in values])
     types = {known.name: known.type for known in design.inputs}

@@ -72,9 +72,12 @@ def sides(half_width: float) -> Floats:
 
 
 def _unknown_effects(model: Model, filled: Filled, interval: Interval) -> Any:
-    """The variance that filled inputs add to η. Gaps that training had are partly in σ, and all in conformal errors."""
+    """The variance that filled inputs add to η.
+
+    That of values which were missing in training too is partly in σ, and all in the conformal errors.
+    """
     if model.effect_variances is None:
         return 0.0
-    shares = np.array([known.gap_share for known in model.predictor.design.inputs])
+    shares = np.array([known.missing_share for known in model.predictor.design.inputs])
     not_counted = shares == 0 if interval == "conformal" else 1 - shares
-    return model.effect_variances @ filled.unseen + (model.effect_variances * not_counted) @ filled.gaps
+    return model.effect_variances @ filled.unseen + (model.effect_variances * not_counted) @ filled.missing

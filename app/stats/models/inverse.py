@@ -38,20 +38,20 @@ class _Curve:
     def frame(self, x: Floats) -> Frame:
         return take(self.given, np.zeros(len(x), dtype=np.int64)) | {self.name: Column("number", x)}
 
-    def gaps(self, x: Floats) -> Floats:
+    def excesses(self, x: Floats) -> Floats:
         """For the prediction, its lower bound and its upper bound. NaN where there is none."""
         return linear_interval(self.model, self.frame(x.ravel()), x.size, self.level).reshape(3, *x.shape) - self.target
 
-    def gap(self, x: Floats) -> Floats:
-        return np.asarray(self.gaps(x)[0])
+    def excess(self, x: Floats) -> Floats:
+        return np.asarray(self.excesses(x)[0])
 
     def holds(self, x: Floats) -> Mask:
         """Whether the interval holds the target."""
-        _, lower, upper = self.gaps(x)
+        _, lower, upper = self.excesses(x)
         return np.asarray((lower <= 0) & (upper >= 0) & np.isfinite(upper - lower))
 
     def rounding(self, x: Floats) -> Floats:
-        """How far off the gap may be, from the size of the numbers that add up to it."""
+        """How far off the excess may be, from the size of the numbers that add up to it."""
         contributions = score(self.model, self.frame(x), len(x), include=["contributions"]).contributions or {}
         precision = 1e-11 if self.model.predictor.smooths else 4e-15  # A kernel's own terms largely cancel.
         return np.asarray(precision * (np.abs([*contributions.values()]).sum(axis=0) + abs(self.target)))
@@ -63,14 +63,14 @@ def solve(model: Model, target: float, solve_for: str, given: Frame, level: floa
     unknown = unknown_input(model, solve_for)
     curve = _Curve(model, given, unknown.name, _target_on_link_scale(model, target), level)
     grid = _grid(unknown)
-    gaps = curve.gap(grid)
-    if np.isnan(gaps).all():
+    excesses = curve.excess(grid)
+    if np.isnan(excesses).all():
         typical = np.array([unknown.low if np.isfinite(unknown.low) else 1.0])
         if errors := score(model, curve.frame(typical), 1).errors:
             raise bad_rows(errors)
     if not np.isfinite(curve.target):
         return []
-    grid = np.union1d(grid, _turning_points(curve, grid, gaps))
+    grid = np.union1d(grid, _turning_points(curve, grid, excesses))
     roots = _roots(curve, grid)
     if not len(roots):
         return []
@@ -136,18 +136,20 @@ def _changes(
     return _boundaries(test, grid[at + passes[at + 1]], grid[at + passes[at]])
 
 
-def _turning_points(curve: _Curve, grid: Floats, gaps: Floats) -> Floats:
+def _turning_points(curve: _Curve, grid: Floats, excesses: Floats) -> Floats:
     """Where the curve comes nearest the target, and where its domain ends: the grid could miss roots there."""
-    edges, _ = _changes(lambda x: ~np.isnan(curve.gap(x)), grid, ~np.isnan(gaps))
-    distinct = np.flatnonzero(np.abs(np.diff(gaps, prepend=np.inf)) > 1e-13 * (np.abs(gaps) + abs(curve.target)))
-    grid, gaps = grid[distinct], gaps[distinct]
-    size, sign = np.abs(gaps), np.sign(gaps)
+    edges, _ = _changes(lambda x: ~np.isnan(curve.excess(x)), grid, ~np.isnan(excesses))
+    distinct = np.flatnonzero(
+        np.abs(np.diff(excesses, prepend=np.inf)) > 1e-13 * (np.abs(excesses) + abs(curve.target))
+    )
+    grid, excesses = grid[distinct], excesses[distinct]
+    size, sign = np.abs(excesses), np.sign(excesses)
     at = 1 + np.flatnonzero((size[1:-1] < size[:-2]) & (size[1:-1] < size[2:]) & (sign[:-2] == sign[2:]))
     low, high, turns = grid[at - 1], grid[at + 1], np.arange(len(at))
     for _ in range(10 if len(at) else 0):
         points = low[:, None] + (high - low)[:, None] * _CUTS
         nearest = (
-            np.nan_to_num(curve.gap(points) * sign[at - 1, None], nan=np.inf).argmin(axis=1).clip(1, len(_CUTS) - 2)
+            np.nan_to_num(curve.excess(points) * sign[at - 1, None], nan=np.inf).argmin(axis=1).clip(1, len(_CUTS) - 2)
         )
         low, high = points[turns, nearest - 1], points[turns, nearest + 1]
     return np.concatenate([edges, low / 2 + high / 2])
@@ -155,9 +157,9 @@ def _turning_points(curve: _Curve, grid: Floats, gaps: Floats) -> Floats:
 
 def _roots(curve: _Curve, grid: Floats) -> Floats:
     """Where the curve crosses or touches the target."""
-    gaps = curve.gap(grid)
-    above, below = _changes(lambda x: curve.gap(x) > 0, grid, gaps > 0, ~np.isnan(gaps[:-1] + gaps[1:]))
-    size = np.abs(gaps)
+    excesses = curve.excess(grid)
+    above, below = _changes(lambda x: curve.excess(x) > 0, grid, excesses > 0, ~np.isnan(excesses[:-1] + excesses[1:]))
+    size = np.abs(excesses)
     touches = (size <= np.fmin(np.roll(size, 1), np.roll(size, -1))) & (size <= 1e-9 * (abs(curve.target) + 1))
     found = np.unique(np.concatenate([below, above, grid[touches]]))
     if len(found):
@@ -165,9 +167,9 @@ def _roots(curve: _Curve, grid: Floats) -> Floats:
     if not len(found):
         return found
     # Neighbours are one root unless the curve leaves the target between them.
-    misses = np.abs(curve.gap(found))
+    misses = np.abs(curve.excess(found))
     slack = misses + curve.rounding(found)
-    same_root = np.abs(curve.gap(0.382 * found[:-1] + 0.618 * found[1:])) <= slack[:-1] + slack[1:]
+    same_root = np.abs(curve.excess(0.382 * found[:-1] + 0.618 * found[1:])) <= slack[:-1] + slack[1:]
     groups = np.split(np.arange(len(found)), 1 + np.flatnonzero(~same_root))
     return np.array([_simplest(curve, found[group[misses[group].argmin()]]) for group in groups])
 
@@ -175,7 +177,7 @@ def _roots(curve: _Curve, grid: Floats) -> Floats:
 def _are_roots(curve: _Curve, x: Floats, spacing: float) -> Mask:
     """A jump or a pole across the target is no solution, nor is a stretch that lies level with it."""
     offsets = np.array([[0], [-1e-5], [1e-5], [-0.1], [0.1]]) * np.maximum(np.abs(x), spacing)
-    here, left, right, far_left, far_right = np.abs(curve.gap(x + offsets))
+    here, left, right, far_left, far_right = np.abs(curve.excess(x + offsets))
     rounding = curve.rounding(x)
     return np.asarray((here <= rounding + 1e-9 * np.fmin(left, right)) & ~(np.fmin(far_left, far_right) <= rounding))
 
@@ -183,21 +185,22 @@ def _are_roots(curve: _Curve, x: Floats, spacing: float) -> Mask:
 def _simplest(curve: _Curve, root: float) -> float:
     """The shortest decimal that is as good a root: 3 and not 3.00000005, where a parabola touches the target."""
     roundings = np.array([0.0, *(float(f"{root:.{digits}g}") for digits in range(1, 18))])
-    misses, halfway = np.abs(curve.gap(np.array([roundings, 0.382 * roundings + 0.618 * root])))
+    misses, halfway = np.abs(curve.excess(np.array([roundings, 0.382 * roundings + 0.618 * root])))
     rounding = curve.rounding(roundings[-1:])
     return float(roundings[np.argmax((misses <= misses[-1] + rounding / 16) & (halfway <= misses[-1] + rounding))])
 
 
 def _bounds(curve: _Curve, grid: Floats, roots: Floats) -> list[tuple[float | None, float | None]]:
     """The ends of the stretches whose interval holds the target. One without a root goes to the nearest root."""
-    if not np.isfinite(curve.gaps(roots)).all():
+    if not np.isfinite(curve.excesses(roots)).all():
         return [(None, None)] * len(roots)
     holds = curve.holds(grid)
     inside, outside = _changes(curve.holds, grid, holds)
     # A stretch has no end where it outruns the grid, overflows, or nears a value that the formula can't take.
-    lost = ~np.isfinite(curve.gaps(outside).sum(axis=0)) if len(outside) else np.empty(0, dtype=bool)
+    lost = ~np.isfinite(curve.excesses(outside).sum(axis=0)) if len(outside) else np.empty(0, dtype=bool)
     endless = lost & (
-        (np.abs(inside) > 1e12 * np.abs(roots).max()) | (np.isnan(curve.gap(np.zeros(1))) & (np.abs(inside) < 1e-200))
+        (np.abs(inside) > 1e12 * np.abs(roots).max())
+        | (np.isnan(curve.excess(np.zeros(1))) & (np.abs(inside) < 1e-200))
     )
     starts = inside > outside
     ends = np.where(endless, np.where(starts, -np.inf, np.inf), inside)

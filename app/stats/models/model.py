@@ -99,11 +99,11 @@ class Model:
     @cached_property
     def required(self) -> list[str]:
         """The inputs that every training row had. A row must name them, if only to say that it lacks them."""
-        return [known.name for known in self.predictor.design.inputs if not known.gap_share]
+        return [known.name for known in self.predictor.design.inputs if not known.missing_share]
 
     @property
     def fills(self) -> bool:
-        """Whether it answers rows with gaps or new levels."""
+        """Whether it answers rows with missing values or new levels."""
         return self.predictor.design.filler is not None
 
     def describe(self) -> ModelReport:

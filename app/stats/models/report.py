@@ -33,7 +33,7 @@ def input_reports(design: Design) -> list[InputReport]:
         elif known.type != "boolean":
             bounds = np.array([known.low, known.high])
             report["min"], report["max"] = Column(known.type, np.where(np.isinf(bounds), np.nan, bounds)).cells()
-        if known.gap_share:
+        if known.missing_share:
             report["optional"] = True
         if known.name in as_categories:
             report["levels"] = Column(known.type, as_categories[known.name]).cells()
@@ -84,7 +84,7 @@ def model_report(formula: Formula, outcome: Outcome, design: Design, table: list
         "power": power_of(outcome.family),
         "penalty": None,
         "strength": None,
-        "missing": "learn" if design.learns_gaps else "drop",
+        "missing": "learn" if design.learns_missing else "drop",
         "unseen": "pool" if design.pools_levels else "refuse",
         "interval": "model",
     }

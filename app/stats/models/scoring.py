@@ -33,7 +33,7 @@ _ARRAYS = ("prediction", "lower", "upper", "extrapolated", "confidence", "levera
 class Scores:
     """NaN stands for null. `bad` marks the rows without a prediction, and `errors` explains the first of them.
 
-    `filled` names, by row, the inputs that had a gap or a new level.
+    `filled` names, by row, the inputs that had a missing value or a new level.
     """
 
     prediction: Floats
@@ -207,7 +207,7 @@ def _score_block(
 
     within = design.within_ranges(frame, values, count)
     usual = np.count_nonzero(within) == within.size and filled is None
-    if usual and arguments is not None:  # A smooth would take a value that is not finite for a gap.
+    if usual and arguments is not None:  # A smooth would take a value that is not finite for a missing value.
         usual = np.count_nonzero(np.isfinite(arguments)) == arguments.size
     finite = np.count_nonzero(np.isfinite(results if plain else results + eta)) == results.size
     if not finite:
@@ -221,7 +221,7 @@ def _score_block(
             scores.extrapolated[list(scores.outside)] = True
         if filled is not None:
             names = [known.name for known in design.inputs]
-            scores.filled = _names_by_row(names, filled.gaps | filled.unseen, scores.bad)
+            scores.filled = _names_by_row(names, filled.missing | filled.unseen, scores.bad)
     return scores
 
 

@@ -2,7 +2,7 @@
 
 A curve is piecewise linear between knots at quantiles. Its basis is the cosines over the knots' ranks, because they
 are the eigenvectors of the penalty on first differences, and the square of that penalty is one on second differences.
-A straight line and a gap each have a column of their own. A category has a column for each level.
+A straight line and a missing value each have a column of their own. A category has a column for each level.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from app.columns import Floats, Ints
-from app.stats.smooths.tables import GAP, Grid, Singles
+from app.stats.smooths.tables import MISSING_KNOT, Grid, Singles
 
 # The straight line stops at a fence, so that a few extreme rows are not predicted by its slope alone. A fence lies
 # past the 5th or 95th percentile by this share of that percentile's distance from the median.
@@ -52,9 +52,9 @@ class Margin:
 
 def level_margin(codes: Floats, levels: int, max_levels: int) -> Margin:
     """Past `max_levels`, the rarest levels get no column, and are predicted as the average one."""
-    knots = np.append(np.arange(-2.0, levels), GAP)
+    knots = np.append(np.arange(-2.0, levels), MISSING_KNOT)
     shares = _shares(knots, codes)
-    present = np.flatnonzero((shares > 0) | ((knots >= 0) & (knots < GAP)))
+    present = np.flatnonzero((shares > 0) | ((knots >= 0) & (knots < MISSING_KNOT)))
     kept = present[np.argsort(-shares[present], kind="stable")[:max_levels]]
     basis = np.zeros((len(kept), len(knots)))
     basis[np.arange(len(kept)), kept] = 1
@@ -69,7 +69,7 @@ def level_margin(codes: Floats, levels: int, max_levels: int) -> Margin:
 def curve_margin(values: Floats, max_knots: int) -> Margin:
     known = values[np.isfinite(values)]
     inner = _knots(known, max_knots) if len(known) else np.zeros(1)
-    knots, size = np.append(inner, GAP), len(inner)
+    knots, size = np.append(inner, MISSING_KNOT), len(inner)
     shares, waves = _shares(knots, values), np.arange(1, size)
     roughness = (np.sin(np.pi * waves / (2 * size)) / np.sin(np.pi / (2 * size))) ** 2
 
@@ -80,7 +80,7 @@ def curve_margin(values: Floats, max_knots: int) -> Margin:
     if size > 1:
         basis[-2, :-1] = _line(inner, known, shares[:-1] / shares[:-1].sum())
         basis[:-1, :-1] -= (basis[:-1] @ shares / shares[:-1].sum())[:, None]
-    basis[-1] = (knots == GAP) - shares[-1]
+    basis[-1] = (knots == MISSING_KNOT) - shares[-1]
 
     kept = np.append(np.ones(size - 1, bool), [size > 2, 0 < shares[-1] < 1])
     penalties = penalties[kept]

@@ -1,7 +1,7 @@
 """Fitted smooths as look-up tables. However many there are, a block of rows takes the same few NumPy calls.
 
-Each argument of a smooth has a row of slots: one for each knot or level, and one for a gap. A value lies in a slot, or
-part of the way to the next. A curve or surface is its values in the slots, with straight lines between them.
+Each argument of a smooth has a row of slots: one for each knot or level, and one for a missing value. A value lies in
+a slot, or part of the way to the next. A curve or surface is its values in the slots, with straight lines between them.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from app.columns import Floats, Ints
 Singles = NDArray[np.float32]
 
 # The last knot of every argument. A missing number is moved onto it.
-GAP = float(np.finfo(np.float64).max)
+MISSING_KNOT = float(np.finfo(np.float64).max)
 # Rows are looked up in blocks of about this many values, which stay in the processor's cache.
 _BLOCK_CELLS = 100_000
 
@@ -31,8 +31,9 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """Each argument's knots, ending in `GAP`. A category's are its codes, from −2 for a new level and −1 for a gap.
+    """Each argument's knots, ending in `MISSING_KNOT`.
 
+    A category's are its codes, from −2 for a new level and −1 for a missing value.
     A number outside the knots counts as the nearest one, so every smooth is flat beyond its training range.
     """
 
@@ -41,7 +42,7 @@ class Grid:
     def locate(self, values: Floats) -> Location:
         """One search finds every argument's slot: complex keys are ordered by the argument, and then by the value."""
         keys, knots, inverse_widths, lowest, arguments, starts = self._stacked
-        values = np.fmin(np.maximum(values, lowest), GAP)
+        values = np.fmin(np.maximum(values, lowest), MISSING_KNOT)
         wanted = np.empty(values.shape, np.complex128)
         wanted.real, wanted.imag = arguments, values
         places = keys.searchsorted(wanted, side="right")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy.interpolate import RegularGridInterpolator
 
-from app.stats.smooths.tables import GAP, Grid, Lookup, Table
+from app.stats.smooths.tables import MISSING_KNOT, Grid, Lookup, Table
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -21,7 +21,7 @@ def test_curves_and_surfaces_interpolate_and_are_flat_outside(seed, rows, column
     points[:, 0], points[:, 1] = np.nan, [own[-1] for own in knots]
 
     grid, lookup = (
-        Grid([np.append(own, GAP) for own in knots]),
+        Grid([np.append(own, MISSING_KNOT) for own in knots]),
         Lookup([Table((0, 1), left, right), Table((1,), curve)]),
     )
     surfaces, curves = lookup(grid.locate(points))
