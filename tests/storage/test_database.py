@@ -1,12 +1,13 @@
 """SQLAlchemy's execution and the driver's cursor, within one transaction."""
 
+import time
 from contextlib import closing
 
 import pytest
 from sqlalchemy import insert, select
 from sqlalchemy.exc import IntegrityError
 
-from app.storage.db.database import Database
+from app.storage.db.database import MAX_PAUSE, MIN_PAUSE, Database
 from app.storage.db.migrate import migrate
 from app.storage.db.sql import upsert
 from app.storage.db.tables import datasets, models, pending_actuals, probes
@@ -58,3 +59,21 @@ def test_a_failed_statement_does_not_quote_its_parameters(opened):
         for _ in range(2):
             tx.run(insert(datasets), name="twice", rows=0, created_at=0, description="private")
     assert "private" not in str(failure.value)
+
+
+def test_a_long_read_pauses_only_where_a_prediction_came_meanwhile_and_it_holds_no_lock(opened, monkeypatch):
+    def pauses(transaction, resumed):
+        with transaction() as tx, monkeypatch.context() as patch:
+            patch.setattr(time, "sleep", (slept := []).append)
+            opened.yield_processor(tx, resumed)
+        return slept
+
+    earlier = time.monotonic() - 1
+    assert pauses(opened.read, earlier) == []
+    with opened.write(lock_timeout=0):
+        pass
+    assert pauses(opened.read, earlier) == [MAX_PAUSE]
+    assert pauses(opened.write, earlier) == []
+    later = time.monotonic()
+    time.sleep(2 * MIN_PAUSE)
+    assert pauses(opened.read, later) == []

@@ -1,5 +1,6 @@
 """One snapshot of a model's ledger, partition by partition, for everything that reads it in bulk."""
 
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -103,6 +104,7 @@ class LedgerSnapshot:
         self._versions: dict[int | None, Version] = {}
         self._leakage_filters: dict[int, LeakageFilter] = {}
         self._loaded: tuple[int, LedgerSlice] | None = None
+        self._resumed = time.monotonic()
 
     @cached_property
     def has_subjects(self) -> bool:
@@ -168,6 +170,7 @@ class LedgerSnapshot:
     def load(self, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
         """A partition, and its selected rows."""
         if self._loaded is None or self._loaded[0] != partition.number:
+            self._resumed = self.context.database.yield_processor(self.tx, self._resumed)
             self._loaded = (partition.number, LedgerSlice.partition(self.tx, self.model_row.id, partition.number))
         loaded = self._loaded[1]
         selected = selection.mask(loaded.entries)

@@ -24,6 +24,9 @@ LOCK_POLL = 0.0003
 # For so many seconds after a sign of other writers, a long job leaves the lock free for as long as it held it.
 SHARING_SECONDS = 0.5
 
+# A long read pauses for predictions once it has worked for the first, and for at most the second, in seconds.
+MIN_PAUSE, MAX_PAUSE = 0.005, 0.05
+
 TRIM_MILLISECONDS = 250
 
 _DATA_VERSION = text("PRAGMA data_version")
@@ -60,6 +63,7 @@ class Database:
     def read(self) -> Iterator[Transaction]:
         """One snapshot, which holds up no writer."""
         with self._pooled("BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as tx:
+            tx.read_only = True
             yield tx
 
     @contextmanager
@@ -118,6 +122,17 @@ class Database:
                 self._writer_lock.release()
         time.sleep(LOCK_POLL * 1.5 + self.is_shared * min(held, SHARING_SECONDS))
         self._yielded = time.monotonic()
+
+    def yield_processor(self, tx: Transaction, resumed: float) -> float:
+        """Called between the parts of a long read, which shares the GIL with the process's predictions.
+
+        If any came since the read `resumed`, it pauses for as long as it has worked. It gives when it last resumed.
+        """
+        if (worked := time.monotonic() - resumed) < MIN_PAUSE:
+            return resumed
+        if tx.read_only and self._others_wrote > resumed:
+            time.sleep(min(worked, MAX_PAUSE))
+        return time.monotonic()
 
     def trim_log(self) -> None:
         """SQLite starts its log anew only at a moment with no reader, which a busy service may never have.

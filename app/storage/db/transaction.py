@@ -76,6 +76,8 @@ class RawCursor(_Statements):
 
 
 class Transaction(_Statements):
+    read_only = False
+
     def __init__(self, connection: Connection, raw: RawCursor) -> None:
         self.connection, self.raw, self.dialect = connection, raw, raw.dialect
 
