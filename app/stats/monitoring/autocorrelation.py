@@ -31,8 +31,8 @@ def autocorrelation_times(series: NDArray[Any]) -> Floats:
     count, n = values.shape
     totals = np.zeros((count, n + 1))
     np.cumsum(values, axis=1, out=totals[:, 1:])
-    variance = values.var(axis=1) + _TINY
-    long_run = np.mean(np.diff(values) ** 2, axis=1) / 2 + _TINY
+    variance = _mean_squares(values) + _TINY
+    long_run = _mean_squares(np.diff(values)) / 2 + _TINY
     dependent, length = np.zeros(count, bool), 4
     while length <= min(n // _MIN_BLOCKS, MAX_BLOCK_ROWS):
         estimate = _allan_variances(totals, length)
@@ -73,8 +73,13 @@ def _without_level_shift(values: Floats) -> Floats:
 def _allan_variances(totals: Floats, length: int) -> Floats:
     """From blocks that start every quarter of a length."""
     ends = totals[:, (totals.shape[1] - 1) % (length // 4) :: length // 4]
-    variances: Floats = np.mean((ends[:, 8:] - 2 * ends[:, 4:-4] + ends[:, :-8]) ** 2, axis=1) / (2 * length)
-    return variances
+    sums = ends[:, 4:] - ends[:, :-4]
+    return _mean_squares(sums[:, 4:] - sums[:, :-4]) / (2 * length)
+
+
+def _mean_squares(rows: Floats) -> Floats:
+    means: Floats = np.einsum("ij,ij->i", rows, rows) / rows.shape[1]
+    return means
 
 
 def _chi_squared_ratio(degrees: float, z: Floats) -> Floats:
