@@ -22,7 +22,7 @@ from app.services.monitoring import evaluations
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.services.runtime.key_cache import KeyCache
-from app.services.runtime.preload import preload
+from app.services.runtime.preload import load_csv_reader, preload
 from app.services.runtime.spool import spooled
 from app.services.runtime.sweeper import sweep_forever
 from app.services.serving.actuals import ACTUALS, ActualsResult
@@ -111,9 +111,14 @@ class Dispatcher:
         return await self.executor.run_sized(True, work, *arguments)
 
     def expect_body(self, size: int, dataset: Upload | None) -> None:
-        """Starts a worker while a large body arrives, unless it is a `dataset` that will need none."""
+        """Starts a worker while a large body arrives, unless it is a `dataset` that will need none.
+
+        The wait for a CSV then goes to loading its reader.
+        """
         if not (dataset and _is_short(dataset, size) and self.executor.takes_short_work):
             self.workers.warm()
+        elif dataset.content_type.startswith("text/"):
+            asyncio.get_running_loop().run_in_executor(None, load_csv_reader)
 
     async def evaluate(self, request: EvaluationRequest) -> Evaluation:
         size = await self.run(evaluations.size_of, request)

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from app.columns import Ints
 from app.errors import Invalid
@@ -135,7 +136,7 @@ def _cut_outside_quotes(blocks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for block in blocks:
         block, rest = rest + block, b""
-        if b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2:
+        if b'"' in block and sum(np.count_nonzero(part == ord('"')) for part in _parts(block)) % 2:
             end, quotes = len(block), 0
             while end and quotes % 2 == 0 and len(block) - end < _SAMPLE_BYTES:
                 start = block.rfind(b"\n", 0, end - 1) + 1
@@ -201,14 +202,19 @@ def _beside_quotes(block: bytes, separator: str) -> tuple[bool, bool]:
 
     A search of the bytes would take longer, and hold up the other thread.
     """
-    data, spaced, coded = np.frombuffer(block, np.uint8), False, False
-    for start in range(0, len(data), _SCANNED_BYTES):
-        part = data[start : start + _SCANNED_BYTES + 2]
+    spaced = coded = False
+    for part in _parts(block, overlap=2):
         quotes = part == ord('"')
         spaced = spaced or bool((quotes[1:] & (part[:-1] == ord(" "))).any())
         if not coded and (capital := quotes[:-2] & (part[1:-1] - np.uint8(ord("A")) < 26)).any():
             coded = bool((capital & (part[2:] >= ord("0")) & (part[2:] <= ord("Z"))).any())
     return spaced and f'{separator} "'.encode() in block, coded
+
+
+def _parts(block: bytes, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
+    """Of a size at which what NumPy makes of them stays in the processor's cache."""
+    data = np.frombuffer(block, np.uint8)
+    return (data[start : start + _SCANNED_BYTES + overlap] for start in range(0, len(data), _SCANNED_BYTES))
 
 
 def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -> list[Raw] | None:
@@ -222,7 +228,7 @@ def _arrow_columns(block: bytes, separator: str, width: int, floats: set[int]) -
                 column_types={place: pa.float64() if at in floats else pa.string() for at, place in enumerate(places)},
                 null_values=[""],
                 strings_can_be_null=True,
-                check_utf8=not block.isascii(),
+                check_utf8=not text_encoding.is_ascii(block),
             ),
         )
     except pa.ArrowInvalid:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
+import numpy as np
+
 from app.errors import Invalid, quoted
 
 BLOCK_BYTES = 4 * 2**20
@@ -34,11 +36,23 @@ def detect(file: IO[bytes]) -> tuple[str | None, str]:
     """The encoding, if the file is text, and the media type, from its first bytes that are not ASCII or its start."""
     import chardet
 
-    file.seek(0)
-    chunks = enumerate(iter(partial(file.read, 2**14), b""))
-    file.seek(next((2**14 * index for index, chunk in chunks if not chunk.isascii()), 0))
+    file.seek(_first_not_ascii(file) // 2**14 * 2**14)
     found = chardet.detect(file.read(2**15), include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"], found["mime_type"] or UNKNOWN_BYTES
+
+
+def _first_not_ascii(file: IO[bytes]) -> int:
+    """That byte's place, or 0 where there is none."""
+    file.seek(0)
+    while chunk := file.read(2**19):
+        if not is_ascii(chunk):
+            return file.tell() - len(chunk) + int((np.frombuffer(chunk, np.uint8) > 127).argmax())
+    return 0
+
+
+def is_ascii(data: bytes) -> bool:
+    """Several times as fast as `bytes.isascii`, and without the GIL."""
+    return bool(np.frombuffer(data, np.uint8).max(initial=0) < 128)
 
 
 def not_text() -> Invalid:
