@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from app.errors import Conflict
 from app.services.names import parse_ref, unknown_model, unknown_version
 from app.services.runtime.cache import LruCache
+from app.services.runtime.memory import release_memory
 from app.stats.models.model import Model
 from app.storage import models, versions
 from app.storage.db.database import Database
@@ -15,6 +16,8 @@ from app.storage.models import ModelRow
 MODEL_BYTES = 2**30
 CACHE_SECONDS = 0.5
 MAX_CACHED_REFS = 10_000
+# Decoding a model takes three times its size. From this size on, that is given back at once.
+_LARGE_BYTES = 2**22
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +93,11 @@ class ModelRegistry:
         model: Model | None = self._models.get((model_id, number), revision)
         if model is None:
             data = versions.data_of(tx, model_id, number)
-            model = Model.from_bytes(data)
-            self._models.put((model_id, number), revision, model, _memory_of(len(data)))
+            model, size = Model.from_bytes(data), len(data)
+            self._models.put((model_id, number), revision, model, _memory_of(size))
+            if size > _LARGE_BYTES:
+                del data
+                release_memory()
         return model
 
     def version(self, tx: Transaction, model_row: ModelRow, number: int | None) -> Version:
