@@ -22,7 +22,7 @@ NICENESS = 10
 # Freed memory is kept this long for a like job, which would spend a third of its time on faulting it in again.
 KEEP_MEMORY_SECONDS = 0.25
 # The parent takes a copy of each reply. Before one of this size, freed memory goes back at once.
-LARGE_REPLY_BYTES = 16 * 2**20
+LARGE_REPLY_BYTES = 4 * 2**20
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ _MANY_IDS = 1000
 _MANY_ROWS = 200
 VERSION_HEADER = "aftercast-version"
 _VALUES_AT_ONCE = 2**16
-_MAX_HELD_BYTES = 2**24
+_MAX_HELD_BYTES = 2**22
 _encode = msgspec.json.Encoder().encode
 
 
