@@ -13,7 +13,7 @@ from app.schemas.models import Importance
 from app.stats.design.blocks import Block
 from app.stats.design.design import Design
 from app.stats.design.variables import FittedVariable, Input
-from app.stats.formula.functions import MICROSECONDS_A_DAY, returns
+from app.stats.formula.functions import MICROSECONDS_A_DAY
 from app.stats.inference.interactions import (
     Axis,
     Interactions,
@@ -163,6 +163,8 @@ def _for_plain_terms(design: Design, argument: int, axis: Axis) -> Axis:
         return axis._replace(name=known.name, values=axis.values * unit)
     variable = next((at for at, own in enumerate(design.variables) if own.node == node), smoothed)
     codes = {level: code for code, level in enumerate(design.variables[variable].levels)}
+    if not codes:  # A date's part that no plain term has.
+        return axis._replace(values=np.zeros(len(axis.values)), variable=variable)
     levels = [number_text(cell) if isinstance(cell, int | float) else cell for cell in axis.cells]
     return axis._replace(values=np.array([codes.get(level, np.nan) for level in levels]), variable=variable)
 
@@ -255,9 +257,7 @@ def _input_axes(design: Design, used: list[Input]) -> list[Axis]:
 def _input_axis(design: Design, known: Input, count: int) -> Axis:
     if known.type == "text":
         return Axis(known.name, True, np.arange(len(known.levels[:count]), dtype=np.float64), [*known.levels[:count]])
-    factors = (
-        own for own in design.variables if returns(own.node, "factor") and own.node.operands[0].text == known.name
-    )
+    factors = (own for own in design.variables if own.levels and input_of(own.node) == known.name)
     levels = np.array([0.0, 1.0]) if known.type == "boolean" else next((own.values for own in factors), None)
     values = np.unique(np.linspace(known.low, known.high, count)) if levels is None else levels[:count]
     return Axis(known.name, levels is not None, values, Column(known.type, values).cells())

@@ -72,8 +72,8 @@ class Interactions:
             for part in (frozenset(each) for size in (1, 2) if size < len(names) for each in combinations(names, size)):
                 terms = by_inputs.get(part, [])
                 takers = [term for term in terms if factors[term] <= factors[interaction]]
-                terms = terms or [term for term in surfaces if self.inputs[term] & names == part]
-                takers += [term for term in terms if _is_drawn_over_inputs(design, variables[term])]
+                terms = terms + [term for term in surfaces if self.inputs[term] & names == part]
+                takers += [term for term in terms if _is_drawn_over(design, variables[term], part)]
                 if takers:
                     self.of_term[takers[0]].append(interaction)
                     self._takers[interaction, part] = takers[0]
@@ -108,7 +108,7 @@ def variables_at(design: Design, typical: dict[str, float], axes: list[Axis], po
             numbers = variable.values
             values = _codes_of(inputs[name], variable.levels) if numbers is None else np.append(numbers, np.nan)
             given[name] = values[own.astype(np.int64)]
-    variables = design.evaluate({name: column_of(inputs[name], own) for name, own in given.items()})
+    variables, _ = design.filled({name: column_of(inputs[name], own) for name, own in given.items()})
     for axis, own in zip(axes, points, strict=True):
         if axis.variable is not None:
             variables[axis.variable] = own.astype(np.int64)
@@ -145,9 +145,10 @@ def _codes_of(known: Input, levels: tuple[str, ...]) -> Floats:
     return np.array([codes.get(level, MISSING) for level in levels], np.float64)
 
 
-def _is_drawn_over_inputs(design: Design, variables: list[int]) -> bool:
+def _is_drawn_over(design: Design, variables: list[int], inputs: frozenset[str]) -> bool:
     """Not so `weekday(at)` or `s(hour(at))`, whose places stand for no one value of the input."""
     own = [design.variables[at] for at in variables]
     if variables[0] in design.smoothed:
-        return len(own) <= 2 and all(input_of(each.node) or not is_category(each) for each in own)
+        reading = [each for each in own if inputs.intersection(each.node.columns())]
+        return len(own) <= 2 and all(input_of(each.node) or not is_category(each) for each in reading)
     return any(not each.levels for each in own) or all(input_of(each.node) for each in own)

@@ -145,6 +145,21 @@ def test_a_smooth_surface_is_drawn_with_the_interactions_of_its_inputs(terms):
     assert np.ptp(scored(model, table(x=x, w=w, z=[surface["at"]["z"]] * len(x))).prediction - total) < 1e-5
 
 
+@pytest.mark.parametrize("terms", ["C(k) + k:z", "s(C(k), log(x)) + k:z", "s(weekday(at), k) + k:z"])
+def test_interactions_are_drawn_with_factors_dates_parts_and_missing_values(terms):
+    columns = far_from_zero() | {"at": np.datetime64("2026-01-05") + np.arange(1001)}
+    columns["k"][:50] = np.nan
+    model = fitted(f"y ~ z + {terms}", table(**columns), missing="learn")
+    found = by_term(model)
+    effect = found[terms.partition(" +")[0]]
+    drawn = effect["effect"] if "effect" in effect else effect["surface"][0] if "at" in terms else effect["surface"]
+    drawn = np.reshape(drawn, (len(drawn), -1))[:, 0]
+    x = effect["y"][0] if "log" in terms else 50
+    rows = table(k=[5, 6, np.nan], z=[effect["at"]["z"]] * 3, x=[x] * 3, at=columns["at"][[0, 0, 0]])
+    assert drawn[1] - drawn[0] == approx(np.diff(scored(model, rows).prediction)[0], abs=1e-4)
+    assert np.isfinite(drawn.astype(float)).all()
+
+
 def test_an_interaction_counts_towards_one_term_of_an_input():
     found = by_term(fitted("y ~ I(x^2) + x*z", table(**far_from_zero())))
     assert "at" in found["x"] and "at" not in found["I(x^2)"]
