@@ -50,6 +50,10 @@ class LeastSquares:
         return relations
 
 
+def overflow() -> Invalid:
+    return Invalid("overflow", "The formula gives numbers too large to work with. Rescale the largest columns.")
+
+
 def inflation_limit(blocks: Blocks) -> float:
     return SPARSE_INFLATION if blocks.sparse else DENSE_INFLATION
 
@@ -115,7 +119,7 @@ def cross_products(block: Block) -> Floats:
 def from_triangle(triangle: Floats, offsets: Floats) -> LeastSquares:
     """Solves Rβ = Qᵀy."""
     if not np.isfinite(np.linalg.norm(triangle)):
-        raise Invalid("overflow", "The formula gives numbers too large to work with. Rescale the largest columns.")
+        raise overflow()
     if (factor := full_rank_factor(triangle, offsets)) is None:
         kept, triangle = drop_aliased(triangle, offsets)
         factor = Factor.of(triangle[: len(kept), kept], kept, len(offsets))

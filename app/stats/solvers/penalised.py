@@ -12,12 +12,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from app.columns import Floats
-from app.errors import Invalid
 from app.schemas.plain import Penalty
 from app.stats.design.blocks import Block, Blocks
 from app.stats.families.base import Family
 from app.stats.numerics.factor import Factor
 from app.stats.solvers.irls import MAX_STEPS, irls_sums, no_convergence, outcomes_and_exposure
+from app.stats.solvers.least_squares import overflow
 from app.stats.solvers.quadratic import path
 
 # The root mean square change in the linear predictor that ends a fit. That last step is still taken.
@@ -83,7 +83,7 @@ class PenalisedProblem:
     def of(cls, family: Family, penalty: Penalty, intercept: bool, rows: Expansion) -> Self:
         """With no intercept a constant column has work to do, and its size stands for its spread."""
         if not np.isfinite(rows.information).all():
-            raise Invalid("overflow", "The formula gives numbers too large to work with. Rescale the largest columns.")
+            raise overflow()
         squares = rows.squares / rows.weight
         variances = squares - (rows.sums / rows.weight) ** 2
         variances = np.where(variances > 1e-13 * squares, variances, 0 if intercept else squares)
