@@ -17,15 +17,14 @@ from app.storage.ledger import staging
 from app.storage.models import ModelRow
 
 _NAMED = select(table.c.id).where(table.c.id == given("model"), table.c.name.is_not(None))
-_COUNT = update(table).values(write_counter=table.c.write_counter + 1).returning(*table.c)
+_COUNT = update(table).values(write_counter=table.c.write_counter + 1)
 _UNLOCKED = _NAMED.with_for_update(skip_locked=True, key_share=True).correlate(None).scalar_subquery()
 _RESERVED = select(reservations.c.token).where(reservations.c.model_id == given("model")).exists()
 _SHARE = _NAMED.with_for_update(read=True)
 _HOLD = {"postgresql": _NAMED.with_for_update(key_share=True), "sqlite": _NAMED.where(~_RESERVED)}
-_TRY = {
-    "postgresql": _COUNT.where(table.c.id == _UNLOCKED),
-    "sqlite": _COUNT.where(table.c.id == given("model"), table.c.name.is_not(None), ~_RESERVED),
-}
+_TRY_POSTGRES = _COUNT.where(table.c.id == _UNLOCKED).returning(*table.c)
+_TRY_SQLITE = _COUNT.where(table.c.id == given("model"), table.c.name.is_not(None), ~_RESERVED)
+_ROW = select(table).where(table.c.id == given("model"))
 
 
 class ModelBusy(Exception):
@@ -39,8 +38,12 @@ def lock(tx: Transaction, model_id: int, wait: bool) -> ModelRow | None:
     """As `models.lock`, but it raises `ModelBusy` in place of waiting. Only on Postgres can it `wait`."""
     if wait and tx.dialect == "postgresql":
         return models.lock(tx, model_id)
-    if rows := tx.raw.rows(_TRY[tx.dialect], model=model_id):
-        return ModelRow(*rows[0])
+    if tx.dialect == "postgresql":
+        if rows := tx.raw.rows(_TRY_POSTGRES, model=model_id):
+            return ModelRow(*rows[0])
+    elif tx.raw.run(_TRY_SQLITE, model=model_id):
+        # SQLite's RETURNING opens a temporary table, which takes longer than a second statement.
+        return ModelRow(*tx.raw.rows(_ROW, model=model_id)[0])
     if tx.raw.rows(_NAMED, model=model_id):
         raise ModelBusy(model_id)
     return None
