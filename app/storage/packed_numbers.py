@@ -4,8 +4,8 @@ Most columns hold counts, prices, measurements or whole seconds. Each value is t
 integer k of one, two or four bytes, so the column takes at most half the room, and half the time to write and read.
 This is the decimal encoding of ALP (Afroozeh et al., 2024), without its exceptions: a column with one is not packed.
 
-The bytes are a header, every k as a little-endian integer with the least one for a gap, and a zero where that makes
-their length odd, which no other stored column's is.
+The bytes are a header, every k as a little-endian integer with the least one for a missing value, and a zero where
+that makes their length odd, which no other stored column's is.
 """
 
 import struct
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from app.coded_column import CodedColumn
 from app.columns import ColumnType, Floats
 
-# The base, the exponent, the bytes of each k, and whether there are gaps.
+# The base, the exponent, the bytes of each k, and whether any value is missing.
 _HEADER = struct.Struct("<dbB?5x")
 # Those below zero are for times, which are in microseconds.
 _EXPONENTS = np.array([-6, -3, *range(13)])
@@ -36,8 +36,8 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
     """None unless every value comes back bit for bit."""
     if len(values) < MIN_PACKED or missing.all():
         return None
-    gaps = bool(missing.any())
-    present = np.where(missing, values[missing.argmin()], values) if gaps else values
+    has_missing = bool(missing.any())
+    present = np.where(missing, values[missing.argmin()], values) if has_missing else values
     sample = present[:: len(present) // _SAMPLE]
     for _ in range(3):
         if (exponent := _least_exponent(sample)) is None:
@@ -52,10 +52,10 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
         codes = (whole - base if base else whole).astype(f"<i{size}")
         wrong = CodedColumn("number", codes, base, exponent).values.view(np.int64) != present.view(np.int64)
         if not wrong.any():
-            if gaps:
+            if has_missing:
                 codes[missing] = np.iinfo(codes.dtype).min
             padding = b"" if codes.nbytes % 2 else b"\0"
-            return b"".join((_HEADER.pack(base, exponent, size, gaps), codes.data, padding))
+            return b"".join((_HEADER.pack(base, exponent, size, has_missing), codes.data, padding))
         sample = np.concatenate([sample, present[wrong][:_SAMPLE]])
     return None
 
@@ -64,7 +64,7 @@ def packed(values: Floats, missing: NDArray[np.bool_]) -> bytes | None:
 def packed_quickly(columns: Sequence[Floats]) -> list[bytes | None]:
     """As `packed` for columns of one length, in a third of the time, as a request waits for it.
 
-    Nothing is searched for: each k has four bytes, with as many decimals as fit, and there is no base and no gap.
+    Nothing is searched for: each k has four bytes, with as many decimals as fit, and no value may be missing.
     """
     values = np.concatenate(columns).reshape(len(columns), -1)
     largest = np.maximum(values.max(axis=1), -values.min(axis=1))
@@ -87,8 +87,8 @@ def as_floats(data: bytes) -> Floats:
 
 
 def unpacked(data: bytes | memoryview, count: int, kind: ColumnType = "number") -> CodedColumn:
-    base, exponent, size, gaps = _HEADER.unpack_from(data)
-    return CodedColumn(kind, np.frombuffer(data, f"<i{size}", count, _HEADER.size), base, exponent, gaps)
+    base, exponent, size, has_missing = _HEADER.unpack_from(data)
+    return CodedColumn(kind, np.frombuffer(data, f"<i{size}", count, _HEADER.size), base, exponent, has_missing)
 
 
 def _least_exponent(sample: Floats) -> int | None:
