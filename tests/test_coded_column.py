@@ -54,7 +54,7 @@ class ChunkedRows:
     def __init__(self, table, column_of):
         self.table, self.column_of = table, column_of
 
-    def map(self, function, columns):
+    def map(self, function, columns, threaded=False):
         for first in range(0, self.count, COUNT):
             yield function(first, {name: self.column_of(self.table[name][first : first + COUNT]) for name in columns})
 

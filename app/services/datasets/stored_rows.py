@@ -1,16 +1,19 @@
 """Stored rows as the statistics take them: a map over chunks, here or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple, TypeVar
+from functools import cache, partial
+from itertools import starmap
+from typing import Any, NamedTuple, TypeVar
 
 from app.columns import Column, Field, Frame
 from app.services.runtime.context import Context
+from app.services.runtime.cpus import available_cpus
 from app.services.runtime.dask import map_on_cluster
 from app.services.runtime.preemption import preemption_point
 from app.storage import dataset_chunks
 from app.storage.dataset_chunks import Chunk, EncodedColumn, Layout
 from app.storage.db.database import Database
+from app.tabular.threads import map_in_threads
 
 T = TypeVar("T")
 
@@ -19,6 +22,8 @@ BATCH_CELLS = 4_000_000
 
 # A fit makes several passes. Up to this many cells are read once, and more are read again for each pass.
 MAX_CACHED_CELLS = 40_000_000
+# With fewer, starting the threads takes longer than they save.
+MIN_THREADED_CELLS = 4_000_000
 
 
 class StoredTable(NamedTuple):
@@ -73,14 +78,19 @@ class StoredRows:
             if batch.first_row + batch.rows > start:
                 yield batch.first_row, batch.rows, batch.load(self._context.database)
 
-    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str], cache: bool = True) -> Iterator[T]:
+    def map(
+        self, function: Callable[[int, Frame], T], columns: Sequence[str], threaded: bool = False, *, cache: bool = True
+    ) -> Iterator[T]:
         batches = list(self._batches(columns))
         scheduler = self._context.settings.dask_scheduler
         if scheduler and len(batches) > 1:
             tasks = [partial(batch.apply, function) for batch in batches]
             return map_on_cluster(scheduler, self._context.database.address, tasks)
-        cache = cache and self.count * len(columns) <= MAX_CACHED_CELLS
-        return (function(batch.first_row, self._load(batch, cache)) for batch in batches)
+        cells = self.count * len(columns)
+        frames = ((batch.first_row, self._load(batch, cache and cells <= MAX_CACHED_CELLS)) for batch in batches)
+        if threaded and cells >= MIN_THREADED_CELLS and available_cpus() > 1:
+            return _in_two_threads(function, frames)
+        return starmap(function, frames)
 
     def _load(self, batch: Batch, cache: bool) -> Frame:
         preemption_point()
@@ -104,6 +114,19 @@ class StoredRows:
                 if following is None or rows + following.rows > limit or 4 * rows > limit:
                     yield Batch(first_row, rows, chunks, layout)
                     first_row, chunks, rows = first_row + rows, [], 0
+
+
+def _in_two_threads(function: Callable[[int, Frame], T], frames: Iterator[tuple[int, Frame]]) -> Iterator[T]:
+    """More would only wait for the GIL, and BLAS's own threads would spin on the cores that these need."""
+    with _loaded_libraries().limit(limits=1, user_api="blas"):
+        yield from map_in_threads(lambda each: function(*each), frames, 2)
+
+
+@cache
+def _loaded_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+    return ThreadpoolController()
 
 
 def _coded(column: Column | EncodedColumn) -> Column:

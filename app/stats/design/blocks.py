@@ -11,7 +11,7 @@ from app.stats.design.matrices import Dense, Matrix
 
 T = TypeVar("T")
 
-_DENSE_CELLS = 200_000
+_DENSE_CELLS = 400_000
 
 
 @dataclass(slots=True)

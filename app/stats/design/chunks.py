@@ -19,8 +19,11 @@ class Rows(Protocol):
     @property
     def count(self) -> int: ...
 
-    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str]) -> Iterator[T]:
-        """`function(first_row, frame)` for each chunk, in order. The function and its results must pickle."""
+    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str], threaded: bool = False) -> Iterator[T]:
+        """`function(first_row, frame)` for each chunk, in order. The function and its results must pickle.
+
+        `threaded` allows two chunks at once, for a function that takes little memory and needs no BLAS threads.
+        """
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class FrameRows:
     def count(self) -> int:
         return length(self.frame)
 
-    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str]) -> Iterator[T]:
+    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str], threaded: bool = False) -> Iterator[T]:
         for first in range(0, self.count, self.chunk_rows):
             yield function(first, {name: self.frame[name][first : first + self.chunk_rows] for name in columns})
 
@@ -46,7 +49,7 @@ class CachedRows:
         self.count = rows.count
         self.chunks = list(rows.map(_chunk, columns))
 
-    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str]) -> Iterator[T]:
+    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str], threaded: bool = False) -> Iterator[T]:
         return (function(first, {name: frame[name] for name in columns}) for first, frame in self.chunks)
 
 
@@ -63,8 +66,8 @@ class ProgressRows:
         self.progress = progress
         self.rows_read = 0
 
-    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str]) -> Iterator[T]:
-        for count, result in self.rows.map(partial(_counted, function), columns):
+    def map(self, function: Callable[[int, Frame], T], columns: Sequence[str], threaded: bool = False) -> Iterator[T]:
+        for count, result in self.rows.map(partial(_counted, function), columns, threaded):
             self.rows_read += count
             self.report()
             yield result

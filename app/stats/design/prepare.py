@@ -15,6 +15,7 @@ from app.stats.design.chunks import FrameRows, Rows, length, total
 from app.stats.design.clusters import cluster_keys, with_whole_clusters
 from app.stats.design.design import Design
 from app.stats.design.learn_design import learn_design
+from app.stats.design.matrices import NARROW
 from app.stats.design.scan import DataScan, complete_rows, rows_with_values, scan_rows, used_rows
 from app.stats.design.split import Split, evenly_sampled
 from app.stats.families import FAMILIES
@@ -107,7 +108,8 @@ class TrainingData:
         return self.blueprint.design.sparse
 
     def sum(self, function: Callable[[Block], T]) -> T:
-        return total(self.rows.map(partial(_sum_blocks, self.blueprint, function), self.blueprint.columns))
+        threaded = self.blueprint.design.width <= NARROW and self.smoothing is None
+        return total(self.rows.map(partial(_sum_blocks, self.blueprint, function), self.blueprint.columns, threaded))
 
     def pilot(self) -> "TrainingData | None":
         count = length(self.sample)

@@ -21,7 +21,7 @@ class FarRows(FrameRows):
 
     passes = 0
 
-    def map(self, function, columns):
+    def map(self, function, columns, threaded=False):
         FarRows.passes += 1
         return (pickle.loads(pickle.dumps(part)) for part in super().map(pickle.loads(pickle.dumps(function)), columns))
 
