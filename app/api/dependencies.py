@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -28,6 +29,8 @@ BODIES_IN_MEMORY = 32
 # Up to this size they never do.
 SMALL_BYTES = 2**14
 
+# Closing a file frees its pages, which for more than this the event loop should not wait for.
+_SLOW_TO_FREE_BYTES = 2**24
 _NO_QUERY: dict[str, Any] = {}
 # Headers whose lines add up to one list, and what joins them.
 _LISTS = {b"accept": b",", b"prefer": b",", b"content-encoding": b",", b"cookie": b"; "}
@@ -65,13 +68,12 @@ class RequestContext:
         self._receive: Receive = receive
 
     def close(self) -> None:
-        if self._spool is not None:
-            # Closing flushes again what a full disk did not take.
-            with suppress(OSError):
-                self._spool.close()
-            if not _OPEN_FILES:
-                with suppress(OSError):
-                    os.unlink(self._spool.name)
+        if self._spool is None:
+            return
+        if self._spool.tell() > _SLOW_TO_FREE_BYTES:
+            threading.Thread(target=_discard, args=(self._spool,), name="close").start()
+        else:
+            _discard(self._spool)
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -207,6 +209,14 @@ def _temporary_file() -> IO[bytes]:
     Elsewhere it is opened again by name, which Windows forbids for a file that is deleted on closing.
     """
     return tempfile.TemporaryFile() if _OPEN_FILES else tempfile.NamedTemporaryFile(prefix="aftercast-", delete=False)
+
+
+def _discard(spool: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing flushes again what a full disk did not take.
+        spool.close()
+    if not _OPEN_FILES:
+        with suppress(OSError):
+            os.unlink(spool.name)
 
 
 def get_settings() -> Settings:
