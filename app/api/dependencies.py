@@ -54,6 +54,7 @@ class RequestContext:
     # The keys could not be read anew; the reply depends on `Accept`.
     stale_keys = negotiated = False
     _spool: IO[bytes] | None = None
+    _spooled_bytes = 0
     _request_hashes: tuple[str, str] | None = None
 
     def __init__(self, scope: Scope, receive: Any) -> None:
@@ -70,7 +71,7 @@ class RequestContext:
     def close(self) -> None:
         if self._spool is None:
             return
-        if self._spool.tell() > _SLOW_TO_FREE_BYTES:
+        if self._spooled_bytes > _SLOW_TO_FREE_BYTES:
             threading.Thread(target=_discard, args=(self._spool,), name="close").start()
         else:
             _discard(self._spool)
@@ -151,7 +152,7 @@ class RequestContext:
             if digest:
                 digest.update(chunks[-1])
             if path or size > (MAX_INLINE_BYTES if RequestContext._unfinished <= BODIES_IN_MEMORY else SMALL_BYTES):
-                path = self._write(chunks)
+                path, self._spooled_bytes = self._write(chunks), size
             if not message.get("more_body"):
                 self._request_hashes = (digest.hexdigest(),) * 2 if digest else None
                 if path is None:
