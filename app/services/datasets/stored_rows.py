@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 from app.columns import Column, Field, Frame
@@ -87,10 +86,13 @@ class StoredRows:
             tasks = [partial(batch.apply, function) for batch in batches]
             return map_on_cluster(scheduler, self._context.database.address, tasks)
         cells = self.count * len(columns)
-        frames = ((batch.first_row, self._load(batch, cache and cells <= MAX_CACHED_CELLS)) for batch in batches)
+
+        def work(batch: Batch) -> T:
+            return function(batch.first_row, self._load(batch, cache and cells <= MAX_CACHED_CELLS))
+
         if threaded and cells >= MIN_THREADED_CELLS and available_cpus() > 1:
-            return _in_two_threads(function, frames)
-        return starmap(function, frames)
+            return _in_two_threads(work, batches)
+        return (work(batch) for batch in batches)
 
     def _load(self, batch: Batch, cache: bool) -> Frame:
         preemption_point()
@@ -116,10 +118,12 @@ class StoredRows:
                     first_row, chunks, rows = first_row + rows, [], 0
 
 
-def _in_two_threads(function: Callable[[int, Frame], T], frames: Iterator[tuple[int, Frame]]) -> Iterator[T]:
+def _in_two_threads(work: Callable[[Batch], T], batches: Sequence[Batch]) -> Iterator[T]:
     """More would only wait for the GIL, and BLAS's own threads would spin on the cores that these need."""
     with _loaded_libraries().limit(limits=1, user_api="blas"):
-        yield from map_in_threads(lambda each: function(*each), frames, 2)
+        for result in map_in_threads(work, batches, 2):
+            preemption_point()
+            yield result
 
 
 @cache
