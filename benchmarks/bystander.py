@@ -3,8 +3,10 @@
 import http.client
 import multiprocessing
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from multiprocessing.connection import Connection
@@ -19,7 +21,8 @@ from benchmarks.client import JSON, Client, expect, fresh_name
 from benchmarks.results import Figure, Target
 from benchmarks.servers import Server, aftercast, scratch
 
-PERIOD_SECONDS = 0.005
+# So many callers take turns, each on its own connection, and one is due this often.
+CALLERS, PERIOD_SECONDS = 4, 0.005
 # A worker keeps the memory of the request before for a quarter of a second.
 REST_SECONDS = 0.5
 
@@ -61,21 +64,30 @@ def serving_on(postgres: bool) -> Iterator[tuple[Server, Path | str]]:
         yield server, url or folder / "aftercast.db"
 
 
-def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
+def _call_steadily(port: int, path: str, done: threading.Event, due: float) -> tuple[list[float], float]:
     """Latency counts from when a request was due, so that a stall counts for every request that it held back."""
-    connection, latencies, due = http.client.HTTPConnection("127.0.0.1", port), [], time.perf_counter()
-    longest = 0.0
-    pipe.send(None)
-    while not pipe.poll(max(0, due - time.perf_counter())) or not latencies:
+    connection, latencies, longest = http.client.HTTPConnection("127.0.0.1", port), list[float](), 0.0
+    while not done.wait(max(0, due - time.perf_counter())) or not latencies:
         sent = time.perf_counter()
         connection.request("POST", path, b'[{"x": 1}]', {"Content-Type": JSON})
         reply = connection.getresponse()
         reply.read()
         latencies.append(time.perf_counter() - due if reply.status == 200 else np.inf)
         longest = max(longest, time.perf_counter() - sent)
-        due += PERIOD_SECONDS
-    latencies += np.arange(0, time.perf_counter() - due, PERIOD_SECONDS).tolist()  # Those that were still due.
-    pipe.send((float(np.quantile(latencies, 0.99, method="higher")), longest))
+        due += CALLERS * PERIOD_SECONDS
+    still_due = np.arange(0, time.perf_counter() - due, CALLERS * PERIOD_SECONDS)
+    return [*latencies, *still_due], longest
+
+
+def _predict_steadily(port: int, path: str, pipe: Connection) -> None:
+    done, starts = threading.Event(), time.perf_counter() + PERIOD_SECONDS * np.arange(CALLERS)
+    with ThreadPoolExecutor(CALLERS) as pool:
+        callers = pool.map(partial(_call_steadily, port, path, done), starts)
+        pipe.send(None)
+        pipe.recv()
+        done.set()
+        latencies, longest = zip(*callers, strict=True)
+    pipe.send((float(np.quantile(np.concatenate(latencies), 0.99, method="higher")), max(longest)))
 
 
 def beside_predictions(server: Server, work: str, case: Case) -> Iterator[Figure]:

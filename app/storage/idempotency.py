@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import msgspec
-from sqlalchemy import Text, delete, insert, select, tuple_, update
+from sqlalchemy import Text, delete, insert, select, true, tuple_, update
 
 from app.storage.db.database import Database
 from app.storage.db.deletion import StepwiseDelete
@@ -34,7 +34,7 @@ _OF_MODEL = (
     .limit(100)
 )
 _ANY_EXPIRED = select(replies.c.created_at).where(_EXPIRED).limit(1)
-_SWEEP = StepwiseDelete(replies, _EXPIRED, "created_at", "owner", "key", rows=1000)
+_SWEEP = StepwiseDelete(replies, true(), "created_at", "owner", "key", below=_EXPIRED, rows=1000)
 
 _PIECE = reply_pieces.c
 _OF_KEY = (_PIECE.owner == given("whose", Text)) & (_PIECE.key == given("which", Text))

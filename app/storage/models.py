@@ -11,7 +11,7 @@ from app.storage.db.deletion import StepwiseDelete
 from app.storage.db.sql import given, insert_or_skip, now
 from app.storage.db.tables import blocks, datasets, models, promotions, versions
 from app.storage.db.transaction import Transaction
-from app.storage.ledger.block_keys import MAX_MODELS, starting
+from app.storage.ledger.block_keys import MAX_MODELS, key_at, starting
 
 
 class ModelRow(NamedTuple):
@@ -65,7 +65,7 @@ def _of_model(table: Table) -> StepwiseDelete:
 
 
 _DROP_SOME = (
-    StepwiseDelete(blocks, starting(), "key", rows=500),
+    StepwiseDelete(blocks, blocks.c.key >= key_at(0), "key", below=starting(), rows=500),
     *map(_of_model, (redo_log.table, summary_tables.summaries, tables.caller_ids, tables.actuals)),
     *map(_of_model, (tables.pending_actuals, tables.subjects, tables.subject_pages, tables.refusals)),
     *map(_of_model, (tables.refused_ids, tables.pruned_totals, tables.fingerprints)),

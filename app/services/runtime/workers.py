@@ -14,11 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from app.errors import Unavailable
 from app.services.runtime import worker_process
 from app.services.runtime.cpus import available_cpus
+from app.services.runtime.threads import run_in
 from app.settings import Settings
 
 T = TypeVar("T")
@@ -37,7 +39,12 @@ class _Worker:
         with _stop_signals_held():
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._thread = ThreadPoolExecutor(1, "worker")
-        self._thread.submit(self._send, pickle.dumps(settings))
+        try:
+            run_in(self._thread, partial(self._send, pickle.dumps(settings)))
+        except Unavailable:
+            self.process.kill()
+            self._close()
+            raise
 
     async def run(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         result: T = await asyncio.wrap_future(self._thread.submit(self._call, work, arguments))

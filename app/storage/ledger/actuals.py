@@ -50,7 +50,7 @@ _GET_PENDING = select(pending_actuals.c.id, pending_actuals.c.reports).where(_TH
 _PUT_PENDING = upsert(pending_actuals)
 _DROP_PENDING = delete(pending_actuals).where(_THESE_PENDING)
 _PRUNE_PENDING = StepwiseDelete(
-    pending_actuals, _MY_PENDING & (pending_actuals.c.recorded_at < given("until")), "recorded_at", "id"
+    pending_actuals, _MY_PENDING, "recorded_at", "id", below=pending_actuals.c.recorded_at < given("until")
 )
 _ANY_PENDING = select(pending_actuals.c.id).where(_MY_PENDING, pending_actuals.c.recorded_at < given("until")).limit(1)
 _LATEST_PENDING = (

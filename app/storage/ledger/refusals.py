@@ -63,10 +63,10 @@ _COUNT = select(func.count()).where(_WINDOW)
 _REFUSING_VERSIONS = select(_TOTAL.version).where(_MY_TOTALS).distinct()
 _SUM = select(func.sum(_TOTAL.rows)).where(_MY_TOTALS, _TOTAL.hour >= given("since"), _TOTAL.hour < given("until"))
 _BY_CAUSE = select(_TOTAL.cause, func.sum(_TOTAL.rows)).where(_MY_TOTALS).group_by(_TOTAL.cause)
+_OLDEST = select(*_KEY[2:]).where(_WINDOW).order_by(*_KEY[2:]).limit(PRUNED_AT_ONCE)
+_UP_TO = tuple_(*_KEY[2:]) <= tuple_(given("last_time"), given("last_write"), given("last_number"))
 _DROP = (
-    delete(refusals)
-    .where(tuple_(*_KEY).in_(select(*_KEY).where(_WINDOW).limit(PRUNED_AT_ONCE)))
-    .returning(_ROW.time, _ROW.cause, _ROW.id_hash)
+    delete(refusals).where(_MINE, _ROW.version == given("version"), _UP_TO).returning(*_ROW["time", "cause", "id_hash"])
 )
 _ERASE = delete(refusals).where(_MINE).returning(*_ROW["version", "time", "cause", "id_hash"])
 _DROP_TOTALS = delete(refusal_totals).where(_MY_TOTALS, _TOTAL.hour < given("until"))
@@ -168,7 +168,9 @@ def prune_some(
 ) -> int:
     """Deletes some of the rows before `until`, and says how many: 0 when none is left."""
     for number in versions(tx, model_id, version):
-        if gone := tx.rows(_DROP, model=model_id, version=number, **_window(None, until)):
+        if oldest := tx.raw.rows(_OLDEST, model=model_id, version=number, **_window(None, until)):
+            time, write, last = oldest[-1]
+            gone = tx.rows(_DROP, model=model_id, version=number, last_time=time, last_write=write, last_number=last)
             _forget(tx, model_id, number, gone, keep_totals)
             return len(gone)
     if not keep_totals:
