@@ -4,6 +4,7 @@ One slow timer for each connection does it, as a timer for each request would co
 """
 
 import asyncio
+from typing import Any
 
 import msgspec
 from httptools import HttpParserError, HttpParserInvalidURLError, HttpParserUpgrade, HttpRequestParser
@@ -55,6 +56,15 @@ class Connection(HttpToolsProtocol):
             if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"The request line and headers are longer than {HEAD_BYTES:,} bytes.")
         return None
+
+    def on_body(self, body: bytes) -> None:
+        """A piece that waits alone stays the same object. uvicorn would copy it into a bytearray and out again."""
+        cycle: Any = self.cycle
+        if cycle and not cycle.body:
+            cycle.body = b""
+        elif cycle and type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
         body = msgspec.json.encode(ProblemDocument(title="Bad Request", status=400, code="bad_http", detail=msg))

@@ -66,10 +66,12 @@ def read_csv(source: Source, options: ReadOptions, settings: Settings) -> RawTab
     # Each column of each block has a fixed cost, so wide and long files take larger blocks.
     is_long = source.file.seek(0, io.SEEK_END) > _LONG_BYTES
     size = text_encoding.BLOCK_BYTES * min(3, 1 + max(len(names) // 250, is_long))
+    # The blocks that are under way before the types are known are parsed as text, which takes longer.
+    first_sizes = [size // 8] * (_THREADS + 2) * is_long
 
     def batches() -> Iterator[Batch]:
         row, line = 0, dialect.header.place + 2
-        body = text_encoding.blocks(source.file, encoding, size, skip=len(start[: dialect.length].encode()))
+        body = text_encoding.blocks(source.file, encoding, size, len(start[: dialect.length].encode()), first_sizes)
         try:
             for parsed in _whole_rows(lambda block: _parse(names, dialect, table.decimal_columns, block), body):
                 table.lines.extend(row, line + parsed.places)
@@ -124,7 +126,7 @@ def _prefetch(parse: _Parse, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, C
         return
     with ThreadPoolExecutor(_THREADS) as pool:
         started = ((block, pool.submit(parse, block).result) for block in _cut_outside_quotes(chain(first, blocks)))
-        waiting = deque(islice(started, 2 * _THREADS))
+        waiting = deque(islice(started, _THREADS))
         for job in started:
             waiting.append(job)
             yield waiting.popleft()

@@ -2,8 +2,8 @@
 
 import codecs
 import io
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat, takewhile
 from typing import IO
 
 import numpy as np
@@ -67,18 +67,23 @@ def row_too_long() -> Invalid:
     return Invalid("long_row", f"A row runs on for more than {MAX_ROW_BYTES:,} bytes. Look for a quote left open.")
 
 
-def utf8_chunks(file: IO[bytes], encoding: str, size: int) -> Iterator[bytes]:
+def utf8_chunks(file: IO[bytes], encoding: str, size: int, first_sizes: Sequence[int] = ()) -> Iterator[bytes]:
     file.seek(0)
-    chunks = iter(partial(file.read, size), b"")
+    chunks = takewhile(bool, map(file.read, chain(first_sizes, repeat(size))))
     try:
         yield from chunks if encoding == "utf-8" else (text.encode() for text in codecs.iterdecode(chunks, encoding))
     except UnicodeError:
         raise not_text() from None
 
 
-def blocks(file: IO[bytes], encoding: str, size: int, skip: int = 0) -> Iterator[bytes]:
-    """About `size` bytes at a time, each cut after a line end, without the byte-order mark and `skip` more bytes."""
-    chunks = utf8_chunks(file, encoding, size)
+def blocks(
+    file: IO[bytes], encoding: str, size: int, skip: int = 0, first_sizes: Sequence[int] = ()
+) -> Iterator[bytes]:
+    """About `size` bytes at a time, each cut after a line end, without the byte-order mark and `skip` more bytes.
+
+    The first blocks may have sizes of their own.
+    """
+    chunks = utf8_chunks(file, encoding, size, first_sizes)
     rest, chunk = b"", next(chunks, b"").removeprefix(codecs.BOM_UTF8)
     for following in chunks:
         chunk, skip = chunk[skip:], max(0, skip - len(chunk))

@@ -21,7 +21,8 @@ def request(name, x, more=""):
 def chunked(data):
     start, body = data.split(b"\r\n\r\n")
     start = re.sub(rb"Content-Length: \d+", b"Transfer-Encoding: chunked", start)
-    return b"%b\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (start, len(body), body)
+    pieces = (body[:2], body[2:4], body[4:], b"")
+    return start + b"\r\n\r\n" + b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces)
 
 
 FORMS = {

@@ -186,3 +186,11 @@ def test_several_sheets_with_data_need_the_option():
     loaded["second"].sheet_state = "hidden"
     table = read(saved(loaded), XLSX)
     assert (table.cells, table.codes) == ({"a": [1]}, ["other_sheets"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_long_csv_starts_with_smaller_blocks_and_is_read_again_in_the_same(small_blocks, monkeypatch, encoding):
+    monkeypatch.setattr("app.tabular.formats.csv._LONG_BYTES", 0)
+    cells = {"x": [f"{row}.25" for row in range(400)] + ["größer"], "note": [f"a\n{row}" for row in range(401)]}
+    text = "x,note\n" + "".join(f'{x},"{note}"\n' for x, note in zip(*cells.values(), strict=True))
+    assert read(text.encode(encoding)).cells == cells
