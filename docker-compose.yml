@@ -16,6 +16,7 @@ services:
 
   postgres:
     image: postgres:17
+    command: ["postgres", "-c", "min_wal_size=1GB"]
     environment:
       POSTGRES_USER: aftercast
       POSTGRES_DB: aftercast
