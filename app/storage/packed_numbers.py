@@ -10,6 +10,7 @@ that makes their length odd, which no other stored column's is.
 
 import struct
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,9 +82,19 @@ def packed_quickly(columns: Sequence[Floats]) -> list[bytes | None]:
     ]
 
 
-def as_floats(data: bytes) -> Floats:
-    """Of float64 bytes, or of a column from `packed_quickly`."""
-    return unpacked(data, (len(data) - _HEADER.size) // 4).values if is_packed(data) else np.frombuffer(data, "<f8")
+def as_floats(*parts: bytes) -> Floats:
+    """Float64 bytes and columns from `packed_quickly`, end to end."""
+    if not any(map(is_packed, parts)):
+        return np.frombuffer(b"".join(parts), "<f8")
+    counts = [(len(data) - _HEADER.size) // 4 if is_packed(data) else len(data) // 8 for data in parts]
+    values = np.empty(sum(counts))
+    for data, count, stop in zip(parts, counts, accumulate(counts), strict=True):
+        if is_packed(data):
+            column = unpacked(data, count)
+            column.decoded(column.codes, values[stop - count : stop])
+        else:
+            values[stop - count : stop] = np.frombuffer(data, "<f8")
+    return values
 
 
 def unpacked(data: bytes | memoryview, count: int, kind: ColumnType = "number") -> CodedColumn:

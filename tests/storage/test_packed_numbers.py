@@ -76,3 +76,9 @@ def test_one_value_that_would_not_come_back_spoils_only_its_own_column(odd):
     spoilt, whole = packed_quickly([np.append(values, odd), np.append(values, 1)])
     assert spoilt is None
     assert as_floats(whole).tolist() == [*values, 1]
+
+
+def test_packed_and_plain_parts_are_joined_in_order():
+    cents, thirds, counts = np.arange(700) / 100, np.arange(5) / 3, np.arange(701) * 1e6
+    parts = [*packed_quickly([cents]), thirds.tobytes(), *packed_quickly([counts])]
+    assert as_floats(*parts).tolist() == [*cents, *thirds, *counts]

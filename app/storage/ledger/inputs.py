@@ -19,7 +19,7 @@ import numpy as np
 from app.columns import Cells, Floats, Ints, SparseCells
 from app.storage.db.sql import as_json
 from app.storage.ledger.blocks import pick
-from app.storage.packed_numbers import as_floats, is_packed, packed_quickly
+from app.storage.packed_numbers import as_floats, packed_quickly
 
 # Texts of this many characters, on average, are stored once where they repeat.
 LONG_TEXT = 32
@@ -100,7 +100,7 @@ def merge_inputs(blocks: Iterable[tuple[bytes, int]]) -> bytes:
 def _joined(columns: Sequence[Any]) -> StoredColumn:
     """Several are all numbers, or all JSON lists."""
     if isinstance(columns[0], bytes):
-        return b"".join([as_floats(each).data for each in columns] if any(map(is_packed, columns)) else columns)
+        return as_floats(*columns).tobytes()
     if isinstance(columns[0], str):
         return join_json(columns)
     (encoded,) = columns
@@ -138,8 +138,10 @@ def decode_column(stored: StoredColumn, count: int) -> Floats | list[Any] | Spar
 
 def join_column(parts: Sequence[Any], counts: Sequence[int]) -> Floats | list[Any] | SparseCells:
     """One column of several parts, which store it as one type. That of one part may be sparse."""
-    if not isinstance(parts[0], list):
-        return decode_column(_joined(parts), 0)
+    if isinstance(parts[0], bytes):
+        return as_floats(*parts)
+    if isinstance(parts[0], str):
+        return decode_column(join_json(parts), 0)
     columns = list(map(decode_column, parts, counts))
     if len(columns) == 1:
         return columns[0]
