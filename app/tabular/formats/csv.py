@@ -84,7 +84,7 @@ def read_csv(source: Source, options: ReadOptions, settings: Settings) -> RawTab
         except _OpenQuote as error:
             raise open_quote(line + whole_lines(dialect.syntax.standard(error.args[0]), dialect.separator)) from None
 
-    table = RawTable(batches, reading_of("csv"))
+    table = RawTable(batches, reading_of("csv"), small_batches=len(first_sizes))
     table.reading.update({"encoding": encoding, "separator": dialect.separator})
     dialect.header.describe(table, names)
     return table

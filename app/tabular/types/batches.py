@@ -98,6 +98,7 @@ class RawTable:
     unnamed: Sequence[str] = ()
     warnings: dict[str, Notice] = field(default_factory=dict)
     rows: int = 0  # where the file says so before it is read
+    small_batches: int = 0  # how many of the first are far smaller than the rest
     decimal_columns: frozenset[str] = frozenset()  # known to have a decimal point, so a CSV may parse them to floats
     types: dict[str, ColumnType] = field(default_factory=dict)  # where the file declares them
     lines: Lines = field(default_factory=Lines)  # of the rows that have been read

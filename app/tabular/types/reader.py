@@ -122,6 +122,17 @@ class TypedTable:
         formats: dict[str, FormatCounts] = {}
         known = {**self.fields, IDS: Field(IDS, "text")}
         batches = forms = 0
+        waiting: list[tuple[Batch, dict[str, ParsedChunk], int]] = []
+
+        def convert_waiting() -> Iterator[Chunk]:
+            nonlocal batches
+            while waiting:
+                batch, columns, first_row = waiting.pop(0)
+                batches += 1
+                if any(self.plans[name] != _DECIMALS for name in batch.as_floats):
+                    self._stale = batches
+                yield self._convert(columns, batch.count, first_row)
+
         for batch in last.without(self.raw.batches()):
             columns = self._parse(batch)
             if not columns.keys() <= formats.keys():
@@ -140,11 +151,12 @@ class TypedTable:
             # Counts alone seldom change a plan, and the plans are made once more at the end.
             if forms < (forms := sum(1 + len(seen.counts) for seen in formats.values())):
                 self._update_plans(inferrer.plans(formats, known), formats, batches)
-            batches += 1
-            if any(self.plans[name] != _DECIMALS for name in batch.as_floats):
-                self._stale = batches
-            yield self._convert(columns, batch.count, self.rows)
+            waiting.append((batch, columns, self.rows))
             self.rows += batch.count
+            # Small first batches wait for a full one, as plans made from so few rows would often change.
+            if batches or len(waiting) > self.raw.small_batches:
+                yield from convert_waiting()
+        yield from convert_waiting()
         if batches > 1:
             self._update_plans(inferrer.plans(formats, known), formats, batches)
         self.raw.decimal_columns = frozenset()

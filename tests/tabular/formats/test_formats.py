@@ -11,6 +11,10 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
+from app.schemas.reading import ReadOptions
+from app.settings import Settings
+from app.tabular.dataset import read_dataset
+from app.tabular.upload import Upload, opened
 from tests.tabular.reading import CSV, JSON, NDJSON, PARQUET, XLSX, error_of, form, parquet, read, saved, workbook
 
 CELLS = {"a": [1.5, None], "b": ["x", "y"], "c": [True, False]}
@@ -194,3 +198,12 @@ def test_a_long_csv_starts_with_smaller_blocks_and_is_read_again_in_the_same(sma
     cells = {"x": [f"{row}.25" for row in range(400)] + ["größer"], "note": [f"a\n{row}" for row in range(401)]}
     text = "x,note\n" + "".join(f'{x},"{note}"\n' for x, note in zip(*cells.values(), strict=True))
     assert read(text.encode(encoding)).cells == cells
+
+
+def test_a_long_csv_is_not_stored_twice_for_what_its_first_full_block_settles(small_blocks, monkeypatch):
+    monkeypatch.setattr("app.tabular.formats.csv._LONG_BYTES", 0)
+    text = "at,x\n" + "01/02/2026,1\n" * 30 + "01/13/2026,1\n" * 300
+    restarts = []
+    with opened(Upload(text.encode(), CSV), Settings(), dataset=True) as source:
+        frames = list(read_dataset(source, ReadOptions(), Settings()).chunks(lambda: restarts.append(True)))
+    assert not restarts and frames[0]["at"].cells()[0].startswith("2026-01-02")
