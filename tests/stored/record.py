@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from app.storage.ledger.inputs import MIN_PACKED_ROWS
 from tests.faults.rig import eventually, sql
 from tests.support.server import aftercast, ok, serving, table
 
@@ -95,7 +96,7 @@ def fill_with_gaps(api):
 
 
 def fill_other_kinds(api):
-    """Also a policy, a webhook that no event is for, refused rows, pruned totals, and single rows to be merged."""
+    """Also a policy, a webhook that no event is for, refused rows, pruned totals, packed inputs and rows to merge."""
     long = sales(6, 1100)
     for row in long[::50]:
         row["a"] = None
@@ -104,6 +105,7 @@ def fill_other_kinds(api):
         ok(api.post("/v1/models", json={"name": name, "dataset": "long"} | options), 201)
     ok(api.put("/v1/models/counts/policy", json={"promote": "if_better", "alarm": {"tolerance": 0.25}}))
     ok(api.post("/v1/webhooks", json={"url": "http://127.0.0.1:9/never", "model": "absent"}), 201)
+    api.predict("smooth", [{"a": row["a"], "b": row["b"], "region": "north"} for row in sales(9, MIN_PACKED_ROWS)])
     history = sales(7, 40)
     api.settle("amounts", history, [row["y"] for row in history], time_column="at")
     ok(api.delete("/v1/models/amounts/predictions?until=2026-01-01&keep_totals=true"))
@@ -125,6 +127,7 @@ def questions(issued_id):
     reads += ["models/known/predictions", "models/known/performance?per_subject=last"]
     reads += ["datasets/long/rows?limit=60", "models/searched/effects", "models/counts/policy", "webhooks"]
     reads += ["events?type=version.created", "models/amounts/performance?every=month", "models/sparse/predictions"]
+    reads += ["models/smooth/predictions?limit=5"]
     return [
         *(("GET", path, None) for path in reads),
         *(("POST", f"models/{name}/predictions", what_if) for name in names),
