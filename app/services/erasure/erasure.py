@@ -3,10 +3,14 @@
 What must go is found in a snapshot. One transaction then takes it out of reports, replies and events, and writes the
 event. The refits' copies follow in steps, and the entries go last. So the same request finds again whatever an erasure
 that was cut short has left.
+
+A refit that ends between two steps has copied entries that were still there, and two erasures each keep a level for the
+other's rows. So after either, an erasure looks at the copies once more.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -50,17 +54,39 @@ class _Choice:
     check: Callable[[], None] = lambda: None
 
 
+class _State(NamedTuple):
+    last_erasure: int
+    copies: set[int]
+
+
+class _Outcome(NamedTuple):
+    """`overlapped` is whether a refit or another erasure came between two steps."""
+
+    found: bool
+    deleted: int = 0
+    overlapped: bool = False
+
+
 @dataclass
 class _Plan:
     model_row: ModelRow
-    state: object
-    positions: Ints
+    state: _State
+    choice: _Choice
+    is_repeated: bool
     steps: list[Ints | list[Rewrite]]
     refused: list[int]
     pending: list[str]
     copies: list[CopyErasure]
     traces: Traces
     replies: list[tuple[str, str]]
+
+    @property
+    def entries(self) -> int:
+        return 0 if self.is_repeated else len(self.choice.positions)
+
+    @property
+    def learnt_by(self) -> list[int]:
+        return [each.number for each in self.copies if each.has_rows]
 
 
 def erase_one(context: Context, ref: str, prediction_id: str, author: Author = NOBODY) -> Erased:
@@ -107,23 +133,18 @@ def _erase(
     while True:
         with open_snapshot(context, ref) as (ledger, number):
             plan = _plan(ledger, choose(ledger, number))
-        with ledger_transaction(database, plan.model_row.name, write=True) as tx:
-            model_row = _lock(tx, plan)
-            # A refit or another erasure may have ended since the snapshot.
-            if _state(tx, model_row) != plan.state:
-                continue
-            deleted = _apply(LedgerSnapshot(context, tx, model_row), plan.steps[0]) if plan.steps else 0
-            if not _erase_copies(tx, model_row, plan) and not len(plan.positions):
-                return None
-            learnt_by = [each.number for each in plan.copies if each.has_rows]
-            _record(tx, model_row, plan, learnt_by, author)
-        break
-    for step in plan.steps[1:]:
-        database.yield_lock()
-        with ledger_transaction(database, plan.model_row.name, write=True) as tx:
-            model_row = _lock(tx, plan)
-            deleted += _apply(LedgerSnapshot(context, tx, model_row), step)
-            erasures.record(tx, model_row)
+        if (outcome := _carry_out(context, plan, author)) is not None:
+            break
+    if not outcome.found:
+        return None
+    model_row, deleted, learnt_by = plan.model_row, outcome.deleted, plan.learnt_by
+    while outcome is None or outcome.overlapped:
+        with open_snapshot(context, model_row.name) as (ledger, _):
+            if ledger.model_row.id != model_row.id:
+                raise unknown_model(model_row.name)
+            again = _plan(ledger, plan.choice, plan)
+        if (outcome := _carry_out(context, again, author)) is not None:
+            plan, learnt_by = again, learnt_by + again.learnt_by
     with database.read() as tx:
         late = kept_replies.find(tx, model_row.name, plan.traces, started - _OVERLAP)
     if late:
@@ -138,27 +159,53 @@ def _erase(
     return {"deleted": deleted, "learnt_by": learnt_by} if learnt_by else {"deleted": deleted}
 
 
-def _plan(ledger: LedgerSnapshot, choice: _Choice) -> _Plan:
+def _carry_out(context: Context, plan: _Plan, author: Author) -> _Outcome | None:
+    """None, with nothing done, where a refit or another erasure has ended since the snapshot."""
+    database = context.database
+    with ledger_transaction(database, plan.model_row.name, write=True) as tx:
+        model_row = _lock(tx, plan)
+        if _state(tx, model_row) != plan.state:
+            return None
+        deleted = _apply(LedgerSnapshot(context, tx, model_row), plan.steps[0]) if plan.steps else 0
+        if not _erase_copies(tx, model_row, plan) and not plan.entries:
+            return _Outcome(found=False)
+        erasures.record(tx, model_row)
+        if not plan.is_repeated or plan.learnt_by:
+            _record(tx, model_row, plan, author)
+    overlapped = False
+    for place, step in enumerate(plan.steps[1:], 2):
+        database.yield_lock()
+        with ledger_transaction(database, plan.model_row.name, write=True) as tx:
+            before, model_row = model_row.write_counter, _lock(tx, plan)
+            overlapped |= erasures.last(tx, model_row.id) != before
+            if place == len(plan.steps):  # A refit that began earlier and ends later is refused.
+                overlapped |= not _copies(tx, model_row) <= plan.state.copies
+            deleted += _apply(LedgerSnapshot(context, tx, model_row), step)
+            erasures.record(tx, model_row)
+    return _Outcome(True, deleted, overlapped)
+
+
+def _plan(ledger: LedgerSnapshot, choice: _Choice, done: _Plan | None = None) -> _Plan:
+    """After a plan is `done`, the next has only what a refit or another erasure beside it has left."""
     tx, model_row = ledger.tx, ledger.model_row
-    ids = [text for loaded, rows, _ in LedgerSlice.at(tx, model_row.id, choice.positions) for text in loaded.ids(rows)]
+    positions = choice.positions[:0] if done else choice.positions
+    ids = [text for loaded, rows, _ in LedgerSlice.at(tx, model_row.id, positions) for text in loaded.ids(rows)]
     pending = []
     if len(choice.conditions) == 1:
         column, value = choice.conditions[0].column, canonical_id(choice.conditions[0].value)
         ids += [value] if column == "id" else []
         pending = [actuals.SUBJECT + value] if column == "subject" else []
-    copies = refit_copies.plan(ledger, choice.positions, choice.conditions)
-    if not len(choice.positions) and not any(each.has_rows for each in copies):
+    copies = refit_copies.plan(ledger, choice.positions, choice.conditions, done.copies if done else ())
+    if not done and not len(positions) and not any(each.has_rows for each in copies):
         choice.check()
     levels = [level for each in copies for found in each.levels.values() for level in found]
-    traces = Traces(ids, [*choice.values, *levels])
+    earlier = done.traces if done else Traces((), ())
+    traces = Traces([*ids, *earlier.terms], [*choice.values, *levels, *earlier.values])
     replies = kept_replies.find(tx, model_row.name, traces)
     pending = list(actuals.pending_among(tx, model_row.id, [*ids, *pending])) if model_row.pending else []
-    steps: list[Ints | list[Rewrite]] = [
-        *refit_copies.in_steps(copies),
-        *writer.in_steps(tx, model_row.id, choice.positions),
-    ]
-    refused = refusals.hashes_among(tx, model_row.id, ids)
-    return _Plan(model_row, _state(tx, model_row), choice.positions, steps, refused, pending, copies, traces, replies)
+    steps: list[Ints | list[Rewrite]] = [*refit_copies.in_steps(copies), *writer.in_steps(tx, model_row.id, positions)]
+    refused, state = refusals.hashes_among(tx, model_row.id, ids), _state(tx, model_row)
+    return _Plan(model_row, state, choice, bool(done), steps, refused, pending, copies, traces, replies)
 
 
 def _apply(ledger: LedgerSnapshot, step: Ints | list[Rewrite]) -> int:
@@ -169,9 +216,12 @@ def _apply(ledger: LedgerSnapshot, step: Ints | list[Rewrite]) -> int:
     return 0
 
 
-def _state(tx: Transaction, model_row: ModelRow) -> object:
-    copies = [row.recorded_id for row in refit_copies.all_versions(tx, model_row.id) if row.recorded_id]
-    return erasures.last(tx, model_row.id), copies
+def _state(tx: Transaction, model_row: ModelRow) -> _State:
+    return _State(erasures.last(tx, model_row.id), _copies(tx, model_row))
+
+
+def _copies(tx: Transaction, model_row: ModelRow) -> set[int]:
+    return {row.recorded_id for row in refit_copies.all_versions(tx, model_row.id) if row.recorded_id}
 
 
 def _lock(tx: Transaction, plan: _Plan) -> ModelRow:
@@ -214,9 +264,8 @@ def _redact_events(tx: Transaction, name: str, traces: Traces) -> bool:
     return changed
 
 
-def _record(tx: Transaction, model_row: ModelRow, plan: _Plan, learnt_by: list[int], author: Author) -> None:
-    erasures.record(tx, model_row)
-    count, name = len(plan.positions), model_row.name
+def _record(tx: Transaction, model_row: ModelRow, plan: _Plan, author: Author) -> None:
+    count, name, learnt_by = plan.entries, model_row.name, plan.learnt_by
     text = f"{count:,} {'entry was' if count == 1 else 'entries were'} erased from the ledger of {name}."
     if learnt_by:
         text += f" Fitted on erased rows: {', '.join(f'{name}:{number}' for number in learnt_by)}."

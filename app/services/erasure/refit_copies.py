@@ -29,14 +29,15 @@ STEP_CELLS = 2**17
 class CopyErasure:
     """What must change in one version's copy: in each of some chunks, these rows, and its levels that go unused.
 
-    `levels` are those, by column, that the version learnt from the erased rows alone. `named` are the columns by which
-    rows were found.
+    `levels` are those, by column, that the version learnt from the erased rows alone, and `erased_levels` all that
+    these rows had. `named` are the columns by which rows were found.
     """
 
     number: int
     layout: Layout
     chunks: list[tuple[Chunk, Mask]] = field(default_factory=list)
     levels: dict[str, set[str]] = field(default_factory=dict)
+    erased_levels: dict[str, set[str]] = field(default_factory=dict)
     named: list[str] = field(default_factory=list)
 
     @property
@@ -57,10 +58,15 @@ def all_versions(tx: Transaction, model_id: int) -> list[VersionRow]:
     return versions.page(tx, model_id, 0, 2**31 - 1)
 
 
-def plan(ledger: LedgerSnapshot, positions: Ints, conditions: Sequence[Condition]) -> list[CopyErasure]:
-    """Rows that were pruned from the ledger are found too, where the copy has every column of the `conditions`."""
-    rows = all_versions(ledger.tx, ledger.model_row.id)
-    plans = [_plan(ledger, row, positions, conditions) for row in rows if row.recorded_id is not None]
+def plan(
+    ledger: LedgerSnapshot, positions: Ints, conditions: Sequence[Condition], done: Sequence[CopyErasure]
+) -> list[CopyErasure]:
+    """Rows that were pruned from the ledger are found too, where the copy has every column of the `conditions`.
+
+    In the copies that this erasure has `done` already, only the levels are looked at again.
+    """
+    rows, earlier = all_versions(ledger.tx, ledger.model_row.id), {each.number: each for each in done}
+    plans = [_plan(ledger, row, positions, conditions, earlier.get(row.number)) for row in rows if row.recorded_id]
     if candidates := {name for each in plans for name, levels in each.levels.items() if levels}:
         shared = {name: set(_levels_of_others(ledger, rows, name, positions)) for name in candidates}
         for each in plans:
@@ -68,7 +74,9 @@ def plan(ledger: LedgerSnapshot, positions: Ints, conditions: Sequence[Condition
     return plans
 
 
-def _plan(ledger: LedgerSnapshot, row: VersionRow, positions: Ints, conditions: Sequence[Condition]) -> CopyErasure:
+def _plan(
+    ledger: LedgerSnapshot, row: VersionRow, positions: Ints, conditions: Sequence[Condition], done: CopyErasure | None
+) -> CopyErasure:
     copy = datasets.by_id(ledger.tx, row.recorded_id or 0)
     assert copy is not None
     layout = _layout(fields_of(msgspec.json.decode(copy.description, type=ColumnTypes)))
@@ -89,10 +97,11 @@ def _plan(ledger: LedgerSnapshot, row: VersionRow, positions: Ints, conditions: 
             has_unused |= len(used) < len(frame[name].levels)
             left[name].update(used)
             erased[name].update(_used_levels(frame[name][gone]))
-        if gone.any() or has_unused:
+        if not done and (gone.any() or has_unused):
             found.chunks.append((chunk, gone))
     inputs = {each.name for each in version.model.inputs}
-    found.levels = {name: erased[name] - left[name] for name in texts if name in inputs}
+    found.erased_levels = done.erased_levels if done else {name: erased[name] for name in texts if name in inputs}
+    found.levels = {name: levels - left[name] for name, levels in found.erased_levels.items()}
     return found
 
 

@@ -11,7 +11,7 @@ from app.errors import TooLarge
 from app.schemas.fits import RefitRequest
 from app.schemas.ledger import PruneOptions
 from app.services.erasure import refit_copies
-from app.services.erasure.erasure import erase_matching
+from app.services.erasure.erasure import erase_matching, erase_one
 from app.services.ledger.retention import prune
 from app.services.models.fit_spec import fields_of
 from app.services.models.fits import fit_now
@@ -30,13 +30,17 @@ def refitted(world):
     rows = pd.DataFrame({"customer": customers, "x": np.where(customers == "gone", -1 - x, x), "y": x + noise})
     name = world.fit(rows[customers != "gone"], "y ~ x + customer", unseen="pool")
     world.report(name, world.predict(name, rows[["customer", "x"]]), rows["y"].to_numpy() + 1)
-    fit_now(world.context, plan_refit(world.context, ref=name, request=RefitRequest()), None)
+    refit(world, name)
     return name
 
 
-def copy_of(world, name):
+def refit(world, name):
+    fit_now(world.context, plan_refit(world.context, ref=name, request=RefitRequest()), None)
+
+
+def copy_of(world, name, number=2):
     with world.context.database.read() as tx:
-        copy = datasets.by_id(tx, versions.find(tx, models.find(tx, name).id, 2).recorded_id)
+        copy = datasets.by_id(tx, versions.find(tx, models.find(tx, name).id, number).recorded_id)
         types = msgspec.json.decode(copy.description, type=ColumnTypes)
         layout = {field.name: (place, field.type) for place, field in enumerate(fields_of(types))}
         (chunk,) = dataset_chunks.chunks_of(tx, copy.id, copy.rows)
@@ -64,6 +68,42 @@ def test_an_erasure_that_stops_between_two_columns_of_a_copy_is_finished_by_the_
             if not was_killed:
                 break
         assert step >= 2
+
+
+def after_the_first_step(world, monkeypatch, work):
+    def once():
+        monkeypatch.undo()
+        work()
+
+    monkeypatch.setattr(world.context.database, "yield_lock", once)
+
+
+def knows(world, name, number, level):
+    with world.context.database.read() as tx:
+        model_id = models.find(tx, name).id
+        return level in versions.find(tx, model_id, number).report + str(versions.data_of(tx, model_id, number))
+
+
+def test_a_refit_that_ends_between_two_steps_of_an_erasure_keeps_nothing_of_it(database, monkeypatch):
+    with simulation(database) as world:
+        name = refitted(world)
+        after_the_first_step(world, monkeypatch, lambda: refit(world, name))
+        erased = erase_matching(world.context, name, PruneOptions(where=["customer:gone"]))
+        assert not (copy_of(world, name, 3)["x"].values < 0).any()
+        assert not knows(world, name, 3, "gone")
+        assert erased == {"deleted": 30, "learnt_by": [2, 3]}
+
+
+def test_two_erasures_at_once_take_out_the_level_that_only_they_shared(database, monkeypatch):
+    with simulation(database) as world:
+        name = refitted(world)
+        ids = world.predict(name, pd.DataFrame({"customer": "twice", "x": [0.2, 0.7]}))
+        world.report(name, ids, np.array([1.0, 2.0]))
+        refit(world, name)
+        assert knows(world, name, 3, "twice")
+        after_the_first_step(world, monkeypatch, lambda: erase_one(world.context, name, ids[1]))
+        assert erase_one(world.context, name, ids[0]) == {"deleted": 1, "learnt_by": [3]}
+        assert not knows(world, name, 3, "twice")
 
 
 def test_a_step_takes_few_subjects_predictions_and_few_keys(database):
