@@ -1,6 +1,7 @@
 """Stored rows as the statistics take them: a map over chunks, here or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -120,8 +121,9 @@ class StoredRows:
 
 def _in_two_threads(work: Callable[[Batch], T], batches: Sequence[Batch]) -> Iterator[T]:
     """More would only wait for the GIL, and BLAS's own threads would spin on the cores that these need."""
+    context = copy_context()  # It holds the caller's `np.errstate`.
     with _loaded_libraries().limit(limits=1, user_api="blas"):
-        for result in map_in_threads(work, batches, 2):
+        for result in map_in_threads(lambda batch: context.copy().run(work, batch), batches, 2):
             preemption_point()
             yield result
 

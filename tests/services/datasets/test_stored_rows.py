@@ -63,3 +63,9 @@ def test_a_preempted_pass_stops_and_gives_blas_its_threads_back(rows):
     with pytest.raises(Preempted):
         job.run(work)
     assert len(seen) < CHUNKS and threadpool_info() == before
+
+
+def test_both_threads_treat_floating_point_errors_as_the_caller_does(rows):
+    with np.errstate(all="ignore"):
+        states = list(rows.map(lambda *_: set(np.geterr().values()), ["x"], True))
+    assert states == [{"ignore"}] * CHUNKS
