@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from app.columns import Column, Field, Ints, Mask, match_name
+from app.columns import Column, Field, Floats, Ints, Mask, match_name
 from app.services.erasure.traces import Traces, with_levels_renamed
 from app.services.ledger.filters import Condition
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
@@ -19,6 +19,7 @@ from app.storage.dataset_chunks import Chunk, Layout
 from app.storage.db.sql import as_json
 from app.storage.db.transaction import Transaction
 from app.storage.formats import ColumnTypes
+from app.storage.ledger.reader import LedgerSlice
 from app.storage.versions import VersionRow
 
 # What one transaction should rewrite.
@@ -86,6 +87,7 @@ def _plan(
     named = [match_name(each.column, layout) or "" for each in conditions]
     named = found.named = named if all(named) else []
     erased, left = ({name: set[str]() for name in texts} for _ in range(2))
+    blank: dict[str, list[Floats]] = {name: [] for name in texts}
     for chunk in dataset_chunks.chunks_of(ledger.tx, copy.id, copy.rows):
         frame = dataset_chunks.read(ledger.tx, chunk, {name: layout[name] for name in (POSITION, *texts, *named)})
         gone = np.isin(frame[POSITION].values, positions)
@@ -97,12 +99,27 @@ def _plan(
             has_unused |= len(used) < len(frame[name].levels)
             left[name].update(used)
             erased[name].update(_used_levels(frame[name][gone]))
+            blank[name].append(frame[POSITION].values[gone & frame[name].missing()])
         if not done and (gone.any() or has_unused):
             found.chunks.append((chunk, gone))
-    inputs = {each.name for each in version.model.inputs}
-    found.erased_levels = done.erased_levels if done else {name: erased[name] for name in texts if name in inputs}
+    if done:
+        found.erased_levels = done.erased_levels
+    else:
+        for each in (each for each in version.model.inputs if each.name in texts):
+            # An erasure that was cut short may have blanked rows whose entries still tell their levels.
+            entries = positions[np.isin(positions, np.concatenate([np.empty(0), *blank[each.name]]))]
+            found.erased_levels[each.name] = erased[each.name] | _levels_at(ledger, each, entries)
     found.levels = {name: levels - left[name] for name, levels in found.erased_levels.items()}
     return found
+
+
+def _levels_at(ledger: LedgerSnapshot, field: Field, positions: Ints) -> set[str]:
+    """Those of the field's levels that these entries have."""
+    found = set[str]()
+    for loaded, rows, _ in LedgerSlice.at(ledger.tx, ledger.model_row.id, positions):
+        groups = ByColumn(field.name, tuple(field.levels)).group_rows(loaded, rows)
+        found.update(groups.keys[place] for place in np.unique(groups.of_row).tolist())
+    return {level for level in field.levels if level in found}
 
 
 def _levels_of_others(ledger: LedgerSnapshot, rows: list[VersionRow], name: str, erased: Ints) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import TooLarge
+from app.errors import TooLarge, Unavailable
 from app.schemas.fits import RefitRequest
 from app.schemas.ledger import PruneOptions
 from app.services.erasure import refit_copies
@@ -94,14 +94,23 @@ def test_a_refit_that_ends_between_two_steps_of_an_erasure_keeps_nothing_of_it(d
         assert erased == {"deleted": 30, "learnt_by": [2, 3]}
 
 
-def test_two_erasures_at_once_take_out_the_level_that_only_they_shared(database, monkeypatch):
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_two_erasures_at_once_take_out_the_level_that_only_they_shared(database, monkeypatch, cut_short):
+    def erase_the_other():
+        erase_one(world.context, name, ids[1])
+        if cut_short:
+            raise Unavailable("database_unavailable", "The database went away.")
+
     with simulation(database) as world:
         name = refitted(world)
         ids = world.predict(name, pd.DataFrame({"customer": "twice", "x": [0.2, 0.7]}))
         world.report(name, ids, np.array([1.0, 2.0]))
         refit(world, name)
         assert knows(world, name, 3, "twice")
-        after_the_first_step(world, monkeypatch, lambda: erase_one(world.context, name, ids[1]))
+        after_the_first_step(world, monkeypatch, erase_the_other)
+        if cut_short:
+            with pytest.raises(Unavailable):
+                erase_one(world.context, name, ids[0])
         assert erase_one(world.context, name, ids[0]) == {"deleted": 1, "learnt_by": [3]}
         assert not knows(world, name, 3, "twice")
 
