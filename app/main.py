@@ -45,6 +45,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with running(settings) as service:
         with logging_failures("Preparing for the first reports failed"):
             if summary_job.prepare(service.context):
+                _build_routes(app, "/v1/models/any/performance")
                 _build_routes(app, "/ui/models/any")
         loops = (
             metrics.watch_queue(service),
