@@ -88,7 +88,7 @@ def test_both_workers_take_part_and_the_fit_is_the_same_as_on_one_machine(api, c
 
 @pytest.mark.parametrize("formula", [pytest.param(FORMULAS[0], marks=long_only), FORMULAS[1]])
 def test_the_fit_is_the_same_when_a_worker_is_killed_midway(api, clustered, cluster, dataset, formula):
-    cluster.wait_for_workers(2)
+    cluster.wait_for_workers(2, timeout=120)
     nanny = cluster.workers[0]
     victim, address = psutil.Process(nanny.pid), nanny.worker_address
     before = steps_done(cluster)[address]
