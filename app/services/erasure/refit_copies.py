@@ -117,9 +117,14 @@ def _levels_at(ledger: LedgerSnapshot, field: Field, positions: Ints) -> set[str
     """Those of the field's levels that these entries have."""
     found = set[str]()
     for loaded, rows, _ in LedgerSlice.at(ledger.tx, ledger.model_row.id, positions):
-        groups = ByColumn(field.name, tuple(field.levels)).group_rows(loaded, rows)
-        found.update(groups.keys[place] for place in np.unique(groups.of_row).tolist())
+        found.update(_values_in(ByColumn(field.name, tuple(field.levels)), loaded, rows))
     return {level for level in field.levels if level in found}
+
+
+def _values_in(column: ByColumn, loaded: LedgerSlice, rows: Ints) -> list[str]:
+    """The distinct values that these entries have in the column."""
+    groups = column.group_rows(loaded, rows)
+    return [groups.keys[place] for place in np.unique(groups.of_row).tolist()]
 
 
 def _levels_of_others(ledger: LedgerSnapshot, rows: list[VersionRow], name: str, erased: Ints) -> Iterator[str]:
@@ -137,8 +142,7 @@ def _levels_of_others(ledger: LedgerSnapshot, rows: list[VersionRow], name: str,
     known = tuple({level for row in rows if row.status == "ready" for level in _levels(ledger, row.number, name)})
     for partition in ledger.partitions(Selection()):
         loaded, every = ledger.load(partition, Selection())
-        groups = ByColumn(name, known).group_rows(loaded, every[~np.isin(loaded.positions, erased)])
-        yield from (groups.keys[place] for place in np.unique(groups.of_row).tolist())
+        yield from _values_in(ByColumn(name, known), loaded, every[~np.isin(loaded.positions, erased)])
 
 
 def _levels(ledger: LedgerSnapshot, number: int, name: str) -> Sequence[str]:
