@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import msgspec
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from app.errors import Invalid, TooLarge, UnsupportedMedia, quoted
@@ -32,8 +33,7 @@ EXTENSIONS: dict[str, Format] = {f".{format}": format for format in MEDIA_TYPES.
 EXTENSIONS |= {".tsv": "csv", ".txt": "csv", ".pq": "parquet", ".jsonl": "ndjson", ".xlsm": "xlsx"}
 
 
-@dataclass(slots=True)
-class Upload:
+class Upload(msgspec.Struct, gc=False):
     """An HTTP body, spooled to a file where it is large, and the two headers that describe it."""
 
     content: bytes | Path

@@ -72,7 +72,7 @@ def old_ledger(address: str, count: int, block_rows: int) -> None:
     with closing(Database(address)) as database:
         subprocess.run([alembic, "upgrade", "0011"], env=settings, cwd=Path(__file__).parents[2], check=True)
         numbers = np.random.default_rng(0).normal(size=(11, block_rows))
-        inputs = encode_inputs(dict(zip(data.inputs(10), numbers[1:], strict=True)))
+        inputs = encode_inputs(dict(zip(data.inputs(10), numbers[1:], strict=True)), block_rows)
         entries = np.zeros(PARTITION_ROWS, OLD_ENTRY)
         entries["prediction"], entries["version"] = np.resize(numbers[0], PARTITION_ROWS), 1
         values = ", ".join(["?" if database.embedded else "%s"] * 7)

@@ -13,6 +13,7 @@ from app.settings import Settings
 _UNUSED = {"pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs", "pyarrow._s3fs"}
 _M_ARENA_MAX = -8
 _LARGE_BLOCK = 8 * 2**20
+_NUMPY_BUFFER = 1024
 # Storing so many ids or subjects takes far longer than it does to give back freed memory between the steps.
 MANY_KEYS = 100_000
 
@@ -54,6 +55,16 @@ def reuse_freed_memory() -> None:
     bytes(_LARGE_BLOCK)
 
 
+def shorten_numpy_buffers() -> None:
+    """To broadcast along rows that are shorter than its buffer, NumPy copies them into it, for three times the time.
+
+    The setting holds in this context, and in those that are copied from it.
+    """
+    import numpy
+
+    numpy.setbufsize(_NUMPY_BUFFER)
+
+
 def release_memory() -> None:
     """glibc keeps freed memory that lies below any that is in use, until it is asked."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -63,6 +74,7 @@ def release_memory() -> None:
 def tune_interpreter() -> None:
     defer_numpy_tools()
     reuse_freed_memory()
+    shorten_numpy_buffers()
     # What was imported lives for good, and need not be walked by each collection.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -21,7 +21,7 @@ from app.stats.families.labels import outcomes_of
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals, subjects
 from app.storage.ledger.actuals import SUBJECT, VOID
-from app.storage.ledger.entry_columns import by_partition
+from app.storage.ledger.blocks import by_partition
 from app.storage.ledger.ids import NOT_FOUND, locate_reported, stored_id
 from app.storage.ledger.locks import ledger_transaction
 from app.storage.models import ModelRow

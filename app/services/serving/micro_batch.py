@@ -9,9 +9,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+
+import msgspec
 
 from app.errors import Problem
 from app.schemas.common import RawOptions
@@ -38,9 +41,10 @@ R_co = TypeVar("R_co", covariant=True)
 MAX_UNSTAGED_ROWS = 5000
 STAGED_TRIES = 3
 
+_MODEL_ID = attrgetter("version.model_id")
 
-@dataclass(slots=True)
-class BatchRequest(Generic[R, T]):
+
+class BatchRequest(msgspec.Struct, Generic[R, T]):
     """`render` makes this request's answer from the result's rows `start` up to `stop`: with a key, a `Reply`."""
 
     ref: str
@@ -68,14 +72,13 @@ class BatchHandler(NamedTuple, Generic[R]):
     prepare: Callable[[Context, Version, Any, ReadTable], Job[R]]
 
 
-@dataclass(slots=True)
-class _Member(Generic[R]):
+class _Member(msgspec.Struct, Generic[R]):
     request: BatchRequest[R, Any]
     parsed: PlainTable | None = None
     answer: object = None
 
 
-class _Group(NamedTuple, Generic[R]):
+class _Group(msgspec.Struct, Generic[R]):
     """Requests that were merged into one job."""
 
     members: list[_Member[R]]
@@ -110,11 +113,11 @@ class MicroBatch(Generic[R]):
         resolve: Callable[[str], Version],
     ) -> None:
         self._context, self._handler, self._resolve = context, handler, resolve
-        self._members = [_Member(request) for request in requests]
+        self._members = list(map(_Member, requests))
         self._replay_stored()
-        groups = [group for members in self._merge() for group in self._prepare(members)]
+        groups = chain.from_iterable(map(self._prepare, self._merge()))
         # Replicas take their locks in the same order, and so never deadlock.
-        self._groups = sorted(groups, key=lambda group: group.version.model_id)
+        self._groups = sorted(groups, key=_MODEL_ID)
 
     def finish(self, lock_timeout: float = LOCK_TIMEOUT, wait: bool = True) -> list[object]:
         """Commits, and gives each request's answer or exception. It may be called again after `Locked`.
@@ -262,7 +265,7 @@ class MicroBatch(Generic[R]):
 
     def _commit(self, tx: Transaction, group: _Group[R], wait: bool) -> list[tuple[_Group[R], R]]:
         """Gives the results that are still to be rendered. A keyed request's reply is stored with its write."""
-        members, version, job = group
+        members, version, job = group.members, group.version, group.job
         try:
             model_row = locks.lock(tx, version.model_id, wait)
         except ModelBusy as busy:

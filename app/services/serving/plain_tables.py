@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,8 +41,7 @@ class Columns(NamedTuple):
     decode_again: Callable[[Version], Any] | None = None
 
 
-@dataclass(slots=True)
-class PlainTable:
+class PlainTable(msgspec.Struct, gc=False):
     """A list of rows, or columns. Those of requests with the same `merge_key` may be joined."""
 
     data: list[Any] | Cells

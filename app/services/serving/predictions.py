@@ -24,9 +24,9 @@ from app.stats.models.scoring import score
 from app.storage.db.sql import now
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import refusals, writer
-from app.storage.ledger.blocks import blank_entries, pick
-from app.storage.ledger.entry_columns import EntryColumns
+from app.storage.ledger.blocks import pick
 from app.storage.ledger.ids import NOT_FOUND, locate
+from app.storage.ledger.new_entries import NewEntries
 from app.storage.models import ModelRow
 from app.tabular.ids import blank_for_none
 from app.tabular.request_table import absent_keys
@@ -208,18 +208,13 @@ class PredictionJob:
         """Records these rows, or all for None."""
         if rows is not None and not len(rows):
             return []
-        scores, options, cells = self._scores, self._options, self._table.cells
-        shared = self._now, options.level, self._version.number, self._interval == "conformal"
-        blank = blank_entries(1 if self._is_large else self.count, *shared)
-        entries = EntryColumns(self.count, blank) if self._is_large else blank
-        entries["prediction"], entries["extrapolated"] = scores.prediction, scores.extrapolated
-        entries["lower"], entries["upper"] = scores.lower, scores.upper
-        if self._times is not None:
-            entries["time"], entries["history"] = self._times, True
+        scores, cells = self._scores, self._table.cells
+        shared = self._version.number, self._options.level, self._interval == "conformal", self._now
+        entries = NewEntries(*shared, scores.prediction, scores.lower, scores.upper, scores.extrapolated, self._times)
         if self._save_fingerprints:
             self._save_fingerprints(tx)
         if rows is not None and not np.array_equal(rows, np.arange(self.count)):
-            entries, cells = entries[rows], pick(cells, rows)
+            entries, cells = entries.take(rows), pick(cells, rows)
         names = self._subjects
         if names is not None and rows is not None:
             names = [names[row] for row in rows.tolist()]

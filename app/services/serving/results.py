@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
@@ -56,16 +56,15 @@ class Replay:
     scores: Scores
 
 
-@dataclass(slots=True)
-class PredictionResult:
+class PredictionResult(msgspec.Struct):
     version: Version
     table: RequestTable
     _ids: Iterable[str | None]
     scores: Scores
     skipped: RowErrors
-    replays: list[Replay] = field(default_factory=list)
+    replays: list[Replay] = msgspec.field(default_factory=list)
     _entries: list[Any] | None = None
-    _values: dict[str, Floats] = field(default_factory=dict)
+    _values: dict[str, Floats] = msgspec.field(default_factory=dict)
     _filled: Column | None = None
 
     @property
@@ -114,16 +113,16 @@ class PredictionResult:
     def _without_entries(self, start: int, stop: int) -> tuple[Predictions, bool]:
         """Also whether these rows are a plain retry, which gets the very entries that it got before."""
         reply: Predictions = {"model": self.version.name, "version": self.version.number, "predictions": []}
-        served = self._replayed_by(start, stop) if self.replays else {0}
-        if 0 not in served:
-            reply["replayed"] = True
+        is_retry = False
+        if self.replays and 0 not in (served := self._replayed_by(start, stop)):
+            reply["replayed"], is_retry = True, served == {self.version.number}
             if len(served) == 1:
                 (reply["version"],) = served
         if self.table.reading:
             reply["reading"] = self.table.reading
         if self.table.warnings:
             reply["warnings"] = self.table.warnings
-        return reply, served == {self.version.number}
+        return reply, is_retry
 
     def _replayed_by(self, start: int, stop: int) -> set[int]:
         """The versions that answered these rows before, with 0 if any row is no replay."""

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from app.coded_column import copy_rows
-from app.columns import Floats, Frame, Ints, Mask
+from app.columns import Floats, Frame, Ints
 from app.stats.design.blocks import dense_block_rows
 from app.stats.design.filling import Filled, Filler
+from app.stats.design.limits import Limits
 from app.stats.design.matrices import Dense, Matrix, Sparse
 from app.stats.design.variables import FittedVariable, Input, Part
 from app.stats.formula.functions import returns
@@ -90,6 +91,11 @@ class Design:
         return Filler(self.inputs, self.variables, self.learns_missing, self.pools_levels) if fills else None
 
     @cached_property
+    def limits(self) -> Limits:
+        inputs = {known.name: known for known in self.inputs}
+        return Limits([inputs[name] for name in self.ranged], self.variables, self.smoothed)
+
+    @cached_property
     def sparse(self) -> bool:
         """Whether so many of the columns are a category's that it pays to skip their zeros."""
         return self.width >= max(64, 4 * self._entries, 12 * (self._entries - len(self.numeric)))
@@ -139,9 +145,19 @@ class Design:
         own = [values[index] for index in self.smoothed]
         return np.concatenate(own, dtype=np.float64).reshape(len(own), -1) if own else None
 
-    def matrix(self, values: Sequence[Any], count: int, filled: Filled | None = None) -> Matrix:
-        """The solver's design matrix, from the variables' values."""
-        matrix = self.raw_matrix(values, count, filled)
+    def matrix(
+        self, values: Sequence[Any], count: int, filled: Filled | None = None, stacked: Floats | None = None
+    ) -> Matrix:
+        """The solver's design matrix, from the variables' values.
+
+        `stacked` is from `limits`. Where the terms are just the ranged inputs, they are copied from it at once.
+        """
+        if stacked is not None and filled is None and self._terms_are_ranged:
+            matrix: Matrix = Dense(np.empty((self.width, count)))
+            matrix.values[: self.intercept] = 1.0
+            matrix.values[self.intercept :] = stacked[: len(self.ranged)]
+        else:
+            matrix = self.raw_matrix(values, count, filled)
         matrix.standardise(self.centre, self.scale)
         return matrix
 
@@ -175,27 +191,6 @@ class Design:
                 columns = columns * more if more.ndim == 1 else (columns * more[:, None]).reshape(-1, count)
             matrix[span] = columns
         return Dense(matrix)
-
-    def within_ranges(self, frame: Frame, values: Sequence[Any], count: int) -> Mask:
-        """Whether each `ranged` input is in its training range, then whether each category has a known level."""
-        low, high, categorical = self._limits
-        checked = [frame[name].values for name in self.ranged] + [values[index] for index in categorical]
-        stacked = np.concatenate(checked or [np.empty(0)]).reshape(-1, count)
-        within: Mask = (low <= stacked) & (stacked <= high)
-        return within
-
-    def unscorable(self, values: Sequence[Any], results: Floats, filled: Filled | None = None) -> Mask:
-        """The rows that lack a level or a smooth's argument that was not filled, or whose result is not finite."""
-        bad = ~np.isfinite(results)
-        checked, floors = self._floors
-        if not checked:
-            return bad
-        stacked = np.concatenate([values[index] for index in checked]).reshape(len(checked), -1)
-        absent = ~((floors <= stacked) & (stacked < np.inf))
-        for index, rows in filled.excused.items() if filled else ():
-            if index in checked:
-                absent[checked[index]] &= ~rows
-        return np.asarray(bad | absent.any(axis=0))
 
     def _sparse_matrix(self, values: Sequence[Any], count: int) -> Sparse:
         numbers, entries, places = [np.ones((int(self.intercept), count))], [], []
@@ -239,21 +234,6 @@ class Design:
         return self.intercept + sum(prod(self.variables[part.variable].width for part in term) for term in self.terms)
 
     @cached_property
-    def _limits(self) -> tuple[Floats, Floats, list[int]]:
-        inputs = {known.name: known for known in self.inputs}
-        categorical = [index for index, variable in enumerate(self.variables) if variable.levels]
-        limits = [(inputs[name].low, inputs[name].high) for name in self.ranged] + [(0, np.inf)] * len(categorical)
-        low, high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
-        return low[:, None].copy(), high[:, None].copy(), categorical
-
-    @cached_property
-    def _floors(self) -> tuple[dict[int, int], Floats]:
-        """The place of each category and smooth's argument, and the least value that it may have."""
-        checked = sorted({*self._limits[2], *self.smoothed})
-        floors = [0 if self.variables[index].levels else np.finfo(np.float64).min for index in checked]
-        return {index: place for place, index in enumerate(checked)}, np.array(floors, np.float64)[:, None]
-
-    @cached_property
     def _texts(self) -> list[Input]:
         return [known for known in self.inputs if known.type == "text"]
 
@@ -272,6 +252,11 @@ class Design:
             for term, span in zip(self.terms, self.spans, strict=True)
             if len(term) == 1 and not (variable := self.variables[term[0].variable]).levels
         ]
+
+    @cached_property
+    def _terms_are_ranged(self) -> bool:
+        names = [self._shortcuts[variable][0] for _, variable in self._plain_terms]
+        return names == self.ranged and self.width == self.intercept + len(names)
 
     @cached_property
     def _other_terms(self) -> list[tuple[slice, tuple[Part, ...]]]:

@@ -153,7 +153,7 @@ def linear_interval(model: Model, frame: Frame, count: int, level: float) -> Flo
         bounds = with_bounds(model, eta, columns, variance, weight, filled, level, model.interval)
         if isinstance(model.outcome.family, PowerFamily):
             bounds = np.vstack([eta, np.log(np.maximum(bounds[1:], np.finfo(np.float64).tiny))])
-        linear[:, part] = np.where(design.unscorable(values, eta + 0 * weight, filled), np.nan, bounds)
+        linear[:, part] = np.where(design.limits.unscorable(values, eta + 0 * weight, filled), np.nan, bounds)
     return linear
 
 
@@ -183,7 +183,8 @@ def _score_block(
 ) -> Scores:
     design, predictor, outcome = model.predictor.design, model.predictor, model.outcome
     (values, filled), weight = design.filled(frame), _weights(model, frame)
-    matrix, arguments = design.matrix(values, count, filled), design.arguments(values)
+    stacked, arguments = design.limits.stack(frame, values, count), design.arguments(values)
+    matrix = design.matrix(values, count, filled, stacked)
     eta, columns = predictor.eta(matrix, design.offset(values), arguments)
     variance = predictor.variances(matrix, eta)
     results = with_bounds(model, eta, columns, variance, weight, filled, level, interval)
@@ -205,7 +206,7 @@ def _score_block(
         if predictor.smooths:
             scores.contributions |= zip([term.label for term in predictor.smooths.terms], columns.dense(), strict=True)
 
-    within = design.within_ranges(frame, values, count)
+    within = design.limits.within(stacked)
     usual = np.count_nonzero(within) == within.size and filled is None
     if usual and arguments is not None:  # A smooth would take a value that is not finite for a missing value.
         usual = np.count_nonzero(np.isfinite(arguments)) == arguments.size
@@ -213,12 +214,10 @@ def _score_block(
     if not finite:
         results[1:] = _finite(results[1:])
     if not (usual and finite):
-        _mark_bad(scores, design.unscorable(values, eta + results[0], filled) | np.isnan(weight))
-        outside = ~within[: len(design.ranged)]
-        if outside.any():
-            outside &= ~np.isnan([frame[name].values for name in design.ranged])
-            scores.outside = _names_by_row(design.ranged, outside, scores.bad)
-            scores.extrapolated[list(scores.outside)] = True
+        _mark_bad(scores, design.limits.unscorable(values, eta + results[0], filled) | np.isnan(weight))
+        outside = ~(within | np.isnan(stacked))[: len(design.ranged)]
+        scores.outside = _names_by_row(design.ranged, outside, scores.bad)
+        scores.extrapolated[list(scores.outside)] = True
         if filled is not None:
             names = [known.name for known in design.inputs]
             scores.filled = _names_by_row(names, filled.missing | filled.unseen, scores.bad)

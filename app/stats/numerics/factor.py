@@ -99,8 +99,13 @@ class Factor:
             first, last = self.inverse.T @ pieces, self.inverse.T @ rest
             return np.concatenate([np.einsum("kji,kji->ki", first, first).ravel(), np.einsum("ji,ji->i", last, last)])
         whitened = self.inverse.T.dot(columns)
-        squares: Floats = np.einsum("ji,ji->i", whitened, whitened)
+        whitened *= whitened
+        squares: Floats = self._ones.dot(whitened)  # For one row, `sum` and `einsum` take twice as long.
         return squares
+
+    @cached_property
+    def _ones(self) -> Floats:
+        return np.ones(self.inverse.shape[1])
 
 
 def _triangular_inverse(triangle: Floats) -> tuple[Floats, bool]:

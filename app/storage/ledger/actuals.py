@@ -18,8 +18,7 @@ from app.storage.db.redo_log import RECORD_ROWS
 from app.storage.db.sql import Among, JoinedBytes, as_json, as_keys, given, now, upsert
 from app.storage.db.tables import actuals, partitions, pending_actuals
 from app.storage.db.transaction import Transaction
-from app.storage.ledger.blocks import PARTITION_ROWS
-from app.storage.ledger.entry_columns import by_partition
+from app.storage.ledger.blocks import PARTITION_ROWS, by_partition
 from app.storage.models import ModelRow
 
 PAGE_ROWS = 128

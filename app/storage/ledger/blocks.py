@@ -64,7 +64,7 @@ RUN = np.dtype(
     ]
 )
 Runs = NDArray[np.void]
-_pack_run = struct.Struct("<qqdqiHH??").pack
+pack_run = struct.Struct("<qqdqiHH??").pack
 
 # An issued id names the first position of the block as it was committed, and an offset, so it needs no index. It also
 # carries that block's random token, so that an id from a restored backup or a deleted model matches nothing. The letter
@@ -119,26 +119,13 @@ def bounds_of(partition: int) -> dict[str, int]:
     return {"start": partition * PARTITION_ROWS, "stop": (partition + 1) * PARTITION_ROWS}
 
 
-def blank_entries(count: int, time: int, level: float, version: int, conformal: bool) -> Entries:
-    """With what all the entries of a request share. Repeating one's bytes is quicker than filling each field."""
-    first = np.array((0, time, level, 0, 0, 0, False, conformal, False, version), ENTRY)
-    return np.frombuffer(bytearray(first.tobytes()) * count, ENTRY)
-
-
-def encode_new(entries: Entries, first: int, token: int) -> dict[str, object]:
-    """The columns of a block of one run. What its entries share is taken from the first, and history is in order."""
-    _, time, level, _, _, _, _, conformal, history, version = entries.item(0)
-    count = len(entries)
-    return {
-        "last": first + count - 1,
-        "rows": count,
-        "version": version,
-        "earliest": time,
-        "latest": entries.item(-1)[1] if history else time,
-        "runs": _pack_run(first, 0 if history else time, level, token, version, count, 0, conformal, history),
-        "entries": entries.view(_OWN)["own"].tobytes(),
-        "times": entries["time"].tobytes() if history else b"",
-    }
+def by_partition(positions: Ints) -> dict[int, Ints]:
+    """The places of these positions, for each partition that has any. Those of one position stay in order."""
+    order = np.argsort(positions, kind="stable")
+    partitions = positions[order]
+    partitions //= PARTITION_ROWS
+    parts = np.split(order, np.flatnonzero(partitions[1:] != partitions[:-1]) + 1)
+    return {int(positions[part[0]]) // PARTITION_ROWS: part for part in parts if len(part)}
 
 
 def encode_kept(runs: Runs, entries: Entries, kept: Ints) -> dict[str, object]:

@@ -30,12 +30,12 @@ StoredColumn = bytes | str | list[Any]
 StoredColumns = dict[str, StoredColumn]
 
 
-def encode_inputs(cells: Cells) -> bytes:
-    return msgspec.msgpack.encode(_stored(cells))
+def encode_inputs(cells: Cells, count: int) -> bytes:
+    return msgspec.msgpack.encode(_stored(cells, count))
 
 
-def _stored(cells: Cells) -> StoredColumns:
-    packed = _packed(cells)
+def _stored(cells: Cells, count: int) -> StoredColumns:
+    packed = _packed(cells) if count >= MIN_PACKED_ROWS else {}
     return {
         name: packed.get(name) or values.tobytes() if isinstance(values, np.ndarray) else _encode_values(values)
         for name, values in cells.items()
@@ -47,9 +47,7 @@ def _packed(cells: Cells) -> dict[str, bytes | None]:
     hopeful = {
         name: values
         for name, values in cells.items()
-        if isinstance(values, np.ndarray)
-        and len(values) >= MIN_PACKED_ROWS
-        and round(first := values.item(0), 9) == first
+        if isinstance(values, np.ndarray) and round(first := values.item(0), 9) == first
     }
     return dict(zip(hopeful, packed_quickly(list(hopeful.values())), strict=True)) if hopeful else {}
 
@@ -120,7 +118,8 @@ def keep_inputs(data: bytes, count: int, kept: Ints) -> bytes:
     for number in numbers.tolist():
         columns, rows = parts[number], np.flatnonzero(np.isin(np.flatnonzero(part_of_row == number), kept))
         if len(rows) < counts[number]:
-            columns = _stored(pick({name: decode_column(each, counts[number]) for name, each in columns.items()}, rows))
+            cells = {name: decode_column(each, counts[number]) for name, each in columns.items()}
+            columns = _stored(pick(cells, rows), len(rows))
         left.append(columns)
     return _encode_parts(left, renumbered)
 

@@ -21,8 +21,8 @@ from app.storage.db.tables import models, subject_pages, subjects
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import actuals
 from app.storage.ledger.actuals import PAGE_ROWS, REPORT, SUBJECT
-from app.storage.ledger.blocks import PARTITION_ROWS, Entries
-from app.storage.ledger.entry_columns import EntryColumns, by_partition
+from app.storage.ledger.blocks import PARTITION_ROWS, Entries, by_partition
+from app.storage.ledger.new_entries import NewEntries
 from app.storage.ledger.subject_roles import ALONE, roles_of
 from app.storage.models import ModelRow
 
@@ -107,18 +107,18 @@ def keys_of(tx: Transaction, model_id: int, positions: Ints) -> Ints:
 
 
 def link(
-    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries | EntryColumns, admit: Admit | None
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: NewEntries, admit: Admit | None
 ) -> actuals.Reports:
     """Adds new entries to their subjects, and gives the reports that they inherit."""
     if not (parts := _parts(tx, model_row.id, names, admit)):
-        inherited, links, linked = _join(tx, model_row, names, entries[:])
+        inherited, links, linked = _join(tx, model_row, names, entries, np.arange(len(names)))
         _write_pages(tx, model_row, links, linked)
         return inherited
     reports = []
     changes: dict[int, list[tuple[Links, list[str]]]] = {}
     with tx.savepoint(Invalid):
         for rows in parts:
-            inherited, links, linked = _join(tx, model_row, [names[row] for row in rows.data], entries[rows])
+            inherited, links, linked = _join(tx, model_row, [names[row] for row in rows.data], entries, rows)
             reports.append(inherited)
             for partition, own in by_partition(links["position"]).items():
                 changes.setdefault(partition, []).append((links.take(own), [linked[row] for row in own.data]))
@@ -130,16 +130,17 @@ def link(
 
 
 def _join(
-    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: Entries
+    tx: Transaction, model_row: ModelRow, names: Sequence[str], entries: NewEntries, rows: Ints
 ) -> tuple[actuals.Reports, Links, list[str]]:
-    """Stores the subjects. It gives the inherited reports, and the changed links with their subjects."""
+    """Stores these rows' subjects. It gives the inherited reports, and the changed links with their subjects."""
     places: dict[str, int] = {}
     owners = np.array([places.setdefault(name, len(places)) for name in names])
     known = _read(tx, model_row.id, list(places))
-    members = np.concatenate([known.members, np.zeros(len(entries), _MEMBER)])
+    members = np.concatenate([known.members, np.zeros(len(rows), _MEMBER)])
     everyone, new = np.concatenate([known.owners, owners]), members[len(known.members) :]
-    for field in ("position", "time", "version", "prediction"):
-        new[field] = entries[field]
+    new["position"] = positions = model_row.next_position + rows
+    new["time"] = entries.time if entries.times is None else entries.times[rows]
+    new["version"], new["prediction"] = entries.version, entries.prediction[rows]
     new["key"], new["since"], new["roles"] = new["position"], new["time"], _UNLINKED
     founders = np.unique(everyone, return_index=True)[1][owners]
     new["key"], new["since"] = members["key"][founders], members["since"][founders]
@@ -153,7 +154,7 @@ def _join(
     histories = [early.get(SUBJECT + name, last) for name, last in zip(known.names, known.reports, strict=True)]
     reports = [history[-REPORT.itemsize :] for history in histories]
     links, linked = _write(tx, model_row, _Subjects(known.names, reports, members, everyone))
-    return actuals.placed([histories[owner] for owner in owners.tolist()], entries["position"]), links, linked
+    return actuals.placed([histories[owner] for owner in owners.tolist()], positions), links, linked
 
 
 def settle(

@@ -18,8 +18,8 @@ from app.storage.ledger import actuals, history_loads, subjects, summaries
 from app.storage.ledger import blocks as codec
 from app.storage.ledger.block_keys import FIRST, MAX_POSITIONS, key_at, key_of, starting
 from app.storage.ledger.blocks import BLOCK_BYTES, BLOCK_ROWS, PARTITION_ROWS, TOKEN_BITS, Entries, bounds_of, pick
-from app.storage.ledger.entry_columns import EntryColumns
 from app.storage.ledger.inputs import encode_inputs, keep_inputs
+from app.storage.ledger.new_entries import NewEntries
 from app.storage.ledger.reader import LedgerSlice
 from app.storage.ledger.staging import VISIBLE_END
 from app.storage.models import ModelRow
@@ -49,7 +49,7 @@ _UNINDEX = delete(caller_ids).where(Among(caller_ids.c.model_id == given("model"
 def append(
     tx: Transaction,
     model_row: ModelRow,
-    entries: Entries | EntryColumns,
+    entries: NewEntries,
     inputs: Cells,
     ids: list[str] | None,
     subject_names: list[str] | None = None,
@@ -57,13 +57,11 @@ def append(
 ) -> Iterable[str]:
     """Records entries under the callers' `ids` or new ones.
 
-    They share a version, a level and a kind of interval. They are of one time, or are history in order of time.
     It gives their ids. `admit` may refuse the work that the subjects' other predictions make.
     """
-    position, count, done = model_row.next_position, len(entries), 0
+    position, count, done = model_row.next_position, len(entries.prediction), 0
     if position + count >= MAX_POSITIONS:
         raise Conflict("ids_exhausted", "This model has made as many predictions as one can. Fit it under a new name.")
-    entries["position"] = positions = np.arange(position, position + count)
     # First, as it may refuse them.
     inherited = None if subject_names is None else subjects.link(tx, model_row, subject_names, entries, admit)
     issued = codec.NewIds()
@@ -71,7 +69,7 @@ def append(
     while done < count:
         size = min(count - done, fitting, PARTITION_ROWS - position % PARTITION_ROWS)
         part, token = slice(done, done + size), random.getrandbits(TOKEN_BITS)
-        data = encode_inputs(inputs if size == count else pick(inputs, part))
+        data = encode_inputs(inputs if size == count else pick(inputs, part), size)
         if len(data) > BLOCK_BYTES and size > 1:
             fitting = max(1, size * BLOCK_BYTES // len(data) * 3 // 4)
             continue
@@ -80,21 +78,21 @@ def append(
         tx.raw.run(
             _APPEND,
             key=key_of(model_row.id, position),
-            **codec.encode_new(entries[part], position, token),
+            **(entries if size == count else entries.take(part)).as_block(position, token),
             ids=None if ids is None else msgspec.msgpack.encode(ids[part]),
             inputs=data,
         )
         issued.blocks.append((token, position, size))
         position, done = position + size, done + size
     models.advance(tx, model_row, position)
-    if entries[:1]["history"][0]:
-        history_loads.record(tx, model_row.id, model_row.next_position, position)
+    first = model_row.next_position
+    if entries.times is not None:
+        history_loads.record(tx, model_row.id, first, position)
     if model_row.pending or inherited is not None:
-        actuals.join_pending(tx, model_row, ids, positions, inherited)
+        actuals.join_pending(tx, model_row, ids, np.arange(first, position), inherited)
     if ids is None:
         return issued
     # In order, the index's pages are each written once.
-    first = model_row.next_position
     tx.raw.many(_INDEX, ((model_row.id, ids[row], first + row) for row in sorting_order(ids)))
     return ids
 

@@ -8,8 +8,8 @@ import pytest
 from app.services.erasure.erasure import erase_one
 from app.services.runtime import sweeper
 from app.storage.ledger import staging, writer
-from app.storage.ledger.blocks import blank_entries
 from tests.services.ledger.test_merging import context, ledger  # noqa: F401
+from tests.support.entries import blank_entries
 
 ROWS = 12_000
 
@@ -23,7 +23,7 @@ def test_a_subject_that_a_large_write_had_copied_is_gone_after_the_next_sweep(le
     ledger.predict([{"id": "a", "x": 1, "who": "a-secret-name"}], subject_column="who")
     finished, names = {}, [f"s{row}" for row in range(ROWS)]
     with staging.staged_write(ledger.database, ledger.id, time.monotonic() + 30) as write:
-        writer.append(write, write.model_row, blank_entries(ROWS, 0, 0.95, 1, False), {}, None, names)
+        writer.append(write, write.model_row, blank_entries(ROWS), {}, None, names)
         erase_one(ledger.context, ledger.name, "a")
         with pytest.raises(staging.Interrupted), write.last_step():
             pass

@@ -31,11 +31,12 @@ from app.storage.db.migrate import migrate
 from app.storage.db.tables import blocks
 from app.storage.ledger import merging, reader, staging, writer
 from app.storage.ledger.block_keys import FIRST, starting
-from app.storage.ledger.blocks import PARTITION_ROWS, blank_entries
+from app.storage.ledger.blocks import PARTITION_ROWS
 from app.storage.ledger.ids import NOT_FOUND, locate
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.upload import Upload
 from tests.faults.rig import eventually
+from tests.support.entries import blank_entries
 from tests.support.server import new_name, ok, serving
 
 VALUES = [1, 2.5, 1.0, -0.0, 2**60, "1", "text", 'a "long" text, ] ' * 5, "", True, None, {"a": [1]}, []]
@@ -63,7 +64,7 @@ class Ledger:
         """As many blocks of one row, in one commit."""
         with self.database.write() as tx:
             for row in range(count):
-                writer.append(tx, models.lock(tx, self.id), blank_entries(1, row, 0.95, 1, False), cells(row), None)
+                writer.append(tx, models.lock(tx, self.id), blank_entries(1, row), cells(row), None)
 
     def firsts(self):
         with self.database.read() as tx:

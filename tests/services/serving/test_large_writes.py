@@ -13,8 +13,8 @@ from app.storage.db.database import Database
 from app.storage.db.tables import caller_ids
 from app.storage.ledger import staging, writer
 from app.storage.ledger.block_keys import starting
-from app.storage.ledger.blocks import blank_entries
 from tests.faults.rig import eventually, sql
+from tests.support.entries import blank_entries
 from tests.support.postgres import new_database
 from tests.support.server import ok, problem, serving
 
@@ -38,7 +38,7 @@ def line(own_server):
 
 
 def stage(write):
-    entries = blank_entries(ROWS, 0, 0.95, 1, False)
+    entries = blank_entries(ROWS)
     writer.append(write, write.model_row, entries, {"x": np.ones(ROWS)}, [f"r{row}" for row in range(ROWS)])
 
 
