@@ -1,6 +1,7 @@
 """Stored rows as the statistics take them: a map over chunks, here or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +14,6 @@ from app.services.runtime.preemption import preemption_point
 from app.storage import dataset_chunks
 from app.storage.dataset_chunks import Chunk, EncodedColumn, Layout
 from app.storage.db.database import Database
-from app.tabular.threads import map_in_threads
 
 T = TypeVar("T")
 
@@ -123,9 +123,13 @@ def _in_two_threads(work: Callable[[Batch], T], batches: Sequence[Batch]) -> Ite
     """More would only wait for the GIL, and BLAS's own threads would spin on the cores that these need."""
     context = copy_context()  # It holds the caller's `np.errstate`.
     with _loaded_libraries().limit(limits=1, user_api="blas"):
-        for result in map_in_threads(lambda batch: context.copy().run(work, batch), batches, 2):
-            preemption_point()
-            yield result
+        pool = ThreadPoolExecutor(2)
+        try:
+            for result in pool.map(lambda batch: context.copy().run(work, batch), batches):
+                preemption_point()
+                yield result
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @cache

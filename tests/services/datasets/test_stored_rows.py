@@ -38,9 +38,14 @@ def rows(tmp_path, monkeypatch):
     context.database.close()
 
 
-def test_results_come_in_order_from_other_threads(rows):
-    firsts, threads = zip(*rows.map(lambda first, _: (first, threading.get_ident()), ["x"], True), strict=True)
-    assert firsts == tuple(range(0, CHUNKS * ROWS, ROWS)) and len(set(threads)) > 1
+def test_two_batches_are_worked_on_at_once_and_come_in_order(rows):
+    both = threading.Barrier(2, timeout=30)
+
+    def meet(first, _):
+        both.wait()
+        return first
+
+    assert list(rows.map(meet, ["x"], True)) == list(range(0, CHUNKS * ROWS, ROWS))
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "won ~ x"])
