@@ -14,6 +14,7 @@ from app.services.runtime.context import Context
 from app.services.runtime.threads import run_in
 from app.services.serving.micro_batch import BatchHandler, BatchRequest, MicroBatch
 from app.storage.db.database import Locked
+from app.storage.db.page_cache import PageCacheLimit
 from app.storage.ledger.locks import ModelBusy
 
 R = TypeVar("R")
@@ -92,6 +93,7 @@ class GroupCommit(Generic[R]):
         self._context, self._handler, self._overflow = context, handler, overflow
         self._loop = asyncio.get_running_loop()
         self._thread, self._busy_threads = ThreadPoolExecutor(1, "commit"), ThreadPoolExecutor(THREADS, "busy")
+        self._page_cache = PageCacheLimit(str(context.database.engine.url.database))
         self._shared: _Queue[R] = _Queue()
         self._busy: dict[str | None, _Queue[R]] = {}
         self._overflowed: set[asyncio.Task[Any]] = set()
@@ -143,6 +145,8 @@ class GroupCommit(Generic[R]):
             elif not self._context.database.embedded:
                 work = run_in(self._thread, lambda: self._batch(taken).finish(lock_timeout=0, wait=False))
             else:
+                if before - self._bytes > MAX_SMALL_BYTES:
+                    self._page_cache.apply()
                 prepared = self._batch(taken)
                 try:
                     if before - self._bytes < MIN_THREADED_COMMIT_BYTES or (commit := prepared.begin()) is None:
