@@ -156,3 +156,22 @@ def test_a_known_equation_predicts_without_intervals():
 def test_a_known_equation_must_match_its_formula(formula, terms, words):
     with pytest.raises(Invalid, match=words):
         known_equation(FitOptions(formula=formula), terms, SETTINGS)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        *("x + z", "z + x", "0 + z + x", "far + x", "1", "x + a", "x + offset(z)", "x + s(z)", "x + s(a)"),
+        *("x + x:z", "I(2 * x) + z", "x + I(x^2)", "x * z - x - z"),
+    ],
+)
+def test_a_design_matrix_is_the_same_when_it_is_copied_from_the_stacked_inputs(terms):
+    columns = world(0)
+    frame = table(**columns, far=columns["z"] + 1e6)
+    design = fitted(f"y ~ {terms}", frame).predictor.design
+    recoded = design.recoded(take(frame, slice(5)))
+    values = design.evaluate(recoded)
+    stacked = design.limits.stack(recoded, values, 5)
+    before = stacked.copy()
+    assert design.matrix(values, 5, None, stacked).dense().tolist() == design.matrix(values, 5).dense().tolist()
+    assert stacked.tolist() == before.tolist()
