@@ -3,8 +3,8 @@
 import os
 import re
 import tempfile
-import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import IO, Annotated, Any, ClassVar
@@ -20,6 +20,7 @@ from app.services.automation.events import Author
 from app.services.idempotency import IdempotencyKey
 from app.services.keys import Caller
 from app.services.runtime.dispatcher import MAX_INLINE_BYTES, Dispatcher
+from app.services.runtime.threads import run_aside
 from app.services.sessions import Session
 from app.settings import Settings
 from app.tabular.upload import MULTIPART, Upload, byte_limit
@@ -72,7 +73,7 @@ class RequestContext:
         if self._spool is None:
             return
         if self._spooled_bytes > _SLOW_TO_FREE_BYTES:
-            threading.Thread(target=_discard, args=(self._spool,), name="close").start()
+            run_aside(partial(_discard, self._spool))
         else:
             _discard(self._spool)
 

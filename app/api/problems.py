@@ -15,6 +15,7 @@ from app.errors import Problem, RowError
 from app.logs import log_failure
 from app.schemas.common import bad_options
 from app.services.idempotency import Reply
+from app.services.runtime.threads import is_no_thread, no_thread
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -41,6 +42,8 @@ def describe_error(context: RequestContext, error: Exception) -> tuple[ProblemDo
         errors = error.errors()
         known = _option_names(context, errors[0]["loc"][0]) if all(len(each["loc"]) == 2 for each in errors) else []
         error = bad_options(({**found, "loc": found["loc"][1:]} for found in errors), known)
+    elif is_no_thread(error):
+        error = no_thread()
     status, headers = 500, {}
     if isinstance(error, Problem):
         status, problem, headers = error.status, error, _HEADERS.get(error.status, {})

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 
 import httpx
@@ -10,6 +12,7 @@ import pytest
 from fastapi import APIRouter, FastAPI
 from fastapi.testclient import TestClient
 
+from app.api import dependencies
 from app.api.auth import READ, authenticate
 from app.api.dependencies import get_settings
 from app.main import app, create_app
@@ -134,3 +137,22 @@ def test_whole_numbers_stay_whole_and_what_is_undefined_is_null():
         assert json.dumps(ok(client.get("/v1/datasets/flat/rows"))["items"]) == json.dumps(rows)
         scores = client.post("/v1/scores", json={"family": "linear", "predicted": [1, 2], "actual": [5, 5]})
         assert '"r_squared":null' in scores.text
+
+
+def test_where_no_thread_can_start_an_upload_is_refused_and_leaves_nothing(monkeypatch, tmp_path):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    spools = tmp_path / "spools"
+    spools.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(spools))
+    monkeypatch.setattr(dependencies, "_OPEN_FILES", False)
+    monkeypatch.setattr(dependencies, "_SLOW_TO_FREE_BYTES", 0)
+    request = {"content": b"x,y\n" + b"1.5,2.5\n" * 200_000, "headers": {"Content-Type": "text/csv"}}
+    with TestClient(app) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            problem(client.put("/v1/datasets/d", **request), 503, "no_room", "thread")
+        assert ok(client.get("/v1/datasets"))["items"] == []
+        assert not list(spools.iterdir())
+        assert client.put("/v1/datasets/d", **request).json()["rows"] == 200_000

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import tempfile
-import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
+
+from app.services.runtime.threads import run_aside
 
 READ_BYTES = 2**20
 POLL_SECONDS = 0.005
@@ -53,7 +54,7 @@ async def _follow(write: Writer) -> AsyncGenerator[bytes]:
         writing.cancel()
         _unlink(path)
         # Closing frees the file's pages, which neither the reply's end nor the event loop should wait for.
-        threading.Thread(target=file.close, name="close").start()
+        run_aside(file.close)
 
 
 def _unlink(path: Path) -> None:

@@ -1,5 +1,6 @@
-"""Hands work to a thread pool so that it is either run or refused."""
+"""Hands work to a thread so that it is either run or refused, also where the system has no more threads."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -16,8 +17,25 @@ def run_in(pool: ThreadPoolExecutor, work: Callable[[], T]) -> Future[T]:
         pool.submit(_run, future, work)
     except RuntimeError as error:
         if future.cancel():
-            raise Unavailable("no_room", "The service could not start a thread. Try again shortly.") from error
+            raise no_thread() from error
     return future
+
+
+def run_aside(work: Callable[[], object]) -> None:
+    """For cleaning up, which nobody waits for but which must be done: here, if no thread can start."""
+    try:
+        threading.Thread(target=work, name="close").start()
+    except RuntimeError:
+        work()
+
+
+def no_thread() -> Unavailable:
+    return Unavailable("no_room", "The service could not start a thread. Try again shortly.")
+
+
+def is_no_thread(error: BaseException) -> bool:
+    """Python has no class for this error."""
+    return type(error) is RuntimeError and error.args == ("can't start new thread",)
 
 
 def _run(future: Future[T], work: Callable[[], T]) -> None:
