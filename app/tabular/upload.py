@@ -1,5 +1,6 @@
 """From an HTTP body to one file of a known format: decompression, multipart and the limits on size."""
 
+import codecs
 import io
 import tempfile
 import zlib
@@ -18,6 +19,7 @@ from app.schemas.reading import Format
 from app.settings import Settings
 from app.tabular.formats import text_encoding
 from app.tabular.formats.json_body import decode_table, rows_in
+from app.tabular.formats.json_pieces import can_be_cut
 
 MULTIPART = "multipart/form-data"
 MEDIA_TYPES: dict[str, Format] = {
@@ -50,7 +52,7 @@ class Source:
     limit: str
     charset: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    decoded: Any = None  # JSON: a list of rows, or a dict of columns
+    decoded: Any = None  # JSON: a list of rows, a dict of columns, or a long dataset's text, to be decoded in pieces
 
 
 def byte_limit(content_type: str, settings: Settings, dataset: bool) -> str:
@@ -201,8 +203,11 @@ def _file_part(body: IO[bytes], boundary: str | None, settings: Settings, datase
 
 def _decode_table(source: Source, settings: Settings, dataset: bool) -> None:
     encoding = text_encoding.encoding_of(source.file, None)
-    body = b"".join(text_encoding.utf8_chunks(source.file, encoding, -1))
+    body = b"".join(text_encoding.utf8_chunks(source.file, encoding, -1)).removeprefix(codecs.BOM_UTF8)
     if not dataset and len(body) > 2 * settings.max_request_rows and body.count(b"{") > settings.max_request_rows:
         check_rows(rows_in(body), settings)
+    if dataset and can_be_cut(body, text_encoding.BLOCK_BYTES):
+        source.decoded = body
+        return
     source.decoded, options = decode_table(body, settings)
     source.options.update(options)

@@ -5,7 +5,6 @@ an ISO time, null, or for text a whole number or a boolean. So no row's reading 
 several requests can be read together. msgspec checks keys and types, against a class made for each shape of row.
 """
 
-import re
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
@@ -19,6 +18,7 @@ import numpy as np
 from app.columns import Cells, Column, Field, Floats, Frame, match_names
 from app.tabular.formats.json_body import check_unique_keys
 from app.tabular.formats.json_numbers import MIN_BYTES, parse_numbers, parse_rows_of_numbers
+from app.tabular.formats.json_pieces import span_of_rows
 from app.tabular.ids import plain_ids
 from app.tabular.request_table import RequestTable, as_sent
 from app.tabular.types.cells import EXACT_WHOLE, text_of
@@ -34,9 +34,6 @@ _MAX_OTHERS = 64
 MAX_KEY_LENGTH = 100
 # Rows of numbers are parsed without objects where a body has this many bytes for each key: some hundred rows.
 _MIN_BYTES_PER_KEY = 1500
-
-_ROWS_OPEN = re.compile(rb'[ \t\r\n]*+(\{[ \t\r\n]*+"rows"[ \t\r\n]*+:[ \t\r\n]*+)?\[[ \t\r\n]*+(?=\{)')
-_ROWS_CLOSE = re.compile(rb"\}([ \t\r\n]*+\][ \t\r\n]*+(\}[ \t\r\n]*+)?)\Z")
 
 
 class _Columns(msgspec.Struct, forbid_unknown_fields=True):
@@ -109,14 +106,6 @@ class RowDecoder:
         for key, get in self._others.items():
             cells[key] = list(map(get, rows))
         return cells
-
-
-def span_of_rows(body: bytes) -> tuple[int, int] | None:
-    """From the first row's opening brace to past the last one's closing brace, if the body looks like rows alone."""
-    opening, closing = _ROWS_OPEN.match(body), _ROWS_CLOSE.search(body, max(len(body) - 64, 0))
-    if not (opening and closing) or bool(opening[1]) != bool(closing[2]):
-        return None
-    return opening.end(), closing.start(1)
 
 
 def join_cells(parts: Sequence[Cells]) -> Cells:

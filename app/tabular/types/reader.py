@@ -13,7 +13,7 @@ from app.columns import Column, ColumnType, Field, Frame, match_names, take
 from app.errors import ERRORS_SHOWN, Invalid, Notice, RowError, listed, quoted
 from app.schemas.reading import ReadOptions
 from app.settings import Settings
-from app.tabular.formats.json import json_batch, json_table, read_ndjson
+from app.tabular.formats.json import read_json, read_ndjson
 from app.tabular.formats.totals import TotalsRow
 from app.tabular.types.batches import Batch, RawTable, check_width, chunk_rows, no_rows
 from app.tabular.types.conversion import CellParser, ParsedChunk
@@ -36,7 +36,7 @@ class Chunk:
 
 def open_table(source: Source, options: ReadOptions, settings: Settings) -> RawTable:
     if source.format == "json":
-        return json_table(json_batch(source, settings))
+        return read_json(source, settings)
     if source.format == "ndjson":
         return read_ndjson(source, settings)
     # Imported on first use: a process that sees only short JSON never loads pyarrow.
