@@ -18,6 +18,7 @@ from app.api.dependencies import get_settings
 from app.main import app, create_app
 from app.services.keys import Caller
 from app.settings import Settings
+from tests.faults.rig import eventually
 from tests.support.postgres import free_port
 from tests.support.server import environment, ok, problem
 
@@ -156,3 +157,20 @@ def test_where_no_thread_can_start_an_upload_is_refused_and_leaves_nothing(monke
         assert ok(client.get("/v1/datasets"))["items"] == []
         assert not list(spools.iterdir())
         assert client.put("/v1/datasets/d", **request).json()["rows"] == 200_000
+
+
+def test_a_background_fit_that_can_start_no_thread_for_its_lease_fails_with_that_cause(monkeypatch):
+    start = threading.Thread.start
+
+    def start_all_but_leases(thread):
+        if thread.name == "lease":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    with TestClient(app) as client:
+        client.put("/v1/datasets/d", json=[{"x": n, "y": n * n} for n in range(30)])
+        monkeypatch.setattr(threading.Thread, "start", start_all_but_leases)
+        request = {"name": "m", "dataset": "d", "formula": "y ~ x"}
+        assert client.post("/v1/models", json=request, headers={"Prefer": "respond-async"}).status_code == 202
+        eventually(lambda: client.get("/v1/models/m:1").json()["status"] == "failed")
+        assert client.get("/v1/models/m:1").json()["error"]["code"] == "no_room"

@@ -15,6 +15,7 @@ from app.services.models import fits
 from app.services.models.refits import plan_refit
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
+from app.services.runtime.threads import is_no_thread, no_thread
 from app.storage import versions
 from app.storage.db import leases
 
@@ -67,12 +68,13 @@ class FitRunner:
 
     async def _complete(self, plan: fits.FitPlan, pending: fits.PendingVersion) -> None:
         context = self._executor.context
-        with leases.renewing(context.database, lambda tx: versions.renew(tx, *pending)):
-            try:
+        try:
+            with leases.renewing(context.database, lambda tx: versions.renew(tx, *pending)):
                 return await self._executor.run_in_background(plan.heavy, fits.complete, plan, pending)
-            except Problem as error:
-                problem = error
-            except Exception as error:
-                log_failure("A fit in the background failed", error)
-                problem = Problem("internal_error", "The fit failed on a fault of the service, which is in its log.")
+        except Problem as error:
+            problem = error
+        except Exception as error:
+            log_failure("A fit in the background failed", error)
+            fault = Problem("internal_error", "The fit failed on a fault of the service, which is in its log.")
+            problem = no_thread() if is_no_thread(error) else fault
         return await asyncio.to_thread(fits.mark_failed, context, pending, problem, plan.author)
