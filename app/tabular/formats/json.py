@@ -1,8 +1,8 @@
 """JSON and NDJSON tables as batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -136,7 +136,7 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings, named: dict[
 
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
     if len(set(map(text_of, keys))) < len(keys):  # Rows spell one name in several ways.
-        rows = [dict(zip(column_names(list(row), settings), row.values(), strict=True)) for row in rows]
+        rows = [dict(zip(_normal_keys(row), row.values(), strict=True)) for row in rows]
         keys = list(dict.fromkeys(chain.from_iterable(rows)))
     names = _names(keys, named, settings)
     _check_cells(len(rows), len(keys), settings)
@@ -154,11 +154,18 @@ def _from_rows(rows: list[Any], first_row: int, settings: Settings, named: dict[
 
 def _names(keys: list[str], named: dict[str, str], settings: Settings) -> list[str]:
     """A blank key is named by its place among all the table's keys, whichever of them these rows have."""
-    spelt = [text_of(key) or key for key in keys]
-    check_unique(spelt)
+    spelt = _normal_keys(keys)
     if new := [key for key in spelt if key not in named]:
         named |= zip(new, column_names([*named.values(), *new], settings)[len(named) :], strict=True)
     return [named[key] for key in spelt]
+
+
+def _normal_keys(keys: Iterable[str]) -> list[str]:
+    """The first blank key becomes "", the second " ", and so on, so that rows agree on them too."""
+    blanks = accumulate(repeat(" "), initial="")
+    normal = [text_of(key) or next(blanks) for key in keys]
+    check_unique(normal)
+    return normal
 
 
 def _check_cells(rows: int, width: int, settings: Settings) -> None:

@@ -7,8 +7,8 @@ import msgspec
 
 _ROWS_OPEN = re.compile(rb'[ \t\r\n]*+(\{[ \t\r\n]*+"rows"[ \t\r\n]*+:[ \t\r\n]*+)?\[[ \t\r\n]*+(?=\{)')
 _ROWS_CLOSE = re.compile(rb"\}([ \t\r\n]*+\][ \t\r\n]*+(\}[ \t\r\n]*+)?)\Z")
-# This may also match within a row. Then the piece that it ends is not valid JSON.
-_BETWEEN_ROWS = re.compile(rb"\}[ \t\r\n]*+,[ \t\r\n]*+\{")
+# The quote that follows opens a key, so this is never within a text. Within a nested list, it ends no valid piece.
+_BETWEEN_ROWS = re.compile(rb'\}[ \t\r\n]*+,[ \t\r\n]*+\{(?=[ \t\r\n]*+"[ \t\r\n]*+[^,:}\]])')
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -29,7 +29,7 @@ def pieces_of(body: bytes, start: int, stop: int, size: int) -> Iterator[bytes]:
 
 
 def can_be_cut(body: bytes, size: int) -> bool:
-    """Whether the body is valid JSON, of rows alone, and its pieces of this `size` are several and of whole rows."""
+    """Whether the body is longer than `size`, holds rows alone, and each of its pieces is valid JSON."""
     if len(body) <= size or (span := span_of_rows(body)) is None:
         return False
     try:

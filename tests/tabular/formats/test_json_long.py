@@ -72,7 +72,6 @@ def test_a_body_with_any_byte_changed_is_read_as_by_the_general_reader_or_left_t
 @pytest.mark.parametrize(
     "body",
     [
-        json.dumps([{"x": 1, "note": "a"}] + [{"x": 1, "note": "},{" * 99}] * 2),
         json.dumps({"rows": [{"x": 1}] * 30, "more": [{"x": 1}]}),
         json.dumps({"rows": [{"x": 1}] * 30, "level": 0.5}),
         json.dumps([{"x": 1}] * 30 + [{"x": "1,5"}]),
@@ -88,3 +87,9 @@ def test_too_many_rows_are_refused_before_the_rest_is_decoded():
     with pytest.raises(Problem) as refusal:
         read_long_rows(body, Settings(max_request_rows=50), NUMBERS, "id")
     assert refusal.value.code == "too_many_rows"
+
+
+def test_a_text_that_looks_like_the_gap_between_rows_stays_whole():
+    notes = ["a", "},{" * 99, "},{" * 99]
+    table = read_long_rows(json.dumps([{"x": 1, "note": note} for note in notes]).encode(), SETTINGS, NUMBERS, "id")
+    assert (table.count, table.cells["note"]) == (3, notes)

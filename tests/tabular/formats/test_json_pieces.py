@@ -79,6 +79,27 @@ def test_a_blank_key_is_one_column_wherever_a_piece_has_it(monkeypatch, media):
     assert table.cells == {"a": [1] * 60 + [None] * 30, "column_2": [None] * 30 + [2] * 30 + [3] * 30}
 
 
+@pytest.mark.parametrize("media", [JSON, NDJSON])
+@pytest.mark.parametrize(
+    ("rows", "cells"),
+    [
+        ([{"": 1, "x": 3}, {"": 2, "x ": 4}], {"column_1": [1, 2], "x": [3, 4]}),
+        ([{"a": 1, "": 2}, {"a": 2, " ": 3}], {"a": [1, 2], "column_2": [2, 3]}),
+        ([{"a": 1, "": 2}, {"": 3}, {"a ": 4}], {"a": [1, None, 4], "column_2": [2, 3, None]}),
+        ([{"": 1, " ": 2}, {"  ": 3}], {"column_1": [1, 3], "column_2": [2, None]}),
+    ],
+)
+def test_blank_keys_keep_their_columns_however_the_keys_are_spelt(media, rows, cells):
+    assert read(json.dumps(rows) if media == JSON else "\n".join(map(json.dumps, rows)), media).cells == cells
+
+
+@pytest.mark.parametrize("text", ['[{"sku": 1}, {"sku": 2}]', "a},{", "a}, { ", '},{"', "},{\\"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_no_cut_falls_within_a_text(text, indent):
+    body = json.dumps([{"t": text, "x": row, "u": text} for row in range(20)], indent=indent).encode()
+    assert all(can_be_cut(body, size) for size in range(1, 200))
+
+
 def test_keys_that_rows_leave_out_count_across_pieces(monkeypatch):
     text = json.dumps([{f"x{row}": 1} for row in range(100)])
     assert in_pieces(monkeypatch, text, settings=Settings(max_body_bytes=5000))[:2] == (413, "too_large")
