@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import accumulate, chain
@@ -244,9 +244,10 @@ def match_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     return found | {asked[0]: given[0] for asked, given in alike.values() if len(asked) == len(given) == 1}
 
 
-def match_name(name: str, names: Iterable[str]) -> str | None:
+def match_name(name: str, names: Collection[str]) -> str | None:
     """`match_names` for one name, as a user typed it."""
-    return match_names([name := normal_text(name)], names).get(name)
+    name = normal_text(name)
+    return name if name in names else match_names([name], names).get(name)
 
 
 def match_level(level: str, levels: Sequence[str]) -> str | None:
