@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from app.columns import Floats
+from app.services.evaluation.model_comparison import ModelComparison
 from app.services.ledger.snapshot import LedgerSnapshot, Selection
-from app.services.monitoring.evaluations import ModelComparison
 from app.services.monitoring.latest import field_of, latest
 from app.services.monitoring.summaries import scored_partitions
 from app.stats.families.base import Family

@@ -1,1 +1,1 @@
-"""Performance, drift and evaluations."""
+"""Performance, drift and concerns."""

@@ -15,10 +15,10 @@ from app.schemas.datasets import DatasetReport
 from app.schemas.evaluations import Evaluation, EvaluationRequest
 from app.schemas.ledger import LedgerOptions
 from app.services.datasets import datasets
+from app.services.evaluation import evaluations
 from app.services.idempotency import IdempotencyKey
 from app.services.ledger.export import export
 from app.services.models.fit_runner import FitRunner
-from app.services.monitoring import evaluations
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.services.runtime.key_cache import KeyCache

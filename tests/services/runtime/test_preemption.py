@@ -6,12 +6,15 @@ import threading
 
 import pytest
 
+from app.schemas.evaluations import EvaluationRequest
 from app.services.datasets import datasets
+from app.services.evaluation import evaluations, model_comparison
 from app.services.maintenance import migrated
 from app.services.runtime.context import Context
 from app.services.runtime.executor import Executor
 from app.services.runtime.preemption import Preempted, Preemptible, preemption_point
 from app.settings import Settings
+from app.storage.ledger.blocks import PARTITION_ROWS
 from app.tabular.upload import Upload
 from tests.faults.rig import spawned, sql
 from tests.support.server import ok, serving
@@ -93,3 +96,29 @@ def test_a_large_upload_and_fit_start_no_process_on_an_idle_service():
         ok(server.api.put("/v1/datasets/a", content=body, headers={"Content-Type": "text/csv"}), 201)
         assert server.api.fit("a", "y ~ x")["coefficients"][1]["estimate"] == pytest.approx(3)
         assert not spawned(server)
+
+
+@pytest.mark.slow
+def test_a_large_replay_starts_no_process_on_an_idle_service_and_can_be_preempted(context, monkeypatch):
+    with serving(context.settings.database) as server:
+        name = server.api.line(slope=2)
+        for first in range(0, 40_000, 4000):
+            xs = range(first, first + 4000)
+            server.api.settle(name, [{"x": x} for x in xs], [2 * x + 3 for x in xs])
+    request = {"models": [name], "actuals": name}
+    with serving(context.settings.database) as server:
+        replayed = ok(server.api.post("/v1/evaluations", json=request))
+        assert (replayed["n"], replayed["ranking"][0]["metrics"]["mspe"]) == (40_000, 9)
+        assert not spawned(server)
+
+    job, scored, score = Preemptible(60), [], model_comparison.score
+
+    def score_and_preempt(model, frame, count):
+        scored.append(count)
+        job.preempt()
+        return score(model, frame, count)
+
+    monkeypatch.setattr(model_comparison, "score", score_and_preempt)
+    with pytest.raises(Preempted):
+        job.run(lambda: evaluations.evaluate(context, EvaluationRequest(**request)))
+    assert scored == [PARTITION_ROWS]

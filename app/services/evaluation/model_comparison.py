@@ -1,4 +1,4 @@
-"""Ranking candidates on the same rows, none of which any of them was trained on."""
+"""Scores fitted versions side by side on a dataset or a ledger, without the rows that any of them was trained on."""
 
 import operator
 from collections import deque
@@ -7,15 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from app.columns import Field, Floats, Frame, Ints, Mask, match_name, match_names, take, time_text
+from app.columns import Field, Floats, Frame, Ints, Mask, match_name, match_names, take
 from app.errors import Invalid, listed, quoted
-from app.schemas.common import microseconds
-from app.schemas.evaluations import Evaluation, EvaluationRequest, Split
-from app.services.datasets.datasets import Dataset, find, snapshot
+from app.services.datasets.datasets import Dataset
 from app.services.datasets.stored_rows import StoredRows
 from app.services.ledger.recorded_inputs import RecordedInputs, inputs_of
-from app.services.ledger.snapshot import LedgerSnapshot, Selection
-from app.services.models.fit_size import MAX_INLINE_ROWS, FitSize, folds_size, scoring_size
+from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
 from app.services.models.leakage import LeakageFilter, Reader, fingerprinter
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
@@ -30,52 +27,9 @@ from app.stats.selection.ranking import CandidateScores, Comparison
 from app.storage.db.transaction import Transaction
 from app.storage.ledger import subjects
 from app.storage.ledger.blocks import PARTITION_ROWS
-from app.storage.ledger.locks import ledger_transaction
 from app.storage.ledger.reader import LedgerSlice
 from app.tabular.request_table import read_cells
 from app.tabular.threads import map_in_threads
-
-
-def size_of(context: Context, request: EvaluationRequest) -> FitSize:
-    with context.database.read() as tx:
-        if request.actuals is not None:
-            return "long" if find_model(tx, request.actuals)[0].next_position > MAX_INLINE_ROWS else "light"
-        table = snapshot(tx, find(tx, request.dataset or "")).table
-    if not request.formulas:
-        return scoring_size(table.rows, len(request.models or ()))
-    return folds_size([request.for_formula(each) for each in request.formulas], table.fields, table.rows, request.folds)
-
-
-def evaluate(context: Context, request: EvaluationRequest) -> Evaluation:
-    with context.database.read() if request.actuals is None else ledger_transaction(context.database) as tx:
-        scorer = ModelComparison(context, tx, request.models, request.cluster) if request.models else None
-        if scorer and request.actuals is not None:
-            model_row, number = find_model(tx, request.actuals)
-            since = scorer.first_learnt(tx) if request.since is None else microseconds(request.since)
-            selection = Selection(number, since, microseconds(request.until))
-            times = scorer.replay(LedgerSnapshot(context, tx, model_row).view(request.per_subject), selection)
-            return _evaluation(scorer.comparison, times=times)
-        dataset = snapshot(tx, find(tx, request.dataset or ""))
-    if scorer:
-        scorer.score_dataset(dataset)
-        return _evaluation(scorer.comparison)
-
-    from app.stats.selection.cross_validation import cross_validate
-
-    candidates = [request.for_formula(formula) for formula in request.formulas or ()]
-    rows = StoredRows(context, [dataset.table])
-    with dataset.lines.in_errors():
-        result = cross_validate(
-            candidates,
-            dataset.table.fields,
-            rows,
-            request.folds,
-            request.seed,
-            context.settings,
-            request.split,
-            lambda _: preemption_point(),
-        )
-    return _evaluation(result.comparison, result.split)
 
 
 class ModelComparison:
@@ -137,7 +91,7 @@ class ModelComparison:
             ledger = LedgerSnapshot(self._context, tx, find_model(tx, version.name)[0])
             for partition in ledger.partitions(Selection()) if numbers else ():
                 if partition.number in numbers and (first is None or partition.earliest < first):
-                    loaded, rows = ledger.load(partition, Selection(until=first))
+                    loaded, rows = _load(ledger, partition, Selection(until=first))
                     times = loaded.entries["time"][rows[leakage.of_ledger(version.model_id, loaded.positions[rows])]]
                     first = int(times.min()) if len(times) else first
         return first
@@ -146,10 +100,10 @@ class ModelComparison:
         """Scores the rows in order of time, and gives the first and last time of each partition's scored rows."""
         self._check_comparable(ledger.version(selection.version))
         partitions = sorted(ledger.partitions(selection), key=lambda partition: (partition.earliest, partition.number))
-        selected = (ledger.load(partition, selection) for partition in partitions)
+        selected = (_load(ledger, partition, selection) for partition in partitions)
         self._set_fallback(loaded.actuals[rows] for loaded, rows in selected)
         learnt = self._subjects_learnt(ledger)
-        steps = (step for each in partitions for step in self._steps(ledger, *ledger.load(each, selection), learnt))
+        steps = (step for each in partitions for step in self._steps(ledger, *_load(ledger, each, selection), learnt))
         ends = [time for times in map_in_threads(operator.call, steps) for time in times]
         if self._cluster is not None and ends and not self._cluster_found:
             raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
@@ -189,6 +143,7 @@ class ModelComparison:
             return []
 
         for group in inputs_of(loaded, rows, self._needs):
+            preemption_point()
             if kept:
                 yield score_group
             these = rows[group.rows]
@@ -261,6 +216,11 @@ class ModelComparison:
         return self.comparison.add_scores(outcomes, candidates, times, clusters, of_subjects)
 
 
+def _load(ledger: LedgerSnapshot, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
+    preemption_point()
+    return ledger.load(partition, selection)
+
+
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:
     """A dataset's columns under a model's names, and read by its types where those differ."""
     found, names = {}, match_names((field.name for field in fields), frame)
@@ -271,29 +231,3 @@ def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:
                 column = read_cells({field.name: column.cells()}, len(column), [field]).frame[field.name]
             found[field.name] = column
     return found
-
-
-def _evaluation(comparison: Comparison, split: Split | None = None, times: Sequence[int] = ()) -> Evaluation:
-    trained_on = comparison.trained_on
-    if not comparison.n and trained_on:
-        raise Invalid(
-            "training_rows",
-            f"A candidate was trained on {trained_on:,} of these rows, and no other is left to score. Evaluate on new "
-            "rows, fit with `test_fraction` to hold some out, or cross-validate `formulas`.",
-        )
-    if not comparison.n:
-        why = (
-            f"{comparison.skipped:,} lack an outcome or an input that every candidate needs"
-            if comparison.skipped
-            else "none has an actual yet"
-        )
-        raise Invalid("no_rows", f"There are no rows to score: {why}.")
-    return {
-        "n": comparison.n,
-        "rows_trained_on": trained_on,
-        "rows_skipped": comparison.skipped,
-        "split": split,
-        "since": time_text(min(times)) if times else None,
-        "until": time_text(max(times) + 1) if times else None,
-        "ranking": comparison.ranking(),
-    }

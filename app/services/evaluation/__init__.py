@@ -1,0 +1,1 @@
+"""Comparing versions and formulas on the same rows."""
