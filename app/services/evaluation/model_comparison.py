@@ -12,7 +12,7 @@ from app.errors import Invalid, listed, quoted
 from app.services.datasets.datasets import Dataset
 from app.services.datasets.stored_rows import StoredRows
 from app.services.ledger.recorded_inputs import RecordedInputs, inputs_of
-from app.services.ledger.snapshot import LedgerSnapshot, Partition, Selection
+from app.services.ledger.snapshot import LedgerSnapshot, Selection
 from app.services.models.leakage import LeakageFilter, Reader, fingerprinter
 from app.services.models.model_columns import columns_for, outcome_of, same_outcome, used_fields, with_missing_columns
 from app.services.models.registry import Version, find_model
@@ -91,7 +91,7 @@ class ModelComparison:
             ledger = LedgerSnapshot(self._context, tx, find_model(tx, version.name)[0])
             for partition in ledger.partitions(Selection()) if numbers else ():
                 if partition.number in numbers and (first is None or partition.earliest < first):
-                    loaded, rows = _load(ledger, partition, Selection(until=first))
+                    loaded, rows = ledger.load(partition, Selection(until=first))
                     times = loaded.entries["time"][rows[leakage.of_ledger(version.model_id, loaded.positions[rows])]]
                     first = int(times.min()) if len(times) else first
         return first
@@ -100,10 +100,10 @@ class ModelComparison:
         """Scores the rows in order of time, and gives the first and last time of each partition's scored rows."""
         self._check_comparable(ledger.version(selection.version))
         partitions = sorted(ledger.partitions(selection), key=lambda partition: (partition.earliest, partition.number))
-        selected = (_load(ledger, partition, selection) for partition in partitions)
+        selected = (ledger.load(partition, selection) for partition in partitions)
         self._set_fallback(loaded.actuals[rows] for loaded, rows in selected)
         learnt = self._subjects_learnt(ledger)
-        steps = (step for each in partitions for step in self._steps(ledger, *_load(ledger, each, selection), learnt))
+        steps = (step for each in partitions for step in self._steps(ledger, *ledger.load(each, selection), learnt))
         ends = [time for times in map_in_threads(operator.call, steps) for time in times]
         if self._cluster is not None and ends and not self._cluster_found:
             raise Invalid("unknown_column", f"No recorded row has a value of {quoted(self._cluster)} for `cluster`.")
@@ -214,11 +214,6 @@ class ModelComparison:
             baseline, fallback = (np.nan, self._fallback) if mean is None else (mean, mean)
             candidates.append(CandidateScores(prediction, lower, upper, baseline, fallback, threshold))
         return self.comparison.add_scores(outcomes, candidates, times, clusters, of_subjects)
-
-
-def _load(ledger: LedgerSnapshot, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
-    preemption_point()
-    return ledger.load(partition, selection)
 
 
 def _as_fields(frame: Frame, fields: Sequence[Field]) -> Frame:

@@ -16,6 +16,7 @@ from app.services.models.leakage import LeakageFilter
 from app.services.models.registry import Version, find_model
 from app.services.names import parse_ref
 from app.services.runtime.context import Context
+from app.services.runtime.preemption import preemption_point
 from app.services.summaries.lookup import SummaryLookup
 from app.services.summaries.store import WHOLE_MODEL, Scope, epochs_of
 from app.stats.monitoring.metrics import Outcomes
@@ -169,6 +170,7 @@ class LedgerSnapshot:
 
     def load(self, partition: Partition, selection: Selection) -> tuple[LedgerSlice, Ints]:
         """A partition, and its selected rows."""
+        preemption_point()
         if self._loaded is None or self._loaded[0] != partition.number:
             self._resumed = self.context.database.yield_processor(self.tx, self._resumed)
             self._loaded = (partition.number, LedgerSlice.partition(self.tx, self.model_row.id, partition.number))

@@ -55,7 +55,7 @@ class FitPlan:
     def size(self) -> FitSize:
         rows = (self.dataset.table.rows if self.dataset else 0) + (self.recorded.max_rows if self.recorded else 0)
         size = fit_size(self.options, self.fields, rows)
-        # A refit first reads the ledger, where it can't be stopped.
+        # A refit first reads and copies recorded rows, which takes far longer than the fit that was sized.
         return "long" if size == "short" and self.recorded else size
 
     @property
